@@ -1,0 +1,88 @@
+use crate::{Gap, Note, Trace, text};
+
+/// What a trace lacks, and what was assumed in making it. Show these beside any figure.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Caveats {
+    /// The file ends before it was finished.
+    pub truncated: bool,
+    /// The replay was stopped before the end of its input.
+    pub interrupted: bool,
+    /// Chunks that a salvage passed over.
+    pub damaged_chunks: u64,
+    /// Events that the recorder lost.
+    pub lost_events: u64,
+    /// When it lost them. Past a thousand gaps, the last one grows to cover the rest.
+    pub gaps: Vec<Gap>,
+    /// Everything else, with equal texts counted together.
+    pub notes: Vec<Note>,
+}
+
+const MOST_KEPT: usize = 1000;
+const TEXT_CHARS: usize = 1000;
+
+impl Caveats {
+    pub(crate) fn of(trace: &Trace) -> Self {
+        let mut caveats = Self {
+            truncated: trace.summary().is_none(),
+            interrupted: trace.summary().is_some_and(|summary| summary.interrupted),
+            ..Self::default()
+        };
+        trace.header().notes.iter().for_each(|note| caveats.add_note(note));
+        caveats
+    }
+
+    /// Whether requests may be missing.
+    pub fn is_incomplete(&self) -> bool {
+        self.truncated || self.interrupted || self.damaged_chunks > 0 || self.lost_events > 0
+    }
+
+    /// A sentence for each way in which requests may be missing.
+    pub fn losses(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if self.truncated {
+            lines.push("the trace is truncated: it ends before it was finished".into());
+        }
+        if self.interrupted {
+            lines.push("the replay was stopped before the end of its input".into());
+        }
+        if self.damaged_chunks > 0 {
+            lines.push(format!("{} left out", text::plural(self.damaged_chunks, "damaged chunk")));
+        }
+        if let (Some(first), Some(last)) = (self.gaps.first(), self.gaps.last()) {
+            lines.push(format!(
+                "{} lost between {} and {} ({})",
+                text::plural(self.lost_events, "event"),
+                text::duration(first.start_ns),
+                text::duration(last.end_ns),
+                text::printable(&first.cause),
+            ));
+        }
+        lines
+    }
+
+    pub(crate) fn add_gap(&mut self, gap: &Gap) {
+        self.lost_events = self.lost_events.saturating_add(gap.events);
+        if let Some(last) = self.gaps.get_mut(MOST_KEPT - 1) {
+            last.end_ns = last.end_ns.max(gap.end_ns);
+            last.events = last.events.saturating_add(gap.events);
+        } else {
+            self.gaps.push(Gap { cause: text::shortened(&gap.cause, TEXT_CHARS), ..*gap });
+        }
+    }
+
+    pub(crate) fn add_note(&mut self, note: &Note) {
+        let note = Note { text: text::shortened(&note.text, TEXT_CHARS), ..*note };
+        let further = Note::counted("further notes", 1);
+        let full = self.notes.len() >= MOST_KEPT;
+        let known = |note: &Note| self.notes.iter().position(|known| known.text == note.text);
+        let note = if full && known(&note).is_none() { further } else { note };
+        match known(&note) {
+            Some(index) => {
+                let count = &mut self.notes[index].count;
+                *count = count.map(|count| count.saturating_add(note.count.unwrap_or(0)));
+            }
+            None => self.notes.push(note),
+        }
+    }
+}

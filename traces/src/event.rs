@@ -1,0 +1,126 @@
+//! The stream that a recorder, replayer or importer produces.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{File, FileId, Queue, QueueId, Request, Result, Thread, ThreadId, Update, Wait};
+
+/// One item of a trace. Files, threads and queues are defined before they are used.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// Defines a file.
+    File(FileId, File),
+    /// Defines a thread, or renames it.
+    Thread(ThreadId, Thread),
+    /// Defines a queue.
+    Queue(QueueId, Queue),
+    /// The next request in submit order. Its [`RequestId`](crate::RequestId) is the number of
+    /// requests before it.
+    Request(Request),
+    /// Later news of a request.
+    Update(Update),
+    /// A reaping call returned.
+    Wait(Wait),
+    /// Events were lost.
+    Gap(Gap),
+    /// The CPU counters were read.
+    Cpu(CpuSample),
+    /// Something was assumed, skipped or substituted.
+    Note(Note),
+}
+
+/// Receives events as they happen. An error stops the producer.
+pub trait Sink {
+    /// Takes the next event.
+    fn event(&mut self, event: Event) -> Result<()>;
+
+    /// Says that every request submitted before `now_ns` has been given. A live producer calls
+    /// this several times a second, even when nothing happens.
+    fn advance(&mut self, now_ns: u64) -> Result<()> {
+        let _ = now_ns;
+        Ok(())
+    }
+}
+
+impl Sink for Vec<Event> {
+    fn event(&mut self, event: Event) -> Result<()> {
+        self.push(event);
+        Ok(())
+    }
+}
+
+/// A stretch of time in which events were lost.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Gap {
+    /// When it began, at the earliest.
+    pub start_ns: u64,
+    /// When it ended, at the latest.
+    pub end_ns: u64,
+    /// How many events were lost.
+    pub events: u64,
+    /// Why.
+    pub cause: String,
+}
+
+impl Gap {
+    /// `events` were lost between the two times.
+    pub fn new(start_ns: u64, end_ns: u64, events: u64, cause: impl Into<String>) -> Self {
+        Self { start_ns, end_ns, events, cause: cause.into() }
+    }
+}
+
+/// CPU counters, as totals since the trace began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct CpuSample {
+    /// When they were read.
+    pub time_ns: u64,
+    /// User time of the threads that did a replay's I/O.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_ns: Option<u64>,
+    /// Their system time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system_ns: Option<u64>,
+    /// Time that a hypervisor took from the machine, summed over its CPUs.
+    pub steal_ns: u64,
+}
+
+/// A sentence that every reader of the trace should see.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Note {
+    /// What it says.
+    pub text: String,
+    /// How often it happened. The counts of notes with the same text add up.
+    pub count: Option<u64>,
+    /// Whether the text may hold a path or another name, and so must go when anonymizing.
+    pub private: bool,
+}
+
+impl Note {
+    /// A note that names nobody and nothing private.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), count: None, private: false }
+    }
+
+    /// A note of something that happened `count` times.
+    pub fn counted(text: impl Into<String>, count: u64) -> Self {
+        Self { count: Some(count), ..Self::new(text) }
+    }
+
+    /// A note that may hold a path or another name.
+    pub fn private(text: impl Into<String>) -> Self {
+        Self { private: true, ..Self::new(text) }
+    }
+}
+
+impl std::fmt::Display for Note {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&crate::text::printable(&self.text))?;
+        self.count.map_or(Ok(()), |count| write!(f, ": {}", crate::text::count(count)))
+    }
+}

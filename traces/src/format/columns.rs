@@ -1,0 +1,194 @@
+//! Tables of integers, stored a column at a time and split into byte planes.
+
+use super::frame::Payload;
+use super::{Malformed, take, take_slice};
+use crate::limits;
+
+/// A record that is stored as `N` unsigned integers.
+pub trait Row<const N: usize>: Sized {
+    fn pack(&self) -> [u64; N];
+    fn unpack(cells: [u64; N]) -> Result<Self, Malformed>;
+}
+
+const OFFSETS: u8 = 0;
+const DELTAS: u8 = 1;
+
+pub fn zigzag(value: i64) -> u64 {
+    ((value << 1) ^ (value >> 63)) as u64
+}
+
+pub fn unzigzag(value: u64) -> i64 {
+    (value >> 1) as i64 ^ -((value & 1) as i64)
+}
+
+/// Working memory for turning rows into columns and back.
+#[derive(Default)]
+pub struct Table {
+    cells: Vec<u64>,
+}
+
+impl Table {
+    /// Makes room, and returns the distance between columns. That is an odd number of cache
+    /// lines, or all the cells of a row would compete for one cache set.
+    fn shape(&mut self, rows: usize, columns: usize) -> usize {
+        let stride = (rows.div_ceil(8) | 1) * 8;
+        self.cells.resize(stride * columns, 0);
+        stride
+    }
+
+    pub fn write<'a, const N: usize, R: Row<N> + 'a>(
+        &mut self,
+        rows: impl ExactSizeIterator<Item = &'a R>,
+        out: &mut Payload,
+    ) {
+        let count = rows.len();
+        let stride = self.shape(count, N);
+        for (index, row) in rows.enumerate() {
+            for (column, cell) in row.pack().into_iter().enumerate() {
+                self.cells[column * stride + index] = cell;
+            }
+        }
+        out.bytes.extend((count as u32).to_le_bytes());
+        for (id, column) in (0..).zip(self.cells.chunks_exact_mut(stride)) {
+            write_column(id, &mut column[..count], out);
+        }
+    }
+
+    pub fn read<const N: usize, R: Row<N>>(
+        &mut self,
+        mut bytes: &[u8],
+        rows: &mut Vec<R>,
+    ) -> Result<(), Malformed> {
+        let count = u32::from_le_bytes(take(&mut bytes)?) as usize;
+        if rows.len() + count > limits::CHUNK_ROWS {
+            return Err("a chunk has more rows than the limit of 65,536");
+        }
+        let stride = self.shape(count, N);
+        let mut present = [false; N];
+        while !bytes.is_empty() {
+            let [id, coding, shift, width] = take(&mut bytes)?;
+            let base = u64::from_le_bytes(take(&mut bytes)?);
+            let planes = take_slice(&mut bytes, count * usize::from(width))?;
+            let Some(seen) = present.get_mut(usize::from(id)) else { continue };
+            if std::mem::replace(seen, true) || coding > DELTAS || shift > 63 || width > 8 {
+                return Err("a column is repeated or has an unknown coding");
+            }
+            let column = &mut self.cells[usize::from(id) * stride..][..count];
+            read_column(coding, shift, base, planes, column);
+        }
+        for (column, _) in self.cells.chunks_exact_mut(stride).zip(present).filter(|(_, is)| !is) {
+            column.fill(0);
+        }
+        rows.reserve(count);
+        for index in 0..count {
+            let cells = std::array::from_fn(|column| self.cells[column * stride + index]);
+            rows.push(R::unpack(cells)?);
+        }
+        Ok(())
+    }
+}
+
+/// Appends a column, overwriting `values` on the way.
+fn write_column(id: u8, values: &mut [u64], out: &mut Payload) {
+    let Some(&first) = values.first() else { return };
+    let varying = values.iter().fold(0, |bits, value| bits | (value ^ first));
+    if varying == 0 {
+        if first != 0 {
+            out.bytes.extend([id, OFFSETS, 0, 0]);
+            out.bytes.extend(first.to_le_bytes());
+        }
+        return;
+    }
+    let shift = varying.trailing_zeros();
+    let least = values.iter().copied().min().unwrap_or(first);
+    let offset = |value: u64| (value - least) >> shift;
+    let delta = |before: u64, value: u64| zigzag(value.wrapping_sub(before) as i64 >> shift);
+
+    let bits = |value: u64| u64::from(u64::BITS - value.leading_zeros());
+    // The step is odd, so that it does not keep hitting the same place in a batch.
+    let sample = || values.windows(2).step_by((values.len() / 128) | 1);
+    let as_offsets: u64 = sample().map(|pair| bits(offset(pair[1]))).sum();
+    let as_deltas: u64 = sample().map(|pair| bits(delta(pair[0], pair[1]))).sum();
+    let (coding, base) = if as_deltas < as_offsets { (DELTAS, first) } else { (OFFSETS, least) };
+    if coding == DELTAS {
+        let mut before = first;
+        for value in values.iter_mut() {
+            *value = delta(std::mem::replace(&mut before, *value), *value);
+        }
+    } else {
+        values.iter_mut().for_each(|value| *value = offset(*value));
+    }
+
+    let width = bits(values.iter().fold(0, |all, value| all | value)).div_ceil(8);
+    out.bytes.extend([id, coding, shift as u8, width as u8]);
+    out.bytes.extend(base.to_le_bytes());
+    for plane in 0..width {
+        out.bytes.extend(values.iter().map(|value| (value >> (8 * plane)) as u8));
+        if values.len() >= 128 {
+            out.breaks.push(out.bytes.len());
+        }
+    }
+}
+
+fn read_column(coding: u8, shift: u8, base: u64, planes: &[u8], values: &mut [u64]) {
+    if planes.is_empty() {
+        return values.fill(base);
+    }
+    values.fill(0);
+    for (plane, bytes) in planes.chunks_exact(values.len()).enumerate() {
+        for (value, &byte) in values.iter_mut().zip(bytes) {
+            *value |= u64::from(byte) << (8 * plane);
+        }
+    }
+    if coding == DELTAS {
+        let mut running = base;
+        for value in values {
+            running = running.wrapping_add((unzigzag(*value) << shift) as u64);
+            *value = running;
+        }
+    } else {
+        values.iter_mut().for_each(|value| *value = base.wrapping_add(*value << shift));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl<const N: usize> Row<N> for [u64; N] {
+        fn pack(&self) -> [u64; N] {
+            *self
+        }
+
+        fn unpack(cells: [u64; N]) -> Result<Self, Malformed> {
+            Ok(cells)
+        }
+    }
+
+    fn recode<const N: usize, const M: usize>(rows: &[[u64; N]]) -> Vec<[u64; M]> {
+        let (mut payload, mut back) = (Payload::default(), Vec::new());
+        Table::default().write(rows.iter(), &mut payload);
+        Table::default().read(&payload.bytes, &mut back).unwrap();
+        back
+    }
+
+    #[test]
+    fn any_integers_come_back() {
+        for seed in 0..300 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (shift, mut walk) = (rng.u32(..64), rng.u64(..));
+            let row = |_| {
+                walk = walk.wrapping_add((rng.i64(-9..99) << shift) as u64);
+                [walk, rng.u64(..) << shift, rng.u64(..) >> shift, seed]
+            };
+            let rows: Vec<_> = (0..seed).map(row).collect();
+            assert_eq!(recode(&rows), rows, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn unknown_columns_are_skipped_and_missing_ones_are_zero() {
+        assert_eq!(recode(&[[1, 2, 3], [4, 5, 6]]), [[1, 2], [4, 5]]);
+        assert_eq!(recode(&[[1], [4]]), [[1, 0], [4, 0]]);
+    }
+}

@@ -1,0 +1,201 @@
+//! Gathers events into chunks.
+//!
+//! Requests wait here for a moment, so that most updates are folded into their row. An update
+//! that comes later goes into a chunk of its own kind: a stuck request holds nothing up.
+
+use rustc_hash::FxHashSet;
+
+use super::frame::{Sealed, Sealer, kind};
+use super::payload::{Codec, Context, JSON_BYTES, check_request, check_wait};
+use crate::{Catalog, Error, Event, Header, Request, RequestId, Result, Summary, Update, Wait};
+
+/// Rows in a full chunk. Its columns then fit a second-level cache.
+const ROWS: usize = 8192;
+/// Requests that stay behind when a full chunk is sealed, as the likeliest to be in flight.
+const SPARED_ROWS: usize = 2048;
+/// A live trace is sealed this often, which bounds what a crash can lose.
+const SEAL_EVERY_NS: u64 = 600_000_000;
+/// Requests younger than this stay behind then.
+const SPARED_NS: u64 = 50_000_000;
+
+pub struct Encoder {
+    pub catalog: Catalog,
+    /// Chunks ready to be written, oldest first.
+    pub sealed: Vec<Sealed>,
+    requests: Vec<Request>,
+    first_id: u64,
+    last_submit: u64,
+    waits: Vec<Wait>,
+    late: Vec<Update>,
+    context: Context,
+    sealed_at: u64,
+    /// The time up to which a live trace is known to be whole.
+    now: u64,
+    codec: Codec,
+    sealer: Sealer,
+}
+
+fn invalid(cause: &str) -> Error {
+    Error::Invalid(format!("cannot write the trace: {cause}"))
+}
+
+impl Encoder {
+    pub fn new() -> Self {
+        Self {
+            catalog: Catalog::default(),
+            sealed: Vec::new(),
+            requests: Vec::new(),
+            first_id: 0,
+            last_submit: 0,
+            waits: Vec::new(),
+            late: Vec::new(),
+            context: Context::default(),
+            sealed_at: 0,
+            now: 0,
+            codec: Codec::default(),
+            sealer: Sealer::new(),
+        }
+    }
+
+    /// The bytes that open a file.
+    pub fn opening(&mut self, header: &Header) -> Result<Vec<u8>> {
+        Ok([super::frame::preamble(), self.sealer.seal_json(kind::HEADER, header)?.bytes].concat())
+    }
+
+    /// The bytes that close it.
+    pub fn closing(&mut self, summary: &Summary) -> Result<Vec<u8>> {
+        Ok(self.sealer.seal_json(kind::END, summary)?.bytes)
+    }
+
+    pub fn pending_rows(&self) -> usize {
+        self.requests.len() + self.waits.len() + self.late.len()
+    }
+
+    #[inline]
+    pub fn request(&mut self, request: &Request) -> Result<RequestId> {
+        check_request(request, self.last_submit, &self.catalog).map_err(invalid)?;
+        let id = RequestId(self.first_id + self.requests.len() as u64);
+        self.last_submit = request.submit;
+        self.requests.push(*request);
+        if self.requests.len() >= ROWS + SPARED_ROWS {
+            self.seal(ROWS)?;
+        }
+        Ok(id)
+    }
+
+    #[inline]
+    fn update(&mut self, update: &Update) -> Result<()> {
+        let Some(index) = update.id.0.checked_sub(self.first_id) else {
+            if update.times().any(|time| time > crate::limits::TIME_NS) {
+                return Err(invalid("a time is beyond the limit of 36 years"));
+            }
+            self.late.push(*update);
+            return if self.late.len() >= ROWS { self.seal(0) } else { Ok(()) };
+        };
+        let request = self.requests.get_mut(index as usize);
+        let request = request.ok_or_else(|| invalid("an update comes before its request"))?;
+        let mut updated = *request;
+        updated.apply(update);
+        check_request(&updated, 0, &self.catalog).map_err(invalid)?;
+        *request = updated;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn event(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Request(request) => return self.request(&request).map(drop),
+            Event::Update(update) => return self.update(&update),
+            Event::File(id, file) => self.catalog.define_file(id, file)?,
+            Event::Thread(id, thread) => self.catalog.define_thread(id, thread)?,
+            Event::Queue(id, queue) => self.catalog.define_queue(id, queue)?,
+            Event::Wait(wait) => {
+                check_wait(&wait, &self.catalog).map_err(invalid)?;
+                self.waits.push(wait);
+            }
+            Event::Gap(gap) => self.context.gaps.push(gap),
+            Event::Cpu(sample) => self.context.cpu.push(sample),
+            Event::Note(note) => self.context.notes.push(note),
+        }
+        if self.waits.len() >= ROWS + SPARED_ROWS || self.rare_events() >= 256 {
+            self.seal(self.requests.len().saturating_sub(SPARED_ROWS))?;
+        }
+        Ok(())
+    }
+
+    fn rare_events(&self) -> usize {
+        self.context.gaps.len() + self.context.cpu.len() + self.context.notes.len()
+    }
+
+    pub fn advance(&mut self, now: u64) -> Result<()> {
+        self.now = now.min(crate::limits::TIME_NS);
+        if self.now < self.sealed_at + SEAL_EVERY_NS {
+            return Ok(());
+        }
+        self.sealed_at = self.now;
+        self.seal(self.requests.partition_point(|request| request.submit + SPARED_NS <= self.now))
+    }
+
+    pub fn seal_all(&mut self) -> Result<()> {
+        self.seal(self.requests.len())
+    }
+
+    /// Seals the first `count` requests, and everything else that is waiting.
+    fn seal(&mut self, mut count: usize) -> Result<()> {
+        while count + self.waits.len() + self.rare_events() > 0 {
+            let rows = self.define_what_is_used(count);
+            let (requests, context) = (&self.requests[..rows], std::mem::take(&mut self.context));
+            let times = requests.iter().map(Request::last_time);
+            let last_ns =
+                times.chain(self.waits.iter().map(|wait| wait.end)).fold(self.now, u64::max);
+            let payload =
+                self.codec.write_events(&context, self.first_id, requests, &self.waits)?;
+            self.sealed.push(self.sealer.seal(kind::EVENTS, last_ns, &payload)?);
+            self.requests.drain(..rows);
+            self.waits.clear();
+            self.first_id += rows as u64;
+            count -= rows;
+        }
+        if !self.late.is_empty() {
+            let last_ns = self.late.iter().flat_map(Update::times).fold(self.now, u64::max);
+            let payload = self.codec.write_updates(&self.late);
+            self.sealed.push(self.sealer.seal(kind::UPDATES, last_ns, &payload)?);
+            self.late.clear();
+        }
+        Ok(())
+    }
+
+    /// Copies into the context what the waits and up to `count` requests refer to. Returns how
+    /// many requests that covers, which is fewer if their paths would overfill the chunk.
+    fn define_what_is_used(&mut self, count: usize) -> usize {
+        let (catalog, context) = (&self.catalog, &mut self.context);
+        let (mut files, mut users) = (FxHashSet::default(), Vec::new());
+        let (mut rows, mut path_bytes, mut last_file) = (0, 0, None);
+        for request in &self.requests[..count] {
+            rows += 1;
+            if users.last() != Some(&(request.thread, request.queue)) {
+                users.push((request.thread, request.queue));
+            }
+            if last_file.replace(request.file) != Some(request.file) && files.insert(request.file) {
+                context.files.push((request.file, catalog[request.file].clone()));
+                // JSON may spend six bytes on one, and some more on the other fields.
+                path_bytes += 6 * catalog[request.file].path.len() + 200;
+                if path_bytes > JSON_BYTES / 4 {
+                    break;
+                }
+            }
+        }
+        users.extend(self.waits.iter().map(|wait| (wait.thread, Some(wait.queue))));
+        users.dedup();
+        let (mut threads, mut queues) = (FxHashSet::default(), FxHashSet::default());
+        for (thread, queue) in users {
+            if threads.insert(thread) {
+                context.threads.push((thread, catalog[thread].clone()));
+            }
+            if let Some(queue) = queue.filter(|&queue| queues.insert(queue)) {
+                context.queues.push((queue, catalog[queue].clone()));
+            }
+        }
+        rows
+    }
+}

@@ -1,0 +1,160 @@
+//! The sections inside a chunk of events, and the rules that their rows obey.
+
+use serde::{Deserialize, Serialize};
+
+use super::columns::Table;
+use super::frame::Payload;
+use super::{Malformed, take, take_slice};
+use crate::{
+    Catalog, CpuSample, File, FileId, Gap, Note, Queue, QueueId, Request, Thread, ThreadId, Update,
+    Wait, limits,
+};
+
+const CONTEXT: u8 = 1;
+const REQUESTS: u8 = 2;
+const WAITS: u8 = 3;
+
+/// JSON is small next to what it decodes to, so it has a lower limit than the chunk.
+pub const JSON_BYTES: usize = 4 << 20;
+
+/// The rare events of a chunk, and the definitions that make it self-contained.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Context {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<(FileId, File)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub threads: Vec<(ThreadId, Thread)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub queues: Vec<(QueueId, Queue)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cpu: Vec<CpuSample>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<Note>,
+}
+
+/// A decoded chunk of events.
+#[derive(Default)]
+pub struct Events {
+    pub context: Context,
+    pub first_id: u64,
+    pub requests: Vec<Request>,
+    pub waits: Vec<Wait>,
+}
+
+/// Encodes and decodes payloads, reusing its memory.
+#[derive(Default)]
+pub struct Codec {
+    table: Table,
+}
+
+impl Codec {
+    pub fn write_events(
+        &mut self,
+        context: &Context,
+        first_id: u64,
+        requests: &[Request],
+        waits: &[Wait],
+    ) -> crate::Result<Payload> {
+        let mut out = Payload::default();
+        let json = serde_json::to_vec(context).map_err(std::io::Error::from)?;
+        if json.len() > JSON_BYTES {
+            return Err(crate::Error::limit("bytes of names and notes in a chunk", JSON_BYTES));
+        }
+        section(&mut out, CONTEXT, |out| out.bytes.extend(json));
+        out.breaks.push(out.bytes.len());
+        section(&mut out, REQUESTS, |out| {
+            out.bytes.extend(first_id.to_le_bytes());
+            self.table.write(requests.iter(), out);
+        });
+        section(&mut out, WAITS, |out| self.table.write(waits.iter(), out));
+        Ok(out)
+    }
+
+    pub fn read_events(&mut self, mut bytes: &[u8], events: &mut Events) -> Result<(), Malformed> {
+        events.context = Context::default();
+        events.requests.clear();
+        events.waits.clear();
+        while !bytes.is_empty() {
+            let [tag] = take(&mut bytes)?;
+            let length = u32::from_le_bytes(take(&mut bytes)?);
+            let mut body = take_slice(&mut bytes, length as usize)?;
+            match tag {
+                CONTEXT => events.context = read_json(body)?,
+                REQUESTS => {
+                    events.first_id = u64::from_le_bytes(take(&mut body)?);
+                    self.table.read(body, &mut events.requests)?;
+                }
+                WAITS => self.table.read(body, &mut events.waits)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn write_updates(&mut self, updates: &[Update]) -> Payload {
+        let mut out = Payload::default();
+        self.table.write(updates.iter(), &mut out);
+        out
+    }
+
+    pub fn read_updates(&mut self, bytes: &[u8]) -> Result<Vec<Update>, Malformed> {
+        let mut updates = Vec::new();
+        self.table.read(bytes, &mut updates)?;
+        Ok(updates)
+    }
+}
+
+fn section(out: &mut Payload, tag: u8, body: impl FnOnce(&mut Payload)) {
+    out.bytes.extend([tag, 0, 0, 0, 0]);
+    let start = out.bytes.len();
+    body(out);
+    let length = (out.bytes.len() - start) as u32;
+    out.bytes[start - 4..start].copy_from_slice(&length.to_le_bytes());
+}
+
+pub fn read_json<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
+    if bytes.len() > JSON_BYTES {
+        return Err("a chunk has more JSON than the limit of 4 MiB");
+    }
+    serde_json::from_slice(bytes).map_err(|_| "a chunk holds JSON that does not fit the format")
+}
+
+/// What the writer demands of a request, and so what a reader's caller may rely on.
+#[inline]
+pub fn check_request(request: &Request, earliest: u64, catalog: &Catalog) -> Result<(), Malformed> {
+    let early = |time: Option<u64>| time.is_some_and(|time| time < request.submit);
+    if request.submit < earliest {
+        Err("requests are not in submit order")
+    } else if early(request.accept) || early(request.complete) || early(request.reap) {
+        Err("a request ends before it was submitted")
+    } else if request.last_time().max(request.due.unwrap_or(0)) > limits::TIME_NS {
+        Err("a time is beyond the limit of 36 years")
+    } else if (request.offset | request.length) > i64::MAX as u64 {
+        Err("an offset or a length is beyond what a file can have")
+    } else if request.op.transfers() && request.length > limits::TRANSFER_BYTES {
+        Err("a read or write is longer than the limit of 2 GiB")
+    } else if request.result.is_some_and(|result| result.unsigned_abs() > limits::TRANSFER_BYTES) {
+        Err("a result is neither a byte count nor an error number")
+    } else if catalog.file(request.file).is_none()
+        || catalog.thread(request.thread).is_none()
+        || request.queue.is_some_and(|queue| catalog.queue(queue).is_none())
+    {
+        Err("a request names a file, thread or queue that is not defined")
+    } else {
+        Ok(())
+    }
+}
+
+#[inline]
+pub fn check_wait(wait: &Wait, catalog: &Catalog) -> Result<(), Malformed> {
+    if wait.start > wait.end || wait.end > limits::TIME_NS {
+        Err("a wait has impossible times")
+    } else if catalog.thread(wait.thread).is_none() || catalog.queue(wait.queue).is_none() {
+        Err("a wait names a thread or queue that is not defined")
+    } else {
+        Ok(())
+    }
+}

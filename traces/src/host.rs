@@ -1,0 +1,107 @@
+//! Describes the machine, from `/proc` and `/sys`.
+
+use std::fs;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+/// The machine on which requests ran. What could not be learned is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Host {
+    /// Its name.
+    pub name: Option<String>,
+    /// The kernel's release, as `uname -r` prints it.
+    pub kernel: Option<String>,
+    /// The C library and its version.
+    pub libc: Option<String>,
+    /// The processor's model.
+    pub cpu: Option<String>,
+    /// How many CPUs were online.
+    pub cpus: Option<u32>,
+    /// Whether the CPU was emulated in software, so that times do not predict hardware.
+    pub emulated: bool,
+    /// Its block devices.
+    pub devices: Vec<Device>,
+}
+
+/// A disk or a partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Device {
+    /// The kernel's name for it, such as `nvme0n1p2`.
+    pub name: String,
+    /// Its major and minor number.
+    pub number: (u32, u32),
+    /// The disk that it is part of, or its own name.
+    pub disk: String,
+    /// The disk's model.
+    pub model: Option<String>,
+    /// The disk's I/O scheduler.
+    pub scheduler: Option<String>,
+    /// Whether the disk has poll queues.
+    pub polled: bool,
+}
+
+impl Host {
+    /// Describes this machine.
+    pub fn detect() -> Self {
+        let cpuinfo = read("/proc/cpuinfo").unwrap_or_default();
+        let field = |line: &str| Some(line.split_once(':')?.1.trim().to_owned());
+        let cpu = cpuinfo.lines().find(|line| line.starts_with("model name")).and_then(field);
+        let cpus = cpuinfo.lines().filter(|line| line.starts_with("processor")).count() as u32;
+        let entries = fs::read_dir("/sys/class/block").into_iter().flatten().flatten();
+        let mut devices: Vec<_> = entries.filter_map(|entry| Device::at(&entry.path())).collect();
+        devices.sort_by_key(|device| device.number);
+        Self {
+            name: read("/proc/sys/kernel/hostname"),
+            kernel: read("/proc/sys/kernel/osrelease"),
+            libc: None,
+            emulated: cpu.as_deref().is_some_and(|model| model.starts_with("QEMU TCG")),
+            cpu,
+            cpus: (cpus > 0).then_some(cpus),
+            devices,
+        }
+    }
+
+    /// The device with this major and minor number.
+    pub fn device(&self, number: (u32, u32)) -> Option<&Device> {
+        self.devices.iter().find(|device| device.number == number)
+    }
+
+    /// The time that a hypervisor has taken from this machine since boot, summed over its CPUs.
+    pub fn steal_ns() -> u64 {
+        /// `/proc/stat` counts in `USER_HZ`, which is 100 wherever iotape runs.
+        const TICK_NS: u64 = 10_000_000;
+        let stat = read("/proc/stat").unwrap_or_default();
+        let ticks = stat.split_whitespace().nth(8).and_then(|ticks| ticks.parse::<u64>().ok());
+        ticks.unwrap_or(0) * TICK_NS
+    }
+}
+
+impl Device {
+    fn at(link: &Path) -> Option<Self> {
+        let path = link.canonicalize().ok()?;
+        if read(path.join("size"))? == "0" {
+            return None;
+        }
+        let disk = if path.join("partition").exists() { path.parent()? } else { &path };
+        let number = read(path.join("dev"))?;
+        let (major, minor) = number.split_once(':')?;
+        let chosen = |list: String| Some(list.split_once('[')?.1.split_once(']')?.0.to_owned());
+        Some(Self {
+            name: path.file_name()?.to_str()?.into(),
+            number: (major.parse().ok()?, minor.parse().ok()?),
+            disk: disk.file_name()?.to_str()?.into(),
+            model: read(disk.join("device/model")),
+            scheduler: read(disk.join("queue/scheduler")).and_then(chosen),
+            polled: read(disk.join("queue/io_poll")).is_some_and(|flag| flag == "1"),
+        })
+    }
+}
+
+fn read(path: impl AsRef<Path>) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}

@@ -1,0 +1,52 @@
+//! The model and file format of iotape traces, and everything that needs only a trace:
+//! [statistics](stats), [comparison](compare), [import], [export], [filters](filter) and
+//! [synthetic workloads](synth). It needs no privileges, and never prints or exits.
+//!
+//! ```
+//! use iotape_traces::{File, Header, Op, Origin, Request, Summary, Thread, Trace, Update, Writer};
+//!
+//! let mut writer = Writer::new(Vec::new(), &Header::here(Origin::Recording))?;
+//! let file = writer.add_file(File::new("/data/wal"))?;
+//! let thread = writer.add_thread(Thread::new(1, 1, "flusher"))?;
+//! let id = writer.request(&Request::new(1_000, thread, Op::Write, file).at(0, 4096))?;
+//! writer.update(Update::reaped(id, 81_000, 4096))?;
+//! let trace = Trace::from_bytes(writer.finish(&Summary::default())?)?;
+//!
+//! for request in trace.requests() {
+//!     assert_eq!(request?.latency(), Some(80_000));
+//! }
+//! # Ok::<(), iotape_traces::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+#![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
+
+mod catalog;
+mod caveats;
+mod error;
+mod event;
+mod flight;
+mod format;
+mod header;
+mod host;
+pub mod limits;
+mod reader;
+mod request;
+pub mod text;
+mod trace;
+mod writer;
+
+pub use catalog::{Catalog, File, FileId, Identity, Queue, QueueId, Thread, ThreadId};
+pub use caveats::Caveats;
+pub use error::{Error, Result};
+pub use event::{CpuSample, Event, Gap, Note, Sink};
+pub use flight::FlightRecorder;
+pub use header::{Cost, Header, Origin, ReplaySettings, Soak, Summary};
+pub use host::{Device, Host};
+pub use reader::{Chunk, Reader};
+pub use request::{Api, Flags, Op, Request, RequestId, Update, Wait};
+pub use trace::Trace;
+pub use writer::Writer;
+
+/// The version of the file format that this crate writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;

@@ -1,0 +1,21 @@
+//! What a trace may hold. Each limit lies above real use, and bounds the memory that a hostile
+//! file can claim.
+
+/// Bytes in one chunk, compressed or not.
+pub const CHUNK_BYTES: usize = 16 << 20;
+/// Requests, waits or updates in one chunk.
+pub const CHUNK_ROWS: usize = 1 << 16;
+/// Files in one trace. Threads and queues each have the same limit.
+pub const NAMES: usize = 1 << 20;
+/// Bytes of memory for all of a trace's files, threads, queues and notes together.
+pub const CATALOG_BYTES: usize = 128 << 20;
+/// Bytes in one path.
+pub const PATH_BYTES: usize = 16 << 10;
+/// Bytes in one read or write. Linux moves a little less than this at the most.
+pub const TRANSFER_BYTES: u64 = 1 << 31;
+/// Requests in flight at once.
+pub const IN_FLIGHT: usize = 1 << 20;
+/// Nanoseconds from a trace's start: 36 years.
+pub const TIME_NS: u64 = 1 << 60;
+/// Bytes in one line of an imported text file.
+pub const LINE_BYTES: usize = 64 << 10;

@@ -1,0 +1,347 @@
+//! Requests and waits: the rows of a trace.
+
+use crate::{FileId, QueueId, ThreadId};
+
+/// Declares an enum whose values have a fixed code in the file and a fixed name in output.
+macro_rules! coded_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $code:literal $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$about])* #[serde(rename = $text)] $variant = $code,)*
+        }
+
+        impl $name {
+            /// Every value, in the order of their codes.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The name used in tables, JSON and CSV.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+
+            /// The value with this name, in any letter case.
+            pub fn from_name(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|value| value.name().eq_ignore_ascii_case(name))
+            }
+
+            pub(crate) fn from_code(code: u64) -> Option<Self> {
+                Self::ALL.get(usize::try_from(code).ok()?).copied()
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    };
+}
+
+coded_enum! {
+    /// What a request does.
+    Op {
+        /// Reads data.
+        Read = 0 "read",
+        /// Writes data.
+        Write = 1 "write",
+        /// Flushes a file's data and metadata, or a device's cache.
+        Fsync = 2 "fsync",
+        /// Flushes a file's data.
+        Fdatasync = 3 "fdatasync",
+        /// Discards a range, or punches a hole.
+        Discard = 4 "discard",
+        /// Any other `fallocate`; the mode is in [`Request::op_flags`].
+        Allocate = 5 "allocate",
+        /// `sync_file_range`; the flags are in [`Request::op_flags`].
+        SyncRange = 6 "sync_range",
+        /// Sets a file's size to [`Request::offset`].
+        Truncate = 7 "truncate",
+    }
+}
+
+impl Op {
+    /// Whether it moves data: a read or a write.
+    pub fn transfers(self) -> bool {
+        matches!(self, Self::Read | Self::Write)
+    }
+
+    /// Whether it flushes earlier writes.
+    pub fn syncs(self) -> bool {
+        matches!(self, Self::Fsync | Self::Fdatasync | Self::SyncRange)
+    }
+
+    /// Whether it changes a file's contents or size.
+    pub fn modifies(self) -> bool {
+        self != Self::Read && !self.syncs()
+    }
+}
+
+coded_enum! {
+    /// The interface through which a request was made.
+    Api {
+        /// Linux native AIO.
+        Aio = 0 "aio",
+        /// io_uring.
+        Uring = 1 "uring",
+        /// POSIX AIO.
+        Posix = 2 "posix",
+        /// A system call that returns when the work is done.
+        Sync = 3 "sync",
+        /// Unknown: the request was imported or generated.
+        Imported = 4 "imported",
+    }
+}
+
+bitflags::bitflags! {
+    /// How a request was made, and what happened to it on the way.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct Flags: u32 {
+        /// It used a registered buffer.
+        const FIXED_BUFFER = 1 << 0;
+        /// It used a registered file.
+        const FIXED_FILE = 1 << 1;
+        /// The next request on its ring waited for it.
+        const LINKED = 1 << 2;
+        /// It carried `IOSQE_ASYNC`.
+        const FORCE_ASYNC = 1 << 3;
+        /// It asked for no CQE on success.
+        const SKIP_CQE = 1 << 4;
+        /// Its completion signals an eventfd.
+        const EVENTFD = 1 << 5;
+        /// It asked for a signal on completion.
+        const NOTIFY_SIGNAL = 1 << 6;
+        /// It asked for a callback thread on completion.
+        const NOTIFY_THREAD = 1 << 7;
+        /// It named no offset: the one shown is the file's position or end when it began.
+        const IMPLIED_OFFSET = 1 << 8;
+        /// io_uring handed it to a worker thread.
+        const IO_WQ = 1 << 9;
+        /// Its `complete` time is when the CQE was posted, not when the kernel finished.
+        const CQE_TIME = 1 << 10;
+        /// Its CQE overflowed the ring.
+        const CQE_OVERFLOW = 1 << 11;
+        /// The application took its completion from the AIO ring, with no system call.
+        const RING_REAPED = 1 << 12;
+        /// Its end could not be observed, so the lack of one does not mean that it hung.
+        const END_UNSEEN = 1 << 13;
+        /// The submitting call refused it. Readers leave it out.
+        const REJECTED = 1 << 14;
+    }
+}
+
+/// A request's place in its trace: the first is 0, the next 1, and so on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RequestId(pub u64);
+
+/// One read, write, sync, discard or allocation.
+///
+/// Times are nanoseconds since the trace began. One that was not observed is `None`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Request {
+    /// When a replay should have submitted it.
+    pub due: Option<u64>,
+    /// When the submitting call began, or the kernel picked it up.
+    pub submit: u64,
+    /// When the submitting call returned, or turned to waiting.
+    pub accept: Option<u64>,
+    /// When the kernel finished it, or posted its CQE ([`Flags::CQE_TIME`]).
+    pub complete: Option<u64>,
+    /// When the application learned of it.
+    pub reap: Option<u64>,
+    /// The thread that submitted it.
+    pub thread: ThreadId,
+    /// Its AIO context or ring. Synchronous calls have none.
+    pub queue: Option<QueueId>,
+    /// A number shared by the requests that one call submitted.
+    pub batch: u64,
+    /// The interface used.
+    pub api: Api,
+    /// What it does.
+    pub op: Op,
+    /// The file or device.
+    pub file: FileId,
+    /// Where it starts, in bytes.
+    pub offset: u64,
+    /// How many bytes it asked for.
+    pub length: u64,
+    /// What the kernel returned: a byte count, zero, or a negated `errno`.
+    pub result: Option<i64>,
+    /// How it was made, and what happened on the way.
+    pub flags: Flags,
+    /// `RWF_*` flags, the `fallocate` mode, or the `sync_file_range` flags.
+    pub op_flags: u32,
+    /// How many vectors it had, or 0 if it was not vectored.
+    pub segments: u16,
+    /// Its I/O priority, or 0 for the default.
+    pub priority: u16,
+    /// The minimum asked for by the wait that collected it, or 0 if none was seen.
+    pub reap_minimum: u32,
+}
+
+impl Request {
+    /// A synchronous request of which only the start is known. Set the other fields as needed.
+    pub fn new(submit: u64, thread: ThreadId, op: Op, file: FileId) -> Self {
+        Self {
+            due: None,
+            submit,
+            accept: None,
+            complete: None,
+            reap: None,
+            thread,
+            queue: None,
+            batch: 0,
+            api: Api::Sync,
+            op,
+            file,
+            offset: 0,
+            length: 0,
+            result: None,
+            flags: Flags::empty(),
+            op_flags: 0,
+            segments: 0,
+            priority: 0,
+            reap_minimum: 0,
+        }
+    }
+
+    /// The same request over `length` bytes at `offset`.
+    #[must_use]
+    pub fn at(self, offset: u64, length: u64) -> Self {
+        Self { offset, length, ..self }
+    }
+
+    /// Where its latency ends: `reap`, or `complete` if the reap was invisible.
+    #[inline]
+    pub fn end(&self) -> Option<u64> {
+        self.reap.or(self.complete)
+    }
+
+    /// The time from `submit` to [`end`](Self::end).
+    #[inline]
+    pub fn latency(&self) -> Option<u64> {
+        Some(self.end()?.saturating_sub(self.submit))
+    }
+
+    /// Whether it was still in flight when the trace ended.
+    #[inline]
+    pub fn unfinished(&self) -> bool {
+        self.end().is_none() && self.result.is_none() && !self.flags.contains(Flags::END_UNSEEN)
+    }
+
+    /// Whether the kernel returned an error.
+    #[inline]
+    pub fn failed(&self) -> bool {
+        self.result.is_some_and(|result| result < 0)
+    }
+
+    /// The bytes it moved, or the bytes it asked for if its result was not observed.
+    #[inline]
+    pub fn bytes(&self) -> u64 {
+        match self.result {
+            _ if !self.op.transfers() || self.unfinished() => 0,
+            Some(result) => (result.max(0) as u64).min(self.length),
+            None => self.length,
+        }
+    }
+
+    /// Adds what `update` knows. The update's id is not checked.
+    #[inline]
+    pub fn apply(&mut self, update: &Update) {
+        self.accept = update.accept.or(self.accept);
+        self.complete = update.complete.or(self.complete);
+        self.reap = update.reap.or(self.reap);
+        self.result = update.result.or(self.result);
+        self.flags |= update.flags;
+        self.reap_minimum = self.reap_minimum.max(update.reap_minimum);
+    }
+
+    /// The latest time that it mentions.
+    #[inline]
+    pub(crate) fn last_time(&self) -> u64 {
+        let [accept, complete, reap] =
+            [self.accept, self.complete, self.reap].map(|time| time.unwrap_or(0));
+        self.submit.max(accept).max(complete).max(reap)
+    }
+}
+
+/// Later news of a request. Each field that is set replaces the request's; flags add up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Update {
+    /// The request.
+    pub id: RequestId,
+    /// See [`Request::accept`].
+    pub accept: Option<u64>,
+    /// See [`Request::complete`].
+    pub complete: Option<u64>,
+    /// See [`Request::reap`].
+    pub reap: Option<u64>,
+    /// See [`Request::result`].
+    pub result: Option<i64>,
+    /// Flags to add.
+    pub flags: Flags,
+    /// See [`Request::reap_minimum`].
+    pub reap_minimum: u32,
+}
+
+impl Update {
+    /// An update that says nothing yet.
+    pub fn new(id: RequestId) -> Self {
+        let (accept, complete, reap, result) = (None, None, None, None);
+        Self { id, accept, complete, reap, result, flags: Flags::empty(), reap_minimum: 0 }
+    }
+
+    /// The application learned of `result` at `time`.
+    pub fn reaped(id: RequestId, time: u64, result: i64) -> Self {
+        Self { reap: Some(time), result: Some(result), ..Self::new(id) }
+    }
+
+    /// The request gains `flags`.
+    pub fn flagged(id: RequestId, flags: Flags) -> Self {
+        Self { flags, ..Self::new(id) }
+    }
+
+    pub(crate) fn absorb(&mut self, later: &Self) {
+        self.accept = later.accept.or(self.accept);
+        self.complete = later.complete.or(self.complete);
+        self.reap = later.reap.or(self.reap);
+        self.result = later.result.or(self.result);
+        self.flags |= later.flags;
+        self.reap_minimum = self.reap_minimum.max(later.reap_minimum);
+    }
+
+    pub(crate) fn times(&self) -> impl Iterator<Item = u64> {
+        [self.accept, self.complete, self.reap].into_iter().flatten()
+    }
+}
+
+/// One reaping call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Wait {
+    /// When the call began.
+    pub start: u64,
+    /// When it returned.
+    pub end: u64,
+    /// The calling thread.
+    pub thread: ThreadId,
+    /// The queue that it waited on.
+    pub queue: QueueId,
+    /// How many completions it asked for.
+    pub minimum: u32,
+    /// How many it got, where the call says so.
+    pub reaped: Option<u32>,
+}
+
+impl Wait {
+    /// A call that lasted from `start` to `end`.
+    pub fn new(start: u64, end: u64, thread: ThreadId, queue: QueueId, minimum: u32) -> Self {
+        Self { start, end, thread, queue, minimum, reaped: None }
+    }
+}

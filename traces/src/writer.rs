@@ -1,0 +1,122 @@
+use std::io::Write;
+
+use crate::format::encoder::Encoder;
+use crate::{
+    Error, Event, File, FileId, Header, Queue, QueueId, Request, RequestId, Result, Sink, Summary,
+    Thread, ThreadId, Update,
+};
+
+/// Streams a trace to any [`Write`], in constant memory.
+///
+/// Give requests in submit order, whole or with [`update`](Self::update)s to follow. A writer
+/// dropped without [`finish`](Self::finish) leaves a trace that opens and is marked truncated.
+/// The [crate documentation](crate) has an example.
+pub struct Writer<W: Write> {
+    out: W,
+    encoder: Encoder,
+    written: u64,
+    size_cap: u64,
+}
+
+impl<W: Write> Writer<W> {
+    /// Starts a trace. `out` needs no buffer: it is written a chunk at a time.
+    pub fn new(mut out: W, header: &Header) -> Result<Self> {
+        let mut encoder = Encoder::new();
+        let opening = encoder.opening(header)?;
+        out.write_all(&opening)?;
+        Ok(Self { out, encoder, written: opening.len() as u64, size_cap: u64::MAX })
+    }
+
+    /// Makes requests and waits fail with [`Error::SizeCap`] once the trace is about to pass
+    /// `bytes`. It can still be finished then.
+    pub fn set_size_cap(&mut self, bytes: u64) {
+        self.size_cap = bytes;
+    }
+
+    /// How many bytes have been written.
+    pub fn bytes_written(&self) -> u64 {
+        self.written
+    }
+
+    /// Defines a file under the next free id.
+    pub fn add_file(&mut self, file: File) -> Result<FileId> {
+        let id = self.encoder.catalog.next_file();
+        self.event(Event::File(id, file)).map(|()| id)
+    }
+
+    /// Defines a thread under the next free id.
+    pub fn add_thread(&mut self, thread: Thread) -> Result<ThreadId> {
+        let id = self.encoder.catalog.next_thread();
+        self.event(Event::Thread(id, thread)).map(|()| id)
+    }
+
+    /// Defines a queue under the next free id.
+    pub fn add_queue(&mut self, queue: Queue) -> Result<QueueId> {
+        let id = self.encoder.catalog.next_queue();
+        self.event(Event::Queue(id, queue)).map(|()| id)
+    }
+
+    /// Adds the next request.
+    #[inline]
+    pub fn request(&mut self, request: &Request) -> Result<RequestId> {
+        self.check_size()?;
+        let id = self.encoder.request(request)?;
+        self.write_sealed().map(|()| id)
+    }
+
+    /// Adds later news of a request, however long ago that was added.
+    pub fn update(&mut self, update: Update) -> Result<()> {
+        self.event(Event::Update(update))
+    }
+
+    /// Writes what is left, marks the trace as whole, and gives the output back.
+    pub fn finish(mut self, summary: &Summary) -> Result<W> {
+        self.encoder.seal_all()?;
+        self.write_sealed()?;
+        self.out.write_all(&self.encoder.closing(summary)?)?;
+        self.out.flush()?;
+        Ok(self.out)
+    }
+
+    #[inline]
+    fn check_size(&mut self) -> Result<()> {
+        /// More than a row takes, even uncompressed and with nothing in common with the others.
+        const ROW_BYTES: u64 = 128;
+        /// Room for definitions and the closing chunk.
+        const MARGIN: u64 = 8192;
+        if self.written + self.encoder.pending_rows() as u64 * ROW_BYTES + MARGIN <= self.size_cap {
+            return Ok(());
+        }
+        self.encoder.seal_all()?;
+        self.write_sealed()?;
+        if self.written + 2 * MARGIN > self.size_cap { Err(Error::SizeCap) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn write_sealed(&mut self) -> Result<()> {
+        if self.encoder.sealed.is_empty() {
+            return Ok(());
+        }
+        for chunk in self.encoder.sealed.drain(..) {
+            self.out.write_all(&chunk.bytes)?;
+            self.written += chunk.bytes.len() as u64;
+        }
+        Ok(self.out.flush()?)
+    }
+}
+
+impl<W: Write> Sink for Writer<W> {
+    #[inline]
+    fn event(&mut self, event: Event) -> Result<()> {
+        if matches!(event, Event::Request(_) | Event::Wait(_)) {
+            self.check_size()?;
+        }
+        self.encoder.event(event)?;
+        self.write_sealed()
+    }
+
+    fn advance(&mut self, now_ns: u64) -> Result<()> {
+        self.encoder.advance(now_ns)?;
+        self.write_sealed()
+    }
+}
