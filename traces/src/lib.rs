@@ -32,6 +32,8 @@ mod host;
 pub mod limits;
 mod reader;
 mod request;
+pub mod stats;
+pub mod synth;
 pub mod text;
 mod trace;
 mod writer;
@@ -50,3 +52,6 @@ pub use writer::Writer;
 
 /// The version of the file format that this crate writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
+
+/// The `schema` number in JSON output. Keys are added without changing it.
+pub const JSON_SCHEMA: u32 = 1;

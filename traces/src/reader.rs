@@ -79,6 +79,10 @@ impl Reader {
         &self.caveats
     }
 
+    pub(crate) fn into_parts(self) -> (Catalog, Caveats) {
+        (self.catalog, self.caveats)
+    }
+
     fn advance(&mut self) -> Result<bool> {
         let trace = self.trace.clone();
         let source = trace.source();

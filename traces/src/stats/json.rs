@@ -1,0 +1,88 @@
+//! The JSON form of an analysis. Keys may be added, but none is ever removed or renamed.
+
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+
+use super::{Analysis, Percentiles, Totals};
+
+/// Files and threads listed; the rest are only counted.
+const MOST_LISTED: usize = 1000;
+
+fn figures(percentiles: Option<Percentiles>) -> Value {
+    let unknown = || json!({ "mean": null, "p50": null, "p99": null, "p999": null, "max": null });
+    percentiles.map_or_else(unknown, |known| json!(known))
+}
+
+/// `names`, followed by the totals' keys.
+fn with_totals(mut names: Value, totals: &Totals) -> Value {
+    let counts = json!({
+        "requests": totals.requests,
+        "reads": totals.reads,
+        "writes": totals.writes,
+        "syncs": totals.syncs,
+        "bytes_read": totals.bytes_read,
+        "bytes_written": totals.bytes_written,
+        "errors": totals.errors,
+        "latency_ns": figures(totals.percentiles()),
+    });
+    if let (Value::Object(names), Value::Object(counts)) = (&mut names, counts) {
+        names.extend(counts);
+    }
+    names
+}
+
+impl Serialize for Analysis {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let by_op = self.by_op.iter().map(|(op, totals)| with_totals(json!({ "op": op }), totals));
+        let by_file = self.by_file.iter().take(MOST_LISTED);
+        let by_file = by_file
+            .map(|(id, totals)| with_totals(json!({ "path": self.catalog[*id].path }), totals));
+        let by_thread = self.by_thread.iter().take(MOST_LISTED);
+        let by_thread = by_thread.map(|(id, totals)| with_totals(json!(self.catalog[*id]), totals));
+        let no_cpu = || json!({ "user_ns": null, "system_ns": null, "context_switches": null });
+        let notes =
+            self.caveats.notes.iter().map(|note| json!({ "text": note.text, "count": note.count }));
+
+        let mut all = with_totals(json!({ "schema": crate::JSON_SCHEMA }), &self.totals);
+        for (key, value) in [
+            ("unfinished", json!(self.unfinished)),
+            ("unobserved", json!(self.unobserved)),
+            ("short_transfers", json!(self.short_transfers)),
+            ("lost_events", json!(self.caveats.lost_events)),
+            ("truncated", json!(self.caveats.truncated)),
+            ("interrupted", json!(self.caveats.interrupted)),
+            ("damaged_chunks", json!(self.caveats.damaged_chunks)),
+            ("duration_ns", json!(self.duration_ns)),
+            ("iops", json!(self.iops())),
+            ("origin", json!(self.header.origin)),
+            ("kernel", json!(self.header.host.kernel)),
+            ("emulated", json!(self.header.host.emulated)),
+            ("storage", json!(self.storage())),
+            ("probes", json!(self.header.probes)),
+            ("replay", json!(self.header.replay)),
+            ("latency_end", json!(self.latency_end.map(super::LatencyEnd::name))),
+            ("cqe_timed", json!(self.cqe_timed)),
+            ("slat_ns", figures(self.slat.percentiles())),
+            ("clat_ns", figures(self.clat.percentiles())),
+            ("reap_delay_ns", figures(self.reap_delay.percentiles())),
+            ("lag_ns", figures(self.lag.percentiles())),
+            ("response_ns", figures(self.response.percentiles())),
+            ("depth", json!({ "mean": self.mean_depth, "max": self.max_depth })),
+            ("submit_batch", figures(self.submit_batches.percentiles())),
+            ("reap_batch", figures(self.reap_batches.percentiles())),
+            ("waits", json!(self.waits)),
+            ("cpu", self.cpu.as_ref().map_or_else(no_cpu, |cpu| json!(cpu))),
+            ("findings", json!(self.findings)),
+            ("gaps", json!(self.caveats.gaps)),
+            ("notes", notes.collect()),
+            ("files", json!(self.by_file.len())),
+            ("threads", json!(self.by_thread.len())),
+            ("by_op", by_op.collect()),
+            ("by_file", by_file.collect()),
+            ("by_thread", by_thread.collect()),
+        ] {
+            all[key] = value;
+        }
+        all.serialize(serializer)
+    }
+}

@@ -1,0 +1,220 @@
+//! Everything that one pass over a trace can say: totals, percentiles, a timeline and findings.
+
+mod distribution;
+mod findings;
+mod flight;
+mod json;
+mod pass;
+mod timeline;
+mod totals;
+
+use std::time::Duration;
+
+pub use distribution::{Distribution, Percentiles};
+pub use findings::{Finding, FindingKind};
+pub use timeline::{Band, Slice, Timeline};
+pub use totals::{Class, Totals};
+
+use crate::{Catalog, Caveats, Cost, FileId, Header, Op, Result, ThreadId, Trace};
+
+/// What to analyse.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Leaves out requests submitted earlier, counting from the trace's first.
+    pub from: Option<Duration>,
+    /// Leaves out requests submitted then or later.
+    pub to: Option<Duration>,
+    /// Ends latency at `complete` even where the reap was seen.
+    pub end_at_complete: bool,
+    /// The length of the timeline, so that several traces can share one. By default, the trace's.
+    pub timeline_span: Option<Duration>,
+}
+
+/// Where the latencies of a trace's asynchronous requests end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LatencyEnd {
+    /// When the application learned of the completion.
+    Reap,
+    /// When the kernel finished, or posted the CQE.
+    Complete,
+    /// At the one for some requests, and the other for others.
+    Mixed,
+}
+
+impl LatencyEnd {
+    /// `reap`, `complete` or `mixed`.
+    pub fn name(self) -> &'static str {
+        ["reap", "complete", "mixed"][self as usize]
+    }
+}
+
+/// The figures of one trace. It serializes as the object that `iotape stats --json` prints.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Analysis {
+    /// The trace's header.
+    pub header: Header,
+    /// Its files, threads and queues.
+    pub catalog: Catalog,
+    /// What it lacks.
+    pub caveats: Caveats,
+    /// What the replay cost. Absent when only a part of the trace was analysed.
+    pub cpu: Option<Cost>,
+    /// The time of the trace's first request, from which findings and windows are counted.
+    pub origin_ns: u64,
+    /// From the first submit to the last end.
+    pub duration_ns: u64,
+    /// All requests together.
+    pub totals: Totals,
+    /// By operation.
+    pub by_op: Vec<(Op, Totals)>,
+    /// By file, the busiest first.
+    pub by_file: Vec<(FileId, Totals)>,
+    /// By thread, the busiest first.
+    pub by_thread: Vec<(ThreadId, Totals)>,
+    /// Requests still in flight when the trace ended.
+    pub unfinished: u64,
+    /// Requests whose end could not be observed.
+    pub unobserved: u64,
+    /// Reads and writes that moved fewer bytes than they asked for.
+    pub short_transfers: u64,
+    /// Requests whose `complete` is the posting of a CQE.
+    pub cqe_timed: u64,
+    /// Where latency ends, if it is known for any request.
+    pub latency_end: Option<LatencyEnd>,
+    /// Time inside the submitting call.
+    pub slat: Distribution,
+    /// The rest of the latency.
+    pub clat: Distribution,
+    /// From `complete` to `reap`.
+    pub reap_delay: Distribution,
+    /// From `due` to `submit`.
+    pub lag: Distribution,
+    /// Lag plus latency.
+    pub response: Distribution,
+    /// How the mean latency divides.
+    pub phases: Phases,
+    /// Requests in each asynchronous submit call.
+    pub submit_batches: Distribution,
+    /// Completions from each reaping call that says so and got any.
+    pub reap_batches: Distribution,
+    /// Reaping calls.
+    pub waits: u64,
+    /// The mean number of requests in flight.
+    pub mean_depth: Option<f64>,
+    /// The most that were in flight at once.
+    pub max_depth: Option<u64>,
+    /// The figures over time.
+    pub timeline: Timeline,
+    /// What went wrong, in time order.
+    pub findings: Vec<Finding>,
+    /// The longest stall or blocked submit, or 0.
+    pub longest_stall_ns: u64,
+}
+
+/// The mean latency in nanoseconds, in parts that add up to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Phases {
+    /// Inside an asynchronous submit call.
+    pub submitting: f64,
+    /// In the kernel and the device. A synchronous call counts wholly as this.
+    pub in_kernel: f64,
+    /// Finished, and waiting to be reaped.
+    pub awaiting_reap: f64,
+    /// In the kernel or waiting to be reaped: `complete` was not observed.
+    pub undivided: f64,
+}
+
+impl Analysis {
+    /// Analyses a whole trace, less a replay's warm-up.
+    pub fn of(trace: &Trace) -> Result<Self> {
+        Self::with(trace, &Options::default())
+    }
+
+    /// Analyses a trace as `options` say.
+    pub fn with(trace: &Trace, options: &Options) -> Result<Self> {
+        pass::analyse(trace, options)
+    }
+
+    /// Analyses several traces onto timelines of one length, for drawing together.
+    pub fn together(traces: &[Trace], options: &Options) -> Result<Vec<Self>> {
+        let mut longest = 0;
+        for trace in traces {
+            let window = pass::Window::of(trace, options)?;
+            longest = longest.max(window.end - window.start);
+        }
+        let options =
+            Options { timeline_span: Some(Duration::from_nanos(longest + 1)), ..options.clone() };
+        traces.iter().map(|trace| Self::with(trace, &options)).collect()
+    }
+
+    /// Requests a second, if the trace has a duration.
+    pub fn iops(&self) -> Option<f64> {
+        self.per_second(self.totals.requests)
+    }
+
+    /// Bytes read and written a second, likewise.
+    pub fn bandwidth(&self) -> Option<f64> {
+        self.per_second(self.totals.bytes_read.saturating_add(self.totals.bytes_written))
+    }
+
+    fn per_second(&self, count: u64) -> Option<f64> {
+        (self.duration_ns > 0).then(|| count as f64 * 1e9 / self.duration_ns as f64)
+    }
+
+    /// Whether this is a replay that kept to a schedule, so that response is the fair measure.
+    pub fn is_open_loop(&self) -> bool {
+        self.header.replay.as_ref().is_some_and(|replay| replay.is_open_loop())
+    }
+
+    /// Response for an open-loop replay, and latency otherwise.
+    pub fn experienced(&self) -> Option<Percentiles> {
+        let has_response = self.is_open_loop() && self.response.count() > 0;
+        if has_response { self.response.percentiles() } else { self.totals.percentiles() }
+    }
+
+    /// The latencies of one class of request.
+    pub fn class_latency(&self, class: Class) -> Distribution {
+        let mut merged = Distribution::default();
+        let ops = self.by_op.iter().filter(|(op, _)| Class::of(*op) == class);
+        ops.filter_map(|(_, totals)| totals.latency.as_ref())
+            .for_each(|latency| merged.merge(latency));
+        merged
+    }
+
+    /// The file systems and devices under the busiest files, such as `ext4 on nvme0n1 (none)`.
+    pub fn storage(&self) -> Vec<String> {
+        let mut places = Vec::new();
+        for (id, _) in self.by_file.iter().take(64) {
+            let file = &self.catalog[*id];
+            let device =
+                file.identity.and_then(|identity| self.header.host.device(identity.device));
+            let device = device.map(|device| match &device.scheduler {
+                Some(scheduler) => format!("{} ({scheduler})", device.name),
+                None => device.name.clone(),
+            });
+            let parts: Vec<_> = file.filesystem.iter().cloned().chain(device).collect();
+            let place = crate::text::shortened(&parts.join(" on "), 60);
+            if !place.is_empty() && !places.contains(&place) {
+                places.push(place);
+            }
+        }
+        places
+    }
+
+    /// A sentence for each thing that was lost or not observed.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut lines = self.caveats.losses();
+        if self.header.host.emulated {
+            lines.push("the CPU was emulated: these times do not predict hardware".into());
+        }
+        if self.unobserved > 0 {
+            let requests = crate::text::plural(self.unobserved, "request");
+            lines.push(format!("{requests} with no observed end, and so no latency"));
+        }
+        lines
+    }
+}

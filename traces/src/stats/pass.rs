@@ -1,0 +1,252 @@
+//! The single pass that fills an [`Analysis`].
+
+use std::time::Duration;
+
+use super::findings::Evidence;
+use super::flight::Flight;
+use super::totals::Groups;
+use super::{Analysis, Class, LatencyEnd, Options, Totals, timeline};
+use crate::{Api, Chunk, CpuSample, Error, FileId, Flags, Op, Request, Result, ThreadId, Trace};
+
+const SLICES: u64 = 300;
+
+/// The part of a trace to analyse, in the trace's time.
+pub(super) struct Window {
+    origin: u64,
+    pub start: u64,
+    pub end: u64,
+    /// Requests submitted then or later are left out.
+    before: u64,
+}
+
+fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().min(crate::limits::TIME_NS.into()) as u64
+}
+
+impl Window {
+    pub fn of(trace: &Trace, options: &Options) -> Result<Self> {
+        if options.from.zip(options.to).is_some_and(|(from, to)| from >= to) {
+            return Err(Error::Invalid("--from must be earlier than --to".into()));
+        }
+        let origin = trace.requests().next().transpose()?.map_or(0, |first| first.submit);
+        let warmup = trace.header().replay.as_ref().map_or(0, |replay| replay.warmup_ns);
+        let start =
+            (origin + options.from.map_or(0, nanoseconds)).max(warmup.min(crate::limits::TIME_NS));
+        let before = options.to.map_or(u64::MAX, |to| origin + nanoseconds(to));
+        Ok(Self { origin, start, end: trace.last_ns().min(before).max(start), before })
+    }
+}
+
+struct Pass {
+    analysis: Analysis,
+    window: Window,
+    trace_end: u64,
+    end_at_complete: bool,
+    ops: Vec<Totals>,
+    files: Groups,
+    threads: Groups,
+    flight: Flight,
+    timeline: timeline::Builder,
+    evidence: Evidence,
+    /// By thread: the batch that it is submitting, and its size so far.
+    batches: Vec<(u64, u64)>,
+    first_submit: Option<u64>,
+    last_end: u64,
+    /// Asynchronous requests whose latency ends at `reap`, and at `complete`.
+    ends: (u64, u64),
+    cpu: CpuSample,
+}
+
+pub(super) fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
+    let window = Window::of(trace, options)?;
+    let span = options.timeline_span.map_or(window.end - window.start + 1, nanoseconds).max(1);
+    let slice_ns = span.div_ceil(SLICES);
+    let mut pass = Pass {
+        analysis: Analysis {
+            header: trace.header().clone(),
+            origin_ns: window.origin,
+            ..Analysis::default()
+        },
+        timeline: timeline::Builder::new(window.start, slice_ns, span.div_ceil(slice_ns) as usize),
+        window,
+        trace_end: trace.last_ns(),
+        end_at_complete: options.end_at_complete,
+        ops: Op::ALL.iter().map(|_| Totals::timed()).collect(),
+        files: Groups::default(),
+        threads: Groups::default(),
+        flight: Flight::default(),
+        evidence: Evidence::default(),
+        batches: Vec::new(),
+        first_submit: None,
+        last_end: 0,
+        ends: (0, 0),
+        cpu: CpuSample::default(),
+    };
+    let mut reader = trace.reader();
+    while let Some(chunk) = reader.next_chunk()? {
+        pass.chunk(&chunk)?;
+    }
+    (pass.analysis.catalog, pass.analysis.caveats) = reader.into_parts();
+    if options.from.is_none() && options.to.is_none() {
+        pass.analysis.cpu = trace.summary().and_then(|summary| summary.cpu.clone());
+    }
+    Ok(pass.finish())
+}
+
+impl Pass {
+    fn chunk(&mut self, chunk: &Chunk) -> Result<()> {
+        let window = self.window.start..self.window.before;
+        for request in chunk.requests.iter().filter(|request| window.contains(&request.submit)) {
+            self.request(request)?;
+        }
+        for wait in chunk.waits.iter().filter(|wait| window.contains(&wait.end)) {
+            self.analysis.waits += 1;
+            if let Some(reaped @ 1..) = wait.reaped {
+                self.analysis.reap_batches.record(reaped.into());
+            }
+        }
+        for sample in chunk.cpu {
+            let before = std::mem::replace(&mut self.cpu, *sample);
+            let used = |sample: &CpuSample| Some(sample.user_ns?.saturating_add(sample.system_ns?));
+            if let Some(total) = used(sample) {
+                let used = total.saturating_sub(used(&before).unwrap_or(0));
+                self.timeline.cpu_used(
+                    before.time_ns,
+                    sample.time_ns.min(crate::limits::TIME_NS),
+                    used,
+                );
+            }
+            // A recording samples only when the counter has moved, so the theft was recent.
+            let stolen = sample.steal_ns.saturating_sub(before.steal_ns);
+            let from = before
+                .time_ns
+                .max(sample.time_ns.saturating_sub(stolen.saturating_add(200_000_000)));
+            if stolen > 0 {
+                self.evidence.stolen(from, sample.time_ns, stolen);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn request(&mut self, request: &Request) -> Result<()> {
+        let (submit, class, is_sync) =
+            (request.submit, Class::of(request.op), request.api == Api::Sync);
+        let end = if self.end_at_complete && !is_sync { request.complete } else { request.end() };
+        let latency = end.map(|end| end - submit);
+        let lag = request.due.map(|due| submit.saturating_sub(due));
+        self.first_submit.get_or_insert(submit);
+        self.last_end = self.last_end.max(request.end().unwrap_or(submit));
+        self.ops[request.op as usize].add(request, latency);
+        self.files.at(request.file.0).add(request, latency);
+        self.threads.at(request.thread.0).add(request, latency);
+        self.evidence.request(request, self.trace_end);
+
+        self.flight.advance(submit, &mut self.timeline, &mut self.evidence.stalls);
+        self.timeline.submitted(submit, class, latency, lag);
+        if let Some(left_kernel) = request.complete.or(request.reap) {
+            self.flight.submit(submit, left_kernel, class, Some(request.bytes()))?;
+        } else if request.unfinished() {
+            self.analysis.unfinished += 1;
+            self.flight.submit(submit, self.trace_end.max(submit), class, None)?;
+            self.timeline.never_finished(submit, class, self.trace_end.saturating_sub(submit));
+        } else {
+            self.timeline.ended(submit, request.bytes());
+        }
+
+        let analysis = &mut self.analysis;
+        analysis.unobserved += u64::from(end.is_none() && !request.unfinished());
+        analysis.cqe_timed += u64::from(request.flags.contains(Flags::CQE_TIME));
+        let is_short = request.op.transfers()
+            && request.result.is_some_and(|got| (got as u64) < request.length);
+        analysis.short_transfers += u64::from(is_short);
+        if let Some(lag) = lag {
+            analysis.lag.record(lag);
+            latency.into_iter().for_each(|latency| analysis.response.record(lag + latency));
+        }
+        if is_sync {
+            analysis.phases.in_kernel += latency.unwrap_or(0) as f64;
+        } else {
+            self.asynchronous(request, end);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn asynchronous(&mut self, request: &Request, end: Option<u64>) {
+        let (analysis, thread) = (&mut self.analysis, request.thread.0 as usize);
+        if self.batches.len() <= thread {
+            self.batches.resize(thread + 1, (0, 0));
+        }
+        let (batch, size) = &mut self.batches[thread];
+        if std::mem::replace(batch, request.batch) != request.batch && *size > 0 {
+            analysis.submit_batches.record(std::mem::take(size));
+        }
+        *size += 1;
+
+        request.accept.into_iter().for_each(|accept| analysis.slat.record(accept - request.submit));
+        if let (Some(complete), Some(reap)) = (request.complete, request.reap) {
+            analysis.reap_delay.record(reap.saturating_sub(complete));
+        }
+        let Some(end) = end else { return };
+        request
+            .accept
+            .into_iter()
+            .for_each(|accept| analysis.clat.record(end.saturating_sub(accept)));
+        let at_reap = request.reap.is_some() && !self.end_at_complete;
+        *(if at_reap { &mut self.ends.0 } else { &mut self.ends.1 }) += 1;
+
+        let accept = request.accept.unwrap_or(request.submit).min(end);
+        analysis.phases.submitting += (accept - request.submit) as f64;
+        match request.complete.map(|complete| complete.clamp(accept, end)) {
+            Some(complete) => {
+                analysis.phases.in_kernel += (complete - accept) as f64;
+                analysis.phases.awaiting_reap += (end - complete) as f64;
+            }
+            None => analysis.phases.undivided += (end - accept) as f64,
+        }
+    }
+
+    fn finish(mut self) -> Analysis {
+        self.flight.advance(u64::MAX, &mut self.timeline, &mut self.evidence.stalls);
+        let mut analysis = self.analysis;
+        analysis.totals = Totals::timed();
+        self.ops.iter().for_each(|totals| analysis.totals.merge(totals));
+        analysis.by_op = Op::ALL
+            .iter()
+            .copied()
+            .zip(self.ops)
+            .filter(|(_, totals)| totals.requests > 0)
+            .collect();
+        analysis.by_file = self.files.ranked(FileId);
+        analysis.by_thread = self.threads.ranked(ThreadId);
+        self.batches
+            .iter()
+            .filter(|(_, size)| *size > 0)
+            .for_each(|(_, size)| analysis.submit_batches.record(*size));
+
+        let last =
+            if analysis.unfinished > 0 { self.last_end.max(self.trace_end) } else { self.last_end };
+        analysis.duration_ns = self.first_submit.map_or(0, |first| last - first);
+        if self.flight.deepest > 0 {
+            analysis.mean_depth = Some(self.flight.area / analysis.duration_ns.max(1) as f64);
+            analysis.max_depth = Some(self.flight.deepest as u64);
+        }
+        let timed = analysis.totals.latency.as_ref().map_or(0, |latency| latency.count());
+        // A few requests whose reap the recording's end cut off do not make a trace mixed.
+        analysis.latency_end = match self.ends {
+            _ if timed == 0 => None,
+            (reap, complete) if complete <= reap / 100 => Some(LatencyEnd::Reap),
+            (0, _) => Some(LatencyEnd::Complete),
+            _ => Some(LatencyEnd::Mixed),
+        };
+        let super::Phases { submitting, in_kernel, awaiting_reap, undivided } =
+            &mut analysis.phases;
+        for phase in [submitting, in_kernel, awaiting_reap, undivided] {
+            *phase /= timed.max(1) as f64;
+        }
+        analysis.timeline = self.timeline.finish();
+        self.evidence.conclude(&mut analysis);
+        analysis
+    }
+}
