@@ -1,0 +1,259 @@
+/* Native AIO. It has no tracepoints of its own, so most of this reads system call arguments. */
+#pragma once
+
+#define IOCB_CMD_PREAD	0
+#define IOCB_CMD_PWRITE	1
+#define IOCB_CMD_FSYNC	2
+#define IOCB_CMD_FDSYNC	3
+#define IOCB_CMD_PREADV	7
+#define IOCB_CMD_PWRITEV 8
+#define IOCB_FLAG_RESFD	 1
+#define IOCB_FLAG_IOPRIO 2
+/* As many turns as bpf_loop allows. The kernel's own cap on a context is about the same. */
+#define AIO_MOST_EVENTS	(1 << 23)
+
+struct user_iocb {
+	u64 data;
+	u32 key, rw_flags;
+	u16 opcode, priority;
+	u32 fd;
+	u64 buffer, bytes, offset, reserved;
+	u32 flags, eventfd;
+};
+
+struct user_io_event {
+	u64 data, iocb;
+	s64 result, unused;
+};
+
+/* A context's id is the address of this, and the events follow it. */
+struct user_aio_ring {
+	u32 id, slots, head, tail, unused[4];
+};
+
+/* For each context, how far along its ring the completions have been reported. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 16384);
+	__type(key, u64);
+	__type(value, u32);
+} aio_heads SEC(".maps");
+
+/* The kernel copies an iocb, so one address may be in flight many times with different data. */
+static __always_inline u64 aio_key(u64 iocb, u64 data)
+{
+	return iocb + mix(data);
+}
+
+struct context_search {
+	u64 id, found;
+};
+
+static long try_context(u32 index, struct context_search *search)
+{
+	struct kioctx_table *table = bpf_get_current_task_btf()->mm->ioctx_table;
+	struct kioctx *context = (void *)kernel_element(&table->table, index);
+
+	if (BPF_CORE_READ(context, user_id) != search->id)
+		return 0;
+	search->found = (u64)context;
+	return 1;
+}
+
+/* The kernel's object behind a context id, or 0. `ring` is zeroed if it cannot be read. */
+static __always_inline u64 aio_context(u64 id, struct user_aio_ring *ring)
+{
+	struct kioctx_table *table = bpf_get_current_task_btf()->mm->ioctx_table;
+
+	/* The ring's page is not mapped until something touches it, and a probe cannot. */
+	if (bpf_probe_read_user(ring, sizeof(*ring), (void *)id)) {
+		struct context_search search = { .id = id };
+
+		bpf_loop(table->nr, try_context, &search, 0);
+		return search.found;
+	}
+	if (ring->id >= table->nr)
+		return 0;
+	return kernel_element(&table->table, ring->id);
+}
+
+struct aio_events {
+	struct event event;
+	const struct user_io_event *list;
+	u32 first, slots;
+};
+
+static long report_aio_event(u32 index, struct aio_events *walk)
+{
+	struct user_io_event done;
+
+	if (bpf_probe_read_user(&done, sizeof(done), walk->list + (walk->first + index) % walk->slots))
+		return 1;
+	walk->event.request.key = aio_key(done.iocb, done.data);
+	walk->event.request.length = done.result;
+	emit(&walk->event);
+	return 0;
+}
+
+/*
+ * An application may take completions from the ring with no system call. They stay readable
+ * behind the head, so its next call reports their results, before any iocb is used again.
+ */
+static __always_inline void report_ring_reaps(u64 queue, u64 id, const struct user_aio_ring *ring)
+{
+	u32 *reported = bpf_map_lookup_elem(&aio_heads, &queue);
+	u32 head = ring->head;
+
+	if (!reported) {
+		bpf_map_update_elem(&aio_heads, &queue, &head, BPF_NOEXIST);
+		return;
+	}
+
+	u32 first = *reported;
+
+	if (first == head || !ring->slots)
+		return;
+
+	struct aio_events walk = {
+		.event = event_now(EV_RING_REAPED, API_AIO),
+		.list = (void *)id + sizeof(*ring),
+		.first = first,
+		.slots = ring->slots,
+	};
+	u32 now;
+
+	/* Another thread may have moved on since the ring was read. */
+	bpf_probe_read_user(&now, sizeof(now), &((struct user_aio_ring *)id)->head);
+	walk.event.request.queue = queue;
+	if (__sync_val_compare_and_swap(reported, first, now) == first)
+		bpf_loop((now + ring->slots - first) % ring->slots, report_aio_event, &walk, 0);
+}
+
+struct aio_batch {
+	u64 time, queue;
+	const u64 *list;
+};
+
+static long report_iocb(u32 index, struct aio_batch *batch)
+{
+	struct event event = { .time = batch->time, .tid = current_tid(), .kind = EV_SUBMIT, .api = API_AIO };
+	struct request *request = &event.request;
+	struct user_iocb iocb;
+	u64 address;
+
+	request->queue = batch->queue;
+	request->tag = index;
+	if (bpf_probe_read_user(&address, sizeof(address), batch->list + index) ||
+	    bpf_probe_read_user(&iocb, sizeof(iocb), (void *)address)) {
+		event.kind = EV_UNREADABLE;
+		emit(&event);
+		return 1;
+	}
+
+	request->key = aio_key(address, iocb.data);
+	request->offset = iocb.offset;
+	request->length = iocb.bytes;
+	request->op_flags = iocb.rw_flags;
+	request->flags = iocb.flags & IOCB_FLAG_RESFD ? F_EVENTFD : 0;
+	request->priority = iocb.flags & IOCB_FLAG_IOPRIO ? iocb.priority : 0;
+
+	switch (iocb.opcode) {
+	case IOCB_CMD_PREADV:
+	case IOCB_CMD_PWRITEV:
+		event.op = iocb.opcode - IOCB_CMD_PREADV;
+		measure_vectors(&event, iocb.buffer, iocb.bytes);
+		break;
+	case IOCB_CMD_PREAD ... IOCB_CMD_FDSYNC:
+		event.op = iocb.opcode;
+		break;
+	default:
+		return 0;
+	}
+	if (resolve_file(&event, (u64)file_of(iocb.fd)))
+		emit(&event);
+	return 0;
+}
+
+/* Starts any call on a context, and sets `queue` to its kernel object or to 0. */
+__noinline int aio_call_begins(u64 id, u64 *queue)
+{
+	struct user_aio_ring ring;
+
+	if (!queue)
+		return 0;
+	*queue = aio_context(id, &ring);
+	if (*queue)
+		report_ring_reaps(*queue, id, &ring);
+	return 0;
+}
+
+static __always_inline void aio_submit_begins(u64 queue, s64 count, u64 list)
+{
+	/* Stamped after the ring's reaps were, which keeps them ahead of a reused iocb. */
+	struct aio_batch batch = { .time = bpf_ktime_get_ns(), .queue = queue, .list = (void *)list };
+
+	watch(queue, API_AIO);
+	if (count > 0)
+		bpf_loop(count < AIO_MOST_EVENTS ? count : AIO_MOST_EVENTS, report_iocb, &batch, 0);
+}
+
+/* Reports what io_getevents returns. The return itself comes last, with the same time. */
+__noinline int aio_wait_ends(u64 id, u64 list, s64 count)
+{
+	struct aio_events walk = { .event = event_now(EV_REAPED, API_AIO), .list = (void *)list, .slots = -1 };
+
+	if (count > 0) {
+		struct user_aio_ring ring;
+		u64 queue = aio_context(id, &ring);
+		u32 *reported = bpf_map_lookup_elem(&aio_heads, &queue);
+
+		if (reported)
+			*reported = ring.head;
+		walk.event.request.queue = queue;
+		bpf_loop(count, report_aio_event, &walk, 0);
+	}
+	walk.event.kind = EV_RETURN;
+	walk.event.request.length = count;
+	emit(&walk.event);
+	return 0;
+}
+
+/* A new context may have the address of one that is gone. */
+static __always_inline void aio_setup_ends(u64 id_address)
+{
+	struct user_aio_ring ring;
+	u64 id, queue;
+
+	bpf_probe_read_user(&id, sizeof(id), (void *)id_address);
+	queue = aio_context(id, &ring);
+	bpf_map_delete_elem(&aio_heads, &queue);
+	emit_news(EV_NEW_QUEUE, API_AIO, queue, 0, 0);
+}
+
+static __always_inline void aio_finished(struct aio_kiocb *request, s64 result)
+{
+	u64 queue = (u64)BPF_CORE_READ(request, ki_ctx);
+
+	if (is_watched(queue, API_AIO)) {
+		u64 key = aio_key(BPF_CORE_READ(request, ki_res.obj), BPF_CORE_READ(request, ki_res.data));
+
+		emit_news(EV_FINISHED, API_AIO, queue, key, result);
+	}
+}
+
+/* Every opcode passes through here, but a compiler may have inlined it. */
+SEC("fentry/aio_complete")
+int on_aio_complete(u64 *args)
+{
+	struct aio_kiocb *request = (void *)args[0];
+
+	aio_finished(request, request->ki_res.res);
+	return 0;
+}
+
+SEC("fentry/aio_complete_rw")
+int on_aio_complete_rw(u64 *args)
+{
+	aio_finished((void *)args[0], args[1]);
+	return 0;
+}

@@ -1,0 +1,114 @@
+/* What the probes tell user space. src/wire.rs mirrors this file. */
+#pragma once
+
+enum kind {
+	EV_SUBMIT = 1,	/* an asynchronous request begins */
+	EV_CALL,	/* a synchronous one does; key is its buffer */
+	EV_WAIT,	/* a reaping call begins; length is its minimum */
+	EV_SLEEP,	/* io_uring_enter has submitted and starts to wait */
+	EV_RETURN,	/* the thread's system call returns; length is the result */
+	EV_POSIX_RETURN,/* likewise, its call into libc */
+	EV_FINISHED,	/* the kernel finished a request */
+	EV_CQE,
+	EV_CQE_OVERFLOW,/* tag is the user_data */
+	EV_REAPED,
+	EV_RING_REAPED,	/* found behind the head of an AIO ring, so reaped at no known time */
+	EV_IO_WQ,
+	EV_KEY_REUSED,	/* this key now belongs to something that is not recorded */
+	EV_UNREADABLE,	/* a request's description was not in memory */
+	EV_NEW_QUEUE,
+	EV_THREAD,
+	EV_PATH,	/* a piece of a file's path, last component first */
+	EV_FILESYSTEM,
+	EV_FILE,
+};
+
+/* These two follow the codes of the trace format. */
+enum api { API_AIO, API_URING, API_POSIX, API_SYNC };
+enum op { OP_READ, OP_WRITE, OP_FSYNC, OP_FDATASYNC, OP_DISCARD, OP_ALLOCATE, OP_SYNC_RANGE, OP_TRUNCATE };
+
+#define F_FIXED_BUFFER		(1 << 0)
+#define F_FIXED_FILE		(1 << 1)
+#define F_LINKED		(1 << 2)
+#define F_FORCE_ASYNC		(1 << 3)
+#define F_SKIP_CQE		(1 << 4)
+#define F_EVENTFD		(1 << 5)
+#define F_NOTIFY_SIGNAL		(1 << 6)
+#define F_NOTIFY_THREAD		(1 << 7)
+#define F_IMPLIED_OFFSET	(1 << 8)
+
+#define FILE_BLOCK_DEVICE	(1 << 0)
+#define FILE_DELETED		(1 << 1)
+#define FILE_PATH_CUT		(1 << 2)
+
+#define NAME_BYTES 48
+
+struct request {
+	u64 queue;	/* the kernel's context; for POSIX AIO, the process */
+	u64 key;	/* what the completion will be known by */
+	u64 file;
+	u64 offset;
+	s64 length;
+	u64 tag;	/* AIO: place in the batch; io_uring: user_data; POSIX: the buffer */
+	u32 op_flags;
+	u32 setup_flags;
+	u16 flags;
+	u16 segments;
+	u16 priority;
+	u16 unused;
+};
+
+struct name {
+	u64 process;	/* EV_THREAD: as the kernel numbers it */
+	u32 own_tid;	/* and as the recorder's namespace numbers them */
+	u32 own_pid;
+	char text[NAME_BYTES];
+};
+
+struct file_facts {
+	u64 fingerprint;
+	u64 inode;
+	u64 size;
+	u32 device;
+	u32 generation;
+	u32 open_flags;
+	u32 flags;
+};
+
+struct event {
+	u64 time;
+	u32 tid;
+	u8 kind;
+	u8 api;
+	u8 op;		/* EV_PATH: whether the piece starts a component; EV_THREAD: 32-bit */
+	u8 lap;		/* written last: one more than the times this ring has wrapped */
+	union {
+		struct request request;
+		struct name name;
+		struct file_facts file;
+	};
+};
+
+#define URING_OPCODES 128
+
+/* One for each CPU. The probes and user space write to different cache lines. */
+struct cursor {
+	u64 head;
+	u64 lost;
+	u64 first_lost_time;
+	u64 padding[5];
+	u64 tail;
+	u64 more_padding[7];
+	u64 other_opcodes[URING_OPCODES];
+};
+
+enum target { TARGET_CHILDREN, TARGET_PROCESS, TARGET_CGROUP, TARGET_ALL };
+
+struct config {
+	u64 target_id;		/* the spawning thread, the process or the cgroup */
+	u64 pid_namespace;	/* the recorder's, by inode number */
+	u32 target;
+	u32 own_pid;
+	u32 ring_shift;		/* log2 of the events in each CPU's ring */
+	u32 async_only;
+};

@@ -1,0 +1,212 @@
+/* Turns descriptors into fingerprints, and describes each file once. */
+#pragma once
+
+#define PATH_STEPS 256
+
+/* Fingerprints already described, with the low bit set if the file is not worth recording. */
+u64 known_files[1 << 16];
+
+static __always_inline struct file *file_of(u32 fd)
+{
+	struct fdtable *table = bpf_get_current_task_btf()->files->fdt;
+
+	return fd < table->max_fds ? (void *)kernel_element(table->fd, fd) : NULL;
+}
+
+/* These file systems hold regular files that no storage backs. */
+static __always_inline bool is_pseudo_filesystem(u32 magic)
+{
+	switch (magic) {
+	case 0x9fa0:		/* proc */
+	case 0x62656572:	/* sysfs */
+	case 0x27e0eb:		/* cgroup */
+	case 0x63677270:	/* cgroup2 */
+	case 0x64626720:	/* debugfs */
+	case 0x74726163:	/* tracefs */
+	case 0x73636673:	/* securityfs */
+	case 0xf97cff8c:	/* selinuxfs */
+	case 0x62656570:	/* configfs */
+	case 0xcafe4a11:	/* bpf */
+	case 0x09041934:	/* anonymous inodes */
+	case 0x50494446:	/* pidfs */
+	case 0x6e736673:	/* nsfs */
+	case 0x19800202:	/* mqueue */
+		return true;
+	}
+	return false;
+}
+
+struct path_walk {
+	struct event event;	/* shared, to spare the stack */
+	struct dentry *dentry;
+	struct mount *mount;
+	u32 bytes_sent;
+	bool at_root;
+	bool lost;
+};
+
+/* Sends a piece of one component's name, or steps out of a mount. */
+static long walk_step(u32 step, struct path_walk *walk)
+{
+	struct fs_struct *fs = bpf_get_current_task_btf()->fs;
+	struct dentry *dentry = walk->dentry;
+	struct mount *mount = walk->mount;
+
+	if (dentry == BPF_CORE_READ(fs, root.dentry) && &mount->mnt == BPF_CORE_READ(fs, root.mnt))
+		return walk->at_root = true;
+	if (dentry == BPF_CORE_READ(mount, mnt.mnt_root)) {
+		walk->dentry = BPF_CORE_READ(mount, mnt_mountpoint);
+		walk->mount = BPF_CORE_READ(mount, mnt_parent);
+		return walk->at_root = walk->mount == mount;
+	}
+
+	struct event *event = &walk->event;
+	const void *name = BPF_CORE_READ(dentry, d_name.name);
+
+	event->kind = EV_PATH;
+	event->op = walk->bytes_sent == 0;
+	bpf_probe_read_kernel_str(event->name.text, NAME_BYTES, name + walk->bytes_sent);
+	if (!emit(event))
+		return walk->lost = true;
+
+	walk->bytes_sent += NAME_BYTES - 1;
+	if (walk->bytes_sent < BPF_CORE_READ(dentry, d_name.len))
+		return 0;
+	walk->bytes_sent = 0;
+	walk->dentry = BPF_CORE_READ(dentry, d_parent);
+	return walk->at_root = walk->dentry == dentry;
+}
+
+/* Sends a file's path and facts. False if any of it was lost. */
+__noinline bool describe_file(u64 address, u64 fingerprint)
+{
+	struct file *file = (void *)address;
+	struct inode *inode = BPF_CORE_READ(file, f_inode);
+	struct path_walk walk = {
+		.event = { .tid = current_tid(), .kind = EV_FILESYSTEM },
+		.dentry = BPF_CORE_READ(file, f_path.dentry),
+		.mount = (void *)BPF_CORE_READ(file, f_path.mnt) - bpf_core_field_offset(struct mount, mnt),
+	};
+	struct event *event = &walk.event;
+
+	bpf_probe_read_kernel_str(event->name.text, NAME_BYTES, BPF_CORE_READ(inode, i_sb, s_type, name));
+	if (!emit(event))
+		return false;
+	bpf_loop(PATH_STEPS, walk_step, &walk, 0);
+	if (walk.lost)
+		return false;
+
+	bool is_device = (BPF_CORE_READ(inode, i_mode) & S_IFMT) == S_IFBLK;
+
+	event->kind = EV_FILE;
+	event->file = (struct file_facts){
+		.fingerprint = fingerprint,
+		.inode = is_device ? 0 : BPF_CORE_READ(inode, i_ino),
+		.size = BPF_CORE_READ(file, f_mapping, host, i_size),
+		.device = is_device ? BPF_CORE_READ(inode, i_rdev) : BPF_CORE_READ(inode, i_sb, s_dev),
+		.generation = is_device ? 0 : BPF_CORE_READ(inode, i_generation),
+		.open_flags = BPF_CORE_READ(file, f_flags),
+		.flags = (is_device ? FILE_BLOCK_DEVICE : 0) | (walk.at_root ? 0 : FILE_PATH_CUT) |
+			 (BPF_CORE_READ(inode, i_nlink) ? 0 : FILE_DELETED),
+	};
+	return emit(event);
+}
+
+/*
+ * Names an open file by what it is and how it was opened, so that a reused descriptor or a
+ * recycled inode gets another name. Gives 0 unless it is a regular file or a block device.
+ */
+static __always_inline u64 fingerprint_of(struct file *file, u32 open_flags)
+{
+	struct inode *inode = BPF_CORE_READ(file, f_inode);
+	u16 type = BPF_CORE_READ(inode, i_mode) & S_IFMT;
+
+	if (type != S_IFREG && type != S_IFBLK)
+		return 0;
+
+	u64 generation = BPF_CORE_READ(inode, i_generation);
+	u64 fingerprint = mix(mix((u64)inode + (generation << 32)) + BPF_CORE_READ(inode, i_ino) +
+			      ((u64)open_flags << 40)) << 1;
+	u64 *known = &known_files[(u16)(fingerprint >> 32)];
+	u64 seen = *known;
+
+	if (seen == fingerprint)
+		return fingerprint;
+	if (seen == (fingerprint | 1))
+		return 0;
+	if (type == S_IFREG && is_pseudo_filesystem(BPF_CORE_READ(inode, i_sb, s_magic))) {
+		*known = fingerprint | 1;
+		return 0;
+	}
+	if (describe_file((u64)file, fingerprint))
+		*known = fingerprint;
+	return fingerprint;
+}
+
+/* Fills in a request's file, and its offset where the file decides that. */
+__noinline bool resolve_file(struct event *event, u64 address)
+{
+	struct file *file = (void *)address;
+
+	if (!event || !file)
+		return false;
+
+	struct request *request = &event->request;
+	u32 open_flags = BPF_CORE_READ(file, f_flags);
+
+	request->file = fingerprint_of(file, open_flags);
+	if (!request->file)
+		return false;
+
+	if (event->op == OP_WRITE && (open_flags & O_APPEND || request->op_flags & RWF_APPEND)) {
+		request->offset = BPF_CORE_READ(file, f_mapping, host, i_size);
+		request->flags |= F_IMPLIED_OFFSET;
+	} else if (event->op <= OP_WRITE && request->offset == -1) {
+		request->offset = BPF_CORE_READ(file, f_pos);
+		request->flags |= F_IMPLIED_OFFSET;
+	}
+	return true;
+}
+
+struct vector_sum {
+	const struct user_iovec *vectors;
+	s64 bytes;
+};
+
+static long add_vector(u32 index, struct vector_sum *sum)
+{
+	struct user_iovec vector;
+
+	if (bpf_probe_read_user(&vector, sizeof(vector), sum->vectors + index)) {
+		sum->bytes = -1;
+		return 1;
+	}
+	sum->bytes += (u32)vector.length;
+	return 0;
+}
+
+/* The bytes that a list of vectors covers, or -1 if the list is not in memory. */
+__noinline int vector_bytes(u64 vectors, u64 count)
+{
+	struct vector_sum sum = { .vectors = (void *)vectors };
+
+	bpf_loop(count < IOV_MAX ? count : IOV_MAX, add_vector, &sum, 0);
+	return sum.bytes > 0x7fffffff ? 0x7fffffff : sum.bytes;
+}
+
+/* Sets a request's length from its vectors. */
+static __always_inline void measure_vectors(struct event *event, u64 vectors, u64 count)
+{
+	event->request.segments = count;
+	event->request.length = vector_bytes(vectors, count);
+	if (event->request.length < 0)
+		event->kind = EV_UNREADABLE;
+}
+
+static __always_inline void set_fallocate(struct event *event, u32 mode, u64 offset, u64 length)
+{
+	event->op = mode & FALLOC_FL_PUNCH_HOLE ? OP_DISCARD : OP_ALLOCATE;
+	event->request.op_flags = mode;
+	event->request.offset = offset;
+	event->request.length = length;
+}

@@ -1,0 +1,145 @@
+/* The few kernel and ABI definitions that the probes use. The loader relocates each field. */
+#pragma once
+
+#include <stdbool.h>
+#include <linux/types.h>
+#include <linux/bpf.h>
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_core_read.h>
+
+typedef __u8 u8;
+typedef __u16 u16;
+typedef __u32 u32;
+typedef __u64 u64;
+typedef __s32 s32;
+typedef __s64 s64;
+
+#define CLONE_THREAD	0x10000
+#define PF_KTHREAD	0x200000
+#define S_IFMT		0170000
+#define S_IFREG		0100000
+#define S_IFBLK		0060000
+#define O_APPEND	02000
+#define RWF_APPEND	0x10
+#define FALLOC_FL_PUNCH_HOLE 2
+#define AT_BASE		7
+#define IOV_MAX		1024
+#define EAGAIN		11
+
+struct user_iovec {
+	u64 base;
+	u64 length;
+};
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct qstr { u32 len; const unsigned char *name; };
+struct dentry { struct dentry *d_parent; struct qstr d_name; };
+struct vfsmount { struct dentry *mnt_root; };
+struct mount { struct mount *mnt_parent; struct dentry *mnt_mountpoint; struct vfsmount mnt; };
+struct path { struct vfsmount *mnt; struct dentry *dentry; };
+struct file_system_type { const char *name; };
+struct super_block { u32 s_dev; unsigned long s_magic; struct file_system_type *s_type; };
+struct inode {
+	unsigned short i_mode;
+	struct super_block *i_sb;
+	unsigned long i_ino;
+	unsigned int i_nlink;
+	u32 i_rdev;
+	long long i_size;
+	u32 i_generation;
+};
+struct address_space { struct inode *host; };
+struct file {
+	struct path f_path;
+	struct inode *f_inode;
+	unsigned int f_flags;
+	long long f_pos;
+	void *private_data;
+	struct address_space *f_mapping;
+};
+struct fdtable { unsigned int max_fds; struct file **fd; };
+struct files_struct { struct fdtable *fdt; };
+struct fs_struct { struct path root; };
+
+struct ns_common { unsigned int inum; };
+struct pid_namespace { struct ns_common ns; };
+struct upid { int nr; struct pid_namespace *ns; };
+struct pid { unsigned int level; struct upid numbers[1]; };
+struct kernfs_node { u64 id; };
+struct cgroup_subsys_state { struct cgroup *cgroup; struct cgroup_subsys_state *parent; };
+struct cgroup { struct cgroup_subsys_state self; struct kernfs_node *kn; };
+struct css_set { struct cgroup *dfl_cgrp; };
+
+struct kioctx { unsigned long user_id; };
+struct kioctx_table { unsigned int nr; struct kioctx *table[1]; };
+struct mm_struct { unsigned long saved_auxv[1]; struct kioctx_table *ioctx_table; };
+struct io_uring_task { struct file *registered_rings[1]; };
+struct task_struct {
+	unsigned int flags;
+	struct mm_struct *mm;
+	int pid;
+	int tgid;
+	struct task_struct *real_parent;
+	struct task_struct *group_leader;
+	struct pid *thread_pid;
+	struct fs_struct *fs;
+	struct files_struct *files;
+	struct io_uring_task *io_uring;
+	struct css_set *cgroups;
+};
+
+struct kiocb { long long ki_pos; void *ki_complete; u16 ki_ioprio; };
+struct io_event { u64 data; u64 obj; s64 res; };
+struct aio_kiocb { struct kioctx *ki_ctx; struct io_event ki_res; };
+
+/* Registered files: an array of pointers up to Linux 6.12, and of nodes after it. */
+struct io_fixed_file { unsigned long file_ptr; };
+struct io_rsrc_node { unsigned long file_ptr; };
+struct io_rsrc_data { unsigned int nr; struct io_rsrc_node **nodes; };
+struct io_file_table { struct io_fixed_file *files; struct io_rsrc_data data; };
+struct io_ring_ctx {
+	unsigned int flags;
+	unsigned int nr_user_files;
+	struct io_file_table file_table;
+	void *io_ev_fd;
+};
+struct io_cqe { u64 user_data; s32 res; int fd; };
+struct io_kiocb { u8 opcode; unsigned int flags; struct io_cqe cqe; struct io_ring_ctx *ctx; };
+/* Each of these overlays the start of an io_kiocb. */
+struct io_rw { struct kiocb kiocb; u64 addr; u32 len; int flags; };
+struct io_sync { long long len; long long off; int flags; int mode; };
+struct io_ftrunc { long long len; };
+
+#pragma clang attribute pop
+
+/* Reads one word of kernel memory, or gives zero. */
+static __always_inline u64 kernel_word(const void *address)
+{
+	u64 word;
+
+	bpf_probe_read_kernel(&word, sizeof(word), address);
+	return word;
+}
+
+/* A pointer as a plain number. The verifier forbids most arithmetic on one until it is negated. */
+static __always_inline u64 address_of(const void *pointer)
+{
+	u64 address = (u64)pointer;
+
+	asm("%0 = -%0; %0 = -%0" : "+r"(address));
+	return address;
+}
+
+/* The nth pointer of a kernel array. */
+static __always_inline u64 kernel_element(const void *array, u32 index)
+{
+	return kernel_word((u64 *)address_of(array) + index);
+}
+
+/* Stirs the bits, so that nearby pointers land far apart. */
+static __always_inline u64 mix(u64 value)
+{
+	value *= 0x9e3779b97f4a7c15;
+	return value ^ value >> 32;
+}

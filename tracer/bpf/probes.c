@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+/*
+ * iotape's probes. They filter and copy; user space pairs the events.
+ * Rebuild probes.o with `cargo xtask bpf`.
+ */
+#include "kernel.h"
+#include "x86_64.h"
+#include "event.h"
+#include "ring.h"
+#include "tasks.h"
+#include "files.h"
+#include "aio.h"
+#include "uring.h"
+#include "posix.h"
+#include "syscalls.h"
+
+/* The kernel lends its memory-reading helpers only to programs that may be used under the GPL. */
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+/*
+ * The end of direct I/O on ext4, XFS and others. Nothing says whose kiocb it is, so it is tried
+ * as both kinds. An error here may yet be retried, so only a success counts.
+ */
+SEC("tp_btf/iomap_dio_complete")
+int on_direct_io_done(u64 *args)
+{
+	struct kiocb *kiocb = (void *)args[0];
+	s64 result = args[2];
+
+	if (kiocb->ki_complete && result > 0) {
+		aio_finished((void *)kiocb, result);
+		uring_news(EV_FINISHED, (void *)kiocb, result);
+	}
+	return 0;
+}

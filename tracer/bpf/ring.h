@@ -1,0 +1,114 @@
+/*
+ * A ring of events for each CPU, in memory that user space maps.
+ *
+ * The kernel's ring buffer takes a lock that all CPUs share, and staging events in front of it
+ * strands them on an idle CPU. Here an event costs one uncontended compare-and-swap, which is
+ * there because an interrupt may run another probe in the middle of this one.
+ */
+#pragma once
+
+const volatile struct config config;
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, struct event);
+} events SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, struct cursor);
+} cursors SEC(".maps");
+
+static __always_inline struct cursor *cursor_of(u32 cpu)
+{
+	return bpf_map_lookup_elem(&cursors, &cpu);
+}
+
+/* Sends an event, or counts it as lost. Global, so that the verifier checks it once. */
+__noinline bool emit(const struct event *event)
+{
+	u32 cpu = bpf_get_smp_processor_id();
+	struct cursor *cursor = cursor_of(cpu);
+	u64 capacity = 1ull << config.ring_shift;
+
+	if (!cursor || !event)
+		return false;
+
+	for (int attempt = 0; attempt < 4; attempt++) {
+		u64 head = *(volatile u64 *)&cursor->head;
+
+		if (head - *(volatile u64 *)&cursor->tail >= capacity)
+			break;
+		if (__sync_val_compare_and_swap(&cursor->head, head, head + 1) != head)
+			continue;
+
+		u32 index = (cpu << config.ring_shift) + (head & (capacity - 1));
+		struct event *slot = bpf_map_lookup_elem(&events, &index);
+
+		if (!slot)
+			break;
+		slot->time = event->time;
+		slot->tid = event->tid;
+		slot->kind = event->kind;
+		slot->api = event->api;
+		slot->op = event->op;
+		slot->request = event->request;
+		store_release(slot->lap, (head >> config.ring_shift) + 1);
+		return true;
+	}
+
+	if (!cursor->first_lost_time)
+		cursor->first_lost_time = bpf_ktime_get_ns();
+	__sync_fetch_and_add(&cursor->lost, 1);
+	return false;
+}
+
+static __always_inline u32 current_tid(void)
+{
+	return bpf_get_current_pid_tgid();
+}
+
+/* An event of the current thread, stamped now. */
+static __always_inline struct event event_now(enum kind kind, enum api api)
+{
+	return (struct event){ .time = bpf_ktime_get_ns(), .tid = current_tid(), .kind = kind, .api = api };
+}
+
+/* Says something of one request. */
+static __noinline void emit_news(enum kind kind, enum api api, u64 queue, u64 key, s64 result)
+{
+	struct event event = event_now(kind, api);
+
+	event.request.queue = address_of((void *)queue);
+	event.request.key = address_of((void *)key);
+	event.request.length = result;
+	emit(&event);
+}
+
+/*
+ * Completions arrive in any context, so they are filtered by queue. This is a Bloom filter: what
+ * gets through by chance matches no request, and user space drops it.
+ */
+u8 watched_queues[1 << 16];
+
+static __always_inline u8 *watch_flag(u64 queue, enum api api)
+{
+	return &watched_queues[(u16)mix(address_of((void *)queue) + api)];
+}
+
+static __always_inline bool is_watched(u64 queue, enum api api)
+{
+	return queue && *watch_flag(queue, api);
+}
+
+static __always_inline void watch(u64 queue, enum api api)
+{
+	if (!is_watched(queue, api))
+		*watch_flag(queue, api) = 1;
+}

@@ -1,0 +1,169 @@
+/* System calls: synchronous I/O, and the calls that submit and reap. */
+#pragma once
+
+/* The dynamic loader's code lies within this many bytes of its start. */
+#define LOADER_BYTES	(192 << 10)
+#define ELF_HEADER_BYTES 4096
+
+/* Whether the dynamic loader made this call. */
+__noinline bool called_by_loader(u64 caller)
+{
+	struct mm_struct *mm = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), mm);
+	struct { u64 type, value; } auxv[16];
+
+	bpf_probe_read_kernel(auxv, sizeof(auxv), &mm->saved_auxv);
+	for (int i = 0; i < 16; i++) {
+		if (auxv[i].type == AT_BASE)
+			return auxv[i].value && caller - auxv[i].value < LOADER_BYTES;
+	}
+	return false;
+}
+
+static __always_inline void describe_call(struct event *event, u64 number, struct pt_regs *regs)
+{
+	u64 second = SYSCALL_ARG2(regs), third = SYSCALL_ARG3(regs), fourth = SYSCALL_ARG4(regs);
+	struct request *request = &event->request;
+
+	switch (number) {
+	case SYS_FSYNC:
+	case SYS_FDATASYNC:
+		event->op = number == SYS_FSYNC ? OP_FSYNC : OP_FDATASYNC;
+		return;
+	case SYS_FTRUNCATE:
+		event->op = OP_TRUNCATE;
+		request->offset = second;
+		return;
+	case SYS_FALLOCATE:
+		set_fallocate(event, second, third, fourth);
+		return;
+	case SYS_SYNC_FILE_RANGE:
+		event->op = OP_SYNC_RANGE;
+		request->offset = second;
+		request->length = third;
+		request->op_flags = fourth;
+		return;
+	case SYS_WRITE:
+	case SYS_WRITEV:
+	case SYS_PWRITE:
+	case SYS_PWRITEV:
+	case SYS_PWRITEV2:
+		event->op = OP_WRITE;
+	}
+
+	bool positional = number > SYS_WRITE && number != SYS_READV && number != SYS_WRITEV;
+
+	request->key = second;
+	request->length = third;
+	request->offset = positional ? fourth : -1;
+	if (number >= SYS_PREADV2)
+		request->op_flags = SYSCALL_ARG6(regs);
+	if (number >= SYS_READV)
+		measure_vectors(event, second, third);
+}
+
+/* Not inlined, so that its event is off the stack when the deeper asynchronous path runs. */
+static __noinline bool sync_call_begins(u8 *state, u64 number, struct pt_regs *regs)
+{
+	struct event event = { .tid = current_tid(), .kind = EV_CALL, .api = API_SYNC };
+
+	/* The calls of POSIX AIO's workers are its completions, so they are always wanted. */
+	if (config.async_only && !(*state_of(current_pid()) & THREAD_USES_POSIX))
+		return false;
+	describe_call(&event, number, regs);
+	if (event.op == OP_READ && event.request.length < ELF_HEADER_BYTES &&
+	    called_by_loader(SYSCALL_CALLER(regs)))
+		return false;
+	if (!resolve_file(&event, (u64)file_of(SYSCALL_ARG1(regs))))
+		return false;
+	name_thread(state, false);
+	event.time = bpf_ktime_get_ns();
+	emit(&event);
+	return true;
+}
+
+static __always_inline bool async_call_begins(u8 *state, u64 number, struct pt_regs *regs)
+{
+	u64 first = SYSCALL_ARG1(regs), queue = 0;
+
+	name_thread(state, false);
+	if (number == SYS_IO_SETUP)
+		return true;
+	if (number == SYS_IO_URING_ENTER) {
+		u32 flags = SYSCALL_ARG4(regs);
+
+		if (flags & IORING_ENTER_GETEVENTS)
+			emit_news(EV_WAIT, API_URING, ring_of(first, flags), 0, (u32)SYSCALL_ARG3(regs));
+		return true;
+	}
+
+	aio_call_begins(first, &queue);
+	if (!queue || number == SYS_IO_DESTROY)
+		return false;
+	if (number == SYS_IO_SUBMIT)
+		aio_submit_begins(queue, SYSCALL_ARG2(regs), SYSCALL_ARG3(regs));
+	else
+		emit_news(EV_WAIT, API_AIO, queue, 0, SYSCALL_ARG2(regs));
+	return true;
+}
+
+SEC("tp_btf/sys_enter")
+int on_syscall(u64 *args)
+{
+	struct pt_regs *regs = (void *)args[0];
+	u64 number = args[1];
+	bool is_async = false;
+
+	switch (number) {
+	case SYS_IO_SETUP ... SYS_IO_SUBMIT:
+	case SYS_IO_PGETEVENTS:
+	case SYS_IO_URING_ENTER:
+		is_async = true;
+	case SYS_READ ... SYS_WRITE:
+	case SYS_PREAD ... SYS_WRITEV:
+	case SYS_FSYNC ... SYS_FDATASYNC:
+	case SYS_FTRUNCATE:
+	case SYS_SYNC_FILE_RANGE:
+	case SYS_FALLOCATE:
+	case SYS_PREADV ... SYS_PWRITEV:
+	case SYS_PREADV2 ... SYS_PWRITEV2:
+		break;
+	default:
+		return 0;
+	}
+
+	u8 *state = traced_thread();
+
+	if (!state)
+		return 0;
+	if (SYSCALL_IS_COMPAT(regs))
+		name_thread(state, true);
+	else if (is_async ? async_call_begins(state, number, regs) : sync_call_begins(state, number, regs))
+		*state |= THREAD_IN_CALL;
+	return 0;
+}
+
+SEC("tp_btf/sys_exit")
+int on_syscall_return(u64 *args)
+{
+	struct pt_regs *regs = (void *)args[0];
+	u8 *state = state_of(current_tid());
+	s64 result = args[1];
+
+	if (!(*state & THREAD_IN_CALL))
+		return 0;
+	*state &= ~THREAD_IN_CALL;
+
+	switch (SYSCALL_NUMBER(regs)) {
+	case SYS_IO_SETUP:
+		if (result == 0)
+			aio_setup_ends(SYSCALL_ARG2(regs));
+		break;
+	case SYS_IO_GETEVENTS:
+	case SYS_IO_PGETEVENTS:
+		aio_wait_ends(SYSCALL_ARG1(regs), SYSCALL_ARG4(regs), result);
+		break;
+	default:
+		emit_news(EV_RETURN, API_SYNC, 0, 0, result);
+	}
+	return 0;
+}

@@ -1,0 +1,145 @@
+/* Decides which threads are traced, and names them to user space. */
+#pragma once
+
+#define THREAD_JUDGED	(1 << 0)
+#define THREAD_TRACED	(1 << 1)
+#define THREAD_NAMED	(1 << 2)
+#define THREAD_IN_CALL	(1 << 3)	/* the return of its system call is wanted */
+#define THREAD_IN_POSIX	(1 << 4)	/* likewise, of its call into libc */
+#define THREAD_USES_POSIX (1 << 5)	/* on a process's first thread, for the whole process */
+
+#define PID_BITS 22
+
+/* A byte for every possible thread: cheaper than any map, for the untraced above all. */
+u8 threads[1 << PID_BITS];
+
+static __always_inline u8 *state_of(u32 tid)
+{
+	/* Rotated, so that threads with neighbouring ids do not share a cache line. */
+	u32 index = tid << 6 | tid >> (PID_BITS - 6);
+
+	barrier_var(index);
+	return &threads[index & ((1 << PID_BITS) - 1)];
+}
+
+/* A task's id in the recorder's PID namespace, or 0 if it is outside that. */
+__noinline u32 own_id(u64 task)
+{
+	struct pid *pid = BPF_CORE_READ((struct task_struct *)task, thread_pid);
+	u32 levels = BPF_CORE_READ(pid, level);
+
+	for (u32 level = 0; level <= 32 && level <= levels; level++) {
+		struct upid *upid = (void *)&pid->numbers + level * bpf_core_type_size(struct upid);
+
+		if (BPF_CORE_READ(upid, ns, ns.inum) == config.pid_namespace)
+			return BPF_CORE_READ(upid, nr);
+	}
+	return 0;
+}
+
+static __always_inline u32 own_process_id(struct task_struct *task)
+{
+	return own_id((u64)BPF_CORE_READ(task, group_leader));
+}
+
+/* Whether a thread that is older than the recording belongs in it. */
+__noinline bool is_target(u64 address)
+{
+	struct task_struct *task = (void *)address;
+
+	if (config.target == TARGET_CHILDREN || BPF_CORE_READ(task, flags) & PF_KTHREAD)
+		return false;
+	if (own_process_id(task) == config.own_pid)
+		return config.target == TARGET_PROCESS && config.target_id == config.own_pid;
+	if (config.target != TARGET_PROCESS)
+		return true;
+
+	for (int generation = 0; generation < 64 && task; generation++) {
+		if (own_process_id(task) == config.target_id)
+			return true;
+		task = BPF_CORE_READ(task, real_parent);
+	}
+	return false;
+}
+
+/* Tasks move between cgroups, so this is asked every time. */
+__noinline bool in_target_cgroup(void)
+{
+	struct cgroup_subsys_state *css = &bpf_get_current_task_btf()->cgroups->dfl_cgrp->self;
+
+	for (int depth = 0; depth < 32 && css; depth++) {
+		if (BPF_CORE_READ(css, cgroup, kn, id) == config.target_id)
+			return true;
+		css = BPF_CORE_READ(css, parent);
+	}
+	return false;
+}
+
+static __always_inline u8 *judged_state(void)
+{
+	u8 *state = state_of(current_tid());
+
+	if (!(*state & THREAD_JUDGED))
+		*state |= THREAD_JUDGED | (is_target(bpf_get_current_task()) ? THREAD_TRACED : 0);
+	return state;
+}
+
+/* The current thread's state if it is traced, and NULL otherwise. */
+static __always_inline u8 *traced_thread(void)
+{
+	u8 *state = judged_state();
+
+	if (!(*state & THREAD_TRACED) || (config.target == TARGET_CGROUP && !in_target_cgroup()))
+		return NULL;
+	return state;
+}
+
+__noinline bool announce_thread(bool compat)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+	struct event event = event_now(EV_THREAD, 0);
+
+	event.op = compat;
+	event.name.process = bpf_get_current_pid_tgid() >> 32;
+	event.name.own_tid = own_id((u64)task);
+	event.name.own_pid = own_process_id(task);
+	bpf_get_current_comm(event.name.text, 16);
+	return emit(&event);
+}
+
+/* Call before a thread's first event. */
+static __always_inline void name_thread(u8 *state, bool compat)
+{
+	if (!(*state & THREAD_NAMED) && announce_thread(compat))
+		*state |= THREAD_NAMED;
+}
+
+/* Runs before the new task first does, so none of its I/O is missed. */
+SEC("tp_btf/task_newtask")
+int on_new_task(u64 *args)
+{
+	struct task_struct *child = (void *)args[0];
+	bool is_process = !(args[1] & CLONE_THREAD);
+	bool traced = *judged_state() & THREAD_TRACED;
+
+	if (config.target == TARGET_CHILDREN && is_process && !traced)
+		traced = own_id(bpf_get_current_task()) == config.target_id;
+
+	if (config.target == TARGET_CGROUP || config.target == TARGET_ALL)
+		*state_of(child->pid) = 0;
+	else
+		*state_of(child->pid) = THREAD_JUDGED | (traced ? THREAD_TRACED : 0);
+	return 0;
+}
+
+/* An exec renames the task too. */
+SEC("tp_btf/task_rename")
+int on_rename(u64 *args)
+{
+	struct task_struct *task = (void *)args[0];
+
+	/* Another thread's byte is left alone: writing it could undo that thread's own change. */
+	if (task->pid == current_tid())
+		*state_of(task->pid) &= ~THREAD_NAMED;
+	return 0;
+}

@@ -1,0 +1,56 @@
+use std::io;
+use std::path::PathBuf;
+
+/// Why recording could not start or go on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The process may not load probes.
+    #[error(
+        "not allowed to trace: run as root, or with CAP_BPF and CAP_PERFMON (in a container, its seccomp profile must allow bpf too)"
+    )]
+    NoPrivilege,
+    /// The kernel does not describe its own types.
+    #[error(
+        "cannot read the kernel's BTF at /sys/kernel/btf/vmlinux: mount /sys, or use a kernel built with CONFIG_DEBUG_INFO_BTF=y, as distributions' kernels are"
+    )]
+    NoBtf,
+    /// The probes are not built for this processor.
+    #[error("recording needs an x86-64 machine; record on one, or import a blktrace capture")]
+    Architecture,
+    /// A probe that recording needs was refused.
+    #[error(
+        "the kernel refused the probe on {hook}: {cause}; iotape needs Linux 6.1 or later with CONFIG_BPF_EVENTS=y"
+    )]
+    Probe {
+        /// The tracepoint or function.
+        hook: &'static str,
+        /// What the kernel or the loader said.
+        cause: String,
+    },
+    /// The process to attach to does not exist.
+    #[error("there is no process {0}; find its id with ps or pgrep")]
+    NoProcess(u32),
+    /// The path is not a cgroup that can be traced.
+    #[error(
+        "{0:?} is not a cgroup v2 folder; name one below the cgroup2 mount, usually /sys/fs/cgroup"
+    )]
+    NotCgroup(PathBuf),
+    /// The operating system refused something else.
+    #[error("cannot {doing}: {cause}")]
+    System {
+        /// What was being done.
+        doing: &'static str,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The sink refused an event.
+    #[error(transparent)]
+    Sink(#[from] iotape_traces::Error),
+}
+
+impl Error {
+    pub(crate) fn while_trying_to<E: Into<io::Error>>(doing: &'static str) -> impl Fn(E) -> Self {
+        move |cause| Self::System { doing, cause: cause.into() }
+    }
+}

@@ -1,0 +1,41 @@
+//! Records a program's disk I/O with eBPF: native AIO, io_uring, POSIX AIO and synchronous calls.
+//!
+//! It needs Linux 6.1 or later on x86-64, with BTF, and `CAP_BPF` and `CAP_PERFMON`. It never
+//! prints, exits or installs a signal handler.
+//!
+//! ```no_run
+//! use iotape_tracer::{Options, Target, Tracer};
+//! use iotape_traces::{Summary, Writer};
+//!
+//! let tracer = Tracer::attach(&Options::new(Target::Children))?;
+//! let writer = Writer::new(std::fs::File::create("sync.iotape")?, tracer.header())?;
+//! let recording = tracer.spawn(writer)?;
+//! std::process::Command::new("cp").args(["a", "b"]).status()?;
+//! let (writer, status) = recording.stop()?;
+//! writer.finish(&Summary::default())?;
+//! assert_eq!(status.lost_events, 0);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
+
+mod assemble;
+mod background;
+mod error;
+mod files;
+mod flight;
+mod merge;
+mod opcodes;
+mod options;
+mod probes;
+mod rings;
+mod status;
+mod tracer;
+mod uprobes;
+mod wire;
+
+pub use background::Recording;
+pub use error::Error;
+pub use options::{Options, ProbeSet, Target};
+pub use status::Status;
+pub use tracer::Tracer;

@@ -1,0 +1,136 @@
+//! Reads the per-CPU event rings of `bpf/ring.h`.
+
+use std::os::fd::AsFd;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+
+use aya::Ebpf;
+use aya::maps::Map;
+use rustix::mm::{MapFlags, ProtFlags};
+
+use crate::Error;
+use crate::wire::{RawEvent, URING_OPCODES};
+
+#[repr(C)]
+struct Cursor {
+    head: AtomicU64,
+    lost: AtomicU64,
+    first_lost_time: AtomicU64,
+    padding: [u64; 5],
+    tail: AtomicU64,
+    more_padding: [u64; 7],
+    other_opcodes: [AtomicU64; URING_OPCODES],
+}
+
+/// A BPF array of `T`, mapped into this process.
+struct Mapped<T> {
+    start: NonNull<T>,
+    length: usize,
+}
+
+// SAFETY: the mapping belongs to the process, not to the thread that made it.
+unsafe impl<T> Send for Mapped<T> {}
+
+impl<T> Mapped<T> {
+    fn new(ebpf: &mut Ebpf, name: &str, length: usize) -> Result<Self, Error> {
+        let failed = Error::while_trying_to("map the event buffers");
+        let Some(Map::Array(array)) = ebpf.map(name) else {
+            return Err(failed(rustix::io::Errno::NOENT));
+        };
+        let (bytes, access) = (length * size_of::<T>(), ProtFlags::READ | ProtFlags::WRITE);
+        let flags = MapFlags::SHARED | MapFlags::POPULATE;
+        // SAFETY: the kernel chooses the address, so no existing memory is replaced.
+        let start = unsafe {
+            rustix::mm::mmap(std::ptr::null_mut(), bytes, access, flags, array.fd().as_fd(), 0)
+        };
+        let start = NonNull::new(start.map_err(&failed)?.cast());
+        Ok(Self { start: start.ok_or_else(|| failed(rustix::io::Errno::NOMEM))?, length })
+    }
+
+    fn at(&self, index: usize) -> *mut T {
+        assert!(index < self.length);
+        self.start.as_ptr().wrapping_add(index)
+    }
+}
+
+impl<T> Drop for Mapped<T> {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole of a mapping that `new` made, and nothing borrows from it now.
+        let _ =
+            unsafe { rustix::mm::munmap(self.start.as_ptr().cast(), self.length * size_of::<T>()) };
+    }
+}
+
+pub struct Rings {
+    events: Mapped<RawEvent>,
+    cursors: Mapped<Cursor>,
+    shift: u32,
+}
+
+/// What one CPU's ring had to report, besides its events.
+pub struct Drained {
+    /// A probe is part-way through an event, so later ones could not be read yet.
+    pub blocked: bool,
+    pub lost: u64,
+    pub first_lost_time: Option<u64>,
+    /// How much of the ring was in use.
+    pub fill: f64,
+}
+
+impl Rings {
+    pub fn map(ebpf: &mut Ebpf, cpus: usize, shift: u32) -> Result<Self, Error> {
+        let events = Mapped::new(ebpf, "events", cpus << shift)?;
+        Ok(Self { events, cursors: Mapped::new(ebpf, "cursors", cpus)?, shift })
+    }
+
+    pub fn cpus(&self) -> usize {
+        self.cursors.length
+    }
+
+    /// How many events one CPU's ring holds.
+    pub fn capacity(&self) -> usize {
+        1 << self.shift
+    }
+
+    fn cursor(&self, cpu: usize) -> &Cursor {
+        // SAFETY: the pointer is inside the mapping, which lives as long as `self`, and every
+        // field that the probes write is atomic.
+        unsafe { &*self.cursors.at(cpu) }
+    }
+
+    pub fn drain(&mut self, cpu: usize, mut take: impl FnMut(&RawEvent)) -> Drained {
+        let cursor = self.cursor(cpu);
+        let (head, first) =
+            (cursor.head.load(Ordering::Acquire), cursor.tail.load(Ordering::Relaxed));
+        let mut tail = first;
+        while tail < head {
+            let slot =
+                self.events.at((cpu << self.shift) + (tail as usize & (self.capacity() - 1)));
+            // SAFETY: the slot is inside the mapping, and a probe writes this byte in one store.
+            let lap = unsafe { AtomicU8::from_ptr(&raw mut (*slot).lap) };
+            if lap.load(Ordering::Acquire) != ((tail >> self.shift) + 1) as u8 {
+                break;
+            }
+            // SAFETY: the lap shows that the probe has finished with the slot, and none reuses it
+            // until the tail is stored below.
+            take(unsafe { &*slot });
+            tail += 1;
+        }
+        cursor.tail.store(tail, Ordering::Release);
+        let swap = |counter: &AtomicU64| match counter.load(Ordering::Acquire) {
+            0 => 0,
+            _ => counter.swap(0, Ordering::AcqRel),
+        };
+        let lost = swap(&cursor.lost);
+        let first_lost_time =
+            (lost > 0).then(|| swap(&cursor.first_lost_time)).filter(|&time| time > 0);
+        let fill = (head - first) as f64 / self.capacity() as f64;
+        Drained { blocked: tail < head, lost, first_lost_time, fill }
+    }
+
+    /// How many io_uring requests with this opcode were not file I/O, so far.
+    pub fn other_opcode_count(&self, opcode: usize) -> u64 {
+        let count = |cpu| self.cursor(cpu).other_opcodes[opcode].load(Ordering::Relaxed);
+        (0..self.cpus()).map(count).sum()
+    }
+}

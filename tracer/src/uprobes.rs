@@ -1,0 +1,124 @@
+//! Finds POSIX AIO in the programs and libraries that traced processes use, and probes it.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use aya::Ebpf;
+use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
+use aya::programs::{Program, ProgramError, UProbe};
+use object::{Object, ObjectSegment, ObjectSymbol, ReadCache};
+use rustc_hash::FxHashSet;
+
+/// In the order of `enum posix_function`. Each also has a twin whose name ends in `64`.
+const FUNCTIONS: [&str; 6] =
+    ["aio_read", "aio_write", "aio_fsync", "lio_listio", "aio_return", "aio_suspend"];
+const AIO_RETURN: u64 = 4;
+/// Where distributions keep glibc, for a recorder that is linked statically.
+const USUAL_LIBCS: [&str; 3] =
+    ["/lib/x86_64-linux-gnu/libc.so.6", "/lib64/libc.so.6", "/usr/lib/libc.so.6"];
+
+#[derive(Default)]
+pub struct Uprobes {
+    /// Every binary looked at, by device and inode.
+    examined: FxHashSet<(u64, u64)>,
+    links: Vec<UProbeLink>,
+}
+
+impl Uprobes {
+    pub fn any_attached(&self) -> bool {
+        !self.links.is_empty()
+    }
+
+    /// Probes the C library that new processes will most likely use.
+    pub fn cover_system(&mut self, ebpf: &mut Ebpf) -> Result<(), ProgramError> {
+        USUAL_LIBCS.iter().try_for_each(|path| self.cover(ebpf, Path::new(path)).map(drop))
+    }
+
+    /// Probes a process's own C library, in whatever mount namespace. Says whether it was new.
+    pub fn cover_process(&mut self, ebpf: &mut Ebpf, pid: u32) -> Result<bool, ProgramError> {
+        let process = PathBuf::from(format!("/proc/{pid}"));
+        let maps = fs::read(process.join("maps")).unwrap_or_default();
+        let mut binaries = Vec::new();
+        for line in String::from_utf8_lossy(&maps).lines().filter(|line| line.contains(" r-xp ")) {
+            let (Some((range, _)), Some((_, path))) = (line.split_once(' '), line.split_once('/'))
+            else {
+                continue;
+            };
+            let name = path.rsplit('/').next().unwrap_or_default();
+            if ["libc.so", "libc-", "librt.so", "librt-"]
+                .iter()
+                .any(|prefix| name.starts_with(prefix))
+            {
+                // The first reaches even a library that an upgrade has replaced, but needs more privilege.
+                let mapped = process.join("map_files").join(range);
+                binaries.push(if mapped.exists() {
+                    mapped
+                } else {
+                    process.join("root").join(path)
+                });
+            }
+        }
+        if binaries.is_empty() {
+            binaries.push(process.join("exe"));
+        }
+        binaries.iter().try_fold(false, |any, path| Ok(self.cover(ebpf, path)? | any))
+    }
+
+    /// Probes a library or a static program, if it has POSIX AIO. Says whether it was new.
+    pub fn cover(&mut self, ebpf: &mut Ebpf, path: &Path) -> Result<bool, ProgramError> {
+        let is_new = fs::metadata(path)
+            .is_ok_and(|file| file.is_file() && self.examined.insert((file.dev(), file.ino())));
+        let functions = is_new.then(|| find_functions(path)).flatten().unwrap_or_default();
+        // Returns first, so that no call is seen to begin while its return would be missed.
+        for (name, returns) in [("on_posix_return", true), ("on_posix_call", false)] {
+            for &(offset, function) in functions.iter().rev() {
+                if returns && function == AIO_RETURN {
+                    continue;
+                }
+                let probe = loaded(ebpf, name)?;
+                let point = UProbeAttachPoint { location: offset.into(), cookie: Some(function) };
+                // A probe for one process would not follow it into its children.
+                let link = probe.attach(point, path, UProbeScope::AllProcesses)?;
+                self.links.push(probe.take_link(link)?);
+            }
+        }
+        Ok(!functions.is_empty())
+    }
+}
+
+fn loaded<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut UProbe, ProgramError> {
+    let Some(Program::UProbe(probe)) = ebpf.program_mut(name) else {
+        return Err(ProgramError::NotLoaded);
+    };
+    if probe.fd().is_err() {
+        probe.load()?;
+    }
+    Ok(probe)
+}
+
+/// The file offset and number of each function, in every symbol version.
+fn find_functions(path: &Path) -> Option<Vec<(u64, u64)>> {
+    let cache = ReadCache::new(fs::File::open(path).ok()?);
+    let binary = object::File::parse(&cache).ok().filter(|binary| binary.is_64())?;
+    let locate = |symbol: object::Symbol<_>| {
+        let name = Some(&symbol).filter(|symbol| symbol.is_definition())?.name().ok()?;
+        let function = FUNCTIONS.iter().position(|&known| known == name.trim_end_matches("64"))?;
+        let offset = binary.segments().find_map(|segment| {
+            let (start, size) = segment.file_range();
+            symbol
+                .address()
+                .checked_sub(segment.address())
+                .filter(|&within| within < size)
+                .map(|within| start + within)
+        });
+        Some((offset?, function as u64))
+    };
+    // Only a static program needs its full symbol table read.
+    let is_static = binary.dynamic_symbols().nth(1).is_none();
+    let symbols = if is_static { binary.symbols() } else { binary.dynamic_symbols() };
+    let mut functions: Vec<_> = symbols.filter_map(locate).collect();
+    functions.sort_unstable_by_key(|&(offset, function)| (function, offset));
+    functions.dedup();
+    Some(functions)
+}
