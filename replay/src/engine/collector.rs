@@ -1,0 +1,102 @@
+//! Merges the workers' journals into one stream of events, in submit order.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
+
+use iotape_traces::{Event, Request, RequestId, Result, Sink, Update, Wait};
+use rustc_hash::FxHashMap;
+
+use super::Run;
+use super::journal::Counters;
+
+#[derive(Default)]
+struct Inflow {
+    /// Taken from the journal, but not yet passed on. `first` is the first one's sequence number.
+    rows: VecDeque<Request>,
+    first: u64,
+    /// Passed on before they were over, by sequence number.
+    open: FxHashMap<u64, (RequestId, Request)>,
+}
+
+pub struct Collector {
+    inflows: Vec<Inflow>,
+    spare: (Vec<Request>, Vec<Update>, Vec<Wait>),
+    pub written: u64,
+    /// The workers' and reapers' totals at the last visit.
+    pub counters: Counters,
+}
+
+fn is_over(row: &Request) -> bool {
+    row.accept.is_some() && row.reap.is_some()
+}
+
+impl Collector {
+    pub fn new(workers: usize) -> Self {
+        let inflows = (0..workers).map(|_| Inflow::default()).collect();
+        Self { inflows, spare: Default::default(), written: 0, counters: Counters::default() }
+    }
+
+    /// Passes on every request submitted up to `horizon`, a time that has already come.
+    pub fn collect(&mut self, run: &Run, horizon: u64, sink: &mut impl Sink) -> Result<()> {
+        self.counters = *run.state.reapers.lock();
+        let (rows, late, waits) = &mut self.spare;
+        for (inflow, post) in self.inflows.iter_mut().zip(&run.posts) {
+            let mut journal = post.journal.lock();
+            journal.first = journal.next_sequence();
+            std::mem::swap(rows, &mut journal.rows);
+            std::mem::swap(late, &mut journal.late);
+            std::mem::swap(waits, &mut journal.waits);
+            self.counters = self.counters.combine(journal.counters, u64::wrapping_add);
+            drop(journal);
+            inflow.rows.extend(rows.iter());
+            rows.clear();
+            late.drain(..).try_for_each(|update| inflow.update(update, sink))?;
+            waits.drain(..).try_for_each(|wait| sink.event(Event::Wait(wait)))?;
+        }
+        loop {
+            let mut fronts = (0..)
+                .zip(&self.inflows)
+                .filter_map(|(index, inflow)| Some((inflow.rows.front()?.submit, index)));
+            let Some(first) = fronts.next() else { break };
+            let ((oldest, index), next) = fronts.fold((first, horizon), |(best, next), front| {
+                (best.min(front), next.min(best.max(front).0))
+            });
+            if oldest > horizon {
+                break;
+            }
+            let inflow: &mut Inflow = &mut self.inflows[index];
+            while let Some(row) = inflow.rows.pop_front_if(|row| row.submit <= next) {
+                if !is_over(&row) {
+                    inflow.open.insert(inflow.first, (RequestId(self.written), row));
+                }
+                sink.event(Event::Request(row))?;
+                inflow.first += 1;
+                self.written += 1;
+            }
+        }
+        run.state.written.store(self.written, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Requests that have been passed on and are still in flight.
+    pub fn open(&self) -> impl Iterator<Item = &Request> {
+        self.inflows.iter().flat_map(|inflow| inflow.open.values().map(|(_, row)| row))
+    }
+}
+
+impl Inflow {
+    fn update(&mut self, mut update: Update, sink: &mut impl Sink) -> Result<()> {
+        let sequence = update.id.0;
+        if let Some(index) = sequence.checked_sub(self.first) {
+            self.rows[index as usize].apply(&update);
+            return Ok(());
+        }
+        let Some((id, row)) = self.open.get_mut(&sequence) else { return Ok(()) };
+        update.id = *id;
+        row.apply(&update);
+        if is_over(row) {
+            self.open.remove(&sequence);
+        }
+        sink.event(Event::Update(update))
+    }
+}

@@ -1,0 +1,48 @@
+//! Replays a trace through a chosen completion mechanism, batching and pacing. The result is a
+//! trace too.
+//!
+//! A replay works on scratch files, and never opens the paths in the trace. It needs no
+//! privileges, and never prints or exits.
+//!
+//! ```
+//! use iotape_replay::{Batch, Mechanism, Options, Placement, Replayer};
+//! use iotape_traces::{Trace, stats::Analysis, synth::Workload};
+//!
+//! let mut workload = Workload::default();
+//! workload.count = Some(1000);
+//! let trace = Trace::from_bytes(workload.write(Vec::new())?)?;
+//!
+//! let mut options = Options::default();
+//! options.mechanism = Mechanism::Null;
+//! options.submit_batch = Batch::of(8);
+//! let mut result = Vec::new();
+//! Replayer::new(&trace, &Placement::under("."))?.run(&options, &mut result)?;
+//!
+//! assert_eq!(Analysis::of(&Trace::from_bytes(result)?)?.totals.requests, 1000);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
+
+mod buffers;
+mod clock;
+mod conduct;
+mod cpu;
+mod engine;
+mod error;
+mod mechanism;
+mod meter;
+mod options;
+mod policy;
+mod replayer;
+mod scratch;
+mod shape;
+mod soak;
+mod survey;
+#[cfg(feature = "unstable")]
+pub mod unstable;
+
+pub use error::Error;
+pub use options::{Batch, Cache, IoMode, Mechanism, Options, Pace, Placement, Timer};
+pub use replayer::{Outcome, Progress, Replayer};
+pub use soak::Soaker;

@@ -1,0 +1,27 @@
+//! `posix-poll`: calls `aio_error` on everything in flight, over and over.
+
+use std::io;
+use std::time::Duration;
+
+use super::posix::{Blocks, Notice};
+use super::{Completion, poll_until};
+
+pub struct Poll;
+
+impl Notice for Poll {
+    const SPINS: bool = true;
+
+    fn reap(
+        &self,
+        blocks: &Blocks,
+        minimum: u32,
+        timeout: Duration,
+        done: &mut Vec<Completion>,
+    ) -> io::Result<()> {
+        let wanted = done.len() + minimum as usize;
+        poll_until(timeout, || {
+            blocks.collect(|_| true, done);
+            Ok(done.len() >= wanted)
+        })
+    }
+}

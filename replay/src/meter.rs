@@ -1,0 +1,75 @@
+//! What the timed part of a run cost.
+
+use iotape_traces::{Cost, CpuSample, Host};
+
+use crate::Soaker;
+use crate::cpu::{Accountant, Usage};
+use crate::engine::journal::Counters;
+
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    usage: Usage,
+    bookkeeping_ns: u64,
+    steal_ns: u64,
+    counters: Counters,
+}
+
+pub struct Meter {
+    accountant: Accountant,
+    soaker: Option<Soaker>,
+    /// At time zero, and when the warm-up ended.
+    start: Reading,
+    warm: Reading,
+}
+
+impl Meter {
+    pub fn start(bookkeepers: [i32; 2], soaker: Option<Soaker>) -> Self {
+        let (start, warm) = Default::default();
+        let mut meter = Self { accountant: Accountant::new(bookkeepers), soaker, start, warm };
+        meter.end_warmup(Counters::default());
+        meter.start = meter.warm;
+        meter
+    }
+
+    fn read(&mut self, counters: Counters) -> Reading {
+        let steal_ns = Host::steal_ns();
+        let (usage, bookkeeping_ns) = self.accountant.read();
+        Reading { usage, bookkeeping_ns, steal_ns, counters }
+    }
+
+    pub fn end_warmup(&mut self, counters: Counters) {
+        self.soaker.iter_mut().for_each(Soaker::restart);
+        self.warm = self.read(counters);
+    }
+
+    pub fn sample(&mut self, time_ns: u64) -> CpuSample {
+        let now = self.read(Counters::default());
+        let (user_ns, system_ns) = now.usage.less(self.start.usage).split();
+        let mut sample = CpuSample::default();
+        (sample.time_ns, sample.user_ns, sample.system_ns) =
+            (time_ns, Some(user_ns), Some(system_ns));
+        sample.steal_ns = now.steal_ns.saturating_sub(self.start.steal_ns);
+        sample
+    }
+
+    pub fn finish(mut self, counters: Counters, knows_syscalls: bool) -> Cost {
+        let now = self.read(counters);
+        let (usage, counters) = (
+            now.usage.less(self.warm.usage),
+            counters.combine(self.warm.counters, u64::saturating_sub),
+        );
+        let mut cost = Cost::default();
+        (cost.user_ns, cost.system_ns) = usage.split();
+        cost.context_switches = usage.switches;
+        cost.system_calls = knows_syscalls.then_some(counters.syscalls);
+        cost.spin_ns = counters.spin_ns.min(usage.total_ns());
+        cost.bookkeeping_ns = now.bookkeeping_ns.saturating_sub(self.warm.bookkeeping_ns);
+        cost.steal_ns = now.steal_ns.saturating_sub(self.warm.steal_ns);
+        cost.blocked_share = counters.blocked_share();
+        cost.soak = self.soaker.map(Soaker::finish).map(|mut soak| {
+            soak.lost_ns = soak.lost_ns.saturating_sub(cost.bookkeeping_ns);
+            soak
+        });
+        cost
+    }
+}

@@ -1,0 +1,297 @@
+use std::fmt;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// Declares an enum that is spelled as one of a few words. The first is the default.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident {
+        $(#[$first_doc:meta])* $first:ident = $first_word:literal,
+        $($(#[$about:meta])* $variant:ident = $word:literal,)*
+    }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum $name {
+            $(#[$first_doc])* #[default] $first,
+            $($(#[$about])* $variant,)*
+        }
+
+        impl $name {
+            /// Every value.
+            pub const ALL: &[Self] = &[Self::$first, $(Self::$variant),*];
+
+            /// The word for it on the command line.
+            pub fn name(self) -> &'static str {
+                match self {
+                    Self::$first => $first_word,
+                    $(Self::$variant => $word,)*
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.name())
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(word: &str) -> Result<Self, Error> {
+                let known = Self::ALL.iter().copied().find(|value| value.name() == word);
+                known.ok_or_else(|| Error::Invalid(concat!("expected one of: ", $first_word, $(", ", $word),*).into()))
+            }
+        }
+    };
+}
+
+words! {
+    /// How completions are learned.
+    Mechanism {
+        /// For each queue, the nearest to what it used.
+        Recorded = "recorded",
+        /// Blocks in `io_getevents`.
+        AioGetevents = "aio-getevents",
+        /// Native AIO with an eventfd and epoll.
+        AioEventfd = "aio-eventfd",
+        /// Polls the mapped AIO ring.
+        AioRing = "aio-ring",
+        /// Blocks in `io_uring_enter`.
+        UringWait = "uring-wait",
+        /// The same, with deferred task work.
+        UringDefer = "uring-defer",
+        /// io_uring with an eventfd and epoll.
+        UringEventfd = "uring-eventfd",
+        /// Polls the completion queue.
+        UringPoll = "uring-poll",
+        /// A kernel thread polls for submissions.
+        UringSqpoll = "uring-sqpoll",
+        /// Polls the device.
+        UringIopoll = "uring-iopoll",
+        /// Polls `aio_error`.
+        PosixPoll = "posix-poll",
+        /// Blocks in `aio_suspend`.
+        PosixSuspend = "posix-suspend",
+        /// A real-time signal for each completion. It installs a handler for `SIGRTMIN + 7`.
+        PosixSignal = "posix-signal",
+        /// A `SIGEV_THREAD` callback.
+        PosixThread = "posix-thread",
+        /// `pread` and `pwrite`.
+        Sync = "sync",
+        /// No I/O: the replayer's own cost.
+        Null = "null",
+    }
+}
+
+words! {
+    /// When requests are sent.
+    Pace {
+        /// At their recorded times, whatever became of earlier ones.
+        Recorded = "recorded",
+        /// After what they waited for in the recording, and the recorded think time.
+        Causal = "causal",
+        /// As fast as the depth allows.
+        Max = "max",
+    }
+}
+
+words! {
+    /// How the replayer waits for a deadline.
+    Timer {
+        /// Sleeps, and spins for the last few microseconds.
+        Precise = "precise",
+        /// Only sleeps.
+        Sleep = "sleep",
+    }
+}
+
+words! {
+    /// Whether files are opened with `O_DIRECT`.
+    IoMode {
+        /// As they were.
+        Recorded = "recorded",
+        /// Always.
+        Direct = "direct",
+        /// Never.
+        Buffered = "buffered",
+    }
+}
+
+words! {
+    /// What the page cache holds of the scratch files when a run starts.
+    Cache {
+        /// Nothing.
+        Cold = "cold",
+        /// Every range that the trace touches.
+        Warm = "warm",
+        /// Whatever filling them, or the last run, left there.
+        Keep = "keep",
+    }
+}
+
+/// How many requests to submit, or to reap, at a time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Batch {
+    /// As many as the application did.
+    #[default]
+    Recorded,
+    /// This many.
+    Of(NonZeroU32),
+    /// All that are in flight. For reaping only.
+    All,
+}
+
+impl Batch {
+    /// A batch of `count`, or of 1 if that is 0.
+    pub fn of(count: u32) -> Self {
+        Self::Of(NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN))
+    }
+}
+
+impl fmt::Display for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Recorded => f.pad("recorded"),
+            Self::Of(count) => count.fmt(f),
+            Self::All => f.pad("all"),
+        }
+    }
+}
+
+impl FromStr for Batch {
+    type Err = Error;
+
+    fn from_str(word: &str) -> Result<Self, Error> {
+        match word {
+            "recorded" => Ok(Self::Recorded),
+            "all" => Ok(Self::All),
+            _ => word.parse().map(Self::Of).map_err(|_| {
+                Error::Invalid(
+                    "expected `recorded`, a number from 1 up, or for reaping `all`".into(),
+                )
+            }),
+        }
+    }
+}
+
+/// How one run is made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Options {
+    /// The mechanism for asynchronous and imported requests. Synchronous calls stay so.
+    pub mechanism: Mechanism,
+    /// How many to submit at a time.
+    pub submit_batch: Batch,
+    /// The longest that a request is held for its batch.
+    pub submit_window: Option<Duration>,
+    /// How many completions to wait for.
+    pub reap_batch: Batch,
+    /// The longest to wait for more than one.
+    pub reap_window: Option<Duration>,
+    /// When requests are sent.
+    pub pace: Pace,
+    /// Divides recorded times.
+    pub speed: f64,
+    /// The most requests in flight on each queue. With [`Pace::Max`] it defaults to the recorded depth.
+    pub depth: Option<u32>,
+    /// How deadlines are awaited.
+    pub timer: Timer,
+    /// The page cache at the start.
+    pub cache: Cache,
+    /// How much of the start stays out of the figures.
+    pub warmup: Duration,
+    /// How long a request may be in flight before the run is given up.
+    pub timeout: Duration,
+    /// Whether to measure CPU with a cycle soaker too.
+    pub soak: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            mechanism: Mechanism::Recorded,
+            submit_batch: Batch::Recorded,
+            submit_window: None,
+            reap_batch: Batch::Recorded,
+            reap_window: None,
+            pace: Pace::Recorded,
+            speed: 1.0,
+            depth: None,
+            timer: Timer::Precise,
+            cache: Cache::Cold,
+            warmup: Duration::ZERO,
+            timeout: Duration::from_secs(60),
+            soak: false,
+        }
+    }
+}
+
+/// The deepest queue: io_uring's own limit.
+pub(crate) const MOST_DEPTH: u32 = 32_768;
+
+impl Options {
+    /// Finds options that are out of range or contradict each other.
+    pub fn check(&self) -> Result<(), Error> {
+        let problem = if !(1e-3..=1e6).contains(&self.speed) {
+            "--speed must be between 0.001 and 1000000"
+        } else if self.pace == Pace::Max && self.speed != 1.0 {
+            "--speed has no meaning with --pace max; drop one of them"
+        } else if self.depth.is_some_and(|depth| !(1..=MOST_DEPTH).contains(&depth)) {
+            "--depth must be between 1 and 32768"
+        } else if self.submit_batch == Batch::All {
+            "--submit-batch takes `recorded` or a number; `all` is for --reap-batch"
+        } else if self.timeout.is_zero() {
+            "--timeout must be longer than zero"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(problem.into()))
+    }
+}
+
+/// Where a trace's files are placed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Placement {
+    /// The folder under which scratch files are made.
+    pub dir: PathBuf,
+    /// Recorded paths, or folders of them, and the existing files, folders or devices to use instead.
+    pub map: Vec<(String, PathBuf)>,
+    /// An existing device or file to lay all the scratch files on, end to end.
+    pub raw: Option<PathBuf>,
+    /// Whether what `map` and `raw` name may be written to.
+    pub allow_writes: bool,
+    /// Whether to use `O_DIRECT`.
+    pub io: IoMode,
+    /// Folds offsets, so that all the files together take about this many bytes.
+    pub fold: Option<u64>,
+    /// Widens requests to the alignment that the target demands, instead of failing.
+    pub round: bool,
+    /// Leaves the scratch files in `dir`, where a later replay of the same trace finds them.
+    pub keep: bool,
+}
+
+impl Placement {
+    /// Scratch files under `dir`, removed afterwards.
+    pub fn under(dir: impl Into<PathBuf>) -> Self {
+        let (map, io) = (Vec::new(), IoMode::Recorded);
+        Self {
+            dir: dir.into(),
+            map,
+            raw: None,
+            allow_writes: false,
+            io,
+            fold: None,
+            round: false,
+            keep: false,
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The private folder that holds scratch files. Their names are numbers, never a trace's paths.
+
+use std::fs;
+use std::hash::{Hash, Hasher};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use super::layout::Layout;
+use crate::Error;
+use crate::error::Doing;
+
+pub struct Folder {
+    pub path: PathBuf,
+    /// Removes the folder when dropped.
+    _temporary: Option<tempfile::TempDir>,
+    /// Holds a kept folder against another replay.
+    _lock: Option<fs::File>,
+}
+
+impl Folder {
+    pub fn temporary(dir: &Path) -> Result<Self, Error> {
+        let mut builder = tempfile::Builder::new();
+        builder
+            .prefix("iotape-scratch-")
+            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let temporary = builder
+            .tempdir_in(dir)
+            .doing(format_args!("make scratch files in {dir:?} (choose another --dir)"))?;
+        Ok(Self { path: temporary.path().into(), _temporary: Some(temporary), _lock: None })
+    }
+
+    /// The folder for exactly this layout, made if need be.
+    pub fn kept(dir: &Path, layout: &Layout) -> Result<Self, Error> {
+        let mut hasher = rustc_hash::FxHasher::default();
+        layout
+            .targets
+            .iter()
+            .for_each(|target| (target.size, target.existing.is_some()).hash(&mut hasher));
+        layout.to_fill().for_each(|range| range.hash(&mut hasher));
+        let path = dir.join(format!("iotape-scratch-{:016x}", hasher.finish()));
+        let made = fs::DirBuilder::new().mode(0o700).create(&path);
+        let found = fs::symlink_metadata(&path)
+            .or_else(|error| made.and(Err(error)))
+            .doing(format_args!("make {path:?}"))?;
+        if !found.is_dir()
+            || found.uid() != rustix::process::geteuid().as_raw()
+            || found.mode() & 0o022 != 0
+        {
+            return Err(Error::Invalid(format!(
+                "{path:?} is not a private folder of yours; remove it, or choose another --dir"
+            )));
+        }
+        let lock = fs::File::open(&path).doing(format_args!("open {path:?}"))?;
+        if lock.try_lock().is_err() {
+            return Err(Error::Invalid(format!(
+                "another replay is using {path:?}; wait for it, or choose another --dir"
+            )));
+        }
+        Ok(Self { path, _temporary: None, _lock: Some(lock) })
+    }
+
+    pub fn file(&self, target: usize) -> PathBuf {
+        self.path.join(target.to_string())
+    }
+
+    /// Exists while every file holds its data.
+    pub fn filled_marker(&self) -> PathBuf {
+        self.path.join("filled")
+    }
+}

@@ -1,0 +1,158 @@
+//! A first pass over the trace: its threads, queues and files, and how each is used.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+
+use iotape_traces::{Api, Catalog, Caveats, FileId, Flags, Op, QueueId, Request, ThreadId, Trace};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::Error;
+use crate::options::MOST_DEPTH;
+
+#[derive(Default)]
+pub struct Survey {
+    pub catalog: Catalog,
+    pub caveats: Caveats,
+    pub requests: u64,
+    pub first_submit: u64,
+    pub last_submit: u64,
+    /// When each submitting thread was first and last active.
+    pub threads: BTreeMap<ThreadId, (u64, u64)>,
+    pub queues: BTreeMap<Lane, QueueUse>,
+    pub files: BTreeMap<FileId, FileUse>,
+    /// Which queue uses which file.
+    pub pairs: FxHashSet<(FileId, Option<Lane>)>,
+    pub longest_read: u64,
+    pub longest_write: u64,
+    pub linked: u64,
+}
+
+/// A recorded queue, or the one that a thread's asynchronous requests imply if they name none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Lane {
+    Queue(QueueId),
+    Implied(ThreadId),
+}
+
+impl Lane {
+    #[inline]
+    pub fn of(request: &Request) -> Option<Self> {
+        (request.api != Api::Sync)
+            .then(|| request.queue.map_or(Self::Implied(request.thread), Self::Queue))
+    }
+}
+
+#[derive(Default)]
+pub struct QueueUse {
+    pub api: Option<Api>,
+    pub submitters: BTreeSet<ThreadId>,
+    pub waiters: BTreeSet<ThreadId>,
+    /// Every flag that any of its requests had.
+    pub flags: Flags,
+    /// The most in flight at once, or 0 if no end was observed.
+    pub depth: u32,
+    pub largest_batch: u32,
+    pub longest: u64,
+    /// Requests with vectors, RWF flags or a priority, which POSIX AIO cannot express.
+    pub elaborate: u64,
+    ends: BinaryHeap<Reverse<u64>>,
+    batch: (u64, u32),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct FileUse {
+    pub modified: bool,
+    /// The end of the furthest range touched.
+    pub extent: u64,
+    pub longest: u64,
+    /// The offsets and lengths of its reads and writes, or-ed together.
+    pub alignment_bits: u64,
+}
+
+impl Survey {
+    pub fn of(trace: &Trace) -> Result<Self, Error> {
+        let (mut survey, mut reader) = (Self::default(), trace.reader());
+        let mut waiters = FxHashMap::<QueueId, BTreeSet<ThreadId>>::default();
+        while let Some(chunk) = reader.next_chunk()? {
+            // Neighbours are mostly alike, so the maps are searched once for each run of them.
+            let alike = |a: &Request, b: &Request| {
+                (a.thread, a.queue, a.api, a.file) == (b.thread, b.queue, b.api, b.file)
+            };
+            chunk.requests.chunk_by(alike).for_each(|run| survey.add(run));
+            for wait in chunk.waits {
+                waiters.entry(wait.queue).or_default().insert(wait.thread);
+            }
+        }
+        for (id, waiters) in waiters {
+            survey.queues.entry(Lane::Queue(id)).and_modify(|queue| queue.waiters = waiters);
+        }
+        survey.queues.values_mut().for_each(|queue| queue.ends = BinaryHeap::new());
+        (survey.catalog, survey.caveats) = (reader.catalog().clone(), reader.caveats().clone());
+        if survey.requests == 0 { Err(Error::NoRequests) } else { Ok(survey) }
+    }
+
+    fn add(&mut self, run: &[Request]) {
+        let first = &run[0];
+        if self.requests == 0 {
+            self.first_submit = first.submit;
+        }
+        self.requests += run.len() as u64;
+        self.last_submit = run[run.len() - 1].submit;
+        self.pairs.insert((first.file, Lane::of(first)));
+        let active = self.threads.entry(first.thread).or_insert((first.submit, first.submit));
+        let file = self.files.entry(first.file).or_default();
+        let mut queue = Lane::of(first).map(|lane| self.queues.entry(lane).or_default());
+        if let Some(queue) = &mut queue {
+            queue.api = Some(first.api);
+            queue.submitters.insert(first.thread);
+        }
+        for request in run {
+            active.1 = active.1.max(request.end().unwrap_or(request.submit));
+            file.add(request);
+            queue.iter_mut().for_each(|queue| queue.add(request));
+            self.linked += u64::from(request.flags.contains(Flags::LINKED));
+            match request.op {
+                Op::Read => self.longest_read = self.longest_read.max(request.length),
+                Op::Write => self.longest_write = self.longest_write.max(request.length),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl FileUse {
+    fn add(&mut self, request: &Request) {
+        self.modified |= request.op.modifies();
+        if !request.op.syncs() && !request.failed() {
+            self.extent = self.extent.max(request.offset + request.length);
+        }
+        if request.op.transfers() {
+            self.longest = self.longest.max(request.length);
+            self.alignment_bits |=
+                if request.failed() { 0 } else { request.offset | request.length };
+        }
+    }
+}
+
+impl QueueUse {
+    fn add(&mut self, request: &Request) {
+        self.flags |= request.flags;
+        self.elaborate += u64::from(
+            request.op.transfers()
+                && (request.segments | request.priority != 0 || request.op_flags != 0),
+        );
+        self.longest = self.longest.max(if request.op.transfers() { request.length } else { 0 });
+        self.batch = (
+            request.batch,
+            if self.batch.0 == request.batch { self.batch.1.saturating_add(1) } else { 1 },
+        );
+        self.largest_batch = self.largest_batch.max(self.batch.1);
+        while self.ends.peek().is_some_and(|end| end.0 <= request.submit) {
+            self.ends.pop();
+        }
+        if let Some(end) = request.end().filter(|_| self.depth < MOST_DEPTH) {
+            self.ends.push(Reverse(end));
+            self.depth = self.depth.max(self.ends.len() as u32);
+        }
+    }
+}
