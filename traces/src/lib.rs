@@ -23,12 +23,16 @@
 
 mod catalog;
 mod caveats;
+pub mod compare;
 mod error;
 mod event;
+pub mod export;
+pub mod filter;
 mod flight;
 mod format;
 mod header;
 mod host;
+pub mod import;
 pub mod limits;
 mod reader;
 mod request;

@@ -78,6 +78,30 @@ impl<W: Write> Writer<W> {
         Ok(self.out)
     }
 
+    /// Ends a copy of `original` so that it admits to the same faults, and lasts as long, up to
+    /// `end_ns`. The cost of a whole run is not that of a part, so a part loses it.
+    pub(crate) fn finish_like(
+        mut self,
+        original: &crate::Trace,
+        caveats: &crate::Caveats,
+        is_part: bool,
+        end_ns: u64,
+    ) -> Result<()> {
+        self.advance(original.last_ns().min(end_ns))?;
+        if caveats.damaged_chunks > 0 {
+            self.event(Event::Note(crate::Note::counted(
+                "damaged chunks left out of the original",
+                caveats.damaged_chunks,
+            )))?;
+        }
+        match original.summary().filter(|_| caveats.damaged_chunks == 0).cloned() {
+            Some(summary) => {
+                self.finish(&Summary { cpu: summary.cpu.filter(|_| !is_part), ..summary }).map(drop)
+            }
+            None => self.encoder.seal_all().and_then(|()| self.write_sealed()),
+        }
+    }
+
     #[inline]
     fn check_size(&mut self) -> Result<()> {
         /// More than a row takes, even uncompressed and with nothing in common with the others.

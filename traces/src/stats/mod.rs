@@ -12,6 +12,7 @@ use std::time::Duration;
 
 pub use distribution::{Distribution, Percentiles};
 pub use findings::{Finding, FindingKind};
+pub(crate) use pass::window;
 pub use timeline::{Band, Slice, Timeline};
 pub use totals::{Class, Totals};
 
@@ -203,6 +204,46 @@ impl Analysis {
             }
         }
         places
+    }
+
+    /// Phrases that say where and how the trace was made: kernel, storage, mechanism, batching, pace.
+    pub fn description(&self) -> Vec<String> {
+        use crate::Origin;
+        let origin = match self.header.origin {
+            Origin::Recording => "recording",
+            Origin::Replay => "replay",
+            Origin::Import => "imported",
+            Origin::Synthetic => "synthetic",
+            Origin::Unknown => "trace",
+        };
+        let mut phrases = vec![match &self.header.host.kernel {
+            Some(kernel) => format!(
+                "{origin} on Linux {kernel}{}",
+                if self.header.host.emulated { ", emulated" } else { "" }
+            ),
+            None => origin.into(),
+        }];
+        phrases.extend(self.storage().into_iter().take(2));
+        if let Some(replay) = &self.header.replay {
+            let speed =
+                if replay.speed == 1.0 { String::new() } else { format!(" ×{}", replay.speed) };
+            let (submit, reap, pace) = (&replay.submit_batch, &replay.reap_batch, &replay.pace);
+            phrases.extend([
+                replay.mechanism.clone(),
+                format!("submit {submit}, reap {reap}"),
+                format!("pace {pace}{speed}"),
+            ]);
+            phrases.extend(replay.depth.map(|depth| format!("depth {depth}")));
+        } else if self.header.origin == Origin::Recording {
+            let apis: std::collections::BTreeSet<_> =
+                self.catalog.queues().map(|(_, queue)| queue.api.name()).collect();
+            phrases.push(if apis.is_empty() {
+                "synchronous calls only".into()
+            } else {
+                Vec::from_iter(apis).join(" and ")
+            });
+        }
+        phrases.iter().map(|phrase| crate::text::shortened(phrase, 100)).collect()
     }
 
     /// A sentence for each thing that was lost or not observed.

@@ -23,16 +23,29 @@ fn nanoseconds(duration: Duration) -> u64 {
     duration.as_nanos().min(crate::limits::TIME_NS.into()) as u64
 }
 
+fn origin(trace: &Trace) -> Result<u64> {
+    Ok(trace.requests().next().transpose()?.map_or(0, |first| first.submit))
+}
+
+/// Turns times counted from a trace's first request into the trace's own.
+pub(crate) fn window(
+    trace: &Trace,
+    from: Option<Duration>,
+    to: Option<Duration>,
+) -> Result<std::ops::Range<u64>> {
+    if from.zip(to).is_some_and(|(from, to)| from >= to) {
+        return Err(Error::Invalid("--from must be earlier than --to".into()));
+    }
+    let origin = origin(trace)?;
+    Ok(origin + from.map_or(0, nanoseconds)..to.map_or(u64::MAX, |to| origin + nanoseconds(to)))
+}
+
 impl Window {
     pub fn of(trace: &Trace, options: &Options) -> Result<Self> {
-        if options.from.zip(options.to).is_some_and(|(from, to)| from >= to) {
-            return Err(Error::Invalid("--from must be earlier than --to".into()));
-        }
-        let origin = trace.requests().next().transpose()?.map_or(0, |first| first.submit);
+        let (origin, times) = (origin(trace)?, window(trace, options.from, options.to)?);
         let warmup = trace.header().replay.as_ref().map_or(0, |replay| replay.warmup_ns);
-        let start =
-            (origin + options.from.map_or(0, nanoseconds)).max(warmup.min(crate::limits::TIME_NS));
-        let before = options.to.map_or(u64::MAX, |to| origin + nanoseconds(to));
+        let start = times.start.max(warmup.min(crate::limits::TIME_NS));
+        let before = times.end;
         Ok(Self { origin, start, end: trace.last_ns().min(before).max(start), before })
     }
 }

@@ -1,0 +1,146 @@
+use serde::Serialize;
+
+use crate::stats::{Analysis, FindingKind, LatencyEnd, Percentiles};
+
+/// A figure that two sides can be compared on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Figure {
+    /// Median latency, or response for open-loop replays.
+    P50,
+    /// Its 99th percentile.
+    P99,
+    /// Its 99.9th percentile.
+    P999,
+    /// Requests a second.
+    Throughput,
+    /// CPU time for each request, less the timer's spinning.
+    Cpu,
+    /// Context switches for each request.
+    ContextSwitches,
+}
+
+impl Figure {
+    /// Every figure.
+    pub const ALL: &[Self] =
+        &[Self::P50, Self::P99, Self::P999, Self::Throughput, Self::Cpu, Self::ContextSwitches];
+
+    /// Its name in JSON and on the command line.
+    pub fn name(self) -> &'static str {
+        ["p50", "p99", "p999", "throughput", "cpu", "context_switches"][self as usize]
+    }
+
+    /// Its name in a table.
+    pub fn label(self) -> &'static str {
+        ["p50", "p99", "p99.9", "throughput", "CPU a request", "switches a request"][self as usize]
+    }
+
+    /// A value of it, with its unit.
+    pub fn format(self, value: f64) -> String {
+        match self {
+            Self::Throughput => format!("{} IOPS", crate::text::rate(value)),
+            Self::ContextSwitches => crate::text::number(value),
+            _ => crate::text::duration(value.round() as u64),
+        }
+    }
+
+    pub(super) fn is_a_time(self) -> bool {
+        self != Self::ContextSwitches
+    }
+}
+
+/// What a comparison needs to know of one run. It is small, so many can be kept.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Run {
+    /// Its latency.
+    pub latency: Option<Percentiles>,
+    /// Its response, if it was an open-loop replay.
+    pub response: Option<Percentiles>,
+    /// Requests a second.
+    pub iops: Option<f64>,
+    /// CPU nanoseconds for each request.
+    pub cpu_ns: Option<f64>,
+    /// Context switches for each request.
+    pub context_switches: Option<f64>,
+    /// Requests that failed.
+    pub errors: u64,
+    /// Its stalls and blocked submits.
+    pub stalls: u64,
+    /// The longest of them.
+    pub longest_stall_ns: u64,
+    pub(super) open_loop: bool,
+    pub(super) emulated: bool,
+    pub(super) latency_end: Option<LatencyEnd>,
+    pub(super) losses: Vec<String>,
+    /// Reads, writes, syncs and bytes.
+    pub(super) workload: [u64; 4],
+    pub(super) conditions: Vec<(&'static str, String)>,
+}
+
+impl From<&Analysis> for Run {
+    fn from(analysis: &Analysis) -> Self {
+        let (totals, host) = (&analysis.totals, &analysis.header.host);
+        let each = |total: u64| total as f64 / totals.requests.max(1) as f64;
+        let settings = analysis.header.replay.clone().unwrap_or_default();
+        let is_stall = |kind| matches!(kind, FindingKind::Stall | FindingKind::BlockedSubmit);
+        let known = |value: &Option<String>| value.clone().unwrap_or_default();
+        Self {
+            latency: totals.percentiles(),
+            response: analysis.response.percentiles().filter(|_| analysis.is_open_loop()),
+            iops: analysis.iops(),
+            cpu_ns: analysis.cpu.as_ref().map(|cpu| each(cpu.working_ns())),
+            // One more than counted, so that a run with none still has a ratio.
+            context_switches: analysis
+                .cpu
+                .as_ref()
+                .map(|cpu| each(cpu.context_switches.saturating_add(1))),
+            errors: totals.errors,
+            stalls: analysis
+                .findings
+                .iter()
+                .filter(|finding| is_stall(finding.kind) && finding.duration_ns.is_some())
+                .count() as u64,
+            longest_stall_ns: analysis.longest_stall_ns,
+            open_loop: analysis.is_open_loop(),
+            emulated: host.emulated,
+            latency_end: analysis.latency_end,
+            losses: analysis.caveats.losses(),
+            workload: [
+                totals.reads,
+                totals.writes,
+                totals.syncs,
+                totals.bytes_read.saturating_add(totals.bytes_written),
+            ],
+            conditions: vec![
+                ("kernel", known(&host.kernel)),
+                ("machine", format!("{} {} {:?}", known(&host.name), known(&host.cpu), host.cpus)),
+                ("storage", analysis.storage().join(", ")),
+                ("mechanism", settings.mechanism),
+                ("submit batch", settings.submit_batch),
+                ("reap batch", settings.reap_batch),
+                ("pacing", format!("{} {} {:?}", settings.pace, settings.speed, settings.depth)),
+                ("timer", settings.timer),
+                ("cache or I/O mode", format!("{} {}", settings.cache, settings.io)),
+                ("soaker", analysis.cpu.as_ref().is_some_and(|cpu| cpu.soak.is_some()).to_string()),
+            ],
+        }
+    }
+}
+
+impl Run {
+    /// One figure. `response` asks for response in place of latency, where there is one.
+    pub fn value(&self, figure: Figure, response: bool) -> Option<f64> {
+        let times = self.response.filter(|_| response).or(self.latency);
+        match figure {
+            Figure::P50 => times.map(|times| times.p50.max(1) as f64),
+            Figure::P99 => times.map(|times| times.p99.max(1) as f64),
+            Figure::P999 => times.map(|times| times.p999.max(1) as f64),
+            Figure::Throughput => self.iops,
+            Figure::Cpu => self.cpu_ns,
+            Figure::ContextSwitches => self.context_switches,
+        }
+        .filter(|&value| value > 0.0)
+    }
+}

@@ -1,0 +1,102 @@
+use super::*;
+use crate::stats::{LatencyEnd, Percentiles};
+
+/// Closed-loop runs whose three deciding figures each have 5% of independent noise.
+fn runs(rng: &mut fastrand::Rng, count: usize, slowdown: f64) -> Vec<Run> {
+    let mut noisy = |value: f64| {
+        value
+            * (0.05
+                * (-2.0 * (1.0 - rng.f64()).ln()).sqrt()
+                * (std::f64::consts::TAU * rng.f64()).cos())
+            .exp()
+    };
+    let run = |_| {
+        let (p50, p99) = (noisy(1e5 * slowdown) as u64, noisy(4e5 * slowdown) as u64);
+        let latency = Some(Percentiles { mean: p50, p50, p99, p999: p99, max: p99 });
+        Run {
+            latency,
+            iops: Some(noisy(1e4 / slowdown)),
+            context_switches: Some(noisy(1.0)),
+            ..Run::default()
+        }
+    };
+    (0..count).map(run).collect()
+}
+
+fn share(count: usize, slowdown: f64, verdicts: &[Verdict]) -> f64 {
+    let mut rng = fastrand::Rng::with_seed(5);
+    let trial = |_: &i32| {
+        verdicts.contains(&verdict(&runs(&mut rng, count, 1.0), &runs(&mut rng, count, slowdown)))
+    };
+    let share = (0..500).filter(trial).count() as f64 / 500.0;
+    println!("{count} runs, {slowdown}×: {verdicts:?} in {:.1}%", share * 100.0);
+    share
+}
+
+fn verdict(baseline: &[Run], candidate: &[Run]) -> Verdict {
+    Comparison::new(baseline, candidate, &Options::default()).verdict
+}
+
+#[test]
+fn simulated_noise_raises_few_false_alarms_and_hides_few_slowdowns() {
+    assert!(share(5, 1.0, &[Verdict::Regression, Verdict::Improvement]) <= 0.05);
+    assert!(share(5, 1.25, &[Verdict::Regression]) >= 0.9);
+    assert!(share(10, 1.0, &[Verdict::Same]) >= 0.8);
+}
+
+#[test]
+fn the_interval_matches_a_worked_example() {
+    // Logarithms 1, 2, 3 against 3, 4, 5: a standard error of √(2/3), and t(4) = 2.776.
+    let [a, b] = [[1.0, 2.0, 3.0], [3.0, 4.0, 5.0]].map(|logs| logs.map(f64::exp));
+    assert!((Contrast::new(&a, &b).margin(0.95, 0).unwrap() - 2.267).abs() < 0.001);
+}
+
+#[test]
+fn single_runs_show_only_gross_changes() {
+    let rng = &mut fastrand::Rng::with_seed(1);
+    let baseline = runs(rng, 1, 1.0);
+    assert_eq!(
+        [3.0, 7.0, 0.1].map(|slowdown| verdict(&baseline, &runs(rng, 1, slowdown))),
+        [Verdict::Inconclusive, Verdict::Regression, Verdict::Improvement]
+    );
+    assert_eq!(
+        verdict(&baseline, &[Run { longest_stall_ns: 1_100_000_000, ..baseline[0].clone() }]),
+        Verdict::Regression
+    );
+}
+
+#[test]
+fn errors_outrank_an_improvement_and_losses_outrank_everything() {
+    let rng = &mut fastrand::Rng::with_seed(2);
+    let (mut baseline, mut candidate) = (runs(rng, 5, 1.0), runs(rng, 5, 0.5));
+    assert_eq!(verdict(&baseline, &candidate), Verdict::Improvement);
+    candidate[3].errors = 1;
+    assert_eq!(Comparison::new(&baseline, &candidate, &Options::default()).decided_by, ["errors"]);
+    (baseline[0].latency_end, candidate[0].latency_end) =
+        (Some(LatencyEnd::Complete), Some(LatencyEnd::Reap));
+    assert_eq!(verdict(&baseline, &candidate), Verdict::Inconclusive);
+    (baseline[0].latency_end, baseline[1].losses) = (None, vec!["lost".into()]);
+    assert_eq!(verdict(&baseline, &candidate), Verdict::Inconclusive);
+}
+
+#[test]
+fn emulated_times_decide_only_when_asked_for() {
+    let rng = &mut fastrand::Rng::with_seed(3);
+    let (mut baseline, slower) = (runs(rng, 10, 1.0), runs(rng, 10, 5.0));
+    baseline[0].emulated = true;
+    assert_eq!(
+        [verdict(&baseline, &baseline), verdict(&baseline, &slower)],
+        [Verdict::Inconclusive; 2]
+    );
+    let with_times = Options { emulated_times: true, ..Options::default() };
+    assert_eq!(Comparison::new(&baseline, &slower, &with_times).verdict, Verdict::Regression);
+}
+
+#[test]
+fn an_inconclusive_verdict_says_what_would_help() {
+    let rng = &mut fastrand::Rng::with_seed(4);
+    let strict = Options { threshold: 0.05, ..Options::default() };
+    let comparison = Comparison::new(&runs(rng, 3, 1.0), &runs(rng, 3, 1.0), &strict);
+    assert_eq!(comparison.verdict, Verdict::Inconclusive);
+    assert!(comparison.smallest_detectable > Some(0.05) && comparison.more_runs > Some(0));
+}

@@ -1,0 +1,49 @@
+//! Writes a trace in other tools' formats.
+
+pub(crate) mod csv;
+mod fio;
+#[cfg(feature = "parquet")]
+mod parquet;
+mod perfetto;
+
+use std::io::{BufWriter, Write};
+
+use crate::{Caveats, Note, Result, Trace};
+
+/// A format to export to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// A row for each request. Importing it gives the same requests.
+    Csv,
+    /// A version 3 iolog for fio's `--read_iolog`.
+    Fio,
+    /// JSON for the Perfetto UI.
+    Perfetto,
+    /// A row for each request, with the host and kernel. Needs the `parquet` feature.
+    Parquet,
+}
+
+/// Streams `trace` to `out`. Returns what the trace lacks, and what the format could not hold.
+pub fn export(trace: &Trace, format: Format, out: impl Write + Send) -> Result<Caveats> {
+    let (mut out, mut reader) = (BufWriter::with_capacity(1 << 18, out), trace.reader());
+    let dropped: Vec<Note> = match format {
+        Format::Csv => csv::write(&mut reader, &mut out).map(|()| Vec::new())?,
+        Format::Fio => fio::write(&mut reader, &mut out)?,
+        Format::Perfetto => perfetto::write(&mut reader, &mut out).map(|()| Vec::new())?,
+        #[cfg(feature = "parquet")]
+        Format::Parquet => {
+            parquet::write(trace.header(), &mut reader, &mut out).map(|()| Vec::new())?
+        }
+        #[cfg(not(feature = "parquet"))]
+        Format::Parquet => {
+            return Err(crate::Error::Invalid(
+                "this build has no Parquet support; build with the `parquet` feature".into(),
+            ));
+        }
+    };
+    out.flush()?;
+    let mut caveats = reader.into_parts().1;
+    dropped.iter().filter(|note| note.count != Some(0)).for_each(|note| caveats.add_note(note));
+    Ok(caveats)
+}

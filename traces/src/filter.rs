@@ -1,0 +1,188 @@
+//! Copies part of a trace, or all of it without its names.
+
+use std::hash::Hash;
+use std::io::Write;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{
+    Catalog, Caveats, Error, Event, File, FileId, Header, Note, Op, QueueId, Request, Result, Sink,
+    Thread, ThreadId, Trace, Writer,
+};
+
+/// Which requests to keep. An empty list keeps all.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Filter {
+    /// Those submitted this long after the trace's first, or later.
+    pub from: Option<Duration>,
+    /// Those submitted before this.
+    pub to: Option<Duration>,
+    /// Those of these processes.
+    pub pids: Vec<u32>,
+    /// Those whose path matches one of these globs. `*` matches across `/`.
+    pub paths: Vec<String>,
+    /// Those that do one of these.
+    pub ops: Vec<Op>,
+    /// Replaces paths, host and process names, command lines, and process and inode numbers.
+    pub anonymize: bool,
+}
+
+/// What a filter kept.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Kept {
+    /// Requests written.
+    pub requests: u64,
+    /// Requests read.
+    pub out_of: u64,
+    /// What the input lacks, as the output does too.
+    pub caveats: Caveats,
+}
+
+/// Numbers values from 1, in the order that they are first seen.
+fn alias<T: Hash + Eq>(aliases: &mut FxHashMap<T, u32>, value: T) -> u32 {
+    let next = aliases.len() as u32 + 1;
+    *aliases.entry(value).or_insert(next)
+}
+
+/// Defines files, threads and queues in the output as they are first used.
+#[derive(Default)]
+struct Definitions {
+    anonymize: bool,
+    files: FxHashSet<FileId>,
+    threads: FxHashSet<ThreadId>,
+    queues: FxHashSet<QueueId>,
+    paths: FxHashMap<String, u32>,
+    inodes: FxHashMap<(u64, u32), u32>,
+    tasks: FxHashMap<u32, u32>,
+}
+
+impl Definitions {
+    fn file(&mut self, id: FileId, catalog: &Catalog, sink: &mut impl Sink) -> Result<()> {
+        if !self.files.insert(id) {
+            return Ok(());
+        }
+        let mut file: File = catalog[id].clone();
+        if self.anonymize {
+            file.path = format!("file{}", alias(&mut self.paths, file.path));
+            if let Some(identity) = &mut file.identity {
+                (identity.inode, identity.generation) =
+                    (alias(&mut self.inodes, (identity.inode, identity.generation)).into(), 0);
+            }
+        }
+        sink.event(Event::File(id, file))
+    }
+
+    fn user(
+        &mut self,
+        id: ThreadId,
+        queue: Option<QueueId>,
+        catalog: &Catalog,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        if self.threads.insert(id) {
+            let mut thread: Thread = catalog[id].clone();
+            if self.anonymize {
+                let [pid, tid] = [thread.pid, thread.tid]
+                    .map(|task| task.map(|task| alias(&mut self.tasks, task)));
+                thread = Thread { pid, tid, name: String::new() };
+            }
+            sink.event(Event::Thread(id, thread))?;
+        }
+        queue
+            .filter(|&queue| self.queues.insert(queue))
+            .map_or(Ok(()), |queue| sink.event(Event::Queue(queue, catalog[queue].clone())))
+    }
+}
+
+impl Filter {
+    fn cuts(&self) -> bool {
+        self.from.is_some()
+            || self.to.is_some()
+            || !self.pids.is_empty()
+            || !self.paths.is_empty()
+            || !self.ops.is_empty()
+    }
+
+    fn header(&self, mut header: Header) -> Header {
+        if self.cuts() {
+            header.notes.push(Note::new("this is a part of a larger trace"));
+        }
+        if self.anonymize {
+            (header.host.name, header.started_unix_ns, header.started_monotonic_ns) =
+                (None, None, None);
+            header.command.clear();
+            header.notes.retain(|note| !note.private);
+        }
+        header
+    }
+
+    /// Writes what it keeps of `trace` to `out`. Times stay as they are.
+    pub fn apply(&self, trace: &Trace, out: impl Write) -> Result<Kept> {
+        let invalid = |error: globset::Error| Error::Invalid(format!("--path: {error}"));
+        let globs = self
+            .paths
+            .iter()
+            .map(|glob| globset::Glob::new(glob))
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(invalid)?;
+        let globs = globset::GlobSet::new(globs).map_err(invalid)?;
+        let times = crate::stats::window(trace, self.from, self.to)?;
+        let has_process = |thread: &Thread| {
+            self.pids.is_empty() || thread.pid.is_some_and(|pid| self.pids.contains(&pid))
+        };
+
+        let mut writer = Writer::new(out, &self.header(trace.header().clone()))?;
+        let (mut reader, mut kept, mut matching) =
+            (trace.reader(), Kept::default(), FxHashMap::default());
+        let mut defined = Definitions { anonymize: self.anonymize, ..Definitions::default() };
+        while let Some(chunk) = reader.next_chunk()? {
+            let catalog = chunk.catalog;
+            let wanted = |request: &&Request| {
+                times.contains(&request.submit)
+                    && (self.ops.is_empty() || self.ops.contains(&request.op))
+                    && has_process(&catalog[request.thread])
+                    && *matching.entry(request.file).or_insert_with(|| {
+                        globs.is_empty() || globs.is_match(&catalog[request.file].path)
+                    })
+            };
+            for request in chunk.requests.iter().filter(wanted) {
+                defined.file(request.file, catalog, &mut writer)?;
+                defined.user(request.thread, request.queue, catalog, &mut writer)?;
+                writer.request(request)?;
+                kept.requests += 1;
+            }
+            kept.out_of += chunk.requests.len() as u64;
+            for wait in chunk
+                .waits
+                .iter()
+                .filter(|wait| times.contains(&wait.end) && has_process(&catalog[wait.thread]))
+            {
+                if defined.queues.contains(&wait.queue) {
+                    defined.user(wait.thread, None, catalog, &mut writer)?;
+                    writer.event(Event::Wait(*wait))?;
+                }
+            }
+            let gaps = chunk
+                .gaps
+                .iter()
+                .filter(|gap| gap.end_ns >= times.start && gap.start_ns < times.end)
+                .cloned()
+                .map(Event::Gap);
+            let notes = chunk
+                .notes
+                .iter()
+                .filter(|note| !(self.anonymize && note.private))
+                .cloned()
+                .map(Event::Note);
+            gaps.chain(notes)
+                .chain(chunk.cpu.iter().copied().map(Event::Cpu))
+                .try_for_each(|event| writer.event(event))?;
+        }
+        kept.caveats = reader.into_parts().1;
+        writer.finish_like(trace, &kept.caveats, self.cuts(), times.end)?;
+        Ok(kept)
+    }
+}

@@ -1,0 +1,166 @@
+//! Turns the block layer's events into requests, matching completions through merges and splits.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use rustc_hash::FxHashMap;
+
+use super::Item;
+use super::names::Names;
+use crate::{File, FileId, Flags, Op, Request, RequestId, Thread, Update, text};
+
+const RWF_DSYNC: u32 = 2;
+/// Past this many unanswered pieces, the capture is taken to lack their completions.
+const MOST_PENDING: usize = 1 << 18;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Queue,
+    Issue,
+    Requeue,
+    Complete,
+}
+
+/// One event of blktrace, from either its binary or its text form.
+pub struct BlockEvent<'a> {
+    pub time: u64,
+    pub stage: Stage,
+    pub device: (u32, u32),
+    pub pid: u32,
+    pub process: &'a [u8],
+    pub op: Op,
+    pub preflush: bool,
+    pub fua: bool,
+    pub offset: u64,
+    pub length: u64,
+    pub error: i64,
+}
+
+/// What an item has beyond a request, if it is a block event.
+#[derive(Clone, Copy)]
+pub struct Marks {
+    pub stage: Stage,
+    pub preflush: bool,
+}
+
+impl BlockEvent<'_> {
+    pub fn into_item(self, names: &mut Names) -> Item {
+        let (major, minor) = self.device;
+        let file = names.file(&[&major.to_le_bytes(), &minor.to_le_bytes()], || File {
+            block_device: true,
+            ..File::opened(format!("block_{major}_{minor}"), true)
+        });
+        let thread = match self.stage {
+            // The kernel gives a thread's id, and never its process's.
+            Stage::Queue | Stage::Issue => names.thread(&[&self.pid.to_le_bytes()], || {
+                Thread::new(self.pid, self.pid, text::from_bytes(self.process))
+            }),
+            _ => crate::ThreadId(0),
+        };
+        let mut request =
+            super::imported(self.time, thread, self.op, file).at(self.offset, self.length);
+        request.op_flags = if self.fua && self.op == Op::Write { RWF_DSYNC } else { 0 };
+        request.result = (self.error != 0).then_some(-self.error.abs());
+        Item { request, block: Some(Marks { stage: self.stage, preflush: self.preflush }) }
+    }
+}
+
+struct Pending {
+    bytes_left: u64,
+    result: i64,
+}
+
+#[derive(Default)]
+pub struct Matcher {
+    /// Unanswered stretches: device, operation, start and request, to end.
+    pieces: BTreeMap<(FileId, Op, u64, RequestId), u64>,
+    requests: FxHashMap<RequestId, Pending>,
+    flushes: FxHashMap<FileId, VecDeque<RequestId>>,
+}
+
+impl Matcher {
+    pub fn expect(&mut self, id: RequestId, request: &Request) {
+        if request.op == Op::Fsync {
+            let flushes = self.flushes.entry(request.file).or_default();
+            flushes.truncate(1024);
+            return flushes.push_back(id);
+        }
+        if self.pieces.len() >= MOST_PENDING {
+            let oldest_kept = id.0.saturating_sub(MOST_PENDING as u64 / 8);
+            self.pieces.retain(|key, _| key.3.0 >= oldest_kept);
+            self.requests.retain(|id, _| id.0 >= oldest_kept);
+        }
+        self.pieces.insert(
+            (request.file, request.op, request.offset, id),
+            request.offset.saturating_add(request.length),
+        );
+        self.requests.insert(
+            id,
+            Pending {
+                bytes_left: request.length,
+                result: if request.op.transfers() { request.length as i64 } else { 0 },
+            },
+        );
+    }
+
+    /// Adds an update for each request that this completion or requeue ends.
+    pub fn answer(&mut self, event: &Request, marks: Marks, basis: Stage, ended: &mut Vec<Update>) {
+        let ending = |id, result| match marks.stage {
+            Stage::Requeue => Update::flagged(id, Flags::REJECTED),
+            _ => Update {
+                complete: Some(event.submit),
+                result: Some(event.result.unwrap_or(result)),
+                ..Update::new(id)
+            },
+        };
+        if event.length == 0 {
+            // The device's flush command ends first, and then the empty write that asked for it.
+            let is_the_end = if basis == Stage::Queue {
+                event.op == Op::Write && event.offset == 0
+            } else {
+                marks.preflush
+            };
+            let flush = self
+                .flushes
+                .get_mut(&event.file)
+                .filter(|_| is_the_end)
+                .and_then(VecDeque::pop_front);
+            return ended.extend(flush.map(|id| ending(id, 0)));
+        }
+
+        let (mut from, to) = (event.offset, event.offset.saturating_add(event.length));
+        let key = |offset, id| (event.file, event.op, offset, RequestId(id));
+        while from < to {
+            // The oldest that starts here, or one that was split around here, or the next along.
+            let ahead = self.pieces.range(key(from, 0)..key(to, 0)).next();
+            let around = || {
+                self.pieces
+                    .range(key(0, 0)..key(from, 0))
+                    .rev()
+                    .take(8)
+                    .find(|(_, end)| **end > from)
+            };
+            let Some((&found, &end)) =
+                ahead.filter(|(piece, _)| piece.2 == from).or_else(around).or(ahead)
+            else {
+                return;
+            };
+            let (start, id) = (found.2, found.3);
+            let (covered_from, covered_to) = (start.max(from), end.min(to));
+            self.pieces.remove(&found);
+            self.pieces.extend(
+                [(start, covered_from), (covered_to, end)]
+                    .into_iter()
+                    .filter(|(start, end)| start < end)
+                    .map(|(start, end)| (key(start, id.0), end)),
+            );
+            from = covered_to;
+            let Some(pending) = self.requests.get_mut(&id) else { continue };
+            pending.bytes_left = pending.bytes_left.saturating_sub(covered_to - covered_from);
+            pending.result = event.result.unwrap_or(pending.result);
+            if pending.bytes_left == 0 {
+                ended.push(ending(id, pending.result));
+                self.requests.remove(&id);
+            }
+        }
+    }
+}

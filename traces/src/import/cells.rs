@@ -1,0 +1,149 @@
+//! Splits a line into cells, and reads numbers without guessing.
+
+use std::ops::Range;
+
+use crate::text;
+
+/// Why a line cannot be read.
+pub type Bad = String;
+
+/// One line's cells, unquoted and trimmed.
+pub struct Cells {
+    delimiter: u8,
+    quoted: csv_core::Reader,
+    bytes: Vec<u8>,
+    ranges: Vec<Range<usize>>,
+}
+
+impl Cells {
+    pub fn new(delimiter: u8) -> Self {
+        Self {
+            delimiter,
+            quoted: csv_core::ReaderBuilder::new().delimiter(delimiter).build(),
+            bytes: Vec::new(),
+            ranges: Vec::new(),
+        }
+    }
+
+    pub fn split(&mut self, line: &[u8]) {
+        self.bytes.clear();
+        self.bytes.extend_from_slice(line);
+        self.ranges.clear();
+        let mut start = 0;
+        if memchr::memchr(b'"', line).is_none() {
+            for (end, _) in line.iter().enumerate().filter(|(_, byte)| **byte == self.delimiter) {
+                if end > start || self.delimiter != b' ' {
+                    self.ranges.push(start..end);
+                }
+                start = end + 1;
+            }
+            return self.ranges.push(start..line.len());
+        }
+        self.quoted.reset();
+        let (mut rest, mut end) = (line, 0);
+        loop {
+            if end == start {
+                rest = &rest[rest.iter().take_while(|&&byte| byte == b' ').count()..];
+            }
+            let room = self.bytes.get_mut(end..).unwrap_or_default();
+            let (result, read, written) = self.quoted.read_field(rest, room);
+            (rest, end) = (&rest[read..], end + written);
+            match result {
+                csv_core::ReadFieldResult::InputEmpty => {}
+                csv_core::ReadFieldResult::Field { .. } => {
+                    self.ranges.push(std::mem::replace(&mut start, end)..end)
+                }
+                _ => return,
+            }
+        }
+    }
+
+    /// How many cells there are, leaving out empty ones at the end.
+    pub fn len(&self) -> usize {
+        (0..self.ranges.len())
+            .rposition(|index| !self.get(index).is_empty())
+            .map_or(0, |last| last + 1)
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> &[u8] {
+        let cell =
+            self.ranges.get(index).map_or(&[][..], |range| self.bytes[range.clone()].trim_ascii());
+        const NO_BREAK_SPACE: &[u8] = b"\xc2\xa0";
+        let cell = cell.strip_prefix(NO_BREAK_SPACE).unwrap_or(cell);
+        cell.strip_suffix(NO_BREAK_SPACE).unwrap_or(cell)
+    }
+}
+
+pub fn quote(cell: &[u8]) -> String {
+    format!("\"{}\"", text::shortened(&text::from_bytes(cell), 40))
+}
+
+#[inline]
+fn digits(cell: &[u8]) -> Option<u64> {
+    let digit = |sum: u64, byte: &u8| {
+        sum.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?.into())
+    };
+    cell.iter().try_fold(0, digit).filter(|_| !cell.is_empty())
+}
+
+fn refusal(cell: &[u8], what: &str, expected: &str) -> Bad {
+    let is_number =
+        std::str::from_utf8(cell).is_ok_and(|cell| cell.replace(',', ".").parse::<f64>().is_ok());
+    if cell.is_empty() {
+        format!("the {what} is missing, as in a torn line")
+    } else if is_number && cell.iter().any(|byte| byte.eq_ignore_ascii_case(&b'e')) {
+        format!(
+            "the {what} {} looks rounded by a spreadsheet, which loses its last digits",
+            quote(cell)
+        )
+    } else {
+        format!("the {what} {} is not {expected}", quote(cell))
+    }
+}
+
+#[inline]
+pub fn whole(cell: &[u8], what: &str) -> Result<u64, Bad> {
+    // Three zeros after a point could be thousands, so only one or two are taken as decimals.
+    let respelled = || {
+        digits(
+            [&b".0"[..], b".00"]
+                .iter()
+                .find_map(|zeros| cell.strip_suffix(*zeros))
+                .or(cell.strip_prefix(b"+"))
+                .or(cell.strip_prefix(b"'"))?,
+        )
+    };
+    digits(cell)
+        .or_else(respelled)
+        .ok_or_else(|| refusal(cell, what, "a whole number in plain digits"))
+}
+
+/// A whole number of `unit`s, as a number of ones.
+#[inline]
+pub fn scaled(cell: &[u8], what: &str, unit: u64) -> Result<u64, Bad> {
+    whole(cell, what)?
+        .checked_mul(unit)
+        .ok_or_else(|| format!("the {what} {} is too large", quote(cell)))
+}
+
+/// Decimal seconds, as nanoseconds.
+pub fn seconds(cell: &[u8], what: &str) -> Result<u64, Bad> {
+    let point = cell.iter().position(|byte| b".,".contains(byte)).unwrap_or(cell.len());
+    let (integer, fraction) = (&cell[..point], cell.get(point + 1..).unwrap_or_default());
+    let exact = || {
+        let kept = &fraction[..fraction.len().min(9)];
+        let nanoseconds =
+            if kept.is_empty() { 0 } else { digits(kept)? * 10_u64.pow(9 - kept.len() as u32) };
+        let integer = if integer.is_empty() && !kept.is_empty() { 0 } else { digits(integer)? };
+        integer
+            .checked_mul(1_000_000_000)?
+            .checked_add(nanoseconds)
+            .filter(|_| fraction.iter().all(u8::is_ascii_digit))
+    };
+    exact().ok_or_else(|| refusal(cell, what, "a number of seconds in plain digits"))
+}
+
+pub fn words(line: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+}

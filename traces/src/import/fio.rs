@@ -1,0 +1,131 @@
+//! fio's iolog, versions 2 and 3.
+
+use super::cells::{Bad, quote, scaled, whole, words};
+use super::names::Names;
+use super::{Item, LineParser};
+use crate::{File, Op, text};
+
+#[derive(Default)]
+pub struct Iolog {
+    version: Option<u8>,
+    /// Where the current log's times start, and the latest time so far.
+    base: u64,
+    latest: u64,
+    /// The time set by version 2's last `wait`.
+    waited: u64,
+}
+
+/// Splits the last word off.
+fn last_word(line: &[u8]) -> (&[u8], &[u8]) {
+    let start = line.iter().rposition(u8::is_ascii_whitespace).map_or(0, |space| space + 1);
+    (line[..start].trim_ascii_end(), &line[start..])
+}
+
+/// A line's front, action, offset and length. It is read from the right, as a path may have spaces.
+fn fields(line: &[u8]) -> (&[u8], Vec<u8>, &[u8], &[u8]) {
+    let (front, length) = last_word(line);
+    if length.first().is_some_and(u8::is_ascii_alphabetic) {
+        return (front, length.to_ascii_lowercase(), b"", b"");
+    }
+    let (front, offset) = last_word(front);
+    if offset.first().is_some_and(u8::is_ascii_alphabetic) {
+        return (front, offset.to_ascii_lowercase(), length, b"");
+    }
+    let (front, action) = last_word(front);
+    (front, action.to_ascii_lowercase(), offset, length)
+}
+
+fn op_of(action: &[u8]) -> Option<Option<Op>> {
+    Some(match action {
+        b"read" => Some(Op::Read),
+        b"write" => Some(Op::Write),
+        b"trim" => Some(Op::Discard),
+        b"sync" => Some(Op::Fsync),
+        b"datasync" => Some(Op::Fdatasync),
+        b"sync_file_range" => Some(Op::SyncRange),
+        b"add" | b"open" | b"close" | b"wait" => None,
+        _ => return None,
+    })
+}
+
+impl Iolog {
+    fn take_as_header(&mut self, line: &[u8], names: &mut Names) -> Result<bool, Bad> {
+        if !line.get(..3).is_some_and(|start| start.eq_ignore_ascii_case(b"fio")) {
+            return Ok(false);
+        }
+        let line = line.to_ascii_lowercase();
+        let [b"fio", b"version", version, b"iolog"] = words(&line).collect::<Vec<_>>()[..] else {
+            return Ok(false);
+        };
+        let [version @ (b'2' | b'3')] = *version else {
+            return Err(format!("iolog version {} is unknown; 2 and 3 can be read", quote(version)));
+        };
+        if self.version.replace(version - b'0').is_some() {
+            names.count("further logs in the file, each placed after the one before");
+            (self.base, self.waited) = (self.latest, 0);
+        }
+        Ok(true)
+    }
+}
+
+impl LineParser for Iolog {
+    fn parse(&mut self, line: &[u8], names: &mut Names) -> Result<Option<Item>, Bad> {
+        if self.take_as_header(line, names)? {
+            return Ok(None);
+        }
+        let (front, action, offset, length) = fields(line);
+        let op = op_of(&action).ok_or_else(|| {
+            format!("the action {} is unknown, as in a torn line", quote(&action))
+        })?;
+        let first = words(front).next().unwrap_or_default();
+        let looks_timed = first.len() < front.len() && first.iter().all(u8::is_ascii_digit);
+        let (time, path) = match *self.version.get_or_insert(2 + u8::from(looks_timed)) {
+            3 => (
+                scaled(first, "time", 1000)?,
+                front.trim_ascii_start()[first.len()..].trim_ascii_start(),
+            ),
+            _ => (self.waited, front),
+        };
+        let path =
+            path.strip_prefix(b"\"").and_then(|path| path.strip_suffix(b"\"")).unwrap_or(path);
+        // Jobs that share a log write over each other, and leave one line inside another.
+        let has_inner_request = path.contains(&b' ')
+            && words(path)
+                .zip(words(path).skip(1))
+                .any(|(action, next)| op_of(action).is_some() && next[0].is_ascii_digit());
+        if path.is_empty() || has_inner_request {
+            return Err(
+                "its file name is missing or holds part of another line, as in a torn line".into(),
+            );
+        }
+        if action == b"wait" {
+            // fio's manual says microseconds since the last wait; its code and real logs say this.
+            self.waited = scaled(offset, "wait", 1_000_000)?;
+        }
+        let Some(op) = op else { return Ok(None) };
+        let (offset, length) = if op.syncs() && op != Op::SyncRange {
+            (0, 0)
+        } else {
+            (whole(offset, "offset")?, whole(length, "length")?)
+        };
+        let time = self.base.saturating_add(time);
+        self.latest = self.latest.max(time);
+        let file = names.file(&[path], || File::opened(text::from_bytes(path), true));
+        Ok(Some(Item::request(
+            super::imported(time, names.only_thread(), op, file).at(offset, length),
+        )))
+    }
+
+    fn resembles(&mut self, line: &[u8]) -> bool {
+        let (front, action, offset, _) = fields(line);
+        !front.is_empty() && op_of(&action).is_some_and(|op| op.is_none() || !offset.is_empty())
+    }
+
+    fn has_header(&self) -> bool {
+        self.version.is_some()
+    }
+
+    fn is_untimed(&self) -> bool {
+        self.version == Some(2) && self.waited == 0
+    }
+}
