@@ -1,0 +1,88 @@
+//! The embedded font, DejaVu Sans, and fitting text to a width.
+
+use std::sync::LazyLock;
+
+use ab_glyph::{Font, FontRef};
+
+use crate::color::{Color, INK, MUTED};
+
+static FACES: LazyLock<[FontRef<'static>; 2]> = LazyLock::new(|| {
+    [dejavu::sans::regular(), dejavu::sans::bold()]
+        .map(|bytes| FontRef::try_from_slice(bytes).expect("the embedded font is valid"))
+});
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Style {
+    pub size: f32,
+    pub bold: bool,
+    pub color: Color,
+}
+
+pub const TITLE: Style = Style { size: 19.0, bold: true, color: INK };
+pub const HEADING: Style = Style { size: 13.0, bold: true, color: INK };
+pub const BODY: Style = Style { size: 12.5, bold: false, color: INK };
+pub const SMALL: Style = Style { size: 11.0, bold: false, color: MUTED };
+
+impl Style {
+    pub fn colored(self, color: Color) -> Self {
+        Self { color, ..self }
+    }
+
+    pub fn face(self) -> &'static FontRef<'static> {
+        &FACES[usize::from(self.bold)]
+    }
+
+    /// Pixels for each of the font's own units.
+    pub fn scale(self) -> f32 {
+        self.size / self.face().units_per_em().unwrap_or(2048.0)
+    }
+
+    pub fn advance(self, character: char) -> f32 {
+        self.face().h_advance_unscaled(self.face().glyph_id(character)) * self.scale()
+    }
+
+    pub fn width(self, text: &str) -> f32 {
+        text.chars().map(|character| self.advance(character)).sum()
+    }
+
+    pub fn line_height(self) -> f32 {
+        (self.size * 1.42).round()
+    }
+
+    /// `text` with control characters, and those that the font lacks, spelled out.
+    pub fn drawable(self, text: &str) -> String {
+        let mut drawable = String::new();
+        for character in iotape_traces::text::shortened(text, 2000).chars() {
+            if self.face().glyph_id(character).0 == 0 {
+                drawable.extend(character.escape_unicode())
+            } else {
+                drawable.push(character)
+            }
+        }
+        drawable
+    }
+
+    /// Drawable text no wider than `width`, with its middle left out if need be.
+    pub fn fit(self, text: &str, width: f32) -> String {
+        let text = self.drawable(text);
+        let most = text.chars().count().min((width / 2.0) as usize);
+        let mut shorter =
+            (0..=most).rev().map(|characters| iotape_traces::text::shortened(&text, characters));
+        shorter.find(|shorter| self.width(shorter) <= width).unwrap_or_default()
+    }
+
+    /// Drawable lines no wider than `width`.
+    pub fn wrap(self, text: &str, width: f32) -> Vec<String> {
+        let mut lines: Vec<String> = Vec::new();
+        for word in self.drawable(text).split(' ') {
+            match lines
+                .last_mut()
+                .filter(|line| self.width(line) + self.advance(' ') + self.width(word) <= width)
+            {
+                Some(line) => line.extend([" ", word]),
+                None => lines.push(self.fit(word, width)),
+            }
+        }
+        lines
+    }
+}

@@ -1,0 +1,33 @@
+//! Draws traces and comparisons, as PNG or SVG. The font is embedded, so nothing is needed from
+//! the system.
+//!
+//! ```
+//! use iotape_traces::{Trace, stats::Analysis, synth::Workload};
+//!
+//! let trace = Trace::from_bytes(Workload::default().write(Vec::new())?)?;
+//! let page = iotape_plot::report(&[("my workload", &Analysis::of(&trace)?)]);
+//! assert!(page.png()?.starts_with(b"\x89PNG"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+#![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
+
+mod axis;
+mod color;
+mod comparison;
+mod font;
+mod frame;
+mod page;
+mod png;
+mod report;
+mod sheet;
+mod svg;
+#[cfg(test)]
+mod tests;
+
+pub use axis::Unit;
+pub use comparison::comparison;
+pub use page::Page;
+pub use report::{Chart, chart, report};
+pub use sheet::{Panel, Series, Sheet, Spread};

@@ -1,0 +1,273 @@
+//! The charts that share the time axis.
+
+use iotape_traces::stats::{Analysis, Band, Class, Percentiles, Slice};
+use iotape_traces::text;
+
+use super::{Chart, Subject};
+use crate::axis::{Axis, Unit};
+use crate::color::{ALARM, Color, INK, MUTED};
+use crate::font::SMALL;
+use crate::frame::{Frame, GUTTER, LABELS_HEIGHT};
+use crate::page::{Area, MARGIN, Page};
+
+const P99: Color = Color(0xe69f00, 1.0);
+const MAX: Color = Color(0xc2185b, 1.0);
+
+#[derive(Clone, Copy)]
+enum Row {
+    Heat(Class),
+    Line(Chart),
+}
+
+/// What every column has in common.
+pub struct Scales {
+    time: Axis,
+    rows: Vec<(Row, Axis)>,
+    /// The most requests in any cell of a heat map.
+    densest: u64,
+    has_unfinished: bool,
+    has_episodes: bool,
+}
+
+/// Each slice that the trace reaches, with the time of its start.
+fn slices(analysis: &Analysis) -> impl Iterator<Item = (f64, &Slice)> {
+    let timeline = &analysis.timeline;
+    let is_used = |slice: &Slice| {
+        slice.ended > 0
+            || slice.busy > 0.0
+            || slice.latency.iter().any(|band| band.percentiles.is_some())
+    };
+    let used = timeline.slices.iter().rposition(is_used).map_or(0, |last| last + 1);
+    let start = timeline.start_ns.saturating_sub(analysis.origin_ns) as f64;
+    (0_u32..)
+        .zip(&timeline.slices[..used])
+        .map(move |(index, slice)| (start + f64::from(index) * timeline.slice_ns as f64, slice))
+}
+
+fn values(chart: Chart, analysis: &Analysis) -> impl Iterator<Item = Option<(f64, f64)>> {
+    let length = analysis.timeline.slice_ns as f64;
+    let count = slices(analysis).count();
+    // The last slice is only partly covered, and would look like a fall.
+    slices(analysis).take(if count > 10 { count - 1 } else { count }).map(move |(start, slice)| {
+        let value = match chart {
+            Chart::Iops => analysis.iops().map(|_| slice.ended as f64 * 1e9 / length),
+            Chart::Bandwidth => analysis.iops().map(|_| slice.bytes as f64 * 1e9 / length),
+            Chart::Depth => analysis.mean_depth.map(|_| slice.depth),
+            Chart::Cpu => slice.cpu,
+            _ => slice.lag.map(|lag| lag.p99.max(100) as f64),
+        };
+        Some((start + length / 2.0, value?))
+    })
+}
+
+fn row_start(row: u16) -> f64 {
+    10_f64.powf(f64::from(row) / Band::ROWS_PER_DECADE)
+}
+
+impl Scales {
+    pub fn new(subjects: &[Subject], charts: &[Chart]) -> Self {
+        let analyses = || subjects.iter().map(|subject| subject.analysis);
+        let bands = |class: Class| {
+            analyses().flat_map(slices).map(move |(_, slice)| &slice.latency[class as usize])
+        };
+        let all_bands = || Class::ALL.into_iter().flat_map(bands);
+        let extremes = |band: &Band| {
+            [
+                band.rows.first().map(|row| row_start(row.0)),
+                band.percentiles.map(|figures| figures.max.max(1) as f64),
+                band.unfinished_ns.map(|age| age as f64),
+            ]
+        };
+        let latency = Axis::log(all_bands().flat_map(extremes).flatten(), Unit::Time);
+
+        let mut rows = Vec::new();
+        for &chart in charts {
+            let found = || {
+                analyses()
+                    .flat_map(|analysis| values(chart, analysis))
+                    .flatten()
+                    .map(|(_, value)| value)
+            };
+            let axis = match chart {
+                Chart::Latency => {
+                    let classes = Class::ALL.into_iter().filter(|&class| {
+                        bands(class)
+                            .any(|band| !band.rows.is_empty() || band.unfinished_ns.is_some())
+                    });
+                    rows.extend(classes.map(|class| (Row::Heat(class), latency)));
+                    rows.extend(rows.is_empty().then_some((Row::Heat(Class::Read), latency)));
+                    continue;
+                }
+                Chart::Iops | Chart::Depth => Axis::linear(found(), Unit::Count),
+                Chart::Bandwidth => Axis::linear(found(), Unit::ByteRate),
+                Chart::Cpu => Axis::linear(found(), Unit::Share),
+                Chart::Lag => Axis::log(found(), Unit::Time),
+                _ => continue,
+            };
+            rows.extend(
+                (charts.len() == 1 || found().next().is_some()).then_some((Row::Line(chart), axis)),
+            );
+        }
+        let starts = || {
+            analyses().flat_map(|analysis| {
+                slices(analysis)
+                    .map(|(start, _)| (start, start + analysis.timeline.slice_ns as f64))
+            })
+        };
+        let (first, last) =
+            starts().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0.0, 1e9));
+        Self {
+            time: Axis::between(first, last.max(first + 10.0), Unit::Time),
+            rows,
+            densest: all_bands()
+                .flat_map(|band| &band.rows)
+                .map(|&(_, count)| count)
+                .max()
+                .unwrap_or(1),
+            has_unfinished: all_bands().any(|band| band.unfinished_ns.is_some()),
+            has_episodes: analyses().any(|analysis| episodes(analysis).next().is_some()),
+        }
+    }
+
+    /// Draws one trace's column from the top of `column`, and returns where it ends.
+    pub fn draw(&self, page: &mut Page, column: Area, subject: &Subject) -> f32 {
+        let (analysis, mut y) = (subject.analysis, column.y);
+        let heat_maps = self.rows.iter().filter(|(row, _)| matches!(row, Row::Heat(_))).count();
+        for (index, &(row, axis)) in self.rows.iter().enumerate() {
+            let (title, height) = match row {
+                Row::Heat(class) => {
+                    (format!("Latency of {}", class.name()), [300.0, 220.0, 190.0][heat_maps - 1])
+                }
+                Row::Line(chart) => {
+                    let title = [
+                        "",
+                        "IOPS",
+                        "Bandwidth",
+                        "Requests in flight",
+                        "CPU, where one CPU is 100%",
+                        "Lag behind the schedule, p99",
+                    ][chart as usize];
+                    (title.into(), if self.rows.len() == 1 { 300.0 } else { 100.0 })
+                }
+            };
+            let frame = Frame::open(page, Area { y, height, ..column }, &title, self.time, axis);
+            let is_labelled = index + 1 == self.rows.len() || index + 1 == heat_maps;
+            frame.mark_x(page, is_labelled);
+            for (from, to, color) in episodes(analysis) {
+                let (left, right) = (frame.at(from, 0.0).0, frame.at(to, 0.0).0);
+                page.fill(Area { x: left, width: right - left, ..frame.area }, color);
+            }
+            match row {
+                Row::Heat(class) => self.heat_map(page, &frame, analysis, class),
+                Row::Line(chart) if values(chart, analysis).flatten().next().is_none() => {
+                    frame.excuse(page, "not known for this trace")
+                }
+                Row::Line(chart) => frame.curve(page, values(chart, analysis), 1.5, subject.color),
+            }
+            y += height + if is_labelled { LABELS_HEIGHT } else { 6.0 };
+        }
+        y
+    }
+
+    fn heat_map(&self, page: &mut Page, frame: &Frame, analysis: &Analysis, class: Class) {
+        let length = analysis.timeline.slice_ns as f64;
+        let bands =
+            || slices(analysis).map(|(start, slice)| (start, &slice.latency[class as usize]));
+        for (start, band) in bands() {
+            for &(row, count) in &band.rows {
+                let ((left, bottom), (right, top)) =
+                    (frame.at(start, row_start(row)), frame.at(start + length, row_start(row + 1)));
+                page.fill(Area::new(left, top, right - left, bottom - top), self.heat(count));
+            }
+        }
+        let line = |pick: fn(Percentiles) -> u64| {
+            bands().map(move |(start, band)| {
+                Some((start + length / 2.0, pick(band.percentiles?) as f64))
+            })
+        };
+        frame.curve(page, line(|figures| figures.max), 0.8, MAX.faded(0.75));
+        frame.curve(page, line(|figures| figures.p99), 1.1, P99);
+        frame.curve(page, line(|figures| figures.p50), 1.3, INK);
+        // A lone slow request has no line to show it, so it gets a dot.
+        let slowest = line(|figures| figures.max).flatten().max_by(|a, b| a.1.total_cmp(&b.1));
+        slowest.into_iter().for_each(|(time, latency)| page.dot(frame.at(time, latency), 3.0, MAX));
+        let mut marks = 0;
+        for (start, age) in bands().filter_map(|(start, band)| Some((start, band.unfinished_ns?))) {
+            page.cross(frame.at(start + length / 2.0, age as f64), ALARM);
+            marks += 1;
+        }
+        if slowest.is_none() && marks == 0 {
+            let has_any = analysis.by_op.iter().any(|(op, _)| Class::of(*op) == class);
+            frame.excuse(
+                page,
+                &if has_any {
+                    "no completions were observed".into()
+                } else {
+                    format!("no {}", class.name())
+                },
+            );
+        }
+    }
+
+    fn heat(&self, count: u64) -> Color {
+        Color::heat((count as f64).ln() / (self.densest.max(2) as f64).ln())
+    }
+
+    /// Explains the marks, from `y` down, and returns where that ends.
+    pub fn draw_key(&self, page: &mut Page, y: f32) -> f32 {
+        if self.rows.is_empty() {
+            return y;
+        }
+        let (mut x, middle) = (
+            page.text((MARGIN + GUTTER, y + 8.0), 0.0, "Time since the first request.", SMALL)
+                .right()
+                + 24.0,
+            y + 8.0,
+        );
+        let mut entries = Vec::new();
+        if matches!(self.rows[0].0, Row::Heat(_)) {
+            x = page.text((x, middle), 0.0, "Requests in a cell: 1", SMALL).right() + 6.0;
+            (0..40_u8).for_each(|step| {
+                page.fill(
+                    Area::new(x + 2.0 * f32::from(step), y + 3.0, 2.0, 10.0),
+                    Color::heat(f64::from(step) / 39.0),
+                )
+            });
+            x = page
+                .text((x + 86.0, middle), 0.0, &text::count(self.densest.max(2)), SMALL)
+                .right()
+                + 24.0;
+            entries.extend([("p50", INK), ("p99", P99), ("max", MAX)]);
+            if self.has_unfinished {
+                page.cross((x + 4.0, middle), ALARM);
+                x = page.text((x + 14.0, middle), 0.0, "unfinished, at its age", SMALL).right()
+                    + 16.0;
+            }
+        }
+        entries.extend(
+            self.has_episodes
+                .then_some([("stall or blocked submit", STALL), ("events lost", LOST)])
+                .into_iter()
+                .flatten(),
+        );
+        page.key((x, y), page.width - MARGIN - x, entries) + 14.0
+    }
+}
+
+const STALL: Color = Color(ALARM.0, 0.16);
+const LOST: Color = Color(MUTED.0, 0.3);
+
+/// Stretches of time to shade.
+fn episodes(analysis: &Analysis) -> impl Iterator<Item = (f64, f64, Color)> {
+    let since_first = |time: u64| time.saturating_sub(analysis.origin_ns) as f64;
+    let stalls = analysis.findings.iter().filter_map(|finding| {
+        Some((finding.at_ns as f64, (finding.at_ns + finding.duration_ns?) as f64, STALL))
+    });
+    stalls.chain(
+        analysis
+            .caveats
+            .gaps
+            .iter()
+            .map(move |gap| (since_first(gap.start_ns), since_first(gap.end_ns), LOST)),
+    )
+}
