@@ -257,7 +257,7 @@ impl Conductor<'_> {
     ) -> Vec<Note> {
         let counters = collector.counters;
         let if_many = |count: u64| if count > collector.written / 100 { count } else { 0 };
-        let counted = [
+        let late = [
             (
                 "the replayer could not keep up; requests that it sent over 1 ms late",
                 if_many(counters.late_by_us),
@@ -266,6 +266,8 @@ impl Conductor<'_> {
                 "requests sent over 1 ms late, behind a full queue or a call that blocked",
                 if_many(counters.late_by_target),
             ),
+        ];
+        let counted = [
             (
                 "requests that the mechanism cannot do, made as synchronous calls",
                 counters.substituted,
@@ -276,10 +278,8 @@ impl Conductor<'_> {
                 self.run.slots.iter().map(|slot| slot.queue.rescued()).sum(),
             ),
         ];
-        let counted = counted
-            .into_iter()
-            .filter(|(_, count)| *count > 0)
-            .map(|(text, count)| Note::counted(text, count));
+        let note = |(text, count): (&str, u64)| (count > 0).then(|| Note::counted(text, count));
+        let counted = counted.into_iter().filter_map(note);
         let soak = summary
             .cpu
             .as_ref()
@@ -291,6 +291,11 @@ impl Conductor<'_> {
                 text::duration(soak.steal_ns)
             ))
         });
-        counted.chain(stolen).chain(outcome.stuck.iter().map(Note::private)).collect()
+        let doubts = late
+            .into_iter()
+            .filter_map(note)
+            .chain(stolen)
+            .chain(outcome.stuck.iter().map(Note::private));
+        doubts.map(Note::into_warning).chain(counted).collect()
     }
 }

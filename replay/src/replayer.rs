@@ -108,6 +108,20 @@ impl Replayer {
         &mut self.header
     }
 
+    /// The trace that it replays.
+    pub fn trace(&self) -> &Trace {
+        &self.trace
+    }
+
+    /// An upper bound on the bytes that the trace's files span, holes included, after any folding.
+    pub fn span_bytes(&self) -> u64 {
+        let spans = self.survey.files.values().map(|file| file.extent.saturating_add(2 << 20));
+        let longest = self.survey.files.values().map(|file| file.longest + (2 << 20)).sum::<u64>();
+        spans
+            .fold(0, u64::saturating_add)
+            .min(self.placement.fold.map_or(u64::MAX, |fold| fold.saturating_add(longest)))
+    }
+
     /// How many requests the trace has.
     pub fn requests(&self) -> u64 {
         self.survey.requests
@@ -303,7 +317,7 @@ impl Replayer {
             .caveats
             .losses()
             .into_iter()
-            .map(|loss| Note::new(format!("in the input, {loss}")));
+            .map(|loss| Note::new(format!("in the input, {loss}")).into_warning());
         let unlinked = (self.survey.linked > 0)
             .then(|| Note::counted("linked requests sent without their links", self.survey.linked));
         header.notes.extend(shape.notes.iter().cloned().chain(inherited).chain(unlinked));

@@ -61,6 +61,11 @@ impl Caveats {
         lines
     }
 
+    /// The notes that are not warnings.
+    pub fn remarks(&self) -> impl Iterator<Item = &Note> {
+        self.notes.iter().filter(|note| !note.warning)
+    }
+
     pub(crate) fn add_gap(&mut self, gap: &Gap) {
         self.lost_events = self.lost_events.saturating_add(gap.events);
         if let Some(last) = self.gaps.get_mut(MOST_KEPT - 1) {

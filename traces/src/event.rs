@@ -99,17 +99,25 @@ pub struct Note {
     pub count: Option<u64>,
     /// Whether the text may hold a path or another name, and so must go when anonymizing.
     pub private: bool,
+    /// Whether it casts doubt on the figures.
+    pub warning: bool,
 }
 
 impl Note {
     /// A note that names nobody and nothing private.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), count: None, private: false }
+        Self { text: text.into(), count: None, private: false, warning: false }
     }
 
     /// A note of something that happened `count` times.
     pub fn counted(text: impl Into<String>, count: u64) -> Self {
         Self { count: Some(count), ..Self::new(text) }
+    }
+
+    /// The same note, as one that casts doubt on the figures.
+    #[must_use]
+    pub fn into_warning(self) -> Self {
+        Self { warning: true, ..self }
     }
 
     /// A note that may hold a path or another name.

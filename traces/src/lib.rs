@@ -59,3 +59,6 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// The `schema` number in JSON output. Keys are added without changing it.
 pub const JSON_SCHEMA: u32 = 1;
+
+/// A small, real recording to try things on: an anonymized MariaDB server under load.
+pub static SAMPLE: &[u8] = include_bytes!("../samples/mariadb.iotape");

@@ -47,7 +47,12 @@ impl Trace {
 
     /// Opens a file, passing over damaged chunks and counting them in the [`Caveats`](crate::Caveats).
     pub fn salvage(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load(Bytes::File(fs::File::open(path)?), true)
+        Self::salvage_file(fs::File::open(path)?)
+    }
+
+    /// Like [`salvage`](Self::salvage), for a regular file that is already open.
+    pub fn salvage_file(file: fs::File) -> Result<Self> {
+        Self::load(Bytes::File(file), true)
     }
 
     /// Reads a regular file that is already open.

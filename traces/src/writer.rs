@@ -56,6 +56,28 @@ impl<W: Write> Writer<W> {
         self.event(Event::Queue(id, queue)).map(|()| id)
     }
 
+    /// Defines what another trace's chunk uses, under the same ids, so that its rows can be copied.
+    pub fn define_for(&mut self, chunk: &crate::Chunk) -> Result<()> {
+        let (ours, theirs) = (&mut self.encoder.catalog, chunk.catalog);
+        for request in chunk.requests {
+            if ours.file(request.file).is_none() {
+                ours.define_file(request.file, theirs[request.file].clone())?;
+            }
+        }
+        let submitters = chunk.requests.iter().map(|request| (request.thread, request.queue));
+        for (thread, queue) in
+            submitters.chain(chunk.waits.iter().map(|wait| (wait.thread, Some(wait.queue))))
+        {
+            if ours.thread(thread).is_none() {
+                ours.define_thread(thread, theirs[thread].clone())?;
+            }
+            if let Some(queue) = queue.filter(|&queue| ours.queue(queue).is_none()) {
+                ours.define_queue(queue, theirs[queue].clone())?;
+            }
+        }
+        Ok(())
+    }
+
     /// Adds the next request.
     #[inline]
     pub fn request(&mut self, request: &Request) -> Result<RequestId> {

@@ -75,7 +75,7 @@ pub fn draw(page: &mut Page, (x, top): Point, width: f32, subject: &Subject) -> 
     let findings = analysis.findings.iter().map(|finding| finding.text.clone());
     let alarms: Vec<_> =
         analysis.warnings().into_iter().chain(findings).map(|text| format!("▲ {text}")).collect();
-    let notes: Vec<_> = analysis.caveats.notes.iter().map(ToString::to_string).collect();
+    let notes: Vec<_> = analysis.caveats.remarks().map(ToString::to_string).collect();
     let is_plain = alarms.is_empty()
         && analysis.header.origin != Origin::Synthetic
         && analysis.latency_end.is_some();

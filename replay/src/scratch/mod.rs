@@ -158,7 +158,7 @@ impl Scratch {
             return Err(Error::NoSpace { dir: dir.into(), needed, free });
         }
         if matches!(probe::filesystem(dir).as_deref(), Some("tmpfs" | "ramfs")) {
-            self.notes.push(Note::new("the scratch files are on tmpfs, so this measures memory and no disk; choose another --dir"));
+            self.notes.push(Note::new("the scratch files are on tmpfs, so this measures memory and no disk; choose another --dir").into_warning());
         }
         Ok(())
     }

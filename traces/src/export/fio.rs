@@ -51,11 +51,9 @@ pub(super) fn write(reader: &mut Reader, out: &mut impl Write) -> Result<Vec<Not
     order.iter().try_for_each(|name| writeln!(out, "{time} {name} close"))?;
     Ok(vec![
         Note::new(
-            "an iolog holds no threads, queues, batches, flags, results or completions, and only microseconds",
-        ),
+            "an iolog holds no threads, queues, batches, flags, results or completions, and only microseconds").into_warning(),
         Note::new(
-            "fio will open the recorded paths and write to them; aim it elsewhere with --replay_redirect",
-        ),
+            "fio will open the recorded paths and write to them; aim it elsewhere with --replay_redirect").into_warning(),
         Note::counted("requests that an iolog cannot express, left out", left_out),
         Note::counted("paths that fio could not read, renamed to iotape-fileN", renamed),
         Note::counted("discards, which fio can do only on a block device", discards),

@@ -24,6 +24,16 @@ pub enum Format {
     Parquet,
 }
 
+impl Format {
+    /// Every format.
+    pub const ALL: &[Self] = &[Self::Csv, Self::Fio, Self::Perfetto, Self::Parquet];
+
+    /// Its name on the command line.
+    pub fn name(self) -> &'static str {
+        ["csv", "fio", "perfetto", "parquet"][self as usize]
+    }
+}
+
 /// Streams `trace` to `out`. Returns what the trace lacks, and what the format could not hold.
 pub fn export(trace: &Trace, format: Format, out: impl Write + Send) -> Result<Caveats> {
     let (mut out, mut reader) = (BufWriter::with_capacity(1 << 18, out), trace.reader());

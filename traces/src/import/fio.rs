@@ -58,7 +58,10 @@ impl Iolog {
             return Ok(false);
         };
         let [version @ (b'2' | b'3')] = *version else {
-            return Err(format!("iolog version {} is unknown; 2 and 3 can be read", quote(version)));
+            return Err(format!(
+                "iolog version {} is unknown; 2 and 3 can be read",
+                quote(version)
+            ));
         };
         if self.version.replace(version - b'0').is_some() {
             names.count("further logs in the file, each placed after the one before");

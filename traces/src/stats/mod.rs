@@ -249,6 +249,8 @@ impl Analysis {
     /// A sentence for each thing that was lost or not observed.
     pub fn warnings(&self) -> Vec<String> {
         let mut lines = self.caveats.losses();
+        lines
+            .extend(self.caveats.notes.iter().filter(|note| note.warning).map(ToString::to_string));
         if self.header.host.emulated {
             lines.push("the CPU was emulated: these times do not predict hardware".into());
         }

@@ -1,0 +1,272 @@
+//! What sweeps and studies share: settings replayed in turn, and a table of their figures.
+
+use std::path::{Path, PathBuf};
+
+use iotape_plot::{Sheet, Spread, Unit};
+use iotape_replay::{Options, Replayer};
+use iotape_traces::stats::Analysis;
+use serde::Serialize;
+
+use super::runs::folder_name;
+use super::{Error, Result, RunFolder, Watcher, replay_into};
+
+/// One setting, and its runs.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// Its name.
+    pub name: String,
+    /// The folder that holds its traces.
+    pub folder: PathBuf,
+    /// Each run's figures.
+    pub runs: Vec<Analysis>,
+    /// Further runs with the cycle soaker, which count only for its figure.
+    pub soak_runs: Vec<Analysis>,
+}
+
+/// The outcome of a sweep or a study.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Experiment {
+    /// The settings that ran.
+    pub candidates: Vec<Candidate>,
+    /// Those that could not, each with the reason.
+    pub skipped: Vec<(String, String)>,
+    /// A row of headings, and then a row for each setting.
+    pub table: Vec<Vec<String>>,
+    /// The picture. Its conclusion is computed from the figures.
+    pub sheet: Sheet,
+    /// Figures particular to the experiment, for JSON.
+    pub details: serde_json::Map<String, serde_json::Value>,
+}
+
+/// A figure that can be read off a run.
+#[derive(Clone, Copy)]
+pub(super) struct Measure {
+    pub heading: &'static str,
+    pub unit: Unit,
+    pub read: fn(&Analysis) -> Option<f64>,
+}
+
+pub(super) fn each(run: &Analysis, total: u64) -> f64 {
+    total as f64 / run.totals.requests.max(1) as f64
+}
+
+pub(super) const IOPS: Measure =
+    Measure { heading: "IOPS", unit: Unit::Count, read: Analysis::iops };
+pub(super) const P50: Measure =
+    Measure { heading: "p50", unit: Unit::Time, read: |run| Some(run.experienced()?.p50 as f64) };
+pub(super) const P99: Measure =
+    Measure { heading: "p99", unit: Unit::Time, read: |run| Some(run.experienced()?.p99 as f64) };
+pub(super) const CPU: Measure = Measure {
+    heading: "CPU/req",
+    unit: Unit::Time,
+    read: |run| Some(each(run, run.cpu.as_ref()?.working_ns())),
+};
+pub(super) const SYSTEM: Measure = Measure {
+    heading: "system/req",
+    unit: Unit::Time,
+    read: |run| Some(each(run, run.cpu.as_ref()?.system_ns)),
+};
+pub(super) const SWITCHES: Measure = Measure {
+    heading: "switches/req",
+    unit: Unit::Count,
+    read: |run| Some(each(run, run.cpu.as_ref()?.context_switches)),
+};
+pub(super) const SOAKED: Measure = Measure {
+    heading: "soaker/req",
+    unit: Unit::Time,
+    read: |run| Some(each(run, run.cpu.as_ref()?.soak?.lost_ns)),
+};
+const DRIFT: Measure = Measure {
+    heading: "drift",
+    unit: Unit::Share,
+    read: |run| Some(run.cpu.as_ref()?.soak?.drift.abs()),
+};
+const STEAL: Measure = Measure {
+    heading: "steal",
+    unit: Unit::Time,
+    read: |run| Some(run.cpu.as_ref()?.soak?.steal_ns as f64),
+};
+
+impl Candidate {
+    pub(super) fn spread(&self, measure: Measure) -> Option<Spread> {
+        [&self.runs, &self.soak_runs]
+            .into_iter()
+            .find_map(|runs| Spread::of(runs.iter().filter_map(measure.read)))
+    }
+
+    pub(super) fn median(&self, measure: Measure) -> f64 {
+        self.spread(measure).map_or(f64::NAN, |spread| spread.middle)
+    }
+}
+
+/// The median, and half the range as a share of it.
+pub(super) fn cell(spread: Option<Spread>, unit: Unit) -> String {
+    match spread {
+        None => "-".into(),
+        Some(spread) if spread.middle == 0.0 || unit == Unit::Share => unit.format(spread.middle),
+        Some(spread) => format!(
+            "{} ±{:.0}%",
+            unit.format(spread.middle),
+            50.0 * (spread.high - spread.low) / spread.middle
+        ),
+    }
+}
+
+impl Experiment {
+    pub(super) fn tabulate(&mut self, measures: &[Measure]) {
+        self.table = vec![vec!["setting".into()]];
+        self.table.extend(self.candidates.iter().map(|candidate| vec![candidate.name.clone()]));
+        measures.iter().for_each(|&measure| self.add_measure(measure));
+    }
+
+    fn add_measure(&mut self, measure: Measure) {
+        let spreads: Vec<_> =
+            self.candidates.iter().map(|candidate| candidate.spread(measure)).collect();
+        self.add_column(measure.heading, measure.unit, &spreads);
+    }
+
+    pub(super) fn add_column(&mut self, heading: &str, unit: Unit, spreads: &[Option<Spread>]) {
+        let cells =
+            [heading.into()].into_iter().chain(spreads.iter().map(|&spread| cell(spread, unit)));
+        self.table.iter_mut().zip(cells).for_each(|(row, cell)| row.push(cell));
+    }
+
+    /// Adds the soaker's columns, and says on the sheet where and how the figures were taken.
+    pub(super) fn annotate(&mut self) {
+        if self.candidates.iter().any(|candidate| !candidate.soak_runs.is_empty()) {
+            [SOAKED, DRIFT, STEAL].into_iter().for_each(|measure| self.add_measure(measure));
+        }
+        let Some(first) = self.candidates.first().map(|candidate| &candidate.runs) else { return };
+        let place = first.first().map(|run| {
+            run.description()
+                .into_iter()
+                .take(1)
+                .chain(run.storage())
+                .collect::<Vec<_>>()
+                .join(" · ")
+        });
+        self.sheet.notes.extend(place.map(|place| {
+            format!(
+                "{place} · medians of {} runs; whiskers span the lowest and the highest",
+                first.len()
+            )
+        }));
+        self.sheet.notes.extend(
+            self.skipped.iter().take(4).map(|(name, reason)| format!("skipped {name}: {reason}")),
+        );
+    }
+}
+
+/// Carries out an experiment's runs, and counts them for its watcher.
+pub(super) struct Runner<'a> {
+    pub out: &'a Path,
+    pub runs: u32,
+    pub observe: bool,
+    pub watcher: &'a Watcher,
+    pub done: u64,
+    pub total: u64,
+    pub experiment: Experiment,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(out: &'a Path, runs: u32, watcher: &'a Watcher) -> Self {
+        Self {
+            out,
+            runs,
+            observe: false,
+            watcher,
+            done: 0,
+            total: 0,
+            experiment: Experiment::default(),
+        }
+    }
+
+    /// Keeps the settings that can run here, and notes why the others cannot.
+    pub fn admit(
+        &mut self,
+        replayer: &mut Replayer,
+        settings: Vec<(String, Options)>,
+    ) -> Result<Vec<(String, Options)>> {
+        use iotape_replay::Error::{Misaligned, Unsupported};
+        let mut admitted = Vec::new();
+        for (name, options) in settings {
+            match replayer.check(&options) {
+                Ok(()) => {
+                    self.total += u64::from(self.runs) * (1 + u64::from(options.soak));
+                    admitted.push((name, options));
+                }
+                Err(Unsupported { reason, .. }) => self.experiment.skipped.push((name, reason)),
+                Err(Misaligned { alignment, .. })
+                    if replayer.trace().header().origin == iotape_traces::Origin::Synthetic =>
+                {
+                    self.experiment.skipped.push((
+                        name,
+                        format!("direct I/O here must be aligned to {alignment} bytes"),
+                    ));
+                }
+                Err(other) => return Err(other.into()),
+            }
+        }
+        Ok(admitted)
+    }
+
+    /// Runs each setting once, and then each again, so that drift falls on all alike.
+    pub fn interleave(
+        &mut self,
+        replayer: &mut Replayer,
+        settings: &[(String, Options)],
+    ) -> Result<()> {
+        replayer.stop_on(self.watcher.stop.clone());
+        let first = self.experiment.candidates.len();
+        for (name, _) in settings {
+            let folder = self.out.join(folder_name(name));
+            self.experiment.candidates.push(Candidate {
+                name: name.clone(),
+                folder,
+                runs: Vec::new(),
+                soak_runs: Vec::new(),
+            });
+        }
+        for run in 1..=self.runs {
+            // Every other round goes backwards, so that no setting always follows the same one.
+            let order = (0..settings.len())
+                .map(|index| if run % 2 == 0 { settings.len() - 1 - index } else { index });
+            for index in order {
+                let (name, mut options) = settings[index].clone();
+                for soak in [false, true].into_iter().take(1 + usize::from(options.soak)) {
+                    self.watcher.step(self.done, self.total, &name)?;
+                    let candidate = &mut self.experiment.candidates[first + index];
+                    let folder = RunFolder::create(&if soak {
+                        candidate.folder.join("soak")
+                    } else {
+                        candidate.folder.clone()
+                    })?;
+                    options.soak = soak;
+                    let (outcome, trace) =
+                        replay_into(replayer, &options, self.observe, Some(&folder.run(run)))?;
+                    folder.discard_after(
+                        run - u32::from(outcome.interrupted && outcome.stuck.is_empty()),
+                    )?;
+                    if let Some(stuck) = outcome.stuck.first() {
+                        return Err(Error::Invalid(format!("{name}: {stuck}")));
+                    }
+                    (if soak { &mut candidate.soak_runs } else { &mut candidate.runs })
+                        .push(Analysis::of(&trace)?);
+                    self.done += 1;
+                }
+            }
+        }
+        self.watcher.check()
+    }
+
+    pub fn finish(self) -> Result<Experiment> {
+        match self.experiment.skipped.first() {
+            Some((name, reason)) if self.experiment.candidates.is_empty() => {
+                Err(Error::Invalid(format!("nothing can run here; {name}: {reason}")))
+            }
+            _ => Ok(self.experiment),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Process 1 in a guest: sets the machine up, runs the commands, and posts their files.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use rustix::mount::{MountFlags, mount};
+use serde::{Deserialize, Serialize};
+
+use super::Disk;
+use crate::lab::agent::say;
+use crate::lab::{Error, Result, cannot};
+
+pub const PLAN: &str = "/plan.json";
+/// What the disk that carries the results starts with.
+pub const MAILBOX_MARK: &[u8] = b"iotape mailbox";
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub modules: Vec<String>,
+    pub disk: Disk,
+    pub commands: Vec<Vec<String>>,
+    pub timeout: Duration,
+}
+
+pub fn run() -> Result<()> {
+    match serve() {
+        Ok(()) => say("done"),
+        Err(error) => say(&format!("failed {error}")),
+    }
+    // Init must not exit: the kernel would panic. The host ends the guest.
+    loop {
+        std::thread::park();
+    }
+}
+
+fn serve() -> Result<()> {
+    let needed = [("/proc", "proc"), ("/sys", "sysfs"), ("/dev", "devtmpfs")];
+    for (index, (place, kind)) in needed
+        .into_iter()
+        .chain([("/sys/fs/cgroup", "cgroup2"), ("/sys/kernel/debug", "debugfs")])
+        .enumerate()
+    {
+        let mounted = fs::create_dir_all(place)
+            .and_then(|()| Ok(mount(kind, place, kind, MountFlags::empty(), None)?));
+        if index < needed.len() {
+            mounted.map_err(cannot(format_args!("mount {kind}, which the kernel may lack")))?;
+        }
+    }
+    say("booted");
+    ["/tmp", "/out", "/scratch"]
+        .into_iter()
+        .try_for_each(fs::create_dir_all)
+        .map_err(cannot("make folders"))?;
+    let plan: Plan = serde_json::from_slice(&fs::read(PLAN).map_err(cannot("read the plan"))?)
+        .map_err(cannot("read the plan"))?;
+    let mut refusals = String::new();
+    for name in &plan.modules {
+        let code = fs::read(format!("/modules/{name}")).map_err(cannot("read a module"))?;
+        // Some are alternatives that this CPU cannot use; a missing disk will show if one mattered.
+        if let Err(error) = rustix::system::init_module(&code, &parameters(name)) {
+            refusals += &format!("; loading {name} gave {error}");
+        }
+    }
+    let lacking = |what: &str| {
+        Error::Invalid(format!(
+            "the kernel lacks a driver for {what}; build it in, or give its modules with --modules{refusals}"
+        ))
+    };
+    let (mailbox, mut disk) = find_disks().ok_or_else(|| lacking("the disk (see --bus)"))?;
+    match plan.disk {
+        Disk::Ext4 | Disk::Xfs => {
+            mount(&disk, "/scratch", plan.disk.name(), MountFlags::NOATIME, None)
+                .map_err(|error| lacking(&format!("{} ({error})", plan.disk.name())))?
+        }
+        Disk::Raw => {}
+        Disk::NullBlk(_) => {
+            disk = Some("/dev/nullb0".into())
+                .filter(|device: &PathBuf| device.exists())
+                .ok_or_else(|| lacking("null_blk"))?
+        }
+    }
+    std::os::unix::fs::symlink(&disk, super::DEVICE).map_err(cannot("name the disk"))?;
+
+    say("ready");
+    let outcome =
+        plan.commands.iter().try_for_each(|command| supervise(command, &disk, plan.timeout));
+    post(&mailbox).map_err(cannot("send the results"))?;
+    // The next run boots from the same image.
+    let _ = rustix::mount::unmount("/scratch", rustix::mount::UnmountFlags::empty());
+    outcome
+}
+
+/// What the kernel's command line says to a module. The kernel applies that only to built-in ones.
+fn parameters(module: &str) -> std::ffi::CString {
+    let line = fs::read_to_string("/proc/cmdline").unwrap_or_default();
+    let own: Vec<_> = line
+        .split_whitespace()
+        .filter_map(|word| word.strip_prefix(module)?.strip_prefix('.'))
+        .collect();
+    std::ffi::CString::new(own.join(" ")).unwrap_or_default()
+}
+
+/// The mailbox and the scratch disk, once the kernel has found them.
+fn find_disks() -> Option<(PathBuf, PathBuf)> {
+    let look = || {
+        let names = fs::read_dir("/sys/block")
+            .ok()?
+            .flatten()
+            .filter_map(|entry| entry.file_name().into_string().ok());
+        let disks = names
+            .filter(|name| name.starts_with("nvme") || name.starts_with("vd"))
+            .map(|name| Path::new("/dev").join(name));
+        let start = |disk: &PathBuf| {
+            let mut start = [0; MAILBOX_MARK.len()];
+            File::open(disk).and_then(|mut disk| disk.read_exact(&mut start)).ok().map(|()| start)
+        };
+        let (mut mailboxes, mut others): (Vec<_>, Vec<_>) = disks
+            .filter_map(|disk| Some((start(&disk)?, disk)))
+            .partition(|(start, _)| start == MAILBOX_MARK);
+        Some((mailboxes.pop()?.1, others.pop()?.1))
+    };
+    (0..500).find_map(|_| {
+        std::thread::sleep(Duration::from_millis(20));
+        look()
+    })
+}
+
+/// Runs a command, and shows the host that the kernel and the disk are alive meanwhile.
+fn supervise(command: &[String], disk: &Path, timeout: Duration) -> Result<()> {
+    let [program, arguments @ ..] = command else { return Ok(()) };
+    let child = Command::new(program)
+        .args(arguments)
+        .current_dir("/out")
+        .env("PATH", "/usr/bin:/usr/sbin:/bin")
+        .stdin(std::process::Stdio::null())
+        .spawn();
+    let mut child = child.map_err(cannot(format_args!("run {program}")))?;
+    let (tell, told) = std::sync::mpsc::channel();
+    std::thread::spawn(move || tell.send(child.wait()));
+    let statistics =
+        Path::new("/sys/block").join(disk.file_name().unwrap_or_default()).join("stat");
+    let (mut completed, mut since) = (0, Instant::now());
+    loop {
+        if let Ok(status) = told.recv_timeout(Duration::from_secs(1)) {
+            let status = status.map_err(cannot("wait"))?;
+            return if status.success() {
+                Ok(())
+            } else {
+                Err(Error::Invalid(format!("{program} ended with {status}")))
+            };
+        }
+        let fields: Vec<u64> = fs::read_to_string(&statistics)
+            .unwrap_or_default()
+            .split_whitespace()
+            .filter_map(|field| field.parse().ok())
+            .collect();
+        let field = |index: usize| fields.get(index).copied().unwrap_or(0);
+        let (now_completed, in_flight) = (field(0) + field(4) + field(11) + field(15), field(8));
+        if in_flight == 0 || std::mem::replace(&mut completed, now_completed) != now_completed {
+            since = Instant::now();
+        }
+        say(&if since.elapsed() > timeout {
+            format!("hung the disk has requests in flight, and none has completed for {timeout:?}")
+        } else {
+            "alive".into()
+        });
+    }
+}
+
+fn post(mailbox: &Path) -> io::Result<()> {
+    let mut archive = tar::Builder::new(File::options().write(true).open(mailbox)?);
+    for entry in fs::read_dir("/out")? {
+        let entry = entry?;
+        archive.append_path_with_name(entry.path(), entry.file_name())?;
+    }
+    archive.into_inner()?.sync_all()
+}

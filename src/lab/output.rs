@@ -1,0 +1,134 @@
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+
+use super::{Error, Result, cannot};
+
+/// A file that appears whole, when it is committed, or not at all.
+pub struct Output {
+    file: File,
+    path: PathBuf,
+    staging: Staging,
+}
+
+enum Staging {
+    /// It has no name yet, so not even `kill -9` leaves anything behind.
+    Unnamed,
+    Named(tempfile::TempPath),
+    /// A pipe or a character device, which is written directly.
+    None,
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+impl Output {
+    /// Starts a file that will replace `path`.
+    pub fn create(path: &Path) -> Result<Self> {
+        Self::with_mode(path, 0o666)
+    }
+
+    /// The same, readable by its owner alone.
+    pub fn private(path: &Path) -> Result<Self> {
+        Self::with_mode(path, 0o600)
+    }
+
+    /// Fails if writing `output` would replace one of `inputs`, under whatever name.
+    pub fn check_apart<P: AsRef<Path>>(
+        output: &Path,
+        inputs: impl IntoIterator<Item = P>,
+    ) -> Result<()> {
+        let identity = |path: &Path| {
+            fs::metadata(path)
+                .ok()
+                .filter(fs::Metadata::is_file)
+                .map(|file| (file.dev(), file.ino()))
+        };
+        let replaced = identity(output);
+        match inputs
+            .into_iter()
+            .any(|input| replaced.is_some() && identity(input.as_ref()) == replaced)
+        {
+            true => Err(Error::Invalid(format!(
+                "the output {output:?} is also an input; choose another with -o"
+            ))),
+            false => Ok(()),
+        }
+    }
+
+    /// Writes a whole file.
+    pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+        let mut output = Self::create(path)?;
+        output.file.write_all(bytes).map_err(cannot(format_args!("write {path:?}")))?;
+        output.commit().map(drop)
+    }
+
+    fn with_mode(path: &Path, mode: u32) -> Result<Self> {
+        let failed = cannot::<io::Error>(format!("create {path:?} (choose another place with -o)"));
+        if let Some(existing) = fs::metadata(path).ok().filter(|existing| !existing.is_file()) {
+            if existing.is_dir()
+                || std::os::unix::fs::FileTypeExt::is_block_device(&existing.file_type())
+            {
+                return Err(Error::Invalid(format!(
+                    "{path:?} is a folder or a disk; give -o the name of a file"
+                )));
+            }
+            return Ok(Self {
+                file: File::options().write(true).open(path).map_err(failed)?,
+                path: path.into(),
+                staging: Staging::None,
+            });
+        }
+        // A link is followed, so that it is the file that is replaced and not the link.
+        let path = path.canonicalize().unwrap_or_else(|_| path.into());
+        let unnamed = rustix::fs::open(
+            folder_of(&path),
+            OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC,
+            Mode::from_raw_mode(mode),
+        );
+        if let Some(file) = unnamed.ok().filter(|_| Path::new("/proc/self/fd").exists()) {
+            return Ok(Self { file: file.into(), path, staging: Staging::Unnamed });
+        }
+        let named = tempfile::Builder::new()
+            .prefix(".iotape-")
+            .permissions(fs::Permissions::from_mode(mode))
+            .tempfile_in(folder_of(&path));
+        let (file, name) = named.map_err(failed)?.into_parts();
+        Ok(Self { file, path, staging: Staging::Named(name) })
+    }
+
+    /// The file to write to.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Puts the file in its place. It can still be written to, and read.
+    pub fn commit(self) -> Result<File> {
+        let link = |name: &Path| {
+            Ok(rustix::fs::linkat(
+                CWD,
+                format!("/proc/self/fd/{}", self.file.as_raw_fd()),
+                CWD,
+                name,
+                AtFlags::SYMLINK_FOLLOW,
+            )?)
+        };
+        let named = match self.staging {
+            Staging::None => return Ok(self.file),
+            Staging::Named(name) => Ok(name),
+            Staging::Unnamed => tempfile::Builder::new()
+                .prefix(".iotape-")
+                .make_in(folder_of(&self.path), link)
+                .map(tempfile::NamedTempFile::into_temp_path),
+        };
+        let placed =
+            self.file.sync_data().and(named).and_then(|name| Ok(name.persist(&self.path)?));
+        placed.map_err(cannot(format_args!("write {:?}", self.path)))?;
+        Ok(self.file)
+    }
+}

@@ -1,0 +1,91 @@
+//! Single runs, and folders of them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use iotape_replay::{Options, Outcome, Replayer};
+use iotape_traces::Trace;
+
+use super::{Output, Result, cannot, observe};
+
+/// Makes one run and gives its result, which is kept at `path` if there is one. `observe` runs
+/// the tracer beside it, to add the kernel's completion times.
+pub fn replay_into(
+    replayer: &mut Replayer,
+    options: &Options,
+    observe: bool,
+    path: Option<&Path>,
+) -> Result<(Outcome, Trace)> {
+    let output = path.map(Output::create).transpose()?;
+    let is_file = |output: &&Output| output.file().metadata().is_ok_and(|found| found.is_file());
+    let file = match output.as_ref().filter(is_file) {
+        Some(output) => output.file().try_clone().map_err(cannot("write the result"))?,
+        None => temporary()?,
+    };
+    let outcome = if observe {
+        observe::replay(replayer, options, &file)?
+    } else {
+        replayer.run(options, &file)?
+    };
+    let trace = Trace::from_file(file)?;
+    if let Some(output) = output {
+        if !is_file(&&output) {
+            trace.copy_to(output.file())?;
+        }
+        output.commit()?;
+    }
+    Ok((outcome, trace))
+}
+
+pub(super) fn temporary() -> Result<fs::File> {
+    tempfile::tempfile().map_err(cannot("make a temporary file (set TMPDIR to a folder with room)"))
+}
+
+/// A folder with a trace for each run.
+#[derive(Clone, Debug)]
+pub struct RunFolder(PathBuf);
+
+impl RunFolder {
+    /// Makes the folder if need be.
+    pub fn create(path: &Path) -> Result<Self> {
+        fs::create_dir_all(path)
+            .map_err(cannot(format_args!("make the folder {path:?} (choose another with -o)")))?;
+        Ok(Self(path.into()))
+    }
+
+    /// Where run number `run`, counted from 1, belongs.
+    pub fn run(&self, run: u32) -> PathBuf {
+        self.0.join(format!("run-{run:02}.iotape"))
+    }
+
+    /// Removes runs after `run`. They are an earlier experiment's, and would be compared as this one's.
+    pub fn discard_after(&self, run: u32) -> Result<()> {
+        let number =
+            |path: &PathBuf| path.file_stem()?.to_str()?.strip_prefix("run-")?.parse::<u32>().ok();
+        let mut stale = Self::traces(&self.0)?.into_iter().filter(|path| number(path) > Some(run));
+        stale.try_for_each(|path| {
+            fs::remove_file(&path).map_err(cannot(format_args!("remove {path:?}")))
+        })
+    }
+
+    /// The `.iotape` files in any folder, by name.
+    pub fn traces(folder: &Path) -> Result<Vec<PathBuf>> {
+        let entries = fs::read_dir(folder).map_err(cannot(format_args!("read {folder:?}")))?;
+        let paths = entries.flatten().map(|entry| entry.path());
+        let mut traces: Vec<_> = paths
+            .filter(|path| path.extension().is_some_and(|extension| extension == "iotape"))
+            .collect();
+        traces.sort();
+        Ok(traces)
+    }
+}
+
+/// A name as one harmless component of a path.
+pub(super) fn folder_name(name: &str) -> String {
+    let parts = name
+        .split(|c: char| !c.is_alphanumeric() && !"._+@".contains(c))
+        .filter(|part| !part.is_empty());
+    let joined: String =
+        parts.collect::<Vec<_>>().join("-").trim_start_matches('.').chars().take(60).collect();
+    if joined.is_empty() { "unnamed".into() } else { joined }
+}

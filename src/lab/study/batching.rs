@@ -1,0 +1,112 @@
+use iotape_plot::{Panel, Series, Unit};
+use iotape_replay::{Batch, Cache, Mechanism};
+use iotape_traces::stats::Analysis;
+use iotape_traces::synth::{Pattern, Workload};
+
+use super::{Study, Trial, change};
+use crate::lab::experiment::{IOPS, Measure, SYSTEM};
+use crate::lab::{Candidate, Experiment, Result};
+
+const BATCHES: [u32; 5] = [1, 2, 3, 8, 32];
+const SLAT: Measure = Measure { heading: "slat", unit: Unit::Time, read: |run| run.slat.mean() };
+const CLAT: Measure = Measure { heading: "clat", unit: Unit::Time, read: |run| run.clat.mean() };
+const SWING: Measure = Measure { heading: "bandwidth swing", unit: Unit::Share, read: swing };
+
+/// The standard deviation of the bandwidth over twentieths of the run, as a share of its mean.
+fn swing(run: &Analysis) -> Option<f64> {
+    let slices =
+        &run.timeline.slices[..=run.timeline.slices.iter().rposition(|slice| slice.ended > 0)?];
+    let parts: Vec<f64> = slices
+        .chunks_exact((slices.len() / 20).max(1))
+        .map(|part| part.iter().map(|slice| slice.bytes as f64).sum())
+        .collect();
+    let mean = parts.iter().sum::<f64>() / parts.len() as f64;
+    Some(
+        (parts.iter().map(|part| (part / mean - 1.0).powi(2)).sum::<f64>() / parts.len() as f64)
+            .sqrt(),
+    )
+}
+
+pub(super) fn trials(study: &Study) -> Vec<Trial> {
+    let trial = |(kib, cache): (u64, Option<Cache>)| {
+        let mut workload = Workload::default();
+        (workload.sizes, workload.file_size) =
+            (vec![(kib << 10, 1)], study.size(20 << 20, 320 << 20));
+        if cache.is_some() {
+            (workload.pattern, workload.direct, workload.count) =
+                (Pattern::Sequential, false, Some(workload.file_size / (kib << 10)));
+        } else {
+            (workload.jobs, workload.files) = (2, 2);
+            workload.count = Some(study.size(1, 20) * if kib == 4 { 4800 } else { 960 });
+        }
+        let name = cache
+            .map_or(format!("random {kib} KiB"), |cache| format!("sequential {kib} KiB {cache}"));
+        let setting = |batch| {
+            let mut options = study.options(Mechanism::AioGetevents);
+            (options.submit_batch, options.cache) =
+                (Batch::of(batch), cache.unwrap_or(Cache::Keep));
+            (format!("{name}, batch {batch}"), options)
+        };
+        Trial { settings: BATCHES.map(setting).into(), name, workload }
+    };
+    let (cold, warm) = (Some(Cache::Cold), Some(Cache::Warm));
+    [(4, None), (64, None), (40, cold), (40, warm), (128, cold), (128, warm)].map(trial).into()
+}
+
+fn workload_of(candidate: &Candidate) -> &str {
+    candidate.name.split(',').next().unwrap_or_default()
+}
+
+pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
+    experiment.tabulate(&[IOPS, SYSTEM, SLAT, CLAT, SWING]);
+    let groups: Vec<_> =
+        experiment.candidates.chunk_by(|a, b| workload_of(a) == workload_of(b)).collect();
+    let titles = [
+        (IOPS, "IOPS"),
+        (SYSTEM, "System CPU for each request"),
+        (SLAT, "slat: time in the submit call"),
+        (CLAT, "clat: the rest of the latency"),
+        (SWING, "Bandwidth's swing over a run"),
+    ];
+    for (measure, title) in titles {
+        let series = |group: &&[Candidate]| {
+            let points = BATCHES.iter().zip(*group).filter_map(|(&batch, candidate)| {
+                Some((f64::from(batch), candidate.spread(measure)?))
+            });
+            Series::new(workload_of(&group[0]), points.collect())
+        };
+        experiment.sheet.panels.push(Panel::lines(
+            title,
+            measure.unit,
+            ("requests in each submit call", Unit::Count),
+            groups.iter().map(series).collect(),
+        ));
+    }
+    let verdict = |group: &&[Candidate]| {
+        let (single, best) = (
+            &group[0],
+            group[1..].iter().max_by(|a, b| a.median(IOPS).total_cmp(&b.median(IOPS)))?,
+        );
+        let is_clear = best.spread(IOPS)?.low > single.spread(IOPS)?.high;
+        let gains = format!(
+            "{} IOPS, {} system CPU",
+            change(single.median(IOPS), best.median(IOPS)),
+            change(single.median(SYSTEM), best.median(SYSTEM))
+        );
+        is_clear.then(|| format!("{} ({gains})", best.name))
+    };
+    let paying: Vec<_> = groups.iter().filter_map(verdict).collect();
+    experiment.sheet.title = "Does submitting in batches pay?".into();
+    experiment.sheet.conclusion = match paying.len() {
+        0 => format!(
+            "Batching raised IOPS beyond the runs' spread in none of the {} workloads.",
+            groups.len()
+        ),
+        count => format!(
+            "Batching raised IOPS beyond the runs' spread in {count} of {} workloads: {}.",
+            groups.len(),
+            paying.join("; ")
+        ),
+    };
+    Ok(())
+}
