@@ -1,0 +1,147 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use iotape_traces::compare::{Comparison, Figure, Options, Row, Run, Side, Verdict};
+use iotape_traces::stats::Analysis;
+use iotape_traces::text::{count, number};
+
+use crate::console::{self, say, say_table, warn};
+use crate::figures::{row, time};
+use crate::input::{self, Reading, name_of};
+use crate::stats::View;
+use crate::{picture, units};
+
+pub const EXAMPLES: &str =
+    "iotape replay app.iotape --runs 10 -o before    # and again after the upgrade, to `after`
+iotape compare before after -o compare.png
+iotape compare before after --by p99,cpu --threshold 5%";
+
+/// Say whether a candidate is worse than a baseline (exit 1 if so, 125 if it cannot tell)
+#[derive(clap::Args)]
+pub struct Args {
+    /// A trace, or a folder of runs
+    baseline: PathBuf,
+    /// Likewise
+    candidate: PathBuf,
+    /// Also draw the comparison: .png or .svg
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    view: View,
+    #[command(flatten)]
+    rules: Rules,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Verdict")]
+pub struct Rules {
+    /// The smallest change that matters
+    #[arg(long, default_value = "10%", value_parser = units::percent, value_name = "PERCENT")]
+    threshold: f64,
+    /// The figures that decide [default: p50, p99 and, in a closed loop, throughput]
+    #[arg(long, value_delimiter = ',', value_parser = units::one_of(Figure::ALL, Figure::name), value_name = "FIGURES")]
+    by: Option<Vec<Figure>>,
+    /// Let times decide even where the CPU was emulated
+    #[arg(long)]
+    times: bool,
+}
+
+impl Rules {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        (options.threshold, options.by, options.emulated_times) =
+            (self.threshold, self.by.clone(), self.times);
+        options
+    }
+}
+
+pub fn exit_code(verdict: Verdict) -> u8 {
+    match verdict {
+        Verdict::Regression => 1,
+        Verdict::Inconclusive => crate::COULD_NOT_TELL,
+        Verdict::Improvement | Verdict::Same => 0,
+    }
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let side = |path: &Path| -> Result<(Vec<Run>, String)> {
+        let (paths, mut description) = (input::expand(path)?, String::new());
+        args.output.iter().try_for_each(|output| {
+            input::check_apart(output, &paths).and(picture::check(output))
+        })?;
+        let run = |path: &PathBuf| {
+            let analysis = Analysis::with(&args.reading.open(path)?, &args.view.options())
+                .with_context(|| name_of(path))?;
+            description = analysis.description().join(" · ");
+            Ok(Run::from(&analysis))
+        };
+        Ok((paths.iter().map(run).collect::<Result<_>>()?, description))
+    };
+    let (baseline, candidate) = (side(&args.baseline)?, side(&args.candidate)?);
+    let comparison = Comparison::new(&baseline.0, &candidate.0, &args.rules.options());
+    let names = [name_of(&args.baseline), name_of(&args.candidate)];
+    let sides =
+        [(names[0].as_str(), baseline.1.as_str()), (names[1].as_str(), candidate.1.as_str())];
+    if let Some(output) = &args.output {
+        picture::save(&iotape_plot::comparison(sides[0], &[(sides[1], &comparison)]), output)?;
+    }
+    comparison.warnings.iter().for_each(warn);
+    if args.json {
+        console::say_json(serde_json::to_value(&comparison)?)
+    } else {
+        say_comparison(sides, &comparison)
+    }?;
+    Ok(exit_code(comparison.verdict))
+}
+
+/// `sides` has each side's name and description.
+pub fn say_comparison(sides: [(&str, &str); 2], comparison: &Comparison) -> Result<()> {
+    say(format!("baseline:  {}: {}", sides[0].0, sides[0].1))?;
+    say(format!("candidate: {}: {}", sides[1].0, sides[1].1))?;
+    let figure = |row: &Row| {
+        let interval = row
+            .interval
+            .map_or("-".into(), |(low, high)| format!("{} to {}", number(low), number(high)));
+        let (figure, decides) = (row.figure, if row.decides { row.verdict.name() } else { "" });
+        vec![
+            figure.label().into(),
+            figure.format(row.baseline),
+            figure.format(row.candidate),
+            number(row.ratio),
+            interval,
+            decides.into(),
+        ]
+    };
+    let both = |name: &str, cell: fn(&Side) -> String| {
+        vec![name.into(), cell(&comparison.baseline), cell(&comparison.candidate)]
+    };
+    let mut rows = vec![row([
+        comparison.measure,
+        "baseline",
+        "candidate",
+        "ratio",
+        "95% interval",
+        "decides",
+    ])];
+    rows.extend(comparison.figures.iter().map(figure));
+    rows.extend([
+        both("max", |side| time(side.max_ns)),
+        both("stalls", |side| count(side.stalls)),
+        both("errors", |side| count(side.errors)),
+        both("runs", |side| side.runs.to_string()),
+    ]);
+    say("")?;
+    say_table(&rows)?;
+    say("")?;
+    if comparison.emulated {
+        say(
+            "emulated: these times do not predict hardware; counts, errors and stalls still mean something",
+        )?;
+    }
+    say(format!("{}: {}", comparison.verdict.name(), comparison.reason))
+}

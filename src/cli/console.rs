@@ -1,0 +1,132 @@
+//! Results go to standard output; progress and warnings to standard error.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+use iotape::lab::Watcher;
+use iotape_traces::{Caveats, text};
+use serde_json::{Value, json};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use unicode_width::UnicodeWidthStr;
+
+/// Prints one line of the result. A reader that has gone away is no error.
+pub fn say(line: impl AsRef<str>) -> Result<()> {
+    write_out(format!("{}\n", text::printable(line.as_ref())).as_bytes())
+}
+
+pub fn write_out(bytes: &[u8]) -> Result<()> {
+    match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write to standard output")
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn tell(line: impl AsRef<str>) {
+    // With standard error gone there is nowhere left to complain.
+    let _ = writeln!(io::stderr(), "{}", text::printable(line.as_ref()));
+}
+
+pub fn warn(line: impl AsRef<str>) {
+    tell(format!("warning: {}", line.as_ref()));
+}
+
+pub fn tell_caveats(caveats: &Caveats) {
+    caveats.losses().iter().for_each(warn);
+    caveats.notes.iter().for_each(|note| {
+        tell(format!("{}: {note}", if note.warning { "warning" } else { "note" }))
+    });
+}
+
+/// Prints an object, with the schema number first.
+pub fn say_json(value: Value) -> Result<()> {
+    let mut object = json!({ "schema": iotape_traces::JSON_SCHEMA });
+    value.as_object().into_iter().flatten().for_each(|(key, value)| object[key] = value.clone());
+    let mut safe = String::new();
+    for character in serde_json::to_string_pretty(&object)?.chars().chain(['\n']) {
+        // JSON allows these as they are, and a terminal would act on them.
+        if character > ' ' && text::is_unsafe(character) {
+            safe += &format!("\\u{:04x}", u32::from(character))
+        } else {
+            safe.push(character)
+        }
+    }
+    write_out(safe.as_bytes())
+}
+
+/// Prints rows in columns: the first to the left, and the rest to the right.
+pub fn say_table(rows: &[Vec<String>]) -> Result<()> {
+    let rows: Vec<Vec<_>> =
+        rows.iter().map(|row| row.iter().map(|cell| text::printable(cell)).collect()).collect();
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.width()).max().unwrap_or(0)
+    };
+    rows.iter().try_for_each(|row| {
+        let padded = row.iter().enumerate().map(|(column, cell)| {
+            let padding = " ".repeat(width(column) - cell.width());
+            if column == 0 { format!("{cell}{padding}") } else { format!("{padding}{cell}") }
+        });
+        say(padded.collect::<Vec<_>>().join("  ").trim_end())
+    })
+}
+
+/// A bar that shows only on a terminal, and goes when dropped.
+pub fn progress_bar(template: &str) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::no_length()
+        .with_style(style.progress_chars("=> "))
+        .with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+/// A flag that Ctrl-C raises. A second Ctrl-C exits at once.
+pub fn stop_flag() -> Result<Arc<AtomicBool>> {
+    let stop = Arc::default();
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        // A second hang-up is ordinary, as is one that nohup has asked to ignore.
+        if signal == SIGHUP && is_ignored(signal) {
+            continue;
+        } else if signal == SIGINT {
+            signal_hook::flag::register_conditional_shutdown(signal, 2, Arc::clone(&stop))?;
+        }
+        signal_hook::flag::register(signal, Arc::clone(&stop))?;
+    }
+    Ok(stop)
+}
+
+fn is_ignored(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
+/// Follows an experiment with a bar, or with a line now and then where there is no terminal.
+pub fn watcher() -> Result<Watcher> {
+    let bar = progress_bar("[{bar:30}] run {pos} of {len}, about {eta} left: {wide_msg}");
+    let told_at = std::sync::Mutex::new(Duration::ZERO);
+    Ok(Watcher::new(stop_flag()?, move |step| {
+        bar.set_length(step.total);
+        bar.set_position(step.done);
+        bar.set_message(text::printable(&step.name).into_owned());
+        if let Some(mut told_at) = told_at.lock().ok().filter(|told_at| {
+            bar.is_hidden()
+                && step.done > 0
+                && (step.done == 1 || bar.elapsed() > **told_at + Duration::from_secs(10))
+        }) {
+            *told_at = bar.elapsed();
+            let left = told_at.mul_f64((step.total - step.done) as f64 / step.done as f64);
+            tell(format!("run {} of {}, about {} left", step.done + 1, step.total, span(left)));
+        }
+    }))
+}
+
+pub fn span(duration: Duration) -> String {
+    text::duration(duration.as_nanos() as u64)
+}

@@ -1,0 +1,40 @@
+//! The end of a sweep or a study.
+
+use std::path::Path;
+
+use anyhow::Result;
+use iotape::lab::Experiment;
+use serde_json::{Value, json};
+
+use crate::console::{self, say, say_table, tell};
+use crate::input::name_of;
+use crate::{figures, picture};
+
+pub fn present(experiment: &Experiment, picture: &Path, as_json: bool) -> Result<()> {
+    picture::save(&experiment.sheet.page(), picture)?;
+    figures::tell_troubles(
+        experiment
+            .candidates
+            .iter()
+            .flat_map(|candidate| candidate.runs.iter().chain(&candidate.soak_runs)),
+    );
+    experiment.skipped.iter().for_each(|(name, reason)| tell(format!("skipped {name}: {reason}")));
+    tell(format!("wrote {}, with the traces beside it", name_of(picture)));
+    if !as_json {
+        say_table(&experiment.table)?;
+        say("")?;
+        return say(&experiment.sheet.conclusion);
+    }
+    let mut object = experiment.details.clone();
+    let skipped: Value = experiment
+        .skipped
+        .iter()
+        .map(|(name, reason)| json!({ "name": name, "reason": reason }))
+        .collect();
+    object.extend([
+        ("conclusion".into(), json!(experiment.sheet.conclusion)),
+        ("skipped".into(), skipped),
+        ("candidates".into(), json!(experiment.candidates)),
+    ]);
+    console::say_json(object.into())
+}

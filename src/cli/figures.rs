@@ -1,0 +1,240 @@
+//! An analysis as text.
+
+use anyhow::Result;
+use iotape_traces::Cost;
+use iotape_traces::stats::{Analysis, Percentiles, Totals};
+use iotape_traces::text::{self, bytes, count, duration, number, plural, rate};
+
+use crate::console::{say, say_table};
+
+pub fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
+    cells.map(String::from).into()
+}
+
+pub fn time(nanoseconds: Option<u64>) -> String {
+    nanoseconds.map_or("-".into(), duration)
+}
+
+/// Totals, percentiles, cost and findings.
+pub fn say_summary(analysis: &Analysis) -> Result<()> {
+    let totals = &analysis.totals;
+    say(analysis.description().join(" · "))?;
+    let speed = analysis.iops().zip(analysis.bandwidth());
+    let speed = speed.map_or_else(String::new, |(iops, bandwidth)| {
+        format!(
+            " in {}: {} IOPS, {}/s",
+            duration(analysis.duration_ns),
+            rate(iops),
+            bytes(bandwidth as u64)
+        )
+    });
+    let depth =
+        analysis.mean_depth.zip(analysis.max_depth).map_or_else(String::new, |(mean, max)| {
+            format!(", depth {} (at most {})", number(mean), count(max))
+        });
+    say(format!("{}{speed}{depth}", plural(totals.requests, "request")))?;
+    let (reads, writes) = (plural(totals.reads, "read"), plural(totals.writes, "write"));
+    let (syncs, errors) = (plural(totals.syncs, "sync"), plural(totals.errors, "error"));
+    let (short, unfinished) = (count(analysis.short_transfers), count(analysis.unfinished));
+    say(format!(
+        "{reads} ({}), {writes} ({}), {syncs}; {errors}, {short} short, {unfinished} unfinished",
+        bytes(totals.bytes_read),
+        bytes(totals.bytes_written)
+    ))?;
+
+    let latency = format!("latency to {}", analysis.latency_end.map_or("", |end| end.name()));
+    let parts = [
+        ("slat", &analysis.slat),
+        ("clat", &analysis.clat),
+        ("reap delay", &analysis.reap_delay),
+        ("lag", &analysis.lag),
+        ("response", &analysis.response),
+    ];
+    let measured = [(latency.as_str(), totals.percentiles())]
+        .into_iter()
+        .chain(parts.map(|(name, values)| (name, values.percentiles())));
+    let line = |(name, figures): (&str, Option<Percentiles>)| {
+        figures.map(|at| {
+            [name.to_owned()]
+                .into_iter()
+                .chain([at.mean, at.p50, at.p99, at.p999, at.max].map(duration))
+                .collect()
+        })
+    };
+    let lines: Vec<_> = [row(["", "mean", "p50", "p99", "p99.9", "max"])]
+        .into_iter()
+        .chain(measured.filter_map(line))
+        .collect();
+    if lines.len() > 1 {
+        say("")?;
+        say_table(&lines)?;
+    }
+    say("")?;
+    if let Some(mean) = analysis.submit_batches.mean() {
+        let reaped = analysis
+            .reap_batches
+            .mean()
+            .map_or_else(String::new, |mean| format!(" of {}", number(mean)));
+        say(format!(
+            "batches: {} of {} on average, {}{reaped}",
+            plural(analysis.submit_batches.count(), "submit call"),
+            number(mean),
+            plural(analysis.waits, "reaping call")
+        ))?;
+    }
+    analysis.cpu.iter().try_for_each(|cost| say_cost(cost, totals.requests))?;
+    if analysis.cqe_timed > 0 {
+        say(format!(
+            "note: for {}, complete is when the CQE was posted",
+            plural(analysis.cqe_timed, "request")
+        ))?;
+    }
+    analysis.caveats.remarks().try_for_each(|note| say(format!("note: {note}")))?;
+    analysis.warnings().iter().try_for_each(|warning| say(format!("caution: {warning}")))?;
+    analysis.findings.iter().try_for_each(|finding| say(format!("finding: {}", finding.text)))?;
+    if analysis.findings.is_empty() { say("no findings") } else { Ok(()) }
+}
+
+fn say_cost(cost: &Cost, requests: u64) -> Result<()> {
+    let each = |total: u64| duration(total / requests.max(1));
+    let (user, system, spin) =
+        (duration(cost.user_ns), duration(cost.system_ns), duration(cost.spin_ns));
+    say(format!(
+        "CPU: {user} user and {system} system, of which the timer spun {spin}; the rest is {} a request",
+        each(cost.working_ns())
+    ))?;
+    let calls = cost
+        .system_calls
+        .map_or_else(String::new, |calls| format!(", {}", plural(calls, "system call")));
+    say(format!(
+        "     {} context switches{calls}; reading and writing the trace {}; steal {}",
+        count(cost.context_switches),
+        duration(cost.bookkeeping_ns),
+        duration(cost.steal_ns)
+    ))?;
+    cost.blocked_share.iter().try_for_each(|share| {
+        say(format!("     {:.0}% of completions were learned after really sleeping", share * 100.0))
+    })?;
+    cost.soak.iter().try_for_each(|soak| {
+        say(format!(
+            "soaker: {} lost, {} a request; drift {:+.1}% of a CPU; steal {}",
+            duration(soak.lost_ns),
+            each(soak.lost_ns),
+            soak.drift * 100.0,
+            duration(soak.steal_ns)
+        ))
+    })
+}
+
+/// Tables by operation, file and thread, of at most `top` rows each.
+pub fn say_breakdown(analysis: &Analysis, top: usize) -> Result<()> {
+    let thread = |id: iotape_traces::ThreadId| {
+        let thread = &analysis.catalog[id];
+        let number = thread
+            .pid
+            .zip(thread.tid)
+            .map_or(format!("#{}", id.0), |(pid, tid)| format!("{pid}/{tid}"));
+        format!("{number} {}", thread.name)
+    };
+    say_groups(
+        "operation",
+        analysis.by_op.iter().map(|(op, totals)| (op.to_string(), totals)),
+        usize::MAX,
+    )?;
+    say_groups(
+        "file",
+        analysis.by_file.iter().map(|(id, totals)| (analysis.catalog[*id].path.clone(), totals)),
+        top,
+    )?;
+    say_groups("thread", analysis.by_thread.iter().map(|(id, totals)| (thread(*id), totals)), top)
+}
+
+fn say_groups<'a>(
+    heading: &str,
+    groups: impl ExactSizeIterator<Item = (String, &'a Totals)>,
+    top: usize,
+) -> Result<()> {
+    let all = groups.len();
+    let line = |(name, totals): (String, &Totals)| {
+        let times = [|at: Percentiles| at.p50, |at: Percentiles| at.p99, |at: Percentiles| at.max]
+            .map(|pick| time(totals.percentiles().map(pick)));
+        [
+            text::shortened(&name, 60),
+            count(totals.requests),
+            bytes(totals.bytes_read),
+            bytes(totals.bytes_written),
+            count(totals.errors),
+        ]
+        .into_iter()
+        .chain(times)
+        .collect()
+    };
+    if all > 0 {
+        say("")?;
+        say_table(
+            &[row([heading, "requests", "read", "written", "errors", "p50", "p99", "max"])]
+                .into_iter()
+                .chain(groups.take(top).map(line))
+                .collect::<Vec<_>>(),
+        )?;
+    }
+    if all > top {
+        say(format!("and {} more; see --top", count((all - top) as u64)))
+    } else {
+        Ok(())
+    }
+}
+
+/// A row for each named run.
+pub fn say_runs<'a>(runs: impl IntoIterator<Item = (String, &'a Analysis)>) -> Result<()> {
+    let line = |(name, run): (String, &Analysis)| {
+        let (at, end) = (run.totals.percentiles(), run.latency_end.map_or("-", |end| end.name()));
+        let times = [
+            at.map(|at| at.p50),
+            at.map(|at| at.p99),
+            at.map(|at| at.max),
+            run.lag.quantile(0.99),
+            run.response.quantile(0.99),
+        ];
+        let cpu = run.cpu.as_ref().map(|cost| cost.working_ns() / run.totals.requests.max(1));
+        let counts =
+            [name, count(run.totals.requests), run.iops().map_or("-".into(), rate), end.into()];
+        counts
+            .into_iter()
+            .chain(times.into_iter().chain([cpu]).map(time))
+            .chain([count(run.totals.errors)])
+            .collect()
+    };
+    let heading = row([
+        "",
+        "requests",
+        "IOPS",
+        "latency to",
+        "p50",
+        "p99",
+        "max",
+        "lag p99",
+        "response p99",
+        "CPU/req",
+        "errors",
+    ]);
+    say_table(&[heading].into_iter().chain(runs.into_iter().map(line)).collect::<Vec<_>>())
+}
+
+/// Says once on standard error what any of the runs had to report.
+pub fn tell_troubles<'a>(runs: impl IntoIterator<Item = &'a Analysis>) {
+    let mut told = std::collections::BTreeSet::new();
+    for run in runs {
+        let notes = run.caveats.remarks().map(|note| (note.text.clone(), format!("note: {note}")));
+        let warnings = run.warnings().into_iter().map(|warning| {
+            (
+                warning.replace(|c: char| c.is_ascii_digit() || c == ',', ""),
+                format!("warning: {warning}"),
+            )
+        });
+        warnings
+            .chain(notes)
+            .filter(|(key, _)| told.insert(key.clone()))
+            .for_each(|(_, line)| crate::console::tell(line));
+    }
+}

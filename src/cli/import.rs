@@ -1,0 +1,76 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use iotape::lab::Output;
+use iotape_traces::import::{Format, Input, Options, import};
+use iotape_traces::text::plural;
+use serde_json::json;
+
+use crate::console::{self, say};
+use crate::input::{check_apart, name_of};
+use crate::units;
+
+pub const EXAMPLES: &str = "iotape import sda.blktrace.0 -o sda.iotape
+iotape import prxy_0.csv.gz --skip-bad
+blkparse -i sda | iotape import - -o sda.iotape";
+
+/// Convert a fio iolog, a blktrace capture, a public block trace or iotape's CSV
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files of one format, plain or compressed, to merge by time; - for standard input
+    #[arg(default_value = "-", value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The trace to write [default: the first file's name, ending in .iotape]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The format [default: told from the content]
+    #[arg(long, value_parser = units::one_of(Format::ALL, Format::name), value_name = "NAME")]
+    format: Option<Format>,
+    /// Leave out, and count, what cannot be read
+    #[arg(long)]
+    skip_bad: bool,
+    /// Which of a block capture's events are the requests
+    #[arg(long, default_value = "queue", value_parser = ["queue", "issue"])]
+    events: String,
+    /// The block size of an SPC trace
+    #[arg(long, default_value = "512", value_parser = units::size, value_name = "SIZE")]
+    block_size: u64,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let stem =
+        args.files[0].file_prefix().filter(|stem| *stem != "-").unwrap_or("imported".as_ref());
+    let path = args.output.unwrap_or_else(|| PathBuf::from(stem).with_added_extension("iotape"));
+    check_apart(&path, &args.files)?;
+    let (piped, named): (Vec<_>, Vec<_>) =
+        args.files.into_iter().partition(|file| file.as_os_str() == "-");
+    let mut inputs = Input::open_all(&named)?;
+    inputs.extend(piped.first().map(|_| Input::new("standard input", std::io::stdin())));
+    let mut options = Options::default();
+    (options.format, options.skip_bad, options.issue_events, options.block_size) =
+        (args.format, args.skip_bad, args.events == "issue", args.block_size);
+    let output = Output::create(&path)?;
+    let report = import(inputs, &options, output.file())?;
+    output.commit()?;
+
+    let notes: Vec<_> = report.notes.iter().map(ToString::to_string).collect();
+    if args.json {
+        let (format, output) = (report.format.name(), path.to_string_lossy());
+        console::say_json(
+            json!({ "format": format, "files": report.inputs, "requests": report.requests, "skipped": report.skipped, "notes": notes, "output": output }),
+        )?;
+    } else {
+        let (requests, files) =
+            (plural(report.requests, "request"), plural(report.inputs as u64, "file"));
+        say(format!(
+            "read {requests} from {files} as {}, and wrote {}",
+            report.format.name(),
+            name_of(&path)
+        ))?;
+        notes.iter().try_for_each(|note| say(format!("note: {note}")))?;
+    }
+    Ok(0)
+}

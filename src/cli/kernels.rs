@@ -1,0 +1,234 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use iotape::lab::guest::{Disk, Machine};
+use iotape::lab::kernels::{Contender, Trial, Venue};
+use iotape_replay::Timer;
+use iotape_traces::compare::Verdict;
+use serde_json::json;
+
+use crate::compare::{Rules, exit_code, say_comparison};
+use crate::console::{self, say, tell, warn};
+use crate::input::{self, Reading, name_of};
+use crate::replay_flags::{Files, Settings};
+use crate::{figures, picture, units};
+
+pub const EXAMPLES: &str = "iotape kernels db.iotape --kernel linux-6.1.deb --kernel bzImage -o out
+iotape kernels db.iotape --kernel old.deb --kernel new.deb --disk xfs --disk-iops 1000
+iotape kernels db.iotape --host old-box --host new-box --dir /mnt/test -o out";
+
+/// Replay a trace on candidate kernels, in guests or over ssh, and compare each with the first
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("candidates").required(true).multiple(true))]
+pub struct Args {
+    /// A trace, or a file that can be imported
+    trace: PathBuf,
+    /// A Debian kernel package or a kernel image, to boot under QEMU
+    #[arg(long, group = "candidates", value_name = "FILE")]
+    kernel: Vec<PathBuf>,
+    /// A machine to reach through ssh
+    #[arg(long, group = "candidates", value_name = "[USER@]HOST")]
+    host: Vec<String>,
+    /// The folder for the picture, the traces and the console logs
+    #[arg(short, long, default_value = "iotape-kernels", value_name = "DIR")]
+    output: PathBuf,
+    /// Runs of each candidate
+    #[arg(long, default_value_t = 10, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// The iotape executable to ship, such as a static build [default: this one]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+    /// A configuration file for ssh, in place of yours
+    #[arg(long, value_name = "FILE")]
+    ssh_config: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    guests: Guests,
+    #[command(flatten)]
+    rules: Rules,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Guests")]
+struct Guests {
+    /// A folder with the modules of the --kernel before it
+    #[arg(long, value_name = "DIR")]
+    modules: Vec<PathBuf>,
+    /// What the disk holds
+    #[arg(long, default_value = "ext4", value_parser = ["ext4", "xfs", "raw", "null_blk"])]
+    disk: String,
+    /// null_blk's latency; give it once, or once for each kernel [default: 100us]
+    #[arg(long, value_parser = units::duration, value_name = "TIME")]
+    disk_latency: Vec<Duration>,
+    /// Throttle the disk
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    disk_iops: Option<u32>,
+    /// How the disk is attached
+    #[arg(long, default_value = "nvme", value_parser = ["nvme", "virtio"])]
+    bus: String,
+    /// CPUs
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=255))]
+    cpus: u32,
+    /// Memory [default: 1GiB, and more for a large trace]
+    #[arg(long, value_parser = units::size, value_name = "SIZE")]
+    memory: Option<u64>,
+    /// More for the kernel's command line; give it once, or once for each kernel
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    append: Vec<String>,
+    /// Emulate the CPU even where KVM works
+    #[arg(long)]
+    emulate: bool,
+}
+
+/// The value for kernel `index` of `kernels`, of a flag that is given once or for each.
+fn for_kernel<T: Clone>(
+    flag: &str,
+    values: &[T],
+    index: usize,
+    kernels: usize,
+) -> Result<Option<T>> {
+    if values.len() > 1 && values.len() != kernels {
+        bail!("give {flag} once, or once for each of the {kernels} kernels");
+    }
+    Ok(values.get(index).or(values.first()).cloned())
+}
+
+impl Args {
+    fn machine(&self, index: usize) -> Result<Machine> {
+        let (guests, mut machine) = (&self.guests, Machine::default());
+        machine.disk = match (
+            guests.disk.as_str(),
+            for_kernel("--disk-latency", &guests.disk_latency, index, self.kernel.len())?,
+        ) {
+            ("null_blk", _) if guests.disk_iops.is_some() => bail!(
+                "--disk-iops throttles QEMU's disk, which --disk null_blk does not use; drop one"
+            ),
+            ("null_blk", latency) => Disk::NullBlk(latency.unwrap_or(Duration::from_micros(100))),
+            (_, Some(_)) => bail!("--disk-latency needs --disk null_blk"),
+            ("xfs", _) => Disk::Xfs,
+            ("raw", _) => Disk::Raw,
+            _ => Disk::Ext4,
+        };
+        machine.append =
+            for_kernel("--append", &guests.append, index, self.kernel.len())?.unwrap_or_default();
+        (machine.cpus, machine.memory_bytes, machine.disk_iops) =
+            (guests.cpus, guests.memory, guests.disk_iops);
+        (machine.virtio, machine.emulate, machine.timeout) =
+            (guests.bus == "virtio", guests.emulate, self.settings.timeout);
+        Ok(machine)
+    }
+
+    /// In the order of the command line.
+    fn venues(&self, matches: &clap::ArgMatches) -> Result<Vec<Venue>> {
+        let places = |flag: &str| matches.indices_of(flag).into_iter().flatten();
+        let mut venues: Vec<_> =
+            places("host").zip(self.host.iter().cloned().map(Venue::Host)).collect();
+        for (index, (place, path)) in places("kernel").zip(&self.kernel).enumerate() {
+            venues.push((place, Venue::Guest(path.clone(), None, self.machine(index)?)));
+        }
+        venues.sort_by_key(|(place, _)| *place);
+        for (place, folder) in places("modules").zip(&self.guests.modules) {
+            let Some((_, Venue::Guest(_, modules, _))) =
+                venues.iter_mut().rfind(|(before, _)| *before < place)
+            else {
+                bail!("--modules must follow the --kernel that it belongs to")
+            };
+            *modules = Some(folder.clone());
+        }
+        Ok(venues.into_iter().map(|(_, venue)| venue).collect())
+    }
+}
+
+pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<u8> {
+    let executable = args
+        .binary
+        .clone()
+        .map_or_else(std::env::current_exe, Ok)
+        .context("cannot find this executable; name it with --binary")?;
+    let mut trial = Trial::new(args.venues(matches)?, executable);
+    (trial.options, trial.placement, trial.observe) =
+        (args.settings.single(Timer::Sleep)?, args.files.placement(), args.settings.observe);
+    (trial.runs, trial.ssh_config, trial.compare) =
+        (args.runs, args.ssh_config.clone(), args.rules.options());
+    input::check_outside(&args.output, &args.trace)?;
+    let contenders =
+        trial.run(&args.reading.open(&args.trace)?, &args.output, &console::watcher()?)?;
+
+    for Contender { name, failure, left_behind, .. } in &contenders {
+        let log = failure
+            .as_ref()
+            .and_then(|failure| failure.log.as_deref())
+            .map_or_else(String::new, |log| format!(" (console log: {})", name_of(log)));
+        failure.iter().for_each(|failure| warn(format!("{name} {failure}{log}")));
+        left_behind.iter().for_each(|folder| warn(format!("could not remove {folder} on {name}")));
+    }
+    figures::tell_troubles(contenders.iter().flat_map(|contender| &contender.runs));
+    let descriptions: Vec<_> = contenders
+        .iter()
+        .map(|contender| {
+            contender
+                .runs
+                .first()
+                .map_or("no run finished".into(), |run| run.description().join(" · "))
+        })
+        .collect();
+    let sides: Vec<_> = contenders
+        .iter()
+        .zip(&descriptions)
+        .map(|(contender, description)| (contender.name.as_str(), description.as_str()))
+        .collect();
+    let judged: Vec<_> = sides
+        .iter()
+        .zip(&contenders)
+        .filter_map(|(side, contender)| Some((*side, contender.comparison.as_ref()?)))
+        .collect();
+    judged.iter().flat_map(|(_, comparison)| &comparison.warnings).for_each(warn);
+
+    let firsts: Vec<_> = contenders
+        .iter()
+        .filter_map(|contender| Some((contender.name.as_str(), contender.runs.first()?)))
+        .collect();
+    let pages = [
+        ("compare.png", (!judged.is_empty()).then(|| iotape_plot::comparison(sides[0], &judged))),
+        ("report.png", (!firsts.is_empty()).then(|| iotape_plot::report(&firsts))),
+    ];
+    for (path, page) in
+        pages.into_iter().filter_map(|(name, page)| Some((args.output.join(name), page?)))
+    {
+        picture::save(&page, &path)?;
+        tell(format!("wrote {}", name_of(&path)));
+    }
+
+    let gravest_first =
+        [Verdict::Regression, Verdict::Inconclusive, Verdict::Improvement, Verdict::Same];
+    let gravest = gravest_first
+        .into_iter()
+        .find_map(|verdict| judged.iter().find(|(_, comparison)| comparison.verdict == verdict))
+        .map(|(_, comparison)| comparison);
+    if args.json {
+        let (verdict, decided_by) =
+            (gravest.map(|gravest| gravest.verdict), gravest.map(|gravest| &gravest.decided_by));
+        console::say_json(
+            json!({ "verdict": verdict, "decided_by": decided_by, "candidates": contenders }),
+        )?;
+    } else if judged.is_empty() {
+        figures::say_runs(
+            (1..).zip(&contenders[0].runs).map(|(number, run)| (format!("run {number}"), run)),
+        )?;
+    } else {
+        judged.iter().try_for_each(|(side, comparison)| {
+            say_comparison([sides[0], *side], comparison).and(say(""))
+        })?;
+    }
+    let alone = if contenders[0].failure.is_some() { crate::COULD_NOT_TELL } else { 0 };
+    Ok(gravest.map_or(alone, |gravest| exit_code(gravest.verdict)))
+}

@@ -1,0 +1,140 @@
+//! The `iotape` command: flags, printing, progress and exit codes.
+
+mod compare;
+mod console;
+mod demo;
+mod doctor;
+mod experiment;
+mod export;
+mod figures;
+mod filter;
+mod import;
+mod input;
+mod invoker;
+mod kernels;
+mod manual;
+mod picture;
+mod record;
+mod replay;
+mod replay_flags;
+mod report;
+mod stats;
+mod study;
+mod sweep;
+mod synth;
+mod tape;
+mod units;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+
+const FAILED: u8 = 2;
+/// What `git bisect run` takes as "skip this one".
+const COULD_NOT_TELL: u8 = 125;
+
+const EXIT_CODES: &str = "0 success; 1 a regression; 2 an error; 125 compare or kernels could not tell. \
+    Once its command has started, record passes on that command's status, or exits 125 if the recording failed.";
+const EXAMPLES: &str = "iotape demo
+iotape record -o app.iotape -- fio job.fio
+iotape replay app.iotape --mechanism uring-wait --submit-batch 8 -o run.iotape
+iotape report app.iotape run.iotape -o report.png";
+
+fn examples(lines: &str) -> String {
+    format!("Examples:\n  {}", lines.replace('\n', "\n  "))
+}
+
+/// Record an application's disk I/O, replay it, and see the difference
+#[derive(clap::Parser)]
+#[command(name = "iotape", version, max_term_width = 110, before_help = examples(EXAMPLES), after_help = format!("Exit codes: {EXIT_CODES}"))]
+enum Command {
+    #[command(before_help = examples(record::EXAMPLES))]
+    Record(record::Args),
+    #[command(before_help = examples(replay::EXAMPLES))]
+    Replay(replay::Args),
+    #[command(before_help = examples(stats::EXAMPLES))]
+    Stats(stats::Args),
+    #[command(before_help = examples(report::EXAMPLES))]
+    Report(report::Args),
+    #[command(before_help = examples(compare::EXAMPLES))]
+    Compare(compare::Args),
+    #[command(before_help = examples(sweep::EXAMPLES))]
+    Sweep(sweep::Args),
+    #[command(before_help = examples(kernels::EXAMPLES))]
+    Kernels(Box<kernels::Args>),
+    #[command(before_help = examples(study::EXAMPLES))]
+    Study(study::Args),
+    #[command(before_help = examples(synth::EXAMPLES))]
+    Synth(synth::Args),
+    #[command(before_help = examples(import::EXAMPLES))]
+    Import(import::Args),
+    #[command(before_help = examples(export::EXAMPLES))]
+    Export(export::Args),
+    #[command(before_help = examples(filter::EXAMPLES))]
+    Filter(filter::Args),
+    #[command(before_help = examples(doctor::EXAMPLES))]
+    Doctor(doctor::Args),
+    #[command(before_help = examples(demo::EXAMPLES))]
+    Demo(demo::Args),
+    #[command(before_help = examples(manual::COMPLETION_EXAMPLES))]
+    Completions(manual::Completions),
+    /// Print the man page
+    #[command(before_help = examples(manual::MAN_EXAMPLES))]
+    Man,
+}
+
+fn interface() -> clap::Command {
+    Command::command()
+}
+
+/// The arguments, as a trace's header keeps them.
+fn command_line() -> Vec<String> {
+    let arguments = std::env::args_os().take(256);
+    arguments
+        .map(|argument| iotape_traces::text::shortened(&argument.to_string_lossy(), 1000))
+        .collect()
+}
+
+fn complain(error: &anyhow::Error) {
+    console::tell(format!("iotape: {error:#}"));
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(iotape_traces::Error::Io(cause)) if cause.kind() == ErrorKind::BrokenPipe)
+}
+
+fn main() -> ExitCode {
+    if let Some(code) = iotape::lab::agent::serve(&std::env::args_os().collect::<Vec<_>>()) {
+        return code.into();
+    }
+    let matches = interface().get_matches();
+    let outcome = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
+        Command::Record(args) => record::run(args),
+        Command::Replay(args) => replay::run(args),
+        Command::Stats(args) => stats::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Compare(args) => compare::run(args),
+        Command::Sweep(args) => sweep::run(args),
+        Command::Kernels(args) => {
+            kernels::run(*args, matches.subcommand().map_or(&matches, |(_, own)| own))
+        }
+        Command::Study(args) => study::run(args),
+        Command::Synth(args) => synth::run(args),
+        Command::Import(args) => import::run(args),
+        Command::Export(args) => export::run(args),
+        Command::Filter(args) => filter::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Demo(args) => demo::run(args),
+        Command::Completions(args) => manual::completions(args),
+        Command::Man => manual::man(),
+    };
+    ExitCode::from(match outcome {
+        Ok(code) => code,
+        Err(error) if is_closed_pipe(&error) => 0,
+        Err(error) => {
+            complain(&error);
+            FAILED
+        }
+    })
+}

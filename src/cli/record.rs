@@ -1,0 +1,213 @@
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use iotape_tracer::{Options, ProbeSet, Status, Target, Tracer};
+use iotape_traces::text::{self, bytes, plural, rate};
+use rustix::process::{Pid, Signal};
+
+use crate::console::{self, span, tell, warn};
+use crate::input::name_of;
+use crate::invoker::Invoker;
+use crate::tape::Tape;
+use crate::units;
+
+pub const EXAMPLES: &str = "iotape record -o app.iotape -- fio job.fio
+iotape record -o db.iotape -p $(pidof mariadbd) --duration 10m
+iotape record -o stall.iotape --cgroup /sys/fs/cgroup/db --keep 60s --trigger-latency 500ms";
+
+/// Record the disk I/O of a command, a process, a cgroup or the whole machine
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").required(true))]
+pub struct Args {
+    /// The trace to write
+    #[arg(short, long, default_value = "trace.iotape", value_name = "FILE")]
+    pub output: PathBuf,
+    /// Attach to this process and its children
+    #[arg(short, long, group = "target")]
+    pid: Option<u32>,
+    /// Record this cgroup v2 folder and those below it
+    #[arg(long, group = "target", value_name = "PATH")]
+    cgroup: Option<PathBuf>,
+    /// Record every process
+    #[arg(short, long, group = "target")]
+    all: bool,
+    /// Run this command, and record it and its children
+    #[arg(last = true, group = "target")]
+    command: Vec<OsString>,
+    /// Stop recording after this long
+    #[arg(long, value_parser = units::duration, value_name = "TIME")]
+    duration: Option<Duration>,
+    /// Leave synchronous calls out
+    #[arg(long)]
+    async_only: bool,
+    /// Stop before the trace passes this size; with --keep, the most that the window holds [default then: 64MiB]
+    #[arg(long, value_parser = units::size, value_name = "SIZE")]
+    pub max_size: Option<u64>,
+    /// Hold only the last TIME, and save it on a trigger or on SIGUSR1
+    #[arg(long, value_parser = units::duration, value_name = "TIME")]
+    pub keep: Option<Duration>,
+    /// Save the window when a request takes, or has been in flight, this long
+    #[arg(long, requires = "keep", value_parser = units::duration, value_name = "TIME")]
+    pub trigger_latency: Option<Duration>,
+    /// Which kernel hooks to use
+    #[arg(long, default_value = "auto", value_parser = ["auto", "tracepoints"])]
+    probes: String,
+    /// The event buffer for each CPU [default: 10MiB, less on large machines]
+    #[arg(long, value_parser = units::size, value_name = "SIZE")]
+    buffer: Option<u64>,
+    /// Put no probes on POSIX AIO, which then appears as synchronous calls
+    #[arg(long)]
+    no_posix: bool,
+}
+
+impl Args {
+    fn options(&self) -> Options {
+        let mut options = Options::new(match (self.pid, &self.cgroup) {
+            (Some(pid), _) => Target::Process(pid),
+            (_, Some(path)) => Target::Cgroup(path.clone()),
+            _ if self.all => Target::All,
+            _ => Target::Children,
+        });
+        options.probes = if self.probes == "auto" { ProbeSet::Auto } else { ProbeSet::Tracepoints };
+        (options.async_only, options.buffer_bytes, options.posix) =
+            (self.async_only, self.buffer, !self.no_posix);
+        options
+    }
+}
+
+fn find_program(name: &OsString) -> Result<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let places: Vec<_> = if name.as_encoded_bytes().contains(&b'/') {
+        vec![name.into()]
+    } else {
+        std::env::split_paths(&path).map(|folder| folder.join(name)).collect()
+    };
+    let found = places.into_iter().find(|place| place.is_file());
+    found.with_context(|| {
+        format!("there is no command {name:?}; check its spelling, or give its full path")
+    })
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    if args.keep.zip(args.trigger_latency).is_some_and(|(keep, trigger)| keep <= trigger) {
+        bail!(
+            "--keep must be longer than --trigger-latency, or the slow request would be gone when it is saved"
+        );
+    }
+    let program = args.command.first().map(find_program).transpose()?;
+    program.iter().try_for_each(|program| {
+        crate::input::check_apart(&args.output, std::slice::from_ref(program))
+    })?;
+    let (stop, invoker) = (console::stop_flag()?, Invoker::find());
+    let mut tracer = Tracer::attach(&args.options())?;
+    program.iter().for_each(|program| tracer.expect_program(program));
+    let mut header = tracer.header().clone();
+    header.command = crate::command_line();
+    header.notes.iter().for_each(|note| tell(format!("note: {note}")));
+    let mut tape = Tape::prepare(&args, header, invoker.as_ref())?;
+
+    let start = |name: &OsString| {
+        let mut command = Command::new(name);
+        invoker.iter().for_each(|invoker| invoker.impersonate(&mut command));
+        command
+            .args(&args.command[1..])
+            .spawn()
+            .with_context(|| format!("cannot run {name:?} (check that it is executable)"))
+    };
+    let mut child = args.command.first().map(start).transpose()?;
+    let recorded = tape.start().and_then(|()| {
+        if child.is_none() {
+            tell(format!("recording to {}; Ctrl-C ends it", name_of(&args.output)));
+        }
+        record(&args, tracer, tape, child.as_mut(), &stop)
+    });
+    let Some(child) = child else { return recorded.map(|()| 0) };
+    recorded.as_ref().err().into_iter().for_each(crate::complain);
+    let status = wait(child, &stop)?;
+    Ok(if recorded.is_ok() { status } else { crate::COULD_NOT_TELL })
+}
+
+/// Whether a process that is not ours has ended, or is only a zombie.
+fn has_ended(pid: u32) -> bool {
+    let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    // A first thread that has exited looks like a zombie while the others run on.
+    status.is_empty() || status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")
+}
+
+fn record(
+    args: &Args,
+    mut tracer: Tracer,
+    mut tape: Tape,
+    mut child: Option<&mut Child>,
+    stop: &AtomicBool,
+) -> Result<()> {
+    let (line, began) = (console::progress_bar("{wide_msg}"), Instant::now());
+    let (mut shown_at, mut shares_disk) = (began, false);
+    loop {
+        let status = match tracer.poll(&mut tape) {
+            Ok(status) => status,
+            Err(error) => return tape.abort(error),
+        };
+        tape.trigger(&status).map_or(Ok(()), |reason| line.suspend(|| tape.save(&reason)))?;
+        if shown_at.elapsed() > Duration::from_millis(250) {
+            shown_at = Instant::now();
+            line.set_message(status_line(&status, tape.bytes()));
+            if args.pid.is_some_and(has_ended) {
+                break;
+            }
+        }
+        if !shares_disk && tape.shares_disk_with(tracer.devices()) {
+            shares_disk = true;
+            line.suspend(|| warn("the trace is written to a disk that is being traced, and may disturb it; -o can name another"));
+        }
+        let has_exited = child.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)));
+        if has_exited
+            || stop.load(Ordering::Relaxed)
+            || args.duration.is_some_and(|duration| began.elapsed() >= duration)
+        {
+            break;
+        }
+    }
+    line.finish_and_clear();
+    match tracer.finish(&mut tape) {
+        Ok(status) => tape.finish(&status),
+        Err(error) => tape.abort(error),
+    }
+}
+
+fn status_line(status: &Status, size: u64) -> String {
+    let (requests, p99) = (plural(status.requests, "request"), status.p99.map_or("-".into(), span));
+    format!(
+        "{}: {requests}, {} a second, p99 {p99}, {}, {} lost",
+        span(status.elapsed),
+        rate(status.rate),
+        bytes(size),
+        text::count(status.lost_events)
+    )
+}
+
+/// Waits for the command, which a finished recording does not end, and gives its exit code.
+fn wait(mut child: Child, stop: &AtomicBool) -> Result<u8> {
+    let mut stopped_at = None;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(
+                status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+            );
+        }
+        // Ctrl-C reaches the command by itself; a signal sent to this process alone does not.
+        if stop.load(Ordering::Relaxed)
+            && stopped_at.get_or_insert_with(Instant::now).elapsed() > Duration::from_secs(2)
+        {
+            rustix::process::kill_process(Pid::from_child(&child), Signal::TERM)?;
+            stop.store(false, Ordering::Relaxed);
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}

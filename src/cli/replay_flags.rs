@@ -1,0 +1,215 @@
+//! The options that `replay`, `sweep` and `kernels` share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use iotape_replay::{Batch, Cache, IoMode, Mechanism, Options, Pace, Placement, Timer};
+
+use crate::units::{self, one_of};
+
+/// Each is a list, because `sweep` takes several values. The others insist on one.
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Replay")]
+pub struct Settings {
+    /// How completions are learned [default: recorded]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(Mechanism::ALL, Mechanism::name), value_name = "NAME")]
+    pub mechanism: Vec<Mechanism>,
+    /// Requests in each submit call [default: recorded]
+    #[arg(long, value_delimiter = ',', value_name = "recorded|N")]
+    submit_batch: Vec<Batch>,
+    /// The longest that a request is held for its batch
+    #[arg(long, value_delimiter = ',', value_parser = units::duration, value_name = "TIME")]
+    submit_window: Vec<Duration>,
+    /// Completions to wait for [default: recorded]
+    #[arg(long, value_delimiter = ',', value_name = "recorded|N|all")]
+    reap_batch: Vec<Batch>,
+    /// The longest to wait for more than one completion
+    #[arg(long, value_delimiter = ',', value_parser = units::duration, value_name = "TIME")]
+    reap_window: Vec<Duration>,
+    /// On the recorded schedule, after what each request waited for, or flat out [default: recorded]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(Pace::ALL, Pace::name))]
+    pace: Vec<Pace>,
+    /// Divide recorded times by this [default: 1]
+    #[arg(long, value_delimiter = ',', value_name = "FACTOR")]
+    speed: Vec<f64>,
+    /// The most requests in flight on a queue [default with --pace max: as recorded]
+    #[arg(long, value_delimiter = ',', value_name = "N")]
+    depth: Vec<u32>,
+    /// Whether to spin for the last microseconds before a deadline [default: precise for replay, else sleep]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(Timer::ALL, Timer::name))]
+    timer: Vec<Timer>,
+    /// What the page cache holds of the scratch files at the start [default: cold]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(Cache::ALL, Cache::name))]
+    cache: Vec<Cache>,
+    /// Leave the start of each run out of its figures
+    #[arg(long, value_parser = units::duration, value_name = "TIME")]
+    warmup: Option<Duration>,
+    /// Give up on a request, or a guest, that takes this long
+    #[arg(long, default_value = "60s", value_parser = units::duration, value_name = "TIME")]
+    pub timeout: Duration,
+    /// Measure CPU with a cycle soaker too
+    #[arg(long)]
+    soak: bool,
+    /// Run the tracer beside the replay, to add the kernel's completion times
+    #[arg(long)]
+    pub observe: bool,
+}
+
+/// One combination of the settings.
+#[derive(Clone)]
+pub struct Choice {
+    pub options: Options,
+    /// The flags that ask for it.
+    pub flags: Vec<String>,
+    /// The values that set it apart from the others.
+    pub name: Vec<String>,
+}
+
+fn branch<T: Copy>(
+    choices: &mut Vec<Choice>,
+    flag: &str,
+    values: &[T],
+    show: fn(T) -> String,
+    set: fn(&mut Options, T),
+) {
+    let with = |choice: &Choice, value: T| {
+        let mut choice = choice.clone();
+        set(&mut choice.options, value);
+        choice.flags.extend([format!("--{flag}"), show(value)]);
+        let label = if flag == "mechanism" {
+            show(value)
+        } else {
+            format!("{} {}", flag.trim_end_matches("-batch"), show(value))
+        };
+        choice.name.extend((values.len() > 1 || flag == "mechanism").then_some(label));
+        choice
+    };
+    if !values.is_empty() {
+        *choices = choices
+            .iter()
+            .flat_map(|choice| values.iter().map(|&value| with(choice, value)))
+            .collect();
+    }
+}
+
+impl Settings {
+    pub fn choices(&self, timer: Timer) -> Result<Vec<Choice>> {
+        fn plain(value: impl ToString) -> String {
+            value.to_string()
+        }
+        let time = |time| humantime::format_duration(time).to_string().replace(' ', "");
+        let mut options = Options::default();
+        (options.timer, options.timeout, options.soak, options.warmup) =
+            (timer, self.timeout, self.soak, self.warmup.unwrap_or_default());
+        let choices = &mut vec![Choice { options, flags: Vec::new(), name: Vec::new() }];
+        branch(choices, "mechanism", &self.mechanism, plain, |options, value| {
+            options.mechanism = value
+        });
+        branch(choices, "submit-batch", &self.submit_batch, plain, |options, value| {
+            options.submit_batch = value
+        });
+        branch(choices, "submit-window", &self.submit_window, time, |options, value| {
+            options.submit_window = Some(value)
+        });
+        branch(choices, "reap-batch", &self.reap_batch, plain, |options, value| {
+            options.reap_batch = value
+        });
+        branch(choices, "reap-window", &self.reap_window, time, |options, value| {
+            options.reap_window = Some(value)
+        });
+        branch(choices, "pace", &self.pace, plain, |options, value| options.pace = value);
+        branch(choices, "speed", &self.speed, plain, |options, value| options.speed = value);
+        branch(choices, "depth", &self.depth, plain, |options, value| options.depth = Some(value));
+        branch(
+            choices,
+            "timer",
+            if self.timer.is_empty() { std::slice::from_ref(&timer) } else { &self.timer },
+            plain,
+            |options, value| options.timer = value,
+        );
+        branch(choices, "cache", &self.cache, plain, |options, value| options.cache = value);
+        choices.iter().try_for_each(|choice| choice.options.check())?;
+        let mut seen = std::collections::BTreeSet::new();
+        choices.retain(|choice| seen.insert(choice.flags.clone()));
+        Ok(std::mem::take(choices))
+    }
+
+    pub fn single(&self, timer: Timer) -> Result<Options> {
+        match &self.choices(timer)?[..] {
+            [only] => Ok(only.options.clone()),
+            _ => bail!("each option takes one value here; `iotape sweep` takes lists"),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Files")]
+pub struct Files {
+    /// Make the scratch files under this folder
+    #[arg(long, default_value = ".")]
+    dir: PathBuf,
+    /// Use an existing file, folder or device in place of a recorded path
+    #[arg(long, value_parser = mapping, value_name = "OLD=NEW")]
+    map: Vec<(String, PathBuf)>,
+    /// Lay the scratch files end to end on an existing device
+    #[arg(long, value_name = "DEVICE")]
+    raw: Option<PathBuf>,
+    /// Allow writes to what --map and --raw name, destroying what is there
+    #[arg(long)]
+    allow_writes: bool,
+    /// Whether files are opened with O_DIRECT
+    #[arg(long, default_value = "recorded", value_parser = one_of(IoMode::ALL, IoMode::name))]
+    io: IoMode,
+    /// Fold offsets so that all the files take about this much
+    #[arg(long, value_parser = units::size, value_name = "SIZE")]
+    fold: Option<u64>,
+    /// Widen direct requests to the alignment that the target demands
+    #[arg(long)]
+    round: bool,
+    /// Keep the scratch files, for a later replay of this trace to reuse
+    #[arg(long, alias = "keep")]
+    keep_files: bool,
+}
+
+fn mapping(text: &str) -> Result<(String, PathBuf), String> {
+    let parts = text.rsplit_once('=').filter(|(old, new)| !old.is_empty() && !new.is_empty());
+    parts
+        .map(|(old, new)| (old.into(), new.into()))
+        .ok_or_else(|| "expected OLD=NEW, such as /var/lib/db=/mnt/copy".into())
+}
+
+impl Files {
+    pub fn placement(&self) -> Placement {
+        let mut placement = Placement::under(&self.dir);
+        (placement.map, placement.raw, placement.allow_writes) =
+            (self.map.clone(), self.raw.clone(), self.allow_writes);
+        (placement.io, placement.fold, placement.round, placement.keep) =
+            (self.io, self.fold, self.round, self.keep_files);
+        placement
+    }
+
+    /// The flags that differ from the defaults.
+    pub fn flags(&self) -> Vec<String> {
+        let shown = |path: &PathBuf| path.to_string_lossy().into_owned();
+        let valued = [
+            ("--dir", Some(shown(&self.dir)).filter(|dir| dir != ".")),
+            ("--raw", self.raw.as_ref().map(shown)),
+        ];
+        let valued = valued.into_iter().chain([
+            ("--io", (self.io != IoMode::Recorded).then(|| self.io.to_string())),
+            ("--fold", self.fold.map(|bytes| bytes.to_string())),
+        ]);
+        let valued = valued.chain(
+            self.map.iter().map(|(old, new)| ("--map", Some(format!("{old}={}", shown(new))))),
+        );
+        let switches = [("--allow-writes", self.allow_writes), ("--round", self.round)]
+            .into_iter()
+            .filter(|(_, is_on)| *is_on);
+        valued
+            .filter_map(|(flag, value)| Some([flag.into(), value?]))
+            .flatten()
+            .chain(switches.map(|(flag, _)| flag.into()))
+            .collect()
+    }
+}

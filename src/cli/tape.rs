@@ -1,0 +1,209 @@
+//! Where a recording goes: straight to its file, or into a flight recorder's window.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use iotape::lab::Output;
+use iotape_tracer::{Error, Status};
+use iotape_traces::text::{bytes, plural};
+use iotape_traces::{Event, FlightRecorder, Header, Note, Sink, Summary, Writer};
+
+use crate::console::{span, tell, warn};
+use crate::input::name_of;
+use crate::invoker::Invoker;
+use crate::record::Args;
+
+const WINDOW_BYTES: u64 = 64 << 20;
+/// So that a sick disk cannot fill a healthy one.
+const MOST_TRIGGERS: u32 = 100;
+
+pub struct Tape<'a> {
+    args: &'a Args,
+    header: Header,
+    invoker: Option<&'a Invoker>,
+    device: (u32, u32),
+    /// The file, until it takes its place.
+    pending: Option<Output>,
+    medium: Medium,
+}
+
+enum Medium {
+    File(Box<Writer<File>>),
+    Window(Box<Window>),
+}
+
+struct Window {
+    recorder: FlightRecorder,
+    asked: Arc<AtomicBool>,
+    saves: u32,
+    /// No trigger counts before this, so that one stall makes one file.
+    armed_at: Duration,
+}
+
+fn create(path: &Path, invoker: Option<&Invoker>) -> Result<Output> {
+    let output = Output::private(path)?;
+    // Some file systems have no owners, and that is no reason to lose a recording.
+    if let Some(Err(error)) = invoker.map(|invoker| invoker.give(output.file())) {
+        warn(format!("{} stays root's: {error}", name_of(path)));
+    }
+    Ok(output)
+}
+
+impl<'a> Tape<'a> {
+    /// Proves that the output can be written, and leaves any file that is there untouched.
+    pub fn prepare(args: &'a Args, header: Header, invoker: Option<&'a Invoker>) -> Result<Self> {
+        let output = create(&args.output, invoker)?;
+        let device = output.file().metadata()?.dev();
+        let medium = if let Some(keep) = args.keep {
+            let asked = Arc::default();
+            signal_hook::flag::register(signal_hook::consts::SIGUSR1, Arc::clone(&asked))?;
+            let recorder = FlightRecorder::new(keep, args.max_size.unwrap_or(WINDOW_BYTES));
+            Medium::Window(Box::new(Window { recorder, asked, saves: 0, armed_at: Duration::ZERO }))
+        } else {
+            let mut writer = Writer::new(output.file().try_clone()?, &header)
+                .with_context(|| format!("cannot write {}", name_of(&args.output)))?;
+            writer.set_size_cap(args.max_size.unwrap_or(u64::MAX));
+            Medium::File(Box::new(writer))
+        };
+        let device = (rustix::fs::major(device), rustix::fs::minor(device));
+        Ok(Self {
+            args,
+            header,
+            invoker,
+            device,
+            pending: args.keep.is_none().then_some(output),
+            medium,
+        })
+    }
+
+    /// Puts the file in its place now, so that it survives a crash.
+    pub fn start(&mut self) -> Result<()> {
+        Ok(self.pending.take().map_or(Ok(()), |output| output.commit().map(drop))?)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        match &self.medium {
+            Medium::File(writer) => writer.bytes_written(),
+            Medium::Window(window) => window.recorder.bytes_held(),
+        }
+    }
+
+    pub fn shares_disk_with(&self, devices: &[(u32, u32)]) -> bool {
+        let disk = |number| self.header.host.device(number).map(|device| &device.disk);
+        self.args.keep.is_none()
+            && disk(self.device).is_some()
+            && devices.iter().any(|&device| disk(device) == disk(self.device))
+    }
+
+    /// Why the window should be saved now, if it should.
+    pub fn trigger(&mut self, status: &Status) -> Option<String> {
+        let Medium::Window(window) = &mut self.medium else { return None };
+        if window.asked.swap(false, Ordering::Relaxed) {
+            return Some("SIGUSR1 arrived".into());
+        }
+        let slowest = status.slowest.max(status.oldest_in_flight);
+        let is_armed = status.elapsed.saturating_sub(slowest) >= window.armed_at
+            && window.saves < MOST_TRIGGERS;
+        self.args.trigger_latency.filter(|&limit| slowest >= limit && is_armed)?;
+        window.armed_at = status.elapsed;
+        Some(format!(
+            "a request {} {}",
+            if status.slowest == slowest { "took" } else { "had been in flight for" },
+            span(slowest)
+        ))
+    }
+
+    /// The first save takes the output's name, and later ones a number after it.
+    pub fn save(&mut self, reason: &str) -> Result<()> {
+        let Medium::Window(window) = &mut self.medium else { return Ok(()) };
+        window.saves += 1;
+        let mut path = self.args.output.clone();
+        if window.saves > 1 {
+            let mut name = path.file_stem().unwrap_or_default().to_owned();
+            name.push(format!("-{}.iotape", window.saves));
+            path = path.with_file_name(PathBuf::from(name));
+        }
+        let (output, mut header) = (create(&path, self.invoker)?, self.header.clone());
+        header.notes.push(Note::new(format!("saved because {reason}")));
+        window
+            .recorder
+            .save(&header, output.file())
+            .with_context(|| format!("cannot write {}", name_of(&path)))?;
+        output.commit()?;
+        tell(format!("saved {} because {reason}", name_of(&path)));
+        Ok(())
+    }
+
+    pub fn finish(mut self, status: &Status) -> Result<()> {
+        if status.lost_events > 0 {
+            warn(format!(
+                "{} lost; a larger --buffer may help, and `iotape stats` says when and why",
+                plural(status.lost_events, "event")
+            ));
+        }
+        if status.requests == 0 {
+            warn("no file I/O was seen; I/O through mmap cannot be");
+        }
+        match self.medium {
+            Medium::Window(ref window) if window.saves == 0 => self.save("the recording ended"),
+            Medium::Window(_) => Ok(()),
+            Medium::File(writer) => {
+                let size = close(*writer, &self.args.output)?;
+                tell(format!(
+                    "wrote {} to {} ({})",
+                    plural(status.requests, "request"),
+                    name_of(&self.args.output),
+                    bytes(size)
+                ));
+                Ok(())
+            }
+        }
+    }
+
+    /// Ends a recording that the tape itself has stopped. Reaching the size cap is no failure.
+    pub fn abort(self, error: Error) -> Result<()> {
+        let name = name_of(&self.args.output);
+        match (error, self.medium) {
+            (Error::Sink(iotape_traces::Error::SizeCap), Medium::File(mut writer)) => {
+                writer.event(Event::Note(Note::new("the recording stopped at its size cap")))?;
+                tell(format!(
+                    "stopped at the size cap; wrote {name} ({})",
+                    bytes(close(*writer, &self.args.output)?)
+                ));
+                Ok(())
+            }
+            (error, _) => {
+                bail!("the recording stopped: {error}; what {name} holds so far can be read")
+            }
+        }
+    }
+}
+
+fn close(writer: Writer<File>, path: &Path) -> Result<u64> {
+    let file = writer.finish(&Summary::default()).with_context(|| {
+        format!("cannot finish {}, though what it holds can be read", name_of(path))
+    })?;
+    Ok(file.metadata()?.len())
+}
+
+impl Sink for Tape<'_> {
+    #[inline]
+    fn event(&mut self, event: Event) -> iotape_traces::Result<()> {
+        match &mut self.medium {
+            Medium::File(writer) => writer.event(event),
+            Medium::Window(window) => window.recorder.event(event),
+        }
+    }
+
+    fn advance(&mut self, now_ns: u64) -> iotape_traces::Result<()> {
+        match &mut self.medium {
+            Medium::File(writer) => writer.advance(now_ns),
+            Medium::Window(window) => window.recorder.advance(now_ns),
+        }
+    }
+}

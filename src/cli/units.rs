@@ -1,0 +1,76 @@
+//! Values on the command line.
+
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = humantime::parse_duration(&text.replace(['µ', 'μ'], "u")).ok();
+    parsed
+        .filter(|duration| duration.as_secs() < 1 << 30)
+        .ok_or_else(|| "expected a duration with its unit, such as 50us, 1.5ms, 30s or 10m".into())
+}
+
+/// `K`, `M`, `G` and `T` are binary, as in fio, unless spelled `kB`, `MB`, `GB` or `TB`.
+pub fn size(text: &str) -> Result<u64, String> {
+    let lower = text.trim().to_ascii_lowercase();
+    let (number, unit) =
+        lower.split_at(lower.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(lower.len()));
+    let power = |prefix: &str| {
+        ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix).map(|power| power as i32)
+    };
+    let multiple = match unit.strip_suffix("ib").or(power(unit).map(|_| unit)) {
+        Some(prefix) => power(prefix).map(|power| 1024_f64.powi(power)),
+        None => unit.strip_suffix('b').and_then(power).map(|power| 1000_f64.powi(power)),
+    };
+    let bytes =
+        number.trim().parse::<f64>().ok().zip(multiple).map(|(number, multiple)| number * multiple);
+    bytes
+        .filter(|bytes| (1.0..9e18).contains(bytes))
+        .map(|bytes| bytes as u64)
+        .ok_or_else(|| "expected a size such as 512, 4KiB, 64MiB or 1.5GiB".into())
+}
+
+/// `10%` gives 0.1.
+pub fn percent(text: &str) -> Result<f64, String> {
+    let number = text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    number
+        .filter(|number| (0.0..1e6).contains(number))
+        .map(|number| number / 100.0)
+        .ok_or_else(|| "expected a percentage with its sign, such as 10%".into())
+}
+
+/// Accepts the names of `all`, and offers them in help and completions.
+pub fn one_of<T: Copy + Send + Sync + 'static>(
+    all: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    let names = PossibleValuesParser::new(all.iter().map(|&value| name(value)));
+    names.try_map(move |given| {
+        all.iter().copied().find(|&value| name(value) == given).ok_or("unknown")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_durations_and_percentages_need_sense() {
+        assert_eq!(
+            ["512", "4k", "4KiB", "1.5M", "2 GB", "9B"].map(|text| size(text).unwrap()),
+            [512, 4096, 4096, 3 << 19, 2_000_000_000, 9]
+        );
+        assert_eq!(
+            ["50us", "50µs", "1.5ms"].map(|text| duration(text).unwrap().as_micros()),
+            [50, 50, 1500]
+        );
+        assert_eq!(percent("2.5%"), Ok(0.025));
+        assert!(
+            size("4x").is_err()
+                && size("-1k").is_err()
+                && duration("30").is_err()
+                && percent("10").is_err()
+        );
+    }
+}
