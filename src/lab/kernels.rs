@@ -307,7 +307,7 @@ impl Session<'_> {
             &kernel,
             &machine,
             &self.trial.executable,
-            &Payload { programs: Vec::new(), files, commands },
+            &Payload { files, commands, ..Payload::default() },
             &self.trial.placement.dir,
         )
     }

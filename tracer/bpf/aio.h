@@ -241,19 +241,18 @@ static __always_inline void aio_finished(struct aio_kiocb *request, s64 result)
 	}
 }
 
-/* Every opcode passes through here, but a compiler may have inlined it. */
-SEC("fentry/aio_complete")
-int on_aio_complete(u64 *args)
+static __always_inline void aio_event_published(u64 *args)
 {
 	struct aio_kiocb *request = (void *)args[0];
 
 	aio_finished(request, request->ki_res.res);
-	return 0;
 }
 
-SEC("fentry/aio_complete_rw")
-int on_aio_complete_rw(u64 *args)
+static __always_inline void aio_transfer_done(u64 *args)
 {
 	aio_finished((void *)args[0], args[1]);
-	return 0;
 }
+
+/* Every opcode passes through the first, but a compiler may have inlined it. */
+TWINS("fentry/aio_complete", on_aio_complete, aio_event_published)
+TWINS("fentry/aio_complete_rw", on_aio_complete_rw, aio_transfer_done)

@@ -96,7 +96,8 @@ struct cursor {
 	u64 head;
 	u64 lost;
 	u64 first_lost_time;
-	u64 padding[5];
+	u64 last_handled;
+	u64 padding[4];
 	u64 tail;
 	u64 more_padding[7];
 	u64 other_opcodes[URING_OPCODES];

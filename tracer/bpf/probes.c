@@ -21,8 +21,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
  * The end of direct I/O on ext4, XFS and others. Nothing says whose kiocb it is, so it is tried
  * as both kinds. An error here may yet be retried, so only a success counts.
  */
-SEC("tp_btf/iomap_dio_complete")
-int on_direct_io_done(u64 *args)
+static __always_inline void direct_io_done(u64 *args)
 {
 	struct kiocb *kiocb = (void *)args[0];
 	s64 result = args[2];
@@ -31,5 +30,6 @@ int on_direct_io_done(u64 *args)
 		aio_finished((void *)kiocb, result);
 		uring_news(EV_FINISHED, (void *)kiocb, result);
 	}
-	return 0;
 }
+
+TWINS("tp_btf/iomap_dio_complete", on_direct_io_done, direct_io_done)

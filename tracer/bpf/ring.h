@@ -92,6 +92,36 @@ static __noinline void emit_news(enum kind kind, enum api api, u64 queue, u64 ke
 }
 
 /*
+ * The kernel skips a program that is already running on this CPU, as when an interrupt's
+ * completion arrives in the middle of a thread's. So such hooks get two programs. An interrupt can
+ * catch only one of them running, and whichever comes first does the work.
+ */
+#define TWINS(section, name, handler)				\
+	SEC(section) int name(u64 *args)			\
+	{							\
+		if (is_first_twin(args[0]))			\
+			handler(args);				\
+		return 0;					\
+	}							\
+	SEC(section) int name##_twin(u64 *args)			\
+	{							\
+		if (is_first_twin(args[0]))			\
+			handler(args);				\
+		return 0;					\
+	}
+
+static __always_inline bool is_first_twin(u64 request)
+{
+	struct cursor *cursor = cursor_of(bpf_get_smp_processor_id());
+
+	if (!cursor)
+		return false;
+	request = address_of((void *)request);
+	cursor->last_handled = cursor->last_handled == request ? 0 : request;
+	return cursor->last_handled;
+}
+
+/*
  * Completions arrive in any context, so they are filtered by queue. This is a Bloom filter: what
  * gets through by chance matches no request, and user space drops it.
  */

@@ -207,13 +207,13 @@ int on_uring_create(u64 *args)
 	return 0;
 }
 
-SEC("fentry/io_complete_rw")
-int on_uring_complete_rw(u64 *args)
+static __always_inline void uring_transfer_done(u64 *args)
 {
 	if ((s64)args[1] != -EAGAIN)
 		uring_news(EV_FINISHED, (void *)args[0], args[1]);
-	return 0;
 }
+
+TWINS("fentry/io_complete_rw", on_uring_complete_rw, uring_transfer_done)
 
 static __always_inline u64 ring_of(u32 fd, u32 enter_flags)
 {

@@ -35,22 +35,26 @@ pub struct Probes {
 
 pub struct Hook {
     pub name: &'static str,
-    /// Whether it only adds a time, so that a skipped run cannot confuse the pairing.
+    /// Whether it only adds a time, so that a skipped run cannot confuse the pairing. Such hooks
+    /// run in interrupts, and have twin programs.
     pub only_times: bool,
-    program: &'static str,
-    fdinfo: Option<fs::File>,
-    skipped: u64,
+    /// For each of its programs: its fdinfo, and how often it had been skipped when last read.
+    counters: Vec<(Option<fs::File>, u64)>,
 }
 
 impl Hook {
-    /// How often the kernel has skipped it since the last call, because it was already running.
+    /// At most how many events it has missed since the last call, because it was already running.
     pub fn newly_skipped(&mut self) -> u64 {
-        let mut text = [0; 512];
-        let length = self.fdinfo.as_ref().and_then(|file| file.read_at(&mut text, 0).ok());
-        let text = String::from_utf8_lossy(&text[..length.unwrap_or(0)]);
-        let total = text.lines().find_map(|line| line.strip_prefix("recursion_misses:"));
-        let total = total.and_then(|total| total.trim().parse().ok()).unwrap_or(self.skipped);
-        total - std::mem::replace(&mut self.skipped, total)
+        let newly = |(fdinfo, skipped): &mut (Option<fs::File>, u64)| {
+            let mut text = [0; 512];
+            let length = fdinfo.as_ref().and_then(|file| file.read_at(&mut text, 0).ok());
+            let text = String::from_utf8_lossy(&text[..length.unwrap_or(0)]);
+            let total = text.lines().find_map(|line| line.strip_prefix("recursion_misses:"));
+            let total = total.and_then(|total| total.trim().parse().ok()).unwrap_or(*skipped);
+            total - std::mem::replace(skipped, total)
+        };
+        // Twins cover for each other, so an event is missed only if both were skipped.
+        self.counters.iter_mut().map(newly).min().unwrap_or(0)
     }
 }
 
@@ -139,23 +143,30 @@ impl Probes {
         only_times: bool,
         btf: &Btf,
     ) -> Result<(), ProgramError> {
-        let loaded = self.ebpf.program_mut(program).ok_or(ProgramError::NotLoaded)?;
-        match loaded {
-            Program::BtfTracePoint(probe) => {
-                probe.load(name, btf).and_then(|()| probe.attach()).map(drop)
-            }
-            Program::FEntry(probe) => probe.load(name, btf).and_then(|()| probe.attach()).map(drop),
-            _ => Err(ProgramError::UnexpectedProgramType),
-        }?;
-        let fdinfo = format!("/proc/self/fdinfo/{}", loaded.fd()?.as_fd().as_raw_fd());
-        let fdinfo = fs::File::open(fdinfo).ok();
-        self.attached.push(Hook { name, only_times, program, fdinfo, skipped: 0 });
+        let mut counters = Vec::new();
+        for program in
+            [program.into(), format!("{program}_twin")].iter().take(1 + usize::from(only_times))
+        {
+            let loaded = self.ebpf.program_mut(program).ok_or(ProgramError::NotLoaded)?;
+            match loaded {
+                Program::BtfTracePoint(probe) => {
+                    probe.load(name, btf).and_then(|()| probe.attach()).map(drop)
+                }
+                Program::FEntry(probe) => {
+                    probe.load(name, btf).and_then(|()| probe.attach()).map(drop)
+                }
+                _ => Err(ProgramError::UnexpectedProgramType),
+            }?;
+            let fdinfo = format!("/proc/self/fdinfo/{}", loaded.fd()?.as_fd().as_raw_fd());
+            counters.push((fs::File::open(fdinfo).ok(), 0));
+        }
+        self.attached.push(Hook { name, only_times, counters });
         Ok(())
     }
 
     /// Whether the kernel's own completion of native AIO can be seen, for direct I/O at least.
     pub fn sees_kernel_completion(&self) -> bool {
-        self.attached.iter().any(|hook| hook.only_times && hook.program != "on_uring_complete_rw")
+        self.attached.iter().any(|hook| hook.only_times && hook.name != "io_complete_rw")
     }
 }
 

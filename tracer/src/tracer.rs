@@ -190,18 +190,20 @@ impl Tracer {
             losses.extend((drained.lost > 0).then_some((
                 start,
                 drained.lost,
-                "the event buffer was full",
+                "the event buffer was full".to_owned(),
                 true,
             )));
         }
         for hook in &mut self.probes.attached {
             let skipped = hook.newly_skipped();
-            losses.extend((skipped > 0).then_some((
-                since,
-                skipped,
-                "the kernel skipped a probe",
-                !hook.only_times,
-            )));
+            losses.extend((skipped > 0).then(|| {
+                (
+                    since,
+                    skipped,
+                    format!("the kernel skipped the probe on {}", hook.name),
+                    !hook.only_times,
+                )
+            }));
         }
         let end = kernel_now();
         losses.sort_unstable();

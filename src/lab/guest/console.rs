@@ -76,7 +76,7 @@ pub fn follow(
                 break;
             }
             None if line.contains("Kernel panic") => {
-                drop(trouble.get_or_insert((FailureKind::Panic, line)))
+                trouble.get_or_insert((FailureKind::Panic, line));
             }
             _ => {}
         }

@@ -107,6 +107,8 @@ impl Default for Machine {
 pub struct Payload {
     /// Programs, which appear in `/usr/bin` with the libraries that they need.
     pub programs: Vec<PathBuf>,
+    /// Kernel modules to load besides those that the disk needs.
+    pub modules: Vec<String>,
     /// Files: the guest's path, and the host's.
     pub files: Vec<(PathBuf, PathBuf)>,
     /// What to run, in order, until one fails.
@@ -159,6 +161,7 @@ impl Guest {
         for name in ["crc32c_generic"].iter().chain(bus).chain([&machine.disk.name()]) {
             kernel.add_module(name, &mut modules, 0)?;
         }
+        payload.modules.iter().try_for_each(|name| kernel.add_module(name, &mut modules, 0))?;
         let names = modules.iter().map(|(name, _)| name.clone()).collect();
         let plan = init::Plan {
             modules: names,

@@ -253,7 +253,7 @@ impl Comparison {
             self.decided_by = saying(verdict).map(|row| row.figure.name().into()).collect();
         } else if let Some(figure) = missing {
             self.reason = format!("not every run has a figure for {}", figure.label());
-        } else if counts_only {
+        } else if counts_only && !rule.has_few_runs {
             self.reason = "no change shows in counts, errors or stalls, and emulated times decide nothing unless asked for with --times".into();
         } else if rule.has_few_runs {
             let more = FEWEST_RUNS - self.baseline.runs.min(self.candidate.runs);

@@ -30,6 +30,8 @@ pub struct Options {
     pub end_at_complete: bool,
     /// The length of the timeline, so that several traces can share one. By default, the trace's.
     pub timeline_span: Option<Duration>,
+    /// How many slices it has. By default from 80 to 240, by the size of the trace.
+    pub timeline_slices: Option<u32>,
 }
 
 /// Where the latencies of a trace's asynchronous requests end.
@@ -147,8 +149,9 @@ impl Analysis {
             let window = pass::Window::of(trace, options)?;
             longest = longest.max(window.end - window.start);
         }
-        let options =
-            Options { timeline_span: Some(Duration::from_nanos(longest + 1)), ..options.clone() };
+        let timeline_span = Some(Duration::from_nanos(longest + 1));
+        let timeline_slices = options.timeline_slices.or(traces.iter().map(pass::slices_for).max());
+        let options = Options { timeline_span, timeline_slices, ..options.clone() };
         traces.iter().map(|trace| Self::with(trace, &options)).collect()
     }
 

@@ -8,7 +8,10 @@ use super::totals::Groups;
 use super::{Analysis, Class, LatencyEnd, Options, Totals, timeline};
 use crate::{Api, Chunk, CpuSample, Error, FileId, Flags, Op, Request, Result, ThreadId, Trace};
 
-const SLICES: u64 = 300;
+/// How many slices suit a trace. A small one has too few requests to fill many.
+pub(super) fn slices_for(trace: &Trace) -> u32 {
+    (trace.size() / 4000).clamp(80, 240) as u32
+}
 
 /// The part of a trace to analyse, in the trace's time.
 pub(super) struct Window {
@@ -73,7 +76,8 @@ struct Pass {
 pub(super) fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
     let window = Window::of(trace, options)?;
     let span = options.timeline_span.map_or(window.end - window.start + 1, nanoseconds).max(1);
-    let slice_ns = span.div_ceil(SLICES);
+    let slice_ns = span
+        .div_ceil(options.timeline_slices.unwrap_or(slices_for(trace)).clamp(1, 100_000).into());
     let mut pass = Pass {
         analysis: Analysis {
             header: trace.header().clone(),

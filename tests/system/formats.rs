@@ -1,0 +1,80 @@
+//! Exports, read by the tools that they are for.
+
+use crate::support::{Bench, iolog, shapes};
+
+crate::tests! {
+    "fio" fio_replays_an_export_and_its_own_log_imports,
+    "$IOTAPE_PYTHON" duckdb_reads_the_parquet_file,
+    "root zstd" an_anonymized_recording_holds_none_of_its_names,
+}
+
+fn fio_replays_an_export_and_its_own_log_imports() {
+    let bench = Bench::new();
+    bench.write("file0", vec![1; 4 << 20]);
+    bench.run("iotape synth -o t.iotape --count 500 --rate 5000 --file-size 4MiB --read-share 60% --size 4KiB,16KiB --sync-every 50");
+    assert!(
+        bench
+            .run("iotape export t.iotape --format fio -o out.log")
+            .err
+            .contains("holds no threads")
+    );
+    bench.run("fio --name=r --read_iolog=out.log --write_iolog=again.log --ioengine=psync");
+    let transfers = |name: &str| {
+        shapes(&bench.load(name).requests)
+            .into_iter()
+            .filter(|shape| shape.0 != "fdatasync")
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(iolog(&bench.text("again.log")), transfers("t.iotape"));
+    bench.run("iotape import again.log -o back.iotape");
+    assert_eq!(
+        shapes(&bench.load("back.iotape").requests),
+        shapes(&bench.load("t.iotape").requests)
+    );
+}
+
+fn duckdb_reads_the_parquet_file() {
+    let bench = Bench::new();
+    bench.run("iotape synth -o t.iotape --count 300000 --read-share 70% --size 4KiB,8KiB");
+    let stats = bench.run("iotape replay t.iotape --mechanism null -o r.iotape --json").json();
+    bench.run("iotape export r.iotape --format parquet -o r.parquet");
+    let query = "select count(*), sum(result) filter (op = 'read'), max(latency_ns), min(kernel), count(due_ns) from 'r.parquet'";
+    let answer = bench.run(&format!(
+        "{} -c \"import duckdb, sys; print(*duckdb.sql(sys.argv[1]).fetchone())\" \"{query}\"",
+        std::env::var("IOTAPE_PYTHON").unwrap()
+    ));
+    assert_eq!(
+        answer.out.trim(),
+        format!(
+            "300000 {} {} {} 0",
+            stats["bytes_read"],
+            stats["latency_ns"]["max"],
+            stats["kernel"].as_str().unwrap()
+        )
+    );
+}
+
+fn an_anonymized_recording_holds_none_of_its_names() {
+    let (bench, recorded) = crate::tracer::record(
+        "--no-posix",
+        "sh -c 'cp /bin/dd secretprog && ./secretprog if=/dev/zero of=secretfile count=9'",
+    );
+    bench.run("iotape filter t.iotape --anonymize -o a.iotape");
+    // Every chunk's payload, decompressed by the zstd program and with no help from our reader.
+    let expand = |name: &str| {
+        let (bytes, mut at, mut frames) = (bench.read(name), 12, Vec::new());
+        while at < bytes.len() {
+            let stored = u32::from_le_bytes(bytes[at + 8..at + 12].try_into().unwrap()) as usize;
+            frames.extend_from_slice(&bytes[at + 32..at + 32 + stored]);
+            at += 32 + stored;
+        }
+        bench.write("frames.zst", frames);
+        bench.run("zstd -dc frames.zst").out
+    };
+    let host = format!("\"name\":\"{}\"", recorded.trace.header().host.name.as_ref().unwrap());
+    let (before, after) = (expand("t.iotape"), expand("a.iotape"));
+    for name in ["secretprog", "secretfile", "/dev/zero", &host, bench.root().to_str().unwrap()] {
+        assert!(before.contains(name) && !after.contains(name), "{name}");
+    }
+    assert_eq!(shapes(&bench.load("a.iotape").requests), shapes(&recorded.requests));
+}

@@ -1,0 +1,70 @@
+//! Tests against the real kernel, fio, MariaDB, QEMU and sshd. `cargo xtask test` sets them up and
+//! turns them on. One that cannot run is reported as ignored, and in CI fails.
+
+mod applications;
+mod formats;
+mod guests;
+mod hosts;
+mod in_guest;
+mod kernels;
+mod recorder;
+mod replayer;
+#[path = "../support/mod.rs"]
+mod support;
+mod tracer;
+mod workloads;
+
+use libtest_mimic::{Arguments, Trial};
+
+/// What a test needs: `root`, a variable such as `$IOTAPE_KERNELS`, or a program.
+fn is_there(need: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    match need {
+        "root" => rustix::process::geteuid().is_root(),
+        _ if need.starts_with('$') => std::env::var_os(&need[1..]).is_some(),
+        program => std::env::split_paths(&path).any(|folder| folder.join(program).exists()),
+    }
+}
+
+pub type Test = (&'static str, &'static str, fn());
+
+/// Lists tests, each with what it needs.
+#[macro_export]
+macro_rules! tests {
+    ($($needs:literal $name:ident,)*) => {
+        pub const TESTS: &[$crate::Test] = &[$((concat!(module_path!(), "::", stringify!($name)), $needs, $name)),*];
+    };
+}
+
+fn main() {
+    if let [_, flag, names @ ..] = &std::env::args().collect::<Vec<_>>()[..]
+        && flag == "--workload"
+    {
+        return names.iter().for_each(|name| workloads::run(name));
+    }
+    // Set to `all` in CI and in guests, and to `available` elsewhere.
+    let wanted = std::env::var("IOTAPE_SYSTEM_TESTS").unwrap_or_default();
+    let on_host = [
+        recorder::TESTS,
+        applications::TESTS,
+        replayer::TESTS,
+        formats::TESTS,
+        hosts::TESTS,
+        kernels::TESTS,
+        guests::TESTS,
+    ]
+    .concat();
+    let local = if is_there("$IOTAPE_IN_GUEST") { in_guest::TESTS } else { &on_host };
+    let trial = |&(name, needs, test): &Test| {
+        let missing = needs.split_whitespace().find(|need| !is_there(need));
+        let run = move || {
+            missing.map_or(Ok(()), |need| Err(format!("it needs {need}").into())).map(|()| test())
+        };
+        Trial::test(name.trim_start_matches("system::"), run)
+            .with_ignored_flag(wanted.is_empty() || missing.is_some() && wanted != "all")
+    };
+    let mut arguments = Arguments::from_args();
+    // They watch the same kernel and share two cores.
+    arguments.test_threads = Some(1);
+    libtest_mimic::run(&arguments, tracer::TESTS.iter().chain(local).map(trial).collect()).exit();
+}

@@ -1,0 +1,246 @@
+//! What the tracer sees. These run on this kernel, and again in each guest with each probe set.
+
+use std::sync::LazyLock;
+
+use iotape_traces::{Api, Flags, Op, Request};
+
+use crate::support::{Bench, Loaded, iolog, shapes, sorted};
+use crate::workloads;
+
+crate::tests! {
+    "root fio" every_fio_engine_matches_fios_own_log,
+    "root" native_aio_keeps_its_details_and_drops_what_was_refused,
+    "root" io_uring_keeps_its_details_through_links_forks_and_overflow,
+    "root" posix_aio_is_counted_once,
+    "root" synchronous_calls_are_all_seen_and_the_loader_is_not,
+    "root" files_are_named_whatever_becomes_of_them,
+    "root" lost_events_are_counted_and_never_mispaired,
+}
+
+pub fn record(flags: &str, command: &str) -> (Bench, Loaded) {
+    let (bench, probes) = (Bench::new(), std::env::var("IOTAPE_PROBES").unwrap_or("auto".into()));
+    bench.run(&format!("iotape record -o t.iotape --probes {probes} {flags} -- {command}"));
+    let loaded = bench.load("t.iotape");
+    (bench, loaded)
+}
+
+/// One recording serves several tests, as attaching is slow under emulation.
+static RECORDED: LazyLock<Loaded> = LazyLock::new(|| {
+    let loaded = record("", &workloads::command("aio uring sync files posix")).1;
+    assert_eq!((loaded.analysis.caveats.lost_events, loaded.analysis.unfinished), (0, 0));
+    loaded
+});
+
+fn queued(file: &str) -> Vec<Request> {
+    RECORDED.on(file).into_iter().filter(|request| request.api != Api::Sync).collect()
+}
+
+fn results(requests: &[Request]) -> Vec<i64> {
+    requests.iter().map(|request| request.result.unwrap()).collect()
+}
+
+fn every_fio_engine_matches_fios_own_log() {
+    let jobs = [
+        ("libaio-1", Api::Aio, "--ioengine=libaio"),
+        ("libaio-2", Api::Aio, "--ioengine=libaio --iodepth_batch_submit=4"),
+        (
+            "ring-reap",
+            Api::Aio,
+            "--ioengine=libaio --userspace_reap --iodepth_batch_complete_min=0",
+        ),
+        ("uring-1", Api::Uring, "--ioengine=io_uring"),
+        ("uring-2", Api::Uring, "--ioengine=io_uring --registerfiles --fixedbufs"),
+        ("sqpoll", Api::Uring, "--ioengine=io_uring --sqthread_poll --registerfiles"),
+        ("posixaio", Api::Posix, "--ioengine=posixaio"),
+        ("psync", Api::Sync, "--ioengine=psync"),
+    ];
+    let each: String = (1..).zip(jobs).map(|(seed, (name, _, flags))| format!(" --name={name} --filename={name}.data --write_iolog={name}.log --randseed={seed} {flags}")).collect();
+    let (bench, recorded) = record(
+        "",
+        &format!(
+            "fio --rw=randrw --bssplit=4k/50:16k/30:64k/20 --size=4m --direct=1 --iodepth=8{each}"
+        ),
+    );
+    assert_eq!(recorded.analysis.caveats.lost_events, 0);
+    for (name, api, _) in jobs {
+        let is_the_jobs = |request: &Request| {
+            request.api == api
+                && recorded.catalog[request.file].is_direct()
+                && request.op.transfers()
+        };
+        let requests: Vec<_> =
+            recorded.on(&format!("/{name}.data")).into_iter().filter(is_the_jobs).collect();
+        let logged = iolog(&bench.text(&format!("{name}.log")));
+        assert!(logged.len() > 100);
+        assert_eq!(shapes(&requests), logged, "{name}");
+        assert!(
+            requests.iter().all(|request| request.result == Some(request.length as i64)),
+            "{name}"
+        );
+        assert!(
+            name == "ring-reap" || requests.iter().all(|request| request.end().is_some()),
+            "{name}"
+        );
+        assert_eq!(
+            requests
+                .iter()
+                .any(|request| request.flags.contains(Flags::FIXED_BUFFER | Flags::FIXED_FILE)),
+            name == "uring-2"
+        );
+    }
+}
+
+fn native_aio_keeps_its_details_and_drops_what_was_refused() {
+    let requests = queued("/aio.data");
+    assert_eq!(
+        shapes(&requests[..5]),
+        [
+            ("read", 4096, 4096),
+            ("write", 8192, 12288),
+            ("fsync", 0, 0),
+            ("fdatasync", 0, 0),
+            ("read", 40960, 4096)
+        ]
+    );
+    assert_eq!(
+        (requests[0].flags, requests[0].priority, requests[0].reap_minimum),
+        (Flags::EVENTFD, 2 << 13 | 5, 4)
+    );
+    assert_eq!((requests[1].segments, requests[1].op_flags), (2, libc::RWF_DSYNC as u32));
+    assert_eq!(
+        requests.chunk_by(|a, b| a.batch == b.batch).map(<[_]>::len).collect::<Vec<_>>(),
+        [4, 1, 300, 1, 1, 1]
+    );
+    assert_eq!(results(&requests[305..]), [4096, 8192, -i64::from(libc::EINVAL)]);
+    assert!(requests.iter().all(|request| request.accept <= request.reap
+        && request.accept.is_some()
+        && request.complete <= request.reap));
+    assert_eq!(RECORDED.note("submissions that the kernel refused"), Some(4));
+
+    let has = |hook: &str| RECORDED.trace.header().probes.iter().any(|probe| probe == hook);
+    assert_eq!(
+        requests[5..305].iter().all(|request| request.complete.is_some()),
+        has("iomap_dio_complete") || has("aio_complete") || has("aio_complete_rw")
+    );
+    assert_eq!(requests[2].complete.is_some(), has("aio_complete"));
+    assert!(
+        std::env::var("IOTAPE_PROBES").is_ok_and(|probes| probes == "auto") <= has("aio_complete"),
+        "a guest takes function probes"
+    );
+}
+
+fn io_uring_keeps_its_details_through_links_forks_and_overflow() {
+    let requests = queued("/uring.data");
+    let ops: Vec<_> = requests.iter().map(|request| request.op).collect();
+    assert_eq!(
+        ops,
+        [Op::Read, Op::Write, Op::Fdatasync, Op::Read, Op::Read, Op::Read, Op::Allocate, Op::Read]
+    );
+    assert_eq!(
+        (results(&requests[..5]), results(&requests[6..])),
+        (vec![16384, 8192, 0, 4096, -22], vec![0, 4096])
+    );
+    assert!(
+        requests[0].segments == 3
+            && requests[1].flags.contains(Flags::LINKED | Flags::FIXED_FILE | Flags::FIXED_BUFFER)
+    );
+    assert!(
+        requests[3].flags.contains(Flags::FORCE_ASYNC | Flags::IO_WQ)
+            && requests[5].flags.contains(Flags::SKIP_CQE)
+    );
+    assert!(requests[..5].iter().all(|request| request.batch == requests[0].batch
+        && request.accept.is_some()
+        && request.reap.is_none()));
+    assert_eq!(requests[7].queue, requests[0].queue);
+    assert_ne!(RECORDED.catalog[requests[7].thread].pid, RECORDED.catalog[requests[0].thread].pid);
+    assert_eq!(RECORDED.note("io_uring nop"), Some(1));
+
+    let overflowing = queued("/overflow.data");
+    assert_eq!(results(&overflowing), (100..108).collect::<Vec<_>>());
+    assert_eq!(
+        overflowing.iter().filter(|request| request.flags.contains(Flags::CQE_OVERFLOW)).count(),
+        4
+    );
+}
+
+fn posix_aio_is_counted_once() {
+    let requests = &RECORDED.on("/posix.data")[2..];
+    assert_eq!(
+        shapes(requests),
+        [
+            ("read", 0, 1000),
+            ("write", 5000, 1000),
+            ("fdatasync", 0, 0),
+            ("read", 10_000, 1000),
+            ("write", 15_000, 1000)
+        ]
+    );
+    assert_eq!(results(requests), [1000, 1000, 0, 1000, 1000]);
+    assert!(requests.iter().all(|request| request.api == Api::Posix
+        && request.complete.is_some()
+        && request.complete <= request.reap));
+    assert!(
+        requests[0].flags == Flags::NOTIFY_SIGNAL
+            && requests[3].batch == requests[4].batch
+            && requests[2].batch != requests[3].batch
+    );
+}
+
+fn synchronous_calls_are_all_seen_and_the_loader_is_not() {
+    let requests = RECORDED.on("/sync.data");
+    let writes = [("write", 0, 300), ("write", 1000, 200), ("write", 300, 30), ("write", 2000, 40)];
+    let reads = [("read", 0, 50), ("read", 70, 60), ("read", 50, 80), ("read", 2000, 300)];
+    let rest = [
+        ("fsync", 0, 0),
+        ("fdatasync", 0, 0),
+        ("sync_range", 0, 4096),
+        ("allocate", 0, 65536),
+        ("discard", 4096, 8192),
+        ("truncate", 500, 0),
+        ("write", 500, 5),
+    ];
+    assert_eq!(shapes(&requests), [&writes[..], &reads, &rest].concat());
+    assert_eq!((requests[3].op_flags, requests[7].result), (libc::RWF_DSYNC as u32, Some(40)));
+    assert!(RECORDED.catalog.files().all(|(_, file)| !file.path.contains(".so")
+        && !file.path.starts_with("/proc")
+        && !file.path.ends_with("iotape")));
+}
+
+fn files_are_named_whatever_becomes_of_them() {
+    let file = |ending: &str| {
+        &RECORDED.catalog[RECORDED.on(ending).last().unwrap_or_else(|| panic!("{ending}")).file]
+    };
+    assert!(
+        file("/first.data").path.starts_with('/')
+            && file("/first.data").identity != file(workloads::LONG_NAME).identity
+    );
+    assert!(
+        file("/deleted.data").deleted
+            && file("/aio.data").is_direct()
+            && file("/aio.data").size == Some(2 << 20)
+    );
+    assert_eq!(file("/inner/contained.data").filesystem.as_deref(), Some("tmpfs"));
+    assert!(RECORDED.catalog[RECORDED.on("/contained.data")[0].thread].pid > Some(1));
+    let mut processes = sorted(
+        RECORDED.on(".brief").iter().map(|request| RECORDED.catalog[request.thread].pid).collect(),
+    );
+    processes.dedup();
+    assert_eq!(processes.len(), 20);
+}
+
+fn lost_events_are_counted_and_never_mispaired() {
+    let (_, recorded) = record("--buffer 20KiB --no-posix", &workloads::command("flood"));
+    let (requests, caveats) = (recorded.queued(), &recorded.analysis.caveats);
+    assert!(
+        caveats.lost_events >= 60_000 - requests.len() as u64
+            && caveats.lost_events > 0
+            && !caveats.gaps.is_empty()
+    );
+    assert!(requests.iter().filter(|request| request.result.is_some()).count() > 10);
+    assert!(
+        requests
+            .iter()
+            .all(|request| request.result.is_none_or(|result| result == request.length as i64))
+    );
+    assert_eq!(recorded.analysis.unfinished, 0);
+}

@@ -1,0 +1,323 @@
+//! Small programs that do what applications do, for the tracer to watch. Each has a file of its own.
+
+use std::fs::File;
+use std::io::{IoSlice, IoSliceMut, Read, Seek, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::ptr::{null, null_mut};
+use std::time::Duration;
+
+use io_uring::squeue::{Entry, Flags};
+use io_uring::types::{Fd, Fixed, FsyncFlags};
+use io_uring::{IoUring, opcode};
+
+pub const LONG_NAME: &str = "a name that is much longer than one event can carry, so that it has to be sent in several pieces é";
+
+/// The command line that runs some of these.
+pub fn command(names: &str) -> String {
+    format!(
+        "{} --workload {names}",
+        shlex::try_quote(std::env::current_exe().unwrap().to_str().unwrap()).unwrap()
+    )
+}
+
+pub fn run(name: &str) {
+    match name {
+        "aio" => aio(),
+        "uring" => uring(),
+        "posix" => posix(),
+        "sync" => sync(),
+        "files" => files(),
+        "flood" => flood(),
+        "tick" => tick(),
+        "late" => late(),
+        _ => panic!("no workload {name}"),
+    }
+}
+
+fn filled(name: &str, flags: i32) -> File {
+    File::create(name)
+        .and_then(|mut file| file.write_all(&vec![7; 2 << 20]).and(file.sync_all()))
+        .unwrap();
+    File::options().read(true).write(true).custom_flags(flags).open(name).unwrap()
+}
+
+fn buffer() -> *mut u8 {
+    let bytes = vec![1_u8; 1 << 20].leak().as_mut_ptr();
+    bytes.wrapping_add(bytes.align_offset(4096))
+}
+
+fn vectors(lengths: &[usize]) -> &'static [libc::iovec] {
+    lengths
+        .iter()
+        .map(|&iov_len| libc::iovec { iov_base: buffer().cast(), iov_len })
+        .collect::<Vec<_>>()
+        .leak()
+}
+
+fn syscall(number: i64, [a, b, c, d, e]: [usize; 5]) -> i64 {
+    // SAFETY: every pointer that these workloads pass is to leaked memory, or outlives its use.
+    unsafe { libc::syscall(number, a, b, c, d, e, 0_usize) }
+}
+
+fn in_child(work: impl FnOnce()) {
+    // SAFETY: these programs have one thread when they fork.
+    unsafe {
+        let (child, mut status) = (libc::fork(), 0);
+        if child == 0 {
+            work();
+            libc::_exit(0);
+        }
+        assert!(libc::waitpid(child, &raw mut status, 0) == child && status == 0);
+    }
+}
+
+struct Aio(usize);
+
+impl Aio {
+    fn new() -> Self {
+        let mut id = 0_usize;
+        assert_eq!(syscall(libc::SYS_io_setup, [512, (&raw mut id) as usize, 0, 0, 0]), 0);
+        Self(id)
+    }
+
+    fn iocb(file: &File, opcode: u16, offset: i64, memory: usize, count: u64) -> libc::iocb {
+        // SAFETY: an iocb is plain integers.
+        let mut iocb: libc::iocb = unsafe { std::mem::zeroed() };
+        (iocb.aio_fildes, iocb.aio_lio_opcode) = (file.as_raw_fd() as u32, opcode);
+        (iocb.aio_offset, iocb.aio_buf, iocb.aio_nbytes) = (offset, memory as u64, count);
+        iocb
+    }
+
+    fn submit(&self, iocbs: &[libc::iocb]) -> i64 {
+        let list: Vec<_> = iocbs.iter().map(std::ptr::from_ref).collect();
+        syscall(libc::SYS_io_submit, [self.0, list.len(), list.as_ptr() as usize, 0, 0])
+    }
+
+    fn reap(&self, call: i64, count: usize) {
+        assert_eq!(syscall(call, [self.0, count, count, buffer() as usize, 0]), count as i64);
+    }
+}
+
+fn aio() {
+    const IO_PGETEVENTS: i64 = 333;
+    let (file, aio, memory) = (filled("aio.data", libc::O_DIRECT), Aio::new(), buffer() as usize);
+    let read = |block: i64, bytes| Aio::iocb(&file, 0, block * 4096, memory, bytes);
+    let mut first = [
+        read(1, 4096),
+        Aio::iocb(&file, 8, 8192, vectors(&[4096, 8192]).as_ptr() as usize, 2),
+        Aio::iocb(&file, 2, 0, 0, 0),
+        Aio::iocb(&file, 3, 0, 0, 0),
+    ];
+    let eventfd = rustix::event::eventfd(0, rustix::event::EventfdFlags::empty()).unwrap();
+    (first[0].aio_flags, first[0].aio_resfd, first[0].aio_reqprio) =
+        (3, eventfd.as_raw_fd() as u32, 2 << 13 | 5);
+    first[1].aio_rw_flags = libc::RWF_DSYNC;
+    assert_eq!(aio.submit(&first), 4);
+    aio.reap(IO_PGETEVENTS, 4);
+
+    let mut partial = [read(10, 4096), read(11, 4096), read(12, 4096)];
+    partial[1].aio_rw_flags = 1 << 30;
+    assert_eq!((aio.submit(&partial), aio.submit(&partial[1..])), (1, -1));
+    aio.reap(libc::SYS_io_getevents, 1);
+
+    let large: Vec<_> = (0..300).map(|block| read(100 + block, 4096)).collect();
+    assert_eq!(aio.submit(&large), 300);
+    aio.reap(libc::SYS_io_getevents, 300);
+
+    // One iocb in flight three times, and the last is misaligned.
+    let mut reused = [read(0, 0)];
+    for (data, bytes) in [(1, 4096), (2, 8192), (3, 100)] {
+        (reused[0].aio_data, reused[0].aio_nbytes) = (data, bytes);
+        assert_eq!(aio.submit(&reused), 1);
+    }
+    aio.reap(libc::SYS_io_getevents, 3);
+}
+
+fn submit(ring: &mut IoUring, entries: &[Entry], wait_for: usize) {
+    // SAFETY: every buffer is leaked.
+    unsafe { ring.submission().push_multiple(entries) }.unwrap();
+    ring.submit_and_wait(wait_for).unwrap();
+}
+
+fn uring() {
+    let (file, mut ring, memory) =
+        (filled("uring.data", libc::O_DIRECT), IoUring::new(16).unwrap(), buffer());
+    let fd = Fd(file.as_raw_fd());
+    let read =
+        |fd, block: u64, bytes| opcode::Read::new(fd, memory, bytes).offset(block * 4096).build();
+    ring.submitter().register_files(&[-1, fd.0]).unwrap();
+    // SAFETY: the buffer is leaked.
+    unsafe {
+        ring.submitter()
+            .register_buffers(&[libc::iovec { iov_base: memory.cast(), iov_len: 65536 }])
+    }
+    .unwrap();
+    // Every user_data is zero.
+    let entries = [
+        opcode::Readv::new(fd, vectors(&[4096, 4096, 8192]).as_ptr(), 3).offset(4096).build(),
+        opcode::WriteFixed::new(Fixed(1), memory, 8192, 0)
+            .offset(65536)
+            .build()
+            .flags(Flags::IO_LINK),
+        opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(),
+        read(fd, 40, 4096).flags(Flags::ASYNC),
+        read(fd, 41, 100),
+        opcode::Nop::new().build(),
+    ];
+    submit(&mut ring, &entries, 6);
+    ring.completion().for_each(drop);
+    let allocate = opcode::Fallocate::new(fd, 4096).offset(2 << 20).build();
+    submit(
+        &mut ring,
+        &[read(fd, 50, 4096).flags(Flags::SKIP_SUCCESS | Flags::IO_LINK), allocate],
+        1,
+    );
+    ring.completion().for_each(drop);
+    in_child(|| submit(&mut ring, &[read(fd, 60, 4096)], 1));
+
+    let (cached, mut small) = (filled("overflow.data", 0), IoUring::new(2).unwrap());
+    for block in 0..8 {
+        submit(
+            &mut small,
+            &[read(Fd(cached.as_raw_fd()), block, 100 + block as u32).user_data(block)],
+            0,
+        );
+    }
+}
+
+fn posix() {
+    let file = filled("posix.data", 0);
+    let block = |opcode, offset| {
+        // SAFETY: an aiocb is plain integers and pointers.
+        let block: &mut libc::aiocb = Box::leak(Box::new(unsafe { std::mem::zeroed() }));
+        (block.aio_fildes, block.aio_lio_opcode, block.aio_offset) =
+            (file.as_raw_fd(), opcode, offset);
+        (block.aio_buf, block.aio_nbytes) = (buffer().cast(), 1000);
+        block.aio_sigevent.sigev_notify = libc::SIGEV_NONE;
+        &raw mut *block
+    };
+    let all = [
+        block(0, 0),
+        block(0, 5000),
+        block(0, 0),
+        block(libc::LIO_READ, 10_000),
+        block(libc::LIO_WRITE, 15_000),
+    ];
+    // SAFETY: the blocks and their buffers are leaked, and SIGWINCH is ignored.
+    unsafe {
+        ((*all[0]).aio_sigevent.sigev_notify, (*all[0]).aio_sigevent.sigev_signo) =
+            (libc::SIGEV_SIGNAL, libc::SIGWINCH);
+        assert_eq!(
+            [
+                libc::aio_read(all[0]),
+                libc::aio_write(all[1]),
+                libc::aio_fsync(libc::O_DSYNC, all[2])
+            ],
+            [0; 3]
+        );
+        assert_eq!(libc::lio_listio(libc::LIO_NOWAIT, all[3..].as_ptr(), 2, null_mut()), 0);
+        for block in all {
+            while libc::aio_error(block) == libc::EINPROGRESS {
+                libc::aio_suspend(&block.cast_const(), 1, null());
+            }
+            libc::aio_return(block);
+        }
+    }
+}
+
+fn sync() {
+    use rustix::fs::FallocateFlags;
+    let (mut file, mut bytes) = (File::create_new("sync.data").unwrap(), [0; 300]);
+    file.write_all(&bytes).and(file.write_all_at(&bytes[..200], 1000)).unwrap();
+    assert_eq!(
+        file.write_vectored(&[IoSlice::new(&bytes[..10]), IoSlice::new(&bytes[..20])]).unwrap(),
+        30
+    );
+    rustix::io::pwritev2(
+        &file,
+        &[IoSlice::new(&bytes[..40])],
+        2000,
+        rustix::io::ReadWriteFlags::DSYNC,
+    )
+    .unwrap();
+    file.rewind()
+        .and(file.read_exact(&mut bytes[..50]))
+        .and(file.read_exact_at(&mut bytes[..60], 70))
+        .unwrap();
+    assert_eq!(file.read_vectored(&mut [IoSliceMut::new(&mut bytes[..80])]).unwrap(), 80);
+    rustix::io::preadv(&file, &mut [IoSliceMut::new(&mut bytes)], 2000).unwrap();
+    file.sync_all().and(file.sync_data()).unwrap();
+    syscall(libc::SYS_sync_file_range, [file.as_raw_fd() as usize, 0, 4096, 2, 0]);
+    rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, 65536).unwrap();
+    rustix::fs::fallocate(
+        &file,
+        FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+        4096,
+        8192,
+    )
+    .unwrap();
+    file.set_len(500).unwrap();
+    File::options().append(true).open("sync.data").unwrap().write_all(&bytes[..5]).unwrap();
+    std::fs::read("/proc/self/stat").and(std::fs::write("/dev/null", "x")).unwrap();
+}
+
+fn files() {
+    for name in ["first.data", LONG_NAME] {
+        std::fs::write(name, "reuses a descriptor").unwrap();
+    }
+    let mut deleted = File::create("deleted.data").unwrap();
+    std::fs::remove_file("deleted.data").and(deleted.write_all(b"x")).unwrap();
+    (0..20).for_each(|index| in_child(|| std::fs::write(format!("{index}.brief"), "x").unwrap()));
+    in_child(|| {
+        use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+        assert_eq!(
+            syscall(
+                libc::SYS_unshare,
+                [(libc::CLONE_NEWNS | libc::CLONE_NEWPID) as usize, 0, 0, 0, 0]
+            ),
+            0
+        );
+        mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
+        std::fs::create_dir("inner").unwrap();
+        mount("none", "inner", "tmpfs", MountFlags::empty(), None).unwrap();
+        in_child(|| std::fs::write("inner/contained.data", "x").unwrap());
+    });
+}
+
+/// Reads whose results tell them apart, faster than a small buffer can take them.
+fn flood() {
+    let (file, mut ring, aio, memory) =
+        (filled("flood.data", 0), IoUring::new(8).unwrap(), Aio::new(), buffer());
+    let mut iocb = [Aio::iocb(&file, 0, 0, memory as usize, 0)];
+    for round in 0..30_000 {
+        let bytes = 1 + round % 4001;
+        submit(&mut ring, &[opcode::Read::new(Fd(file.as_raw_fd()), memory, bytes).build()], 1);
+        ring.completion().for_each(drop);
+        iocb[0].aio_nbytes = bytes.into();
+        aio.submit(&iocb);
+        syscall(libc::SYS_io_getevents, [aio.0, 1, 1, memory as usize, 0]);
+    }
+}
+
+/// A write every millisecond or so, for ever, each one byte further on.
+fn tick() {
+    let mut file = File::create("tick.data").unwrap();
+    println!("ticking");
+    loop {
+        file.write_all(b"x").unwrap();
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn late() {
+    let (device, aio) = (
+        File::options().read(true).custom_flags(libc::O_DIRECT).open("/dev/nullb0").unwrap(),
+        Aio::new(),
+    );
+    for block in 0..20 {
+        aio.submit(&[Aio::iocb(&device, 0, block * 4096, buffer() as usize, 4096)]);
+        std::thread::sleep(Duration::from_millis(50));
+        aio.reap(libc::SYS_io_getevents, 1);
+    }
+}
