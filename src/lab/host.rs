@@ -19,7 +19,7 @@ const SSH_FAILED: i32 = 255;
 pub struct Host<'a> {
     name: &'a str,
     config: Option<&'a Path>,
-    watcher: &'a Watcher,
+    watcher: Watcher,
     /// The folder there that holds everything, quoted for its shell.
     folder: String,
 }
@@ -40,9 +40,9 @@ impl<'a> Host<'a> {
         config: Option<&'a Path>,
         dir: &str,
         files: &[(&str, &Path)],
-        watcher: &'a Watcher,
+        watcher: &Watcher,
     ) -> Result<Self, Failure> {
-        let mut host = Self { name, config, watcher, folder: String::new() };
+        let mut host = Self { name, config, watcher: watcher.clone(), folder: String::new() };
         // A login script may print things too, so the answer is marked.
         let made = host.ask(&format!("mkdir -p -- {0} && cd -- {0} && cd \"$(mktemp -d iotape-host-XXXXXX)\" && printf '{SAYS}%s\\n' \"$PWD\"", quoted(dir)?), None)?;
         host.folder = quoted(said(&made).last().ok_or_else(|| local("it made no folder"))?)?;
@@ -151,20 +151,13 @@ impl<'a> Host<'a> {
     /// Removes the folder, and says where it is if that fails.
     pub fn clean_up(&mut self) -> Result<(), String> {
         let folder = std::mem::take(&mut self.folder);
-        let unstoppable = Watcher::default();
-        let host = Host {
-            name: self.name,
-            config: self.config,
-            watcher: &unstoppable,
-            folder: String::new(),
-        };
         if folder.is_empty() {
-            Ok(())
-        } else {
-            host.ask(&format!("rm -rf -- {folder} || {{ sleep 1; rm -rf -- {folder}; }}"), None)
-                .map(drop)
-                .map_err(|_| folder)
+            return Ok(());
         }
+        // Even after Ctrl-C. A replay that has just lost its connection may need a moment to end.
+        self.watcher = Watcher::default();
+        let script = format!("rm -rf -- {folder} || {{ sleep 1; rm -rf -- {folder}; }}");
+        self.ask(&script, None).map(drop).map_err(|_| folder)
     }
 }
 

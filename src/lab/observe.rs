@@ -60,8 +60,11 @@ impl Sightings {
         while self.waiting.pop_front_if(|(_, seen)| seen.submit < from).is_some() {}
         let mut searched = 0;
         loop {
+            let lies_within = |seen: &Request| {
+                seen.submit >= from && (request.reap.is_none() || seen.complete <= Some(to))
+            };
             let fits = |(key, seen): &(Key, Request)| {
-                *key == wanted && seen.submit >= from || seen.submit > to
+                *key == wanted && lies_within(seen) || seen.submit > to
             };
             if let Some(index) =
                 self.waiting.iter().skip(searched).position(fits).map(|index| searched + index)

@@ -18,19 +18,23 @@ fn fio_replays_an_export_and_its_own_log_imports() {
             .err
             .contains("holds no threads")
     );
-    bench.run("fio --name=r --read_iolog=out.log --write_iolog=again.log --ioengine=psync");
-    let transfers = |name: &str| {
-        shapes(&bench.load(name).requests)
-            .into_iter()
-            .filter(|shape| shape.0 != "fdatasync")
-            .collect::<Vec<_>>()
+    // While it reads an iolog fio writes none, but its latency log lists every request too.
+    bench
+        .run("fio --name=r --read_iolog=out.log --write_lat_log=r --log_offset=1 --ioengine=psync");
+    let logged = |line: &str| {
+        let cells: Vec<u64> = line.split(", ").map(|cell| cell.parse().unwrap()).collect();
+        (["read", "write"][cells[2] as usize], cells[4], cells[3])
     };
-    assert_eq!(iolog(&bench.text("again.log")), transfers("t.iotape"));
-    bench.run("iotape import again.log -o back.iotape");
+    let transfers =
+        shapes(&bench.load("t.iotape").requests).into_iter().filter(|shape| shape.0 != "fdatasync");
     assert_eq!(
-        shapes(&bench.load("back.iotape").requests),
-        shapes(&bench.load("t.iotape").requests)
+        bench.text("r_lat.1.log").lines().map(logged).collect::<Vec<_>>(),
+        transfers.collect::<Vec<_>>()
     );
+
+    bench.run("fio --name=w --filename=file0 --rw=randrw --write_iolog=own.log --ioengine=psync");
+    bench.run("iotape import own.log");
+    assert_eq!(shapes(&bench.load("own.iotape").requests), iolog(&bench.text("own.log")));
 }
 
 fn duckdb_reads_the_parquet_file() {
@@ -40,7 +44,7 @@ fn duckdb_reads_the_parquet_file() {
     bench.run("iotape export r.iotape --format parquet -o r.parquet");
     let query = "select count(*), sum(result) filter (op = 'read'), max(latency_ns), min(kernel), count(due_ns) from 'r.parquet'";
     let answer = bench.run(&format!(
-        "{} -c \"import duckdb, sys; print(*duckdb.sql(sys.argv[1]).fetchone())\" \"{query}\"",
+        "{} -c \"import duckdb, sys; print(*duckdb.sql(sys.argv[1]).fetchall()[0])\" \"{query}\"",
         std::env::var("IOTAPE_PYTHON").unwrap()
     ));
     assert_eq!(

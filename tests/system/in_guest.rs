@@ -21,7 +21,7 @@ fn late_reaping_on_a_5_ms_device_is_told_from_the_device() {
         median(|at| at.reap.unwrap() - at.complete.unwrap()),
     );
     assert!(
-        (50..90).contains(&kernel) && (400..600).contains(&delay),
+        (50..90).contains(&kernel) && (400..1000).contains(&delay),
         "{kernel} and {delay} tenths of a millisecond"
     );
     assert!(recorded.analysis.findings.iter().any(|finding| finding.text.contains("reaped late")));

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Bench, until};
+use crate::support::{Bench, Running, until};
 
 const MIN_NR: &str =
     "--mechanism aio-getevents --pace max --depth 16 --submit-batch 16 --disk-iops 1000";
@@ -105,17 +105,30 @@ fn a_corrupt_image_and_a_missing_driver_are_named_and_the_others_run() {
     );
 }
 
+/// The process id of the QEMU that a running `iotape kernels` has started.
+fn qemu_of(kernels: &Running) -> Option<String> {
+    let children =
+        std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", kernels.pid())).unwrap();
+    let is_qemu = |pid: &&str| {
+        std::fs::read_to_string(format!("/proc/{pid}/comm"))
+            .is_ok_and(|name| name.starts_with("qemu"))
+    };
+    children.split_whitespace().find(is_qemu).map(Into::into)
+}
+
 fn a_hang_during_the_replay_is_a_regression() {
-    let latencies = "--disk null_blk --disk-latency 1ms --disk-latency 1h --append null_blk.gb=1";
-    let (code, result) = kernels(
-        &bench_with_reads(50),
-        &["6.12"; 2],
-        &format!("{latencies} --runs 1 --timeout 25s"),
-    );
-    assert_eq!(
-        (code, &result["decided_by"][0], &result["candidates"][1]["failure"]["kind"]),
-        (1, &"hang".into(), &"hang".into()),
-        "{result}"
+    let (bench, kernel) = (bench_with_reads(3000), package("6.12"));
+    let running = bench.start(&format!("iotape kernels t.iotape --kernel {kernel} --kernel {kernel} --disk-iops 1000 --runs 1 --timeout 30s --json -o out"));
+    let log = bench.path("out/2-linux-6.12/run-01.log");
+    until("the candidate replays", || {
+        std::fs::read_to_string(&log).is_ok_and(|log| log.contains("replaying"))
+    });
+    bench.shell(&format!("kill -STOP {}", qemu_of(&running).unwrap())).exits(0);
+    let ended = running.wait().exits(1);
+    assert!(
+        ended.json()["decided_by"][0] == "hang"
+            && ended.err.contains("hung during the replay")
+            && ended.err.contains("run-01.log")
     );
 }
 
@@ -123,16 +136,8 @@ fn ctrl_c_leaves_no_qemu_behind() {
     let bench = bench_with_reads(50);
     let running =
         bench.start(&format!("iotape kernels t.iotape --kernel {} -o out", package("6.1")));
-    let qemu = || {
-        let children =
-            std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", running.pid())).unwrap();
-        children
-            .split_whitespace()
-            .map(|pid| format!("/proc/{pid}/comm"))
-            .find(|comm| std::fs::read_to_string(comm).is_ok_and(|name| name.starts_with("qemu")))
-    };
-    until("QEMU runs", || qemu().is_some());
-    let qemu = qemu().unwrap();
+    until("QEMU runs", || qemu_of(&running).is_some());
+    let qemu = qemu_of(&running).unwrap();
     running.interrupt().refuses("stopped");
-    assert!(!std::path::Path::new(&qemu).exists() && bench.leftovers().is_empty());
+    assert!(!std::path::Path::new("/proc").join(qemu).exists() && bench.leftovers().is_empty());
 }

@@ -26,6 +26,7 @@ fn is_there(need: &str) -> bool {
     }
 }
 
+/// Its name, what it needs, and itself.
 pub type Test = (&'static str, &'static str, fn());
 
 /// Lists tests, each with what it needs.

@@ -178,7 +178,8 @@ fn a_frozen_file_system_is_named_and_trips_the_flight_recorder() {
         std::thread::sleep(Duration::from_millis(600));
         bench.run("fsfreeze -u mnt");
         std::thread::sleep(Duration::from_secs(1));
-        [whole, flight].map(|recorder| recorder.interrupt().exits(0));
+        whole.interrupt().exits(0);
+        flight.interrupt().exits(0);
         fio.interrupt();
 
         let analysis = bench.load("t.iotape").analysis;

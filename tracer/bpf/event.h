@@ -80,7 +80,7 @@ struct event {
 	u32 tid;
 	u8 kind;
 	u8 api;
-	u8 op;		/* EV_PATH: whether the piece starts a component; EV_THREAD: 32-bit */
+	u8 op;		/* EV_PATH: which piece of its component; EV_THREAD: 32-bit */
 	u8 lap;		/* written last: one more than the times this ring has wrapped */
 	union {
 		struct request request;

@@ -64,7 +64,8 @@ static long walk_step(u32 step, struct path_walk *walk)
 	const void *name = BPF_CORE_READ(dentry, d_name.name);
 
 	event->kind = EV_PATH;
-	event->op = walk->bytes_sent == 0;
+	/* No branch on this: Linux 6.1 verifies one turn of a loop, and cuts what that does not reach. */
+	event->op = walk->bytes_sent / (NAME_BYTES - 1);
 	bpf_probe_read_kernel_str(event->name.text, NAME_BYTES, name + walk->bytes_sent);
 	if (!emit(event))
 		return walk->lost = true;

@@ -39,7 +39,7 @@ impl Files {
                 *pieces =
                     Pieces { filesystem: text::from_bytes(name.text()), components: Vec::new() };
             }
-            (kind::PATH, Some(component)) if event.op == 0 => component.extend(name.text()),
+            (kind::PATH, Some(component)) if event.op > 0 => component.extend(name.text()),
             (kind::PATH, _) => pieces.components.push(name.text().to_vec()),
             (kind::FILE, _) => {
                 let facts: FileFacts = bytemuck::cast(event.body);

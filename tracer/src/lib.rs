@@ -21,6 +21,7 @@
 
 mod assemble;
 mod background;
+mod clock;
 mod error;
 mod files;
 mod flight;

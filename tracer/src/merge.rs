@@ -15,11 +15,23 @@ impl Merge {
         Self { waiting: vec![VecDeque::new(); cpus] }
     }
 
-    pub fn queue(&mut self, cpu: usize) -> &mut VecDeque<RawEvent> {
-        &mut self.waiting[cpu]
+    #[inline]
+    pub fn push(&mut self, cpu: usize, event: &RawEvent) {
+        let queue = &mut self.waiting[cpu];
+        if queue.back().is_none_or(|last| last.time <= event.time) {
+            queue.push_back(*event);
+        } else {
+            // An interrupt's event got in between this one's reading of the clock and its sending.
+            queue.insert(queue.partition_point(|earlier| earlier.time <= event.time), *event);
+        }
     }
 
-    /// Gives every event up to `horizon`, oldest first. One CPU's events keep their order.
+    /// The time of the newest event that is waiting from a CPU.
+    pub fn latest(&self, cpu: usize) -> Option<u64> {
+        self.waiting[cpu].back().map(|event| event.time)
+    }
+
+    /// Gives every event up to `horizon`, oldest first. Those of one time and CPU keep their order.
     pub fn release<E>(
         &mut self,
         horizon: u64,

@@ -3,9 +3,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use iotape_traces::{CpuSample, Event, Gap, Header, Host, Note, Origin, Sink};
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::assemble::Assembler;
+use crate::clock::{self, kernel_now};
 use crate::merge::Merge;
 use crate::probes::{Probes, describe};
 use crate::rings::Rings;
@@ -44,30 +44,12 @@ pub struct Tracer {
     devices: Vec<(u32, u32)>,
 }
 
-fn monotonic_ns() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-/// How far this process's clock is ahead of the kernel's, which the probes read.
-fn time_namespace_offset() -> i64 {
-    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-    let mut numbers =
-        offsets.split_whitespace().skip(1).map(|number| number.parse::<i64>().unwrap_or(0));
-    numbers.next().unwrap_or(0) * 1_000_000_000 + numbers.next().unwrap_or(0)
-}
-
-fn kernel_now() -> u64 {
-    static OFFSET: std::sync::LazyLock<i64> = std::sync::LazyLock::new(time_namespace_offset);
-    monotonic_ns().wrapping_sub(*OFFSET as u64)
-}
-
 impl Tracer {
     /// Loads and attaches the probes. Events are buffered from this moment.
     pub fn attach(options: &Options) -> Result<Self, Error> {
         let mut header = Header::here(Origin::Recording);
         let origin = kernel_now();
-        header.started_monotonic_ns = Some(monotonic_ns());
+        header.started_monotonic_ns = Some(clock::as_monotonic(origin));
         let (probes, rings) = Probes::attach(options)?;
         header.host.libc = libc_version();
         header.probes = probes.attached.iter().map(|hook| hook.name.to_owned()).collect();
@@ -175,15 +157,14 @@ impl Tracer {
         let (mut whole_until, mut fullest, mut losses) = (u64::MAX, 0.0_f64, Vec::new());
         let started = kernel_now();
         for cpu in 0..self.rings.cpus() {
-            let (queue, files) = (self.merge.queue(cpu), &mut self.assembler.files);
+            let (merge, files) = (&mut self.merge, &mut self.assembler.files);
             let drained = self.rings.drain(cpu, |event| {
                 if !files.absorb(event) {
-                    queue.push_back(*event);
+                    merge.push(cpu, event);
                 }
             });
             if drained.blocked {
-                whole_until =
-                    whole_until.min(queue.back().map_or(self.horizon, |event| event.time));
+                whole_until = whole_until.min(merge.latest(cpu).unwrap_or(self.horizon));
             }
             fullest = fullest.max(drained.fill);
             let start = drained.first_lost_time.unwrap_or(since);

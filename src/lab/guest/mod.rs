@@ -271,11 +271,12 @@ impl Guest {
             "-serial",
             "stdio",
         ]);
-        // The model's name is how a trace made in the guest knows that it was emulated.
+        // The model's name is how a trace made in the guest knows that it was emulated. With a
+        // thread for each CPU, the emulator can miss the kernel patching its own code, and crash it.
         qemu.args(if self.uses_kvm {
             ["-accel", "kvm", "-cpu", "host"]
         } else {
-            ["-accel", "tcg", "-cpu", "Nehalem,model-id=QEMU TCG CPU"]
+            ["-accel", "tcg,thread=single", "-cpu", "Nehalem,model-id=QEMU TCG CPU"]
         });
         qemu.args([
             "-smp",

@@ -201,7 +201,7 @@ impl Evidence {
         });
         let mut stalls = stalls.distinct();
         stalls.retain(|stall| !blocked.iter().any(|call| 2 * call.overlap(stall) > stall.length));
-        let mut longest = 0;
+        let (mut longest, has_episodes) = (0, !blocked.is_empty() || !stalls.is_empty());
         let episodes = blocked
             .iter()
             .map(|call| (true, call))
@@ -271,7 +271,7 @@ impl Evidence {
             );
             find(FindingKind::StolenTime, start, None, 0, text);
         } else if let Some((time, low, median)) =
-            unsteady(&analysis.timeline).filter(|_| longest == 0)
+            unsteady(&analysis.timeline).filter(|_| !has_episodes)
         {
             let (low, median) = (text::rate(low), text::rate(median));
             let text =

@@ -1,0 +1,97 @@
+//! Each kind of trouble is named, and a healthy trace has none.
+
+use iotape_traces::stats::{Analysis, FindingKind};
+use iotape_traces::*;
+
+const MS: u64 = 1_000_000;
+
+/// Four seconds of writes at depth 4 that take about 200 µs each, as changed by `spoil`.
+fn findings(
+    extra: Option<Event>,
+    spoil: impl Fn(&mut Request),
+) -> Vec<(FindingKind, u64, Option<u64>)> {
+    let (mut rng, mut writer) =
+        (fastrand::Rng::with_seed(1), Writer::new(Vec::new(), &Header::default()).unwrap());
+    let (file, thread) =
+        (writer.add_file(File::new("f")).unwrap(), writer.add_thread(Thread::default()).unwrap());
+    let mut free_at = [0; 4];
+    while let Some(slot) = free_at.iter_mut().min().filter(|time| **time < 4000 * MS) {
+        let mut request = Request::new(*slot, thread, Op::Write, file).at(0, 4096);
+        let end = *slot + rng.u64(100_000..300_000);
+        (request.api, request.accept, request.complete, request.reap, request.result) =
+            (Api::Aio, Some(*slot + 5000), Some(end), Some(end + 9000), Some(4096));
+        spoil(&mut request);
+        *slot = request.reap.unwrap_or(u64::MAX);
+        writer.request(&request).unwrap();
+    }
+    extra.into_iter().for_each(|event| writer.event(event).unwrap());
+    let analysis =
+        Analysis::of(&Trace::from_bytes(writer.finish(&Summary::default()).unwrap()).unwrap())
+            .unwrap();
+    analysis
+        .findings
+        .iter()
+        .map(|finding| {
+            (
+                finding.kind,
+                (finding.at_ns + MS / 2) / MS,
+                finding.duration_ns.map(|length| (length + MS / 2) / MS),
+            )
+        })
+        .collect()
+}
+
+fn frozen(request: &mut Request) {
+    if (1000 * MS..1500 * MS).contains(&request.submit) {
+        (request.complete, request.reap) = (Some(1500 * MS), Some(1500 * MS));
+    }
+}
+
+fn kinds(spoil: impl Fn(&mut Request)) -> Vec<FindingKind> {
+    findings(None, spoil).into_iter().map(|finding| finding.0).collect()
+}
+
+#[test]
+fn a_healthy_trace_has_no_findings() {
+    assert_eq!(kinds(|_| {}), []);
+}
+
+#[test]
+fn a_stall_is_told_from_a_blocked_submit_and_from_stolen_time() {
+    assert_eq!(findings(None, frozen), [(FindingKind::Stall, 1000, Some(500))]);
+    let blocked = |request: &mut Request| {
+        frozen(request);
+        request.accept = request.complete;
+    };
+    assert_eq!(findings(None, blocked), [(FindingKind::BlockedSubmit, 1000, Some(500))]);
+    let mut sample = CpuSample::default();
+    (sample.time_ns, sample.steal_ns) = (1550 * MS, 390 * MS);
+    assert_eq!(
+        findings(Some(Event::Cpu(sample)), frozen),
+        [(FindingKind::StolenTime, 1000, Some(500))]
+    );
+}
+
+#[test]
+fn the_other_troubles_are_named() {
+    assert_eq!(
+        kinds(|request| request.reap = request.complete.map(|time| time + 20 * MS)),
+        [FindingKind::LateReaping]
+    );
+    assert_eq!(kinds(|request| request.flags = Flags::IO_WQ), [FindingKind::IoWq]);
+    assert_eq!(
+        kinds(|request| request.result = Some(if request.submit == 0 { -5 } else { 4096 })),
+        [FindingKind::Errors]
+    );
+    let sluggish = |request: &mut Request| {
+        let end = request.reap.map(|time| time + request.submit / (1000 * MS) / 3 * MS);
+        (request.complete, request.reap) = (end, end);
+    };
+    assert_eq!(kinds(sluggish), [FindingKind::Unsteady]);
+    let stuck = |request: &mut Request| {
+        if (1000 * MS..1000 * MS + 60_000).contains(&request.submit) {
+            (request.complete, request.reap, request.result) = (None, None, None);
+        }
+    };
+    assert_eq!(kinds(stuck), [FindingKind::NeverFinished]);
+}

@@ -1,0 +1,59 @@
+//! The least that a program could do: peers that show what the machine allows.
+
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use io_uring::{IoUring, opcode, types::Fd};
+use iotape_traces::{Request, Trace};
+
+pub fn peer(arguments: &[&str]) -> Result<()> {
+    match *arguments {
+        [mode @ ("paced" | "flat"), trace, file] => replay(trace, file, mode == "paced"),
+        ["syscalls"] => syscalls(),
+        _ => bail!("no such peer"),
+    }
+}
+
+/// Spins to each deadline and reads directly, or reads from the cache 32 at a time. Prints its rate.
+fn replay(trace: &str, file: &str, is_paced: bool) -> Result<()> {
+    let reads: Vec<_> = Trace::open(trace)?
+        .requests()
+        .map(|request| request.map(|Request { submit, offset, .. }| (submit, offset)))
+        .collect::<Result<_, _>>()?;
+    let file = std::fs::File::options()
+        .read(true)
+        .custom_flags(if is_paced { libc::O_DIRECT } else { 0 })
+        .open(file)?;
+    let memory = vec![1_u8; 33 * 4096].leak().as_mut_ptr();
+    let (mut ring, memory, began) =
+        (IoUring::new(4096)?, memory.wrapping_add(memory.align_offset(4096)), Instant::now());
+    for batch in reads.chunks(if is_paced { 1 } else { 32 }) {
+        while is_paced && (began.elapsed().as_nanos() as u64) < batch[0].0 {}
+        for (slot, &(_, offset)) in batch.iter().enumerate() {
+            let read =
+                opcode::Read::new(Fd(file.as_raw_fd()), memory.wrapping_add(slot * 4096), 4096)
+                    .offset(offset)
+                    .build();
+            // SAFETY: the memory is leaked, and the file outlives the ring's last submit.
+            unsafe { ring.submission().push(&read) }?;
+        }
+        ring.submit()?;
+        ring.completion().for_each(drop);
+    }
+    println!("{}", reads.len() as f64 / began.elapsed().as_secs_f64());
+    Ok(())
+}
+
+/// Prints the nanoseconds that a one-byte read of /dev/zero takes, at best over some rounds.
+fn syscalls() -> Result<()> {
+    let zero = std::fs::File::open("/dev/zero")?;
+    let round = |_| {
+        let began = Instant::now();
+        (0..100_000).for_each(|_| _ = rustix::io::read(&zero, &mut [0]));
+        began.elapsed().as_nanos()
+    };
+    println!("{}", (0..20).map(round).min().unwrap_or(0) as f64 / 1e5);
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! Whether verdicts, the soaker and the studies can be believed.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use iotape_replay::Soaker;
+use iotape_traces::Trace;
+use iotape_traces::compare::{Comparison, Run, Verdict};
+use iotape_traces::stats::Analysis;
+
+use super::{Bench, at, interleaved, median};
+use crate::shell::quoted;
+
+/// Draws sides at random from real runs. The slowdown is real too: the same job with more in flight.
+pub fn verdicts(bench: &Bench) -> Result<()> {
+    bench.run("iotape synth -o t.iotape --count 20000 --batch 16")?;
+    let mut pools = [Vec::new(), Vec::new()];
+    for (pool, depth) in (0..30).flat_map(|_| [(0, 32), (1, 40)]) {
+        bench.run(&format!("iotape replay t.iotape --mechanism uring-wait --submit-batch 8 --depth {depth} --keep-files -o r.iotape"))?;
+        pools[pool].push(Run::from(&Analysis::of(&Trace::open(bench.path("r.iotape"))?)?));
+    }
+    let p50s = |pool: &[Run]| {
+        pool.iter().filter_map(|run| Some((run.latency?.p50 as f64).ln())).collect::<Vec<_>>()
+    };
+    let (usual, centre) = (p50s(&pools[0]), median(p50s(&pools[0])));
+    let noise =
+        (usual.iter().map(|p50| (p50 - centre).powi(2)).sum::<f64>() / usual.len() as f64).sqrt();
+    println!(
+        "p50 varies by {:.0}% from run to run, and is {:.2}× as long at depth 40",
+        100.0 * noise,
+        (median(p50s(&pools[1])) - centre).exp()
+    );
+    let mut rng = fastrand::Rng::with_seed(1);
+    for (name, runs, pool, verdicts) in [
+        ("false alarms", 5, 0, &[Verdict::Regression, Verdict::Improvement][..]),
+        ("slowdowns caught", 5, 1, &[Verdict::Regression]),
+        ("called the same", 10, 0, &[Verdict::Same]),
+    ] {
+        let trial = |_: &u32| {
+            pools.iter_mut().for_each(|pool| rng.shuffle(pool));
+            verdicts.contains(
+                &Comparison::new(
+                    &pools[0][..runs],
+                    &pools[pool][runs..2 * runs],
+                    &Default::default(),
+                )
+                .verdict,
+            )
+        };
+        println!(
+            "{name}, with {runs} runs a side: {:.1}%",
+            (0..1000).filter(trial).count() as f64 / 10.0
+        );
+    }
+    Ok(())
+}
+
+/// The soaker's reading, less the load that a thread really made, in points of one CPU.
+fn soaker_error(load: f64) -> Result<f64> {
+    let cpu_time = || {
+        Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime))
+            .unwrap_or_default()
+    };
+    let soaker = Soaker::start()?;
+    let (began, used_before) = (Instant::now(), cpu_time());
+    for period in 1..=100 {
+        while cpu_time() - used_before < Duration::from_millis(10 * period).mul_f64(load) {}
+        std::thread::sleep(Duration::from_millis(10 * period).saturating_sub(began.elapsed()));
+    }
+    let (used, soak) = (cpu_time() - used_before, soaker.finish());
+    Ok(100.0 * (soak.lost_ns as f64 - used.as_nanos() as f64) / soak.elapsed_ns as f64)
+}
+
+pub fn studies(bench: &Bench) -> Result<()> {
+    let mut errors = Vec::new();
+    for load in [0.1, 0.25, 0.5] {
+        let own = (0..3).map(|_| soaker_error(load)).collect::<Result<Vec<_>>>()?;
+        println!("soaker at a load of {:.0}%: off by {own:+.1?} points", 100.0 * load);
+        errors.extend(own);
+    }
+    let mean = errors.iter().sum::<f64>() / errors.len() as f64;
+    let deviation = (errors.iter().map(|error| (error - mean).powi(2)).sum::<f64>()
+        / (errors.len() - 1) as f64)
+        .sqrt();
+    println!(
+        "two readings must differ by {:.1} points to differ at 95%",
+        2.0 * 2_f64.sqrt() * deviation
+    );
+
+    bench.run("sh -c 'head -c 256M /dev/urandom | tee file0 > file1; sync file0 file1'")?;
+    let random = "--ioengine=libaio --rw=randread --norandommap --direct=1 --iodepth=32 --iodepth_batch_submit=8 --iodepth_batch_complete_max=32 --numjobs=2 --filename_format=file$jobnum --size=256m";
+    let (two, aio, sync) = (
+        "--jobs 2 --files 2 --file-size 256MiB",
+        "--mechanism aio-getevents --submit-batch 8 --map file1=file1",
+        "--mechanism sync",
+    );
+    let (one, sequential) = (
+        "--pattern sequential --depth 1 --file-size 256MiB",
+        "--ioengine=psync --rw=read --filename=file0 --invalidate=0",
+    );
+    for (name, synth, replay, fio) in [
+        (
+            "batching, random 4 KiB",
+            format!("{two} --count 60000"),
+            aio,
+            format!("{random} --bs=4k --number_ios=30000"),
+        ),
+        (
+            "batching, random 64 KiB",
+            format!("{two} --size 64KiB --count 8000"),
+            aio,
+            format!("{random} --bs=64k --number_ios=4000"),
+        ),
+        (
+            "blocksize, direct 4 KiB",
+            format!("{one} --count 4000"),
+            sync,
+            format!("{sequential} --direct=1 --bs=4k --number_ios=4000"),
+        ),
+        (
+            "blocksize, cached 512 B",
+            format!("{one} --buffered --size 512 --count 500000"),
+            sync,
+            format!("{sequential} --bs=512 --number_ios=500000"),
+        ),
+    ] {
+        bench.run(&format!("iotape synth -o t.iotape {synth}"))?;
+        let replay = format!("iotape replay t.iotape --map file0=file0 --json {replay}");
+        let [ours, peer] = interleaved(5, [true, false], |is_ours| {
+            if *is_ours {
+                Ok(at(&bench.run(&replay)?.json()?, "/iops"))
+            } else {
+                bench.fio("", &fio)
+            }
+        })?;
+        println!("{name}: {ours:.0} IOPS, {:.0}% of fio's", 100.0 * ours / peer);
+    }
+    Ok(())
+}
+
+pub fn guests(bench: &Bench) -> Result<()> {
+    bench.run("iotape synth -o t.iotape --count 100 --file-size 4MiB")?;
+    for version in ["6.1", "6.12"] {
+        let line = format!(
+            "iotape kernels t.iotape --emulate --runs 1 --json --kernel {}",
+            quoted(crate::setup::kernels()?.join(format!("linux-{version}.deb")))
+        );
+        let [seconds] = interleaved(3, [line], |line| {
+            Ok(at(&bench.run(line)?.json()?, "/candidates/0/startup_ns") / 1e9)
+        })?;
+        println!(
+            "Linux {version}, emulated: {seconds:.1} s from the package to the first replayed request"
+        );
+    }
+    Ok(())
+}

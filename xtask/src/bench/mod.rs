@@ -1,0 +1,150 @@
+//! Speed and memory, each beside a peer in the same run. `docs/benchmarks.md` has the method.
+
+mod analysis;
+mod bare;
+mod experiments;
+mod recording;
+mod replaying;
+
+use std::io::{Read, Seek};
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::Value;
+
+use crate::setup;
+use crate::shell::{command, quoted, run as show, target};
+
+/// A scratch folder in which commands run, and the release build to measure.
+pub struct Bench {
+    folder: tempfile::TempDir,
+    iotape: String,
+    this: String,
+}
+
+pub struct Measured {
+    out: String,
+    seconds: f64,
+    resident_mb: f64,
+}
+
+impl Measured {
+    fn json(&self) -> Result<Value> {
+        Ok(serde_json::from_str(&self.out[self.out.find('{').unwrap_or(0)..])?)
+    }
+}
+
+/// The number at a path such as `/cpu/user_ns`.
+fn at(value: &Value, path: &str) -> f64 {
+    value.pointer(path).and_then(Value::as_f64).unwrap_or(f64::NAN)
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Takes each measurement in turn, `rounds` times over, and gives each one's median.
+fn interleaved<T, const N: usize>(
+    rounds: usize,
+    subjects: [T; N],
+    measure: impl Fn(&T) -> Result<f64>,
+) -> Result<[f64; N]> {
+    let mut values = [const { Vec::new() }; N];
+    for (round, index) in (0..rounds).flat_map(|round| (0..N).map(move |index| (round, index))) {
+        let index = (index + round) % N;
+        values[index].push(measure(&subjects[index])?);
+    }
+    Ok(values.map(median))
+}
+
+impl Bench {
+    fn run(&self, line: &str) -> Result<Measured> {
+        let (mut out, began) = (tempfile::tempfile()?, Instant::now());
+        let errors = std::fs::File::create(self.path("errors"))?;
+        let line = format!(
+            "timeout 300 {}",
+            format!(" {line}").replace(" iotape ", &format!(" {} ", self.iotape))
+        );
+        let child = command(&line)?
+            .current_dir(self.folder.path())
+            .stdout(out.try_clone()?)
+            .stderr(errors)
+            .spawn()?;
+        // SAFETY: `rusage` is plain integers, and the call only fills in it and the status.
+        let (status, usage) = unsafe {
+            let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
+            libc::wait4(child.id() as i32, &raw mut status, 0, &raw mut usage);
+            (status, usage)
+        };
+        let (seconds, mut text) = (began.elapsed().as_secs_f64(), String::new());
+        // A verdict of `compare` is no failure.
+        ensure!(
+            matches!(libc::WEXITSTATUS(status), 0 | 1 | 125),
+            "failed: {line}\n{}",
+            std::fs::read_to_string(self.path("errors"))?
+        );
+        out.rewind().and_then(|()| out.read_to_string(&mut text))?;
+        Ok(Measured { out: text, seconds, resident_mb: usage.ru_maxrss as f64 * 1024.0 / 1e6 })
+    }
+
+    fn path(&self, name: &str) -> std::path::PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Runs a fio job of reads under `wrapper`, and gives its IOPS.
+    fn fio(&self, wrapper: &str, job: &str) -> Result<f64> {
+        self.run(&format!(
+            "{wrapper} fio --name=j --group_reporting --output-format=json --output=fio.json {job}"
+        ))?;
+        Ok(at(
+            &serde_json::from_slice(&std::fs::read(self.path("fio.json"))?)?,
+            "/jobs/0/read/iops",
+        ))
+    }
+}
+
+type Group = fn(&Bench) -> Result<()>;
+
+const GROUPS: [(&str, Group); 9] = [
+    ("record", recording::cost),
+    ("endurance", recording::endurance),
+    ("pace", replaying::pace),
+    ("rate", replaying::rate),
+    ("stats", analysis::stats),
+    ("import", analysis::import),
+    ("verdicts", experiments::verdicts),
+    ("studies", experiments::studies),
+    ("guests", experiments::guests),
+];
+
+pub fn run(wanted: &[&str]) -> Result<()> {
+    if let ["peer", arguments @ ..] = wanted {
+        return bare::peer(arguments);
+    }
+    if let Some(unknown) = wanted.iter().find(|name| GROUPS.iter().all(|(known, _)| known != *name))
+    {
+        bail!("no benchmark {unknown}; there are {}", GROUPS.map(|(name, _)| name).join(", "));
+    }
+    ensure!(rustix::process::geteuid().is_root(), "the benchmarks trace, and so need root");
+    setup::packages(&format!("{} bpftrace", setup::FOR_TESTS))?;
+    show("cargo build --quiet --release --package iotape --package xtask")?;
+    let [iotape, this] = [quoted(target("release/iotape")?), quoted(target("release/xtask")?)];
+    for (name, group) in
+        GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.contains(name))
+    {
+        let (began, steal) = (Instant::now(), iotape_traces::Host::steal_ns());
+        println!("\n== {name}");
+        group(&Bench {
+            folder: tempfile::tempdir_in(target("")?)?,
+            iotape: iotape.clone(),
+            this: this.clone(),
+        })?;
+        println!(
+            "({:.0} s, of which the hypervisor took {:.1} s of CPU)",
+            began.elapsed().as_secs_f64(),
+            (iotape_traces::Host::steal_ns() - steal) as f64 / 1e9
+        );
+    }
+    Ok(())
+}

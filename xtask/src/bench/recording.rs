@@ -1,0 +1,99 @@
+//! What recording costs.
+
+use anyhow::Result;
+
+use super::{Bench, at, interleaved};
+
+const RECORD: &str = "iotape record --no-posix -o t.iotape";
+const CACHED: &str = "--filename=small --size=4m --rw=randread --bs=4k --invalidate=0 --norandommap --iodepth=32 \
+    --iodepth_batch_submit=8 --iodepth_batch_complete_min=8 --time_based";
+const DIRECT: &str =
+    "--filename=large --size=256m --rw=randread --bs=4k --direct=1 --norandommap --time_based";
+
+fn prepare(bench: &Bench) -> Result<()> {
+    bench.run("sh -c 'head -c 4M /dev/urandom > small; head -c 256M /dev/urandom > large; sync small large'").map(drop)
+}
+
+pub fn cost(bench: &Bench) -> Result<()> {
+    prepare(bench)?;
+    // It gets a mount namespace of its own for tracefs, and prints only what fio does.
+    let script = "rawtracepoint:io_uring_submit_req,rawtracepoint:io_uring_complete"
+        .replace("rawtracepoint:", "tracepoint:io_uring:")
+        + " /comm == \"fio\"/ { printf(\"%llu %p\\n\", nsecs, args->req); }";
+    std::fs::write(bench.path("each.bt"), script)?;
+    std::fs::write(
+        bench.path("bpftrace.sh"),
+        "mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug\nbpftrace -o /dev/null each.bt -c \"/usr/bin/$*\"",
+    )?;
+    let traced = format!("{RECORD} --");
+    for engine in ["io_uring", "libaio"] {
+        let cost = |wrapper: &&str| {
+            Ok(1e9 / bench.fio(wrapper, &format!("{CACHED} --ioengine={engine} --runtime=1"))?)
+        };
+        let [plain, ours] = interleaved(5, ["", &traced], cost)?;
+        println!(
+            "cached {engine}: {plain:.0} ns a request untraced; iotape adds {:.0} ns",
+            ours - plain
+        );
+        if engine == "io_uring" {
+            match interleaved(3, ["unshare -m sh bpftrace.sh"], cost) {
+                Ok([peer]) => println!(
+                    "  bpftrace adds {:.0} ns, {:.1}× as much",
+                    peer - plain,
+                    (peer - plain) / (ours - plain)
+                ),
+                Err(error) => println!("  bpftrace did not run: {error}"),
+            }
+        }
+    }
+    for engine in ["io_uring", "libaio"] {
+        let [plain, ours] = interleaved(7, ["", &traced], |wrapper| {
+            bench.fio(wrapper, &format!("{DIRECT} --iodepth=32 --ioengine={engine} --runtime=1"))
+        })?;
+        println!(
+            "direct {engine}: {plain:.0} IOPS untraced; {:.1}% lost under iotape",
+            100.0 * (1.0 - ours / plain)
+        );
+        for (name, job) in [
+            ("at depth 32", "--iodepth=32 --runtime=2"),
+            ("at 1,000 IOPS", "--rate_iops=1000 --rate_process=poisson --runtime=5"),
+        ] {
+            bench.fio(&traced, &format!("{DIRECT} --ioengine={engine} {job}"))?;
+            let requests = at(&bench.run("iotape stats --json t.iotape")?.json()?, "/requests");
+            println!(
+                "  {:.1} bytes a request {name}",
+                bench.path("t.iotape").metadata()?.len() as f64 / requests
+            );
+        }
+    }
+    let bystander = format!("{} bench peer syscalls", bench.this);
+    let beside = format!("sh -c '{RECORD} -- sleep 2 & sleep 1; {bystander}; wait'")
+        .replace("'iotape", "' iotape");
+    let [plain, ours] =
+        interleaved(3, [&bystander, &beside], |line| Ok(bench.run(line)?.out.trim().parse()?))?;
+    println!(
+        "an untraced process: {plain:.0} ns a read, and {:.0} ns more while iotape records another",
+        ours - plain
+    );
+    Ok(())
+}
+
+pub fn endurance(bench: &Bench) -> Result<()> {
+    prepare(bench)?;
+    for seconds in [6, 60] {
+        // The shell reads the recorder's own peak, which its children's would otherwise hide.
+        let job = format!(
+            "fio --name=j --output=/dev/null {CACHED} --ioengine=io_uring --runtime={seconds}; grep VmHWM /proc/$PPID/status"
+        );
+        let peak = bench.run(&format!("iotape record -o t.iotape -- sh -c '{job}'"))?.out;
+        let (peak, stats) = (
+            peak.split_whitespace().nth(1).unwrap_or_default().parse::<f64>()? * 1024.0 / 1e6,
+            bench.run("iotape stats --json t.iotape")?.json()?,
+        );
+        println!(
+            "{seconds} s: {} requests, {} events lost, {peak:.0} MB resident",
+            stats["requests"], stats["lost_events"]
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,29 @@
+//! `cargo xtask`: the project's chores.
+
+mod bench;
+mod bpf;
+mod dist;
+mod setup;
+mod shell;
+mod test;
+
+use anyhow::{Result, bail};
+
+const USAGE: &str =
+    "usage: cargo xtask test | bpf | bench [GROUP]... | samples | dist | valgrind | fuzz [SECONDS]";
+
+fn main() -> Result<()> {
+    std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["test"] => test::everything(),
+        ["bpf"] => bpf::rebuild(),
+        ["bench", ref groups @ ..] => bench::run(groups),
+        ["samples"] => test::samples(),
+        ["dist"] => dist::check(),
+        ["valgrind"] => test::valgrind(),
+        ["fuzz"] => test::fuzz("600"),
+        ["fuzz", seconds] => test::fuzz(seconds),
+        _ => bail!(USAGE),
+    }
+}

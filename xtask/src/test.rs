@@ -1,0 +1,109 @@
+use anyhow::{Context, Result};
+
+use crate::shell::{as_root, in_ci, quoted, read, run, target};
+use crate::{bpf, setup};
+
+/// In CI a failure to set up is the end. Elsewhere the tests that needed it are skipped.
+fn optional<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if !in_ci() => {
+            eprintln!("warning: {error:#}; what needs it will be skipped");
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}
+
+/// Builds one test program, and returns its path.
+fn test_program(selection: &str) -> Result<String> {
+    let messages =
+        read(&format!("cargo test --locked --no-run --message-format json {selection}"))?;
+    let artifacts =
+        messages.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+    let programs = artifacts.filter(|artifact| artifact["target"]["kind"][0] == "test");
+    programs
+        .filter_map(|artifact| artifact["executable"].as_str().map(quoted))
+        .next_back()
+        .context("cargo built no test program")
+}
+
+fn system_tests(settings: &str, filter: &str) -> Result<()> {
+    let mut settings =
+        format!("{settings} IOTAPE_SYSTEM_TESTS={}", if in_ci() { "all" } else { "available" });
+    for (variable, path) in [
+        ("IOTAPE_KERNELS", optional(setup::kernels())?),
+        ("IOTAPE_PYTHON", optional(setup::duckdb())?),
+    ] {
+        settings.extend(path.map(|path| format!(" {variable}={}", quoted(path))));
+    }
+    let (program, examples) = (test_program("--test system")?, quoted(target("debug/examples")?));
+    run(&format!(
+        "{} env {settings} IOTAPE_EXAMPLES={examples} timeout 1500 {program} {filter}",
+        as_root().unwrap_or_default()
+    ))
+}
+
+pub fn everything() -> Result<()> {
+    optional(setup::packages(setup::FOR_TESTS))?;
+    run("cargo fmt --all --check")?;
+    run("cargo fmt --check --manifest-path fuzz/Cargo.toml")?;
+    if optional(setup::packages(setup::FOR_PROBES))?.is_some() {
+        bpf::check_fresh()?;
+    }
+    run("cargo clippy --locked --quiet --workspace --all-targets -- -D warnings")?;
+    run("env RUSTDOCFLAGS=-Dwarnings cargo doc --locked --quiet --workspace --no-deps")?;
+    run("cargo build --locked --quiet --bins --examples --tests")?;
+    run("timeout 900 cargo test --locked --quiet")?;
+    system_tests("", "")
+}
+
+/// Records MariaDB afresh, and keeps three anonymized seconds as the built-in sample.
+pub fn samples() -> Result<()> {
+    setup::packages(setup::FOR_TESTS)?;
+    let kept = target("recordings")?;
+    std::fs::create_dir_all(&kept)?;
+    system_tests(&format!("IOTAPE_KEEP_TRACES={}", quoted(&kept)), "mariadb")?;
+    let recording = quoted(kept.join("mariadb-aio.iotape"));
+    run(&format!(
+        "cargo run --quiet -- filter {recording} --to 3s --anonymize -o traces/samples/mariadb.iotape"
+    ))
+}
+
+/// valgrind cannot see what io_uring, or the kernel through the AIO ring, writes to memory.
+pub fn valgrind() -> Result<()> {
+    setup::packages("valgrind")?;
+    let mechanisms = "aio-getevents,posix-poll,posix-suspend,posix-signal,posix-thread,sync,null";
+    let program = test_program("--test conformance")?;
+    run(&format!(
+        "env IOTAPE_MECHANISMS={mechanisms} timeout 1800 valgrind --quiet --error-exitcode=1 --fair-sched=yes --max-threads=2000 {program} --test-threads 1"
+    ))
+}
+
+pub fn fuzz(seconds: &str) -> Result<()> {
+    if read("cargo fuzz --version").is_err() {
+        run("cargo install --locked cargo-fuzz")?;
+    }
+    let formats =
+        iotape_traces::import::Format::ALL.iter().map(|format| format.name()).chain(["detected"]);
+    let jobs: Vec<_> =
+        formats.map(|format| ("import", format)).chain([("reader", "trace")]).collect();
+    // The code under test has no `unsafe`, so a sanitizer would only slow it.
+    run("cargo fuzz build --sanitizer none --debug-assertions")?;
+    let fuzz = |(program, name): (&str, &str)| {
+        std::fs::create_dir_all(format!("fuzz/corpus/{name}"))
+            .and(std::fs::create_dir_all("fuzz/artifacts"))?;
+        let limits = format!(
+            "-max_total_time={seconds} -rss_limit_mb=512 -timeout=20 -len_control=0 -max_len=1024"
+        );
+        let places = format!(
+            "-dict=fuzz/words.dict -artifact_prefix=fuzz/artifacts/{name}- fuzz/corpus/{name}"
+        );
+        read(&format!("env IOTAPE_FORMAT={name} fuzz/target/x86_64-unknown-linux-gnu/release/{program} -verbosity=0 {limits} {places}")).map(drop)
+    };
+    std::thread::scope(|scope| {
+        let running: Vec<_> = jobs.into_iter().map(|job| scope.spawn(move || fuzz(job))).collect();
+        running
+            .into_iter()
+            .try_for_each(|job| job.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
