@@ -24,8 +24,9 @@ impl Arena {
     /// Room for one request of `longest` bytes, and `spread` more so that they seldom overlap.
     pub fn for_reads(longest: u64, spread: u64) -> Result<Self, Error> {
         let bytes = (longest + spread + 1).next_multiple_of(PAGE as u64) as usize;
-        let (access, flags) =
-            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::POPULATE);
+        // Touched now, so that no request pays for a page fault, unless most of it may never be used.
+        let touch = if bytes <= 64 << 20 { MapFlags::POPULATE } else { MapFlags::empty() };
+        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | touch);
         // SAFETY: the kernel chooses the address, so no existing memory is replaced.
         let start =
             unsafe { rustix::mm::mmap_anonymous(std::ptr::null_mut(), bytes, access, flags) };

@@ -175,9 +175,9 @@ impl Conductor<'_> {
         header.started_unix_ns =
             std::time::UNIX_EPOCH.elapsed().ok().map(|elapsed| elapsed.as_nanos() as u64);
         let clock = Monotonic(*header.started_monotonic_ns.insert(monotonic_ns()));
+        run.state.origin.get_or_init(|| clock.0);
         let mut writer = Writer::new(out, &header)?;
         self.definitions.iter().try_for_each(|event| writer.event(event.clone()))?;
-        run.state.origin.get_or_init(|| clock.0);
 
         let (mut collector, mut outcome) = (Collector::new(run.posts.len()), Outcome::default());
         let (mut sampled_at, mut is_warm) = (0, warmup_ns == 0);
@@ -272,7 +272,10 @@ impl Conductor<'_> {
                 "requests that the mechanism cannot do, made as synchronous calls",
                 counters.substituted,
             ),
-            ("allocations and truncations left out, as a device has no size to change", skipped),
+            (
+                "allocations and truncations left out, as they had failed or were aimed at a device",
+                skipped,
+            ),
             (
                 "completions found after their notification was lost",
                 self.run.slots.iter().map(|slot| slot.queue.rescued()).sum(),

@@ -23,6 +23,7 @@ use crate::{Error, Mechanism, Options, Pace, Placement};
 
 /// Buffers beyond the longest request's own, for each queue and for writes.
 const SPREAD_BYTES: u64 = 4 << 20;
+const MOST_BUFFER_BYTES: u64 = 8 << 30;
 /// Rounding may add a block at each end of a request.
 const ROUNDING_BYTES: u64 = 128 << 10;
 
@@ -226,6 +227,14 @@ impl Replayer {
     fn set_up(&self, shape: &Shape, options: &Options) -> Result<Run, Error> {
         let is_null = options.mechanism == Mechanism::Null;
         let slack = if self.placement.round { ROUNDING_BYTES } else { 0 };
+        let buffers =
+            shape.slots.iter().map(|slot| slot.longest.min(self.survey.longest_read)).sum::<u64>();
+        if buffers > MOST_BUFFER_BYTES {
+            let needed = text::bytes(buffers);
+            return Err(Error::Invalid(format!(
+                "the trace's queues need {needed} of buffers, and the limit is 8 GiB; cut it with `iotape filter`"
+            )));
+        }
         let mut kin = Kin::default();
         let mut open = |slot: &crate::shape::Slot| {
             let (queue, api) = match &self.custom_mechanism {

@@ -9,6 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::Error;
 use crate::options::MOST_DEPTH;
 
+const MOST_RELATIONS: usize = 2_000_000;
+
 #[derive(Default)]
 pub struct Survey {
     pub catalog: Catalog,
@@ -25,6 +27,8 @@ pub struct Survey {
     pub longest_read: u64,
     pub longest_write: u64,
     pub linked: u64,
+    /// How many times a thread is listed under a queue.
+    relations: usize,
 }
 
 /// A recorded queue, or the one that a thread's asynchronous requests imply if they name none.
@@ -80,7 +84,14 @@ impl Survey {
             };
             chunk.requests.chunk_by(alike).for_each(|run| survey.add(run));
             for wait in chunk.waits {
-                waiters.entry(wait.queue).or_default().insert(wait.thread);
+                survey.relations +=
+                    usize::from(waiters.entry(wait.queue).or_default().insert(wait.thread));
+            }
+            if survey.relations + survey.pairs.len() > MOST_RELATIONS {
+                let what = "pairings of files, threads and queues";
+                return Err(
+                    iotape_traces::Error::Limit { what, limit: MOST_RELATIONS as u64 }.into()
+                );
             }
         }
         for (id, waiters) in waiters {
@@ -104,7 +115,7 @@ impl Survey {
         let mut queue = Lane::of(first).map(|lane| self.queues.entry(lane).or_default());
         if let Some(queue) = &mut queue {
             queue.api = Some(first.api);
-            queue.submitters.insert(first.thread);
+            self.relations += usize::from(queue.submitters.insert(first.thread));
         }
         for request in run {
             active.1 = active.1.max(request.end().unwrap_or(request.submit));

@@ -166,7 +166,8 @@ impl<'a> Tape<'a> {
     }
 
     /// Ends a recording that the tape itself has stopped. Reaching the size cap is no failure.
-    pub fn abort(self, error: Error) -> Result<()> {
+    pub fn abort(mut self, error: Error) -> Result<()> {
+        self.save("the recording failed")?;
         let name = name_of(&self.args.output);
         match (error, self.medium) {
             (Error::Sink(iotape_traces::Error::SizeCap), Medium::File(mut writer)) => {

@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, Write};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use iotape_traces::text;
 
@@ -15,11 +16,14 @@ use super::{Output, Watcher};
 
 /// The code that ssh keeps for its own failures.
 const SSH_FAILED: i32 = 255;
+const PREFIX: &str = "iotape-host-";
+const CLEAN_UP_TIME: Duration = Duration::from_secs(60);
 
 pub struct Host<'a> {
     name: &'a str,
     config: Option<&'a Path>,
     watcher: Watcher,
+    deadline: Option<Instant>,
     /// The folder there that holds everything, quoted for its shell.
     folder: String,
 }
@@ -42,10 +46,20 @@ impl<'a> Host<'a> {
         files: &[(&str, &Path)],
         watcher: &Watcher,
     ) -> Result<Self, Failure> {
-        let mut host = Self { name, config, watcher: watcher.clone(), folder: String::new() };
+        let mut host =
+            Self { name, config, watcher: watcher.clone(), deadline: None, folder: String::new() };
         // A login script may print things too, so the answer is marked.
-        let made = host.ask(&format!("mkdir -p -- {0} && cd -- {0} && cd \"$(mktemp -d iotape-host-XXXXXX)\" && printf '{SAYS}%s\\n' \"$PWD\"", quoted(dir)?), None)?;
-        host.folder = quoted(said(&made).last().ok_or_else(|| local("it made no folder"))?)?;
+        let make = format!(
+            "mkdir -p -- {0} && cd -- {0} && made=$(mktemp -d {PREFIX}XXXXXX)",
+            quoted(dir)?
+        );
+        let answer = host.ask(&format!("{make} && printf '{SAYS}%s\\n' \"$PWD/$made\""), None)?;
+        // This will be removed with all that is in it, so it must be ours beyond doubt.
+        let is_ours =
+            |folder: &&str| folder.rsplit('/').next().is_some_and(|name| name.starts_with(PREFIX));
+        host.folder = quoted(
+            said(&answer).last().filter(is_ours).ok_or_else(|| local("it made no folder"))?,
+        )?;
         for (remote, source) in files {
             host.ask(
                 &format!("cd {} && cat > {remote} && chmod u+x {remote}", host.folder),
@@ -109,7 +123,7 @@ impl<'a> Host<'a> {
     /// Runs a script there, and gives what it printed. With no input, standard input stays open
     /// and empty, so that the far end can tell when the connection is gone.
     fn run(&self, script: &str, input: Option<File>) -> Result<File, Failure> {
-        let (mut out, mut errors) =
+        let (mut out, errors) =
             (tempfile::tempfile().map_err(local)?, tempfile::tempfile().map_err(local)?);
         let mut ssh = self.ssh(script)?;
         ssh.stdin(input.map_or_else(Stdio::piped, Stdio::from))
@@ -119,7 +133,16 @@ impl<'a> Host<'a> {
             local(format!("cannot run ssh (apt-get install openssh-client): {error}"))
         })?;
         let status = loop {
-            if self.watcher.check().is_err() {
+            // An agent with a request stuck in the kernel cannot exit, so it is not waited for.
+            let stuck = said(&beginning(&out))
+                .find_map(|status| Some(status.strip_prefix("hung ")?.to_owned()));
+            if let Some(stuck) = stuck {
+                let _ = child.kill().and_then(|()| child.wait());
+                return Err(Failure::new(FailureKind::Hang, stuck, true));
+            }
+            if self.watcher.check().is_err()
+                || self.deadline.is_some_and(|deadline| Instant::now() > deadline)
+            {
                 let _ = child.kill();
             }
             match child.try_wait().map_err(local)? {
@@ -127,11 +150,11 @@ impl<'a> Host<'a> {
                 None => std::thread::sleep(Duration::from_millis(10)),
             }
         };
-        out.rewind().and(errors.rewind()).map_err(local)?;
+        out.rewind().map_err(local)?;
         if status.success() {
             return Ok(out);
         }
-        let (out, errors) = (beginning(out), beginning(errors));
+        let (out, errors) = (beginning(&out), beginning(&errors));
         let explained = said(&out).find_map(|status| status.strip_prefix("failed "));
         let cause = explained
             .or(errors.lines().last())
@@ -145,7 +168,7 @@ impl<'a> Host<'a> {
     }
 
     fn ask(&self, script: &str, input: Option<File>) -> Result<String, Failure> {
-        self.run(script, input).map(beginning)
+        self.run(script, input).map(|out| beginning(&out))
     }
 
     /// Removes the folder, and says where it is if that fails.
@@ -155,7 +178,7 @@ impl<'a> Host<'a> {
             return Ok(());
         }
         // Even after Ctrl-C. A replay that has just lost its connection may need a moment to end.
-        self.watcher = Watcher::default();
+        (self.watcher, self.deadline) = (Watcher::default(), Some(Instant::now() + CLEAN_UP_TIME));
         let script = format!("rm -rf -- {folder} || {{ sleep 1; rm -rf -- {folder}; }}");
         self.ask(&script, None).map(drop).map_err(|_| folder)
     }
@@ -168,12 +191,14 @@ impl Drop for Host<'_> {
     }
 }
 
-fn beginning(file: File) -> String {
-    let mut bytes = Vec::new();
-    let _ = file.take(1 << 20).read_to_end(&mut bytes);
-    text::from_bytes(&bytes)
+fn beginning(file: &File) -> String {
+    let mut bytes = vec![0; 16 << 10];
+    let length = file.read_at(&mut bytes, 0).unwrap_or(0);
+    text::from_bytes(&bytes[..length])
 }
 
 fn said(output: &str) -> impl Iterator<Item = &str> {
-    output.lines().filter_map(|line| Some(line.split_once(SAYS)?.1))
+    output
+        .split_inclusive('\n')
+        .filter_map(|line| Some(line.strip_suffix('\n')?.split_once(SAYS)?.1))
 }

@@ -285,9 +285,10 @@ impl Session<'_> {
         Ok(path)
     }
 
-    fn prepare_guest(&self, venue: &Venue, contender: &Contender) -> Result<Guest> {
+    /// `None` if the kernel is unusable, which is then the contender's failure.
+    fn prepare_guest(&self, venue: &Venue, contender: &mut Contender) -> Result<Option<Guest>> {
         let Venue::Guest(path, modules, machine) = venue else {
-            return Err(Error::Invalid("not a guest".into()));
+            return Ok(None);
         };
         let (mut placement, mut machine) = (self.trial.placement.clone(), machine.clone());
         if !placement.map.is_empty() || placement.raw.is_some() {
@@ -302,7 +303,19 @@ impl Session<'_> {
         let files = vec![("/job.json".into(), job), ("/trace.iotape".into(), self.trace.into())];
         let commands =
             vec![[guest::EXECUTABLE, agent::REPLAY, "/job.json"].map(String::from).into()];
-        let kernel = Kernel::open(path, modules.as_deref())?;
+        // A path that is not there is a slip of the user's, and no verdict on a kernel.
+        [path].into_iter().chain(modules).try_for_each(|path| {
+            path.metadata().map(drop).map_err(cannot(format_args!("read {path:?}")))
+        })?;
+        let kernel = match Kernel::open(path, modules.as_deref()) {
+            Ok(kernel) => kernel,
+            Err(error) => {
+                RunFolder::create(&contender.folder)?.discard_after(0)?;
+                contender.failure =
+                    Some(Failure::new(FailureKind::NoBoot, error.to_string(), false));
+                return Ok(None);
+            }
+        };
         Guest::prepare(
             &kernel,
             &machine,
@@ -310,6 +323,7 @@ impl Session<'_> {
             &Payload { files, commands, ..Payload::default() },
             &self.trial.placement.dir,
         )
+        .map(Some)
     }
 
     /// One at a time, so that they do not compete, and in turn, so that drift falls on all alike.
@@ -318,7 +332,9 @@ impl Session<'_> {
         for (venue, contender) in guests {
             let began = Instant::now();
             self.watcher.check()?;
-            ready.push((self.prepare_guest(venue, contender)?, began.elapsed(), contender));
+            if let Some(guest) = self.prepare_guest(venue, contender)? {
+                ready.push((guest, began.elapsed(), contender));
+            }
         }
         for run in 1..=self.trial.runs {
             for (guest, preparing, contender) in

@@ -170,6 +170,9 @@ fn a_spreadsheets_rounding_is_named() {
             .contains("line 1: the timestamp \"1.28E+17\" looks rounded")
     );
     assert!(message(&"128166372003061000,web,1,Read,0,512,20\n".repeat(3)).contains("ends in 000"));
+    assert!(message("0,R,0,512,1\n#REF!,R,0,512,2\n").contains("line 2"));
+    let (_, exact) = convert(&[b"0,0,512,r,0\n0,8,5.12E+02,w,1E-06\n"], |_| {}).unwrap();
+    assert_eq!(as_rows(&exact)[1], (1000, true, 8, 1));
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::Sender;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use iotape_traces::{FileId, Flags, Op, QueueId, Request, ThreadId, Trace};
+use iotape_traces::{FileId, Flags, Op, QueueId, Request, Trace};
 use rustc_hash::FxHashMap;
 
 use super::causal::{History, Setting};
@@ -49,7 +49,7 @@ struct Previous {
 }
 
 impl Feeder<'_> {
-    /// Returns how many requests were skipped, as they only resize a file and there is none.
+    /// Returns how many requests were skipped, as they would resize a device or had failed to allocate.
     pub fn feed(
         &self,
         trace: &Trace,
@@ -61,7 +61,7 @@ impl Feeder<'_> {
             vec![Previous { batch: None, batch_submit: start, free_at: start }; inboxes.len()];
         let mut parcels: Vec<Vec<Job>> = inboxes.iter().map(|_| Vec::new()).collect();
         let (mut reader, mut history, mut skipped) = (trace.reader(), History::default(), 0);
-        let mut last: Option<((ThreadId, Option<Lane>, FileId), Route)> = None;
+        let mut last: Option<(_, Route)> = None;
         while let Some(chunk) = reader.next_chunk()? {
             for part in chunk.requests.chunks(2048) {
                 if !self.wait_for_room(run) {
@@ -73,8 +73,9 @@ impl Feeder<'_> {
                         .filter(|(last, _)| *last == key)
                         .map_or_else(|| self.route(request), |(_, route)| route);
                     last = Some((key, route));
-                    if (self.is_raw || route.block_device)
-                        && matches!(request.op, Op::Allocate | Op::Truncate)
+                    let has_no_size = self.is_raw || route.block_device;
+                    if request.op == Op::Allocate && request.failed()
+                        || has_no_size && matches!(request.op, Op::Allocate | Op::Truncate)
                     {
                         skipped += 1;
                         continue;
@@ -109,14 +110,19 @@ impl Feeder<'_> {
         let state = &run.state;
         let unwritten =
             || state.fed.load(Ordering::Relaxed) - state.written.load(Ordering::Relaxed);
-        let mut pause = Duration::from_micros(200);
+        let (mut pause, began) = (Duration::from_micros(200), Instant::now());
         while !state.stopping.load(Ordering::Relaxed) {
             // Each worker may be part-way through a parcel that counts as taken.
-            if !run.feeder_is_waiting()
+            if !run.lookahead_is_full()
                 && unwritten() < LOOKAHEAD * 3 / 2 + 2048 * run.posts.len() as u64
             {
+                state.feeder_is_stalled.store(false, Ordering::Relaxed);
                 return true;
             }
+            // Longer than the collector ever lags: what is unwritten is being held for batches.
+            state
+                .feeder_is_stalled
+                .store(began.elapsed() > Duration::from_millis(200), Ordering::Relaxed);
             std::thread::sleep(pause);
             pause = (pause * 2).min(Duration::from_millis(if self.options.pace == Pace::Max {
                 2

@@ -116,6 +116,7 @@ pub struct State {
     pub fed: AtomicU64,
     pub taken: AtomicU64,
     pub written: AtomicU64,
+    pub feeder_is_stalled: AtomicBool,
     pub ready_threads: AtomicUsize,
     pub finished_workers: AtomicUsize,
     /// Submit nothing more.
@@ -157,8 +158,12 @@ impl Run {
             && self.slots.iter().all(|slot| slot.in_flight.load(Ordering::SeqCst) == 0)
     }
 
-    /// Whether the feeder can hand out nothing until some worker takes what it already has.
+    /// Whether the feeder can hand out nothing until some worker gets on with what it already has.
     pub fn feeder_is_waiting(&self) -> bool {
+        self.lookahead_is_full() || self.state.feeder_is_stalled.load(Ordering::Relaxed)
+    }
+
+    fn lookahead_is_full(&self) -> bool {
         self.state
             .fed
             .load(Ordering::Relaxed)

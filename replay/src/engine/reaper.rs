@@ -22,9 +22,30 @@ pub struct Reaper<'a> {
     index: usize,
     pub slot: &'a Slot,
     done: Vec<Completion>,
-    /// When the wait for the current batch began.
-    waiting_since: Option<u64>,
+    batch: Option<Wanted>,
     waits: u64,
+}
+
+/// The batch of completions being waited for.
+struct Wanted {
+    minimum: u32,
+    since: u64,
+    /// From then on, one will do.
+    closes: u64,
+}
+
+impl Wanted {
+    fn new(run: &Run, slot: &Slot, now: u64) -> Self {
+        let in_flight = slot.in_flight.load(Ordering::SeqCst).max(1);
+        let recorded = slot.recorded_minimum.load(Ordering::Relaxed).max(1);
+        let minimum = run.policy.reap_minimum(in_flight, recorded).clamp(1, in_flight);
+        let window = run.policy.reap_window().filter(|_| minimum > 1);
+        Self {
+            minimum,
+            since: now,
+            closes: window.map_or(NEVER, |window| now + nanoseconds(window)),
+        }
+    }
 }
 
 fn sleeps_so_far() -> i64 {
@@ -38,14 +59,7 @@ fn sleeps_so_far() -> i64 {
 
 impl<'a> Reaper<'a> {
     pub fn new(run: &'a Run, index: usize) -> Self {
-        Self {
-            run,
-            index,
-            slot: &run.slots[index],
-            done: Vec::new(),
-            waiting_since: None,
-            waits: 0,
-        }
+        Self { run, index, slot: &run.slots[index], done: Vec::new(), batch: None, waits: 0 }
     }
 
     pub fn in_flight(&self) -> u32 {
@@ -60,38 +74,37 @@ impl<'a> Reaper<'a> {
         deadline: u64,
         counters: &mut Counters,
     ) -> Result<u64, Error> {
-        let in_flight = self.in_flight().max(1);
-        let recorded = self.slot.recorded_minimum.load(Ordering::Relaxed).max(1);
-        let mut minimum = self.run.policy.reap_minimum(in_flight, recorded).clamp(1, in_flight);
-        let mut deadline = deadline.min(now + PATIENCE_NS);
-        if minimum > 1 {
-            let window = self.run.policy.reap_window().map_or(NEVER, nanoseconds);
-            match self.waiting_since.get_or_insert(now).saturating_add(window) {
-                closes if closes <= now => minimum = 1,
-                // A mere glance would break up the batch.
-                _ if deadline <= now => return Ok(now),
-                closes => deadline = deadline.min(closes),
-            }
-        }
-
-        let timeout = Duration::from_nanos(deadline.saturating_sub(now));
+        let batch = self.batch.get_or_insert_with(|| Wanted::new(self.run, self.slot, now));
+        // A request that the kernel refused left the queue without ever being reaped.
+        batch.minimum = batch.minimum.min(self.slot.in_flight.load(Ordering::SeqCst).max(1));
+        let (minimum, closes) =
+            if now < batch.closes { (batch.minimum, batch.closes) } else { (1, NEVER) };
+        let (began, before) = (batch.since, self.done.len());
+        let timeout = deadline.min(closes).min(now + PATIENCE_NS).saturating_sub(now);
+        let missing = minimum.saturating_sub(before as u32);
+        let timeout = Duration::from_nanos(if missing == 0 { 0 } else { timeout });
         let may_sleep = !timeout.is_zero() && !self.slot.queue.spins() && !self.run.is_null;
         let watched = (may_sleep && self.waits.is_multiple_of(WATCH_ONE_IN)).then(sleeps_so_far);
-        self.slot.queue.reap(minimum, timeout, &mut self.done).doing("wait for completions")?;
-        let (end, count) = (clock.now(), self.done.len() as u64);
-        if count == 0 {
+        if missing > 0 {
+            self.slot.queue.reap(missing, timeout, &mut self.done).doing("wait for completions")?;
+        }
+        let (end, count) = (clock.now(), (self.done.len() - before) as u64);
+        if count > 0 {
+            let slept = watched.is_some_and(|before| sleeps_so_far() > before);
+            counters.sampled += if watched.is_some() { count } else { 0 };
+            counters.slept += if slept { count } else { 0 };
+            counters.completions += count;
+            counters.awaited += if may_sleep { count } else { 0 };
+            self.waits += u64::from(may_sleep);
+        }
+        // A thread that had to wake early keeps what it got until the batch is whole.
+        if (self.done.len() as u32) < minimum {
+            self.batch.take_if(|batch| batch.minimum == 1);
             return Ok(end);
         }
-        if let Some(before) = watched {
-            counters.sampled += count;
-            counters.slept += if sleeps_so_far() > before { count } else { 0 };
-        }
-        self.waits += u64::from(may_sleep);
-        counters.completions += count;
-        counters.awaited += if may_sleep { count } else { 0 };
-        self.waiting_since = None;
-        let mut wait = Wait::new(now, end, self.slot.waiter, QueueId(self.index as u32), minimum);
-        wait.reaped = Some(count as u32);
+        self.batch = None;
+        let mut wait = Wait::new(began, end, self.slot.waiter, QueueId(self.index as u32), minimum);
+        wait.reaped = Some(self.done.len() as u32);
         settle(self.run, self.slot, &mut self.done, end, Some(wait));
         Ok(end)
     }

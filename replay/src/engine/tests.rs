@@ -243,6 +243,16 @@ fn a_wait_gets_its_minimum_unless_its_window_closes() {
 }
 
 #[test]
+fn a_paced_thread_that_is_always_near_a_deadline_still_reaps_whole_batches() {
+    for_seeds(3, |_, recorded, mut options| {
+        (options.timer, options.speed, options.reap_batch) = (Timer::Precise, 4.0, Batch::of(4));
+        let (rows, waits) = simulate(recorded, &options, 1.0);
+        assert!(waits.iter().all(|wait| wait.reaped >= Some(wait.minimum)));
+        assert!(rows.iter().all(|row| row.latency().unwrap() < row.length + 200_000));
+    });
+}
+
+#[test]
 fn causal_pacing_keeps_order_and_follows_the_devices_speed() {
     for_seeds(30, |_, recorded, mut options| {
         options.pace = Pace::Causal;

@@ -29,8 +29,8 @@ impl Blocks {
     /// Moves to `done` the requests that `among` picks and that glibc says are over.
     pub fn collect(&self, mut among: impl FnMut(u32) -> bool, done: &mut Vec<Completion>) {
         self.in_flight.lock().retain(|&token| {
-            // SAFETY: the block was submitted, and has not been returned yet.
             let error = if among(token) {
+                // SAFETY: the block was submitted, and has not been returned yet.
                 unsafe { libc::aio_error(self.get(token)) }
             } else {
                 libc::EINPROGRESS

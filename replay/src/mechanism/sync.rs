@@ -66,9 +66,8 @@ impl Queue for Synchronous {
 
     unsafe fn submit(&self, batch: &[Io], done: &mut Vec<Completion>) -> io::Result<()> {
         // SAFETY: the caller vouches for each request's memory.
-        done.extend(
-            batch.iter().map(|io| Completion { token: io.token, result: unsafe { call(io) } }),
-        );
+        let finish = |io: &Io| Completion { token: io.token, result: unsafe { call(io) } };
+        done.extend(batch.iter().map(finish));
         Ok(())
     }
 

@@ -22,7 +22,7 @@ pub struct Target {
     /// The alignment bits of its direct I/O, if it has any.
     pub direct_bits: Option<u64>,
     pub recorded_size: Option<u64>,
-    /// Its size when a run starts, and what a run may add to the space that it takes.
+    /// Its size when a run starts, and what its allocations may add to the space that it takes.
     pub size: u64,
     pub growth: u64,
     /// Whether a run leaves holes in it, or cuts it short.
@@ -107,12 +107,13 @@ impl Layout {
         let mut sizes: Vec<_> = self.targets.iter().map(|target| target.size).collect();
         let mut reader = trace.reader();
         while let Some(chunk) = reader.next_chunk()? {
-            for request in chunk.requests.iter().filter(|request| !request.failed()) {
+            for request in chunk.requests {
                 let (index, flags) = self.files[&request.file];
                 let (target, size) = (&mut self.targets[index], &mut sizes[index]);
                 let (offset, length) = target.place(request, flags);
                 let end = offset + length;
                 match request.op {
+                    _ if request.failed() => {}
                     Op::Read if request.bytes() > 0 || request.result.is_none() => {
                         // It found data that no recorded write put there.
                         let found = offset
@@ -125,13 +126,10 @@ impl Layout {
                             (*size, target.size) = (found, target.size.max(found));
                         }
                     }
-                    Op::Write | Op::Allocate => {
-                        let grown = if request.op == Op::Write {
-                            end.saturating_sub(offset.max(*size))
-                        } else {
-                            length
-                        };
-                        target.growth = target.growth.saturating_add(grown).min(target.used.extent);
+                    Op::Write => *size = end.max(*size),
+                    Op::Allocate => {
+                        target.growth =
+                            target.growth.saturating_add(length).min(target.used.extent);
                         *size = end.max(*size);
                     }
                     Op::Truncate => *size = offset,
@@ -139,11 +137,23 @@ impl Layout {
                 }
                 target.is_eroded |= request.op.modifies() && request.op != Op::Write;
                 if request.op.transfers() && target.existing.is_none() {
-                    self.ranges.add(index, offset..end);
+                    // A read that ran past the end of its file touched nothing there.
+                    self.ranges.add(
+                        index,
+                        offset..if request.op == Op::Read { end.min(*size) } else { end },
+                    );
                 }
             }
         }
         Ok(())
+    }
+
+    /// The bytes that a run may write beyond the files' first sizes.
+    pub fn bytes_to_extend(&self) -> u64 {
+        let beyond = self.ranges.sorted().map(|(index, range)| {
+            range.end.saturating_sub(range.start.max(self.targets[index].size))
+        });
+        beyond.fold(0, u64::saturating_add)
     }
 
     /// The ranges to fill with data before a run.

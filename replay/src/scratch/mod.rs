@@ -144,8 +144,9 @@ impl Scratch {
 
     fn check_space(&mut self, dir: &Path) -> Result<(), Error> {
         let ours = self.layout.targets.iter().filter(|target| target.existing.is_none());
-        let growth =
-            ours.fold(0_u64, |sum, target| sum.saturating_add(target.growth).saturating_add(BLOCK));
+        let growth = ours.fold(self.layout.bytes_to_extend(), |sum, target| {
+            sum.saturating_add(target.growth).saturating_add(BLOCK)
+        });
         let data = self
             .layout
             .to_fill()

@@ -3,13 +3,15 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::{Duration, Instant};
+use std::process::{Command, Stdio};
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::Duration;
 
 use rustix::mount::{MountFlags, mount};
 use serde::{Deserialize, Serialize};
 
 use super::Disk;
+use super::watch::Watch;
 use crate::lab::agent::say;
 use crate::lab::{Error, Result, cannot};
 
@@ -85,12 +87,23 @@ fn serve() -> Result<()> {
     std::os::unix::fs::symlink(&disk, super::DEVICE).map_err(cannot("name the disk"))?;
 
     say("ready");
-    let outcome =
-        plan.commands.iter().try_for_each(|command| supervise(command, &disk, plan.timeout));
-    post(&mailbox).map_err(cannot("send the results"))?;
-    // The next run boots from the same image.
-    let _ = rustix::mount::unmount("/scratch", rustix::mount::UnmountFlags::empty());
-    outcome
+    let (tell, told) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let outcome = plan.commands.iter().try_for_each(|command| execute(command));
+        let posted = post(&mailbox).map_err(cannot("send the results"));
+        // The next run boots from the same image.
+        let _ = rustix::mount::unmount("/scratch", rustix::mount::UnmountFlags::empty());
+        tell.send(outcome.and(posted))
+    });
+    let mut watch = Watch::new(&disk);
+    loop {
+        match told.recv_timeout(Duration::from_secs(1)) {
+            Err(RecvTimeoutError::Timeout) => say(&watch.status(plan.timeout)),
+            outcome => {
+                return outcome.unwrap_or_else(|_| Err(Error::Invalid("init failed".into())));
+            }
+        }
+    }
 }
 
 /// What the kernel's command line says to a module. The kernel applies that only to built-in ones.
@@ -128,45 +141,15 @@ fn find_disks() -> Option<(PathBuf, PathBuf)> {
     })
 }
 
-/// Runs a command, and shows the host that the kernel and the disk are alive meanwhile.
-fn supervise(command: &[String], disk: &Path, timeout: Duration) -> Result<()> {
+fn execute(command: &[String]) -> Result<()> {
     let [program, arguments @ ..] = command else { return Ok(()) };
-    let child = Command::new(program)
-        .args(arguments)
-        .current_dir("/out")
-        .env("PATH", "/usr/bin:/usr/sbin:/bin")
-        .stdin(std::process::Stdio::null())
-        .spawn();
-    let mut child = child.map_err(cannot(format_args!("run {program}")))?;
-    let (tell, told) = std::sync::mpsc::channel();
-    std::thread::spawn(move || tell.send(child.wait()));
-    let statistics =
-        Path::new("/sys/block").join(disk.file_name().unwrap_or_default()).join("stat");
-    let (mut completed, mut since) = (0, Instant::now());
-    loop {
-        if let Ok(status) = told.recv_timeout(Duration::from_secs(1)) {
-            let status = status.map_err(cannot("wait"))?;
-            return if status.success() {
-                Ok(())
-            } else {
-                Err(Error::Invalid(format!("{program} ended with {status}")))
-            };
-        }
-        let fields: Vec<u64> = fs::read_to_string(&statistics)
-            .unwrap_or_default()
-            .split_whitespace()
-            .filter_map(|field| field.parse().ok())
-            .collect();
-        let field = |index: usize| fields.get(index).copied().unwrap_or(0);
-        let (now_completed, in_flight) = (field(0) + field(4) + field(11) + field(15), field(8));
-        if in_flight == 0 || std::mem::replace(&mut completed, now_completed) != now_completed {
-            since = Instant::now();
-        }
-        say(&if since.elapsed() > timeout {
-            format!("hung the disk has requests in flight, and none has completed for {timeout:?}")
-        } else {
-            "alive".into()
-        });
+    let mut command = Command::new(program);
+    command.args(arguments).current_dir("/out").env("PATH", "/usr/bin").stdin(Stdio::null());
+    let status = command.status().map_err(cannot(format_args!("run {program}")))?;
+    if status.success() {
+        Ok(())
+    } else {
+        Err(Error::Invalid(format!("{program} ended with {status}")))
     }
 }
 

@@ -7,6 +7,7 @@ mod console;
 pub(super) mod init;
 mod initramfs;
 mod kernel;
+mod watch;
 
 use std::fs::{self, File};
 use std::io::{self, Write};

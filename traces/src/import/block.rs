@@ -75,6 +75,8 @@ pub struct Matcher {
     pieces: BTreeMap<(FileId, Op, u64, RequestId), u64>,
     requests: FxHashMap<RequestId, Pending>,
     flushes: FxHashMap<FileId, VecDeque<RequestId>>,
+    /// Writes that came with a flush. The kernel may report their end once more, with no length.
+    echoes: VecDeque<(FileId, u64)>,
 }
 
 impl Matcher {
@@ -112,19 +114,27 @@ impl Matcher {
                 ..Update::new(id)
             },
         };
+        let (place, is_write) = ((event.file, event.offset), event.op == Op::Write);
         if event.length == 0 {
             // The device's flush command ends first, and then the empty write that asked for it.
-            let is_the_end = if basis == Stage::Queue {
-                event.op == Op::Write && event.offset == 0
-            } else {
-                marks.preflush
-            };
+            let is_echo = self
+                .echoes
+                .iter()
+                .position(|&echo| is_write && echo == place)
+                .and_then(|index| self.echoes.remove(index))
+                .is_some();
+            let is_the_end =
+                if basis == Stage::Queue { is_write && !is_echo } else { marks.preflush };
             let flush = self
                 .flushes
                 .get_mut(&event.file)
                 .filter(|_| is_the_end)
                 .and_then(VecDeque::pop_front);
             return ended.extend(flush.map(|id| ending(id, 0)));
+        }
+        if marks.preflush || event.op_flags == RWF_DSYNC {
+            self.echoes.push_front(place);
+            self.echoes.truncate(256);
         }
 
         let (mut from, to) = (event.offset, event.offset.saturating_add(event.length));

@@ -87,6 +87,20 @@ fn digits(cell: &[u8]) -> Option<u64> {
     cell.iter().try_fold(0, digit).filter(|_| !cell.is_empty())
 }
 
+/// A number such as `1.25E+02`, times ten to the `scale`, if no digit of its whole part is missing.
+fn scientific(cell: &[u8], scale: i32) -> Option<u64> {
+    let (mantissa, exponent) = std::str::from_utf8(cell).ok()?.split_once(['e', 'E'])?;
+    let (integer, fraction) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, ""));
+    let value = digits([integer, fraction].concat().as_bytes())?;
+    let power = i32::from(exponent.parse::<i8>().ok()?) - fraction.len() as i32;
+    let factor = 10_u64.checked_pow((power + scale).unsigned_abs()).filter(|_| power <= 0)?;
+    if power + scale >= 0 {
+        value.checked_mul(factor)
+    } else {
+        value.is_multiple_of(factor).then(|| value / factor)
+    }
+}
+
 fn refusal(cell: &[u8], what: &str, expected: &str) -> Bad {
     let is_number =
         std::str::from_utf8(cell).is_ok_and(|cell| cell.replace(',', ".").parse::<f64>().is_ok());
@@ -116,6 +130,7 @@ pub fn whole(cell: &[u8], what: &str) -> Result<u64, Bad> {
     };
     digits(cell)
         .or_else(respelled)
+        .or_else(|| scientific(cell, 0))
         .ok_or_else(|| refusal(cell, what, "a whole number in plain digits"))
 }
 
@@ -141,7 +156,9 @@ pub fn seconds(cell: &[u8], what: &str) -> Result<u64, Bad> {
             .checked_add(nanoseconds)
             .filter(|_| fraction.iter().all(u8::is_ascii_digit))
     };
-    exact().ok_or_else(|| refusal(cell, what, "a number of seconds in plain digits"))
+    exact()
+        .or_else(|| scientific(cell, 9))
+        .ok_or_else(|| refusal(cell, what, "a number of seconds in plain digits"))
 }
 
 pub fn words(line: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {

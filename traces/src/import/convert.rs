@@ -18,8 +18,11 @@ use crate::{
 /// Items held back to be put in order, over all the inputs.
 const WINDOW: usize = 1 << 16;
 
-/// The format, whether it lacks times, and its records. `None` for an empty input.
-fn open(input: Input, options: &Options) -> Result<Option<(Format, bool, Box<dyn Records>)>> {
+/// The format, whether it lacks times, and its records.
+type Opened = (Format, bool, Box<dyn Records>);
+
+/// `None` for an empty input.
+fn open(input: Input, options: &Options) -> Result<Option<Opened>> {
     let (head, stream) = input::peek(input::decompress(input.stream)?, 1 << 17)?;
     let refusal = match head[..] {
         [] => return Ok(None),

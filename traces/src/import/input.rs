@@ -41,6 +41,13 @@ pub fn decode(head: &[u8], stream: Stream) -> Stream {
     )
 }
 
+/// A spreadsheet's error in the first cell starts with `#` too, and must not vanish as a comment.
+fn is_comment(line: &[u8]) -> bool {
+    const ERRORS: [&str; 7] = ["DIV/0!", "N/A", "NAME?", "NULL!", "NUM!", "REF!", "VALUE!"];
+    let text = line.strip_prefix(b"\"").unwrap_or(line).strip_prefix(b"#");
+    text.is_some_and(|text| !ERRORS.iter().any(|error| text.starts_with(error.as_bytes())))
+}
+
 pub struct Lines {
     reader: BufReader<Stream>,
     line: Vec<u8>,
@@ -71,7 +78,7 @@ impl Lines {
             }
             let line = self.line.trim_ascii();
             let is_blank = line.iter().all(|byte| b",;\t\" |\x1a".contains(byte));
-            if !is_blank && !line.starts_with(b"#") && !line.starts_with(b"\"#") {
+            if !is_blank && !is_comment(line) {
                 let start = self.line.iter().position(|&byte| byte != b' ').unwrap_or(0);
                 return Ok(Some(self.line[start..].trim_ascii_end()));
             }

@@ -1,0 +1,67 @@
+//! Tells, from inside a guest, whether it is still getting anywhere.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// A counter, and when it last moved.
+struct Pulse(u64, Instant);
+
+impl Pulse {
+    fn still_for(&mut self, value: u64) -> Duration {
+        if std::mem::replace(&mut self.0, value) != value {
+            self.1 = Instant::now();
+        }
+        self.1.elapsed()
+    }
+}
+
+pub struct Watch {
+    statistics: PathBuf,
+    disk: Pulse,
+    anything: Pulse,
+    idle_looks: u64,
+}
+
+/// The CPU time of every process but init and the kernel's own threads.
+fn cpu_ticks() -> u64 {
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let is_program = |process: &PathBuf| {
+        let is_other =
+            process.file_name().and_then(|name| name.to_str()?.parse::<u32>().ok()) > Some(1);
+        is_other && process.join("exe").exists()
+    };
+    let ticks = |process: PathBuf| {
+        let status = fs::read_to_string(process.join("stat")).ok()?;
+        let fields = status.rsplit_once(')')?.1.split_whitespace();
+        Some(fields.skip(11).take(4).filter_map(|field| field.parse::<u64>().ok()).sum::<u64>())
+    };
+    processes.map(|process| process.path()).filter(is_program).filter_map(ticks).sum()
+}
+
+impl Watch {
+    pub fn new(disk: &Path) -> Self {
+        let statistics =
+            Path::new("/sys/block").join(disk.file_name().unwrap_or_default()).join("stat");
+        let [disk, anything] = [0; 2].map(|value| Pulse(value, Instant::now()));
+        Self { statistics, disk, anything, idle_looks: 0 }
+    }
+
+    /// What to tell the host. Hearing nothing at all tells it that the kernel itself is stuck.
+    pub fn status(&mut self, timeout: Duration) -> String {
+        let text = fs::read_to_string(&self.statistics).unwrap_or_default();
+        let field = |index| {
+            text.split_whitespace().nth(index).and_then(|field| field.parse().ok()).unwrap_or(0)
+        };
+        let (completed, in_flight): (u64, u64) =
+            (field(0) + field(4) + field(11) + field(15), field(8));
+        self.idle_looks += u64::from(in_flight == 0);
+        if self.disk.still_for(completed + self.idle_looks) > timeout {
+            format!("hung the disk has requests in flight, and none has completed for {timeout:?}")
+        } else if self.anything.still_for(completed + cpu_ticks()) > timeout {
+            format!("hung no program has run, and no request has completed, for {timeout:?}")
+        } else {
+            "alive".into()
+        }
+    }
+}
