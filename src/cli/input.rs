@@ -96,10 +96,11 @@ impl Reading {
             Trace::from_file(file.try_clone()?)
         };
         let has_siblings = import::siblings(path).len() > 1;
-        if !matches!(opened, Err(Error::Foreign))
-            && !(has_siblings && matches!(opened, Err(Error::Empty)))
-        {
-            return opened.context(name);
+        match opened {
+            Err(Error::Foreign) => {}
+            // A CPU that saw no I/O leaves an empty file.
+            Err(Error::Empty) if has_siblings => {}
+            other => return other.context(name),
         }
 
         let inputs = if has_siblings {

@@ -42,7 +42,10 @@ pub(super) fn say(status: &str) {
 /// exit code. `None` if they are not meant for one. An agent talks on standard output.
 pub fn serve(arguments: &[OsString]) -> Option<u8> {
     let outcome = match arguments.get(1..)? {
-        [mode] if mode == PING => Ok(say("pong")),
+        [mode] if mode == PING => {
+            say("pong");
+            Ok(())
+        }
         [mode, job] if mode == REPLAY => replay(job.as_ref()),
         // The kernel hands init any word of its command line that it does not know itself.
         [.., mode] if mode == INIT && std::process::id() == 1 => super::guest::init::run(),

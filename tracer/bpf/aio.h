@@ -104,6 +104,8 @@ static __always_inline void report_ring_reaps(u64 queue, u64 id, const struct us
 	u32 *reported = bpf_map_lookup_elem(&aio_heads, &queue);
 	u32 head = ring->head;
 
+	if (!ring->slots)
+		return;
 	if (!reported) {
 		bpf_map_update_elem(&aio_heads, &queue, &head, BPF_NOEXIST);
 		return;
@@ -111,7 +113,7 @@ static __always_inline void report_ring_reaps(u64 queue, u64 id, const struct us
 
 	u32 first = *reported;
 
-	if (first == head || !ring->slots)
+	if (first == head)
 		return;
 
 	struct aio_events walk = {
@@ -123,7 +125,8 @@ static __always_inline void report_ring_reaps(u64 queue, u64 id, const struct us
 	u32 now;
 
 	/* Another thread may have moved on since the ring was read. */
-	bpf_probe_read_user(&now, sizeof(now), &((struct user_aio_ring *)id)->head);
+	if (bpf_probe_read_user(&now, sizeof(now), &((struct user_aio_ring *)id)->head))
+		return;
 	walk.event.request.queue = queue;
 	if (__sync_val_compare_and_swap(reported, first, now) == first)
 		bpf_loop((now + ring->slots - first) % ring->slots, report_aio_event, &walk, 0);
@@ -207,7 +210,10 @@ __noinline int aio_wait_ends(u64 id, u64 list, s64 count)
 		u64 queue = aio_context(id, &ring);
 		u32 *reported = bpf_map_lookup_elem(&aio_heads, &queue);
 
-		if (reported)
+		/* With the head unknown, start afresh rather than report these again. */
+		if (!ring.slots)
+			bpf_map_delete_elem(&aio_heads, &queue);
+		else if (reported)
 			*reported = ring.head;
 		walk.event.request.queue = queue;
 		bpf_loop(count, report_aio_event, &walk, 0);
@@ -227,7 +233,7 @@ static __always_inline void aio_setup_ends(u64 id_address)
 	bpf_probe_read_user(&id, sizeof(id), (void *)id_address);
 	queue = aio_context(id, &ring);
 	bpf_map_delete_elem(&aio_heads, &queue);
-	emit_news(EV_NEW_QUEUE, API_AIO, queue, 0, 0);
+	emit_news(EV_QUEUE_GONE, API_AIO, queue, 0, 0);
 }
 
 static __always_inline void aio_finished(struct aio_kiocb *request, s64 result)

@@ -10,13 +10,14 @@ enum kind {
 	EV_POSIX_RETURN,/* likewise, its call into libc */
 	EV_FINISHED,	/* the kernel finished a request */
 	EV_CQE,
-	EV_CQE_OVERFLOW,/* tag is the user_data */
+	EV_CQE_OVERFLOW,/* key is the user_data; op says whether unrecorded requests share the ring */
 	EV_REAPED,
 	EV_RING_REAPED,	/* found behind the head of an AIO ring, so reaped at no known time */
 	EV_IO_WQ,
 	EV_KEY_REUSED,	/* this key now belongs to something that is not recorded */
-	EV_UNREADABLE,	/* a request's description was not in memory */
-	EV_NEW_QUEUE,
+	EV_UNREADABLE,	/* a request's description could not be read */
+	EV_QUEUE_GONE,	/* it is destroyed, or a new one has its address */
+	EV_THREAD_GONE,
 	EV_THREAD,
 	EV_PATH,	/* a piece of a file's path, last component first */
 	EV_FILESYSTEM,
@@ -97,7 +98,8 @@ struct cursor {
 	u64 lost;
 	u64 first_lost_time;
 	u64 last_handled;
-	u64 padding[4];
+	u64 handled_by[2];
+	u64 padding[2];
 	u64 tail;
 	u64 more_padding[7];
 	u64 other_opcodes[URING_OPCODES];

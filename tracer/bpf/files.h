@@ -126,6 +126,11 @@ static __always_inline u64 fingerprint_of(struct file *file, u32 open_flags)
 		return 0;
 
 	u64 generation = BPF_CORE_READ(inode, i_generation);
+
+	/* overlayfs and others have none, and only the name tells a file from its predecessor. */
+	if (!generation)
+		generation = BPF_CORE_READ(file, f_path.dentry, d_name.hash);
+
 	u64 fingerprint = mix(mix((u64)inode + (generation << 32)) + BPF_CORE_READ(inode, i_ino) +
 			      ((u64)open_flags << 40)) << 1;
 	u64 *known = &known_files[(u16)(fingerprint >> 32)];

@@ -33,7 +33,7 @@ struct user_iovec {
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
-struct qstr { u32 len; const unsigned char *name; };
+struct qstr { u32 hash; u32 len; const unsigned char *name; };
 struct dentry { struct dentry *d_parent; struct qstr d_name; };
 struct vfsmount { struct dentry *mnt_root; };
 struct mount { struct mount *mnt_parent; struct dentry *mnt_mountpoint; struct vfsmount mnt; };
@@ -98,7 +98,10 @@ struct io_fixed_file { unsigned long file_ptr; };
 struct io_rsrc_node { unsigned long file_ptr; };
 struct io_rsrc_data { unsigned int nr; struct io_rsrc_node **nodes; };
 struct io_file_table { struct io_fixed_file *files; struct io_rsrc_data data; };
+struct io_submit_link { struct io_kiocb *head; };
+struct io_submit_state { struct io_submit_link link; };
 struct io_ring_ctx {
+	struct io_submit_state submit_state;
 	unsigned int flags;
 	unsigned int nr_user_files;
 	struct io_file_table file_table;

@@ -99,18 +99,18 @@ static __noinline void emit_news(enum kind kind, enum api api, u64 queue, u64 ke
 #define TWINS(section, name, handler)				\
 	SEC(section) int name(u64 *args)			\
 	{							\
-		if (is_first_twin(args[0]))			\
+		if (is_first_twin(args[0], 0))			\
 			handler(args);				\
 		return 0;					\
 	}							\
 	SEC(section) int name##_twin(u64 *args)			\
 	{							\
-		if (is_first_twin(args[0]))			\
+		if (is_first_twin(args[0], 1))			\
 			handler(args);				\
 		return 0;					\
 	}
 
-static __always_inline bool is_first_twin(u64 request)
+static __always_inline bool is_first_twin(u64 request, int twin)
 {
 	struct cursor *cursor = cursor_of(bpf_get_smp_processor_id());
 
@@ -118,7 +118,10 @@ static __always_inline bool is_first_twin(u64 request)
 		return false;
 	request = address_of((void *)request);
 	cursor->last_handled = cursor->last_handled == request ? 0 : request;
-	return cursor->last_handled;
+	if (!cursor->last_handled)
+		return false;
+	__sync_fetch_and_add(&cursor->handled_by[twin], 1);
+	return true;
 }
 
 /*

@@ -97,8 +97,12 @@ static __always_inline bool async_call_begins(u8 *state, u64 number, struct pt_r
 	}
 
 	aio_call_begins(first, &queue);
-	if (!queue || number == SYS_IO_DESTROY)
+	if (!queue)
 		return false;
+	if (number == SYS_IO_DESTROY) {
+		emit_news(EV_QUEUE_GONE, API_AIO, queue, 0, 0);
+		return false;
+	}
 	if (number == SYS_IO_SUBMIT)
 		aio_submit_begins(queue, SYSCALL_ARG2(regs), SYSCALL_ARG3(regs));
 	else

@@ -132,6 +132,14 @@ int on_new_task(u64 *args)
 	return 0;
 }
 
+SEC("tp_btf/sched_process_exit")
+int on_exit(u64 *args)
+{
+	if (*state_of(current_tid()) & THREAD_NAMED)
+		emit_news(EV_THREAD_GONE, API_SYNC, 0, 0, 0);
+	return 0;
+}
+
 /* An exec renames the task too. */
 SEC("tp_btf/task_rename")
 int on_rename(u64 *args)

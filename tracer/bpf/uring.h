@@ -9,8 +9,10 @@ enum uring_opcode {
 	URING_WRITE_FIXED = 5,
 	URING_SYNC_FILE_RANGE = 8,
 	URING_FALLOCATE = 17,
+	URING_OPENAT = 18,
 	URING_READ = 22,
 	URING_WRITE = 23,
+	URING_OPENAT2 = 28,
 	URING_FTRUNCATE = 55,
 	URING_READV_FIXED = 60,
 	URING_WRITEV_FIXED = 61,
@@ -28,6 +30,7 @@ enum uring_opcode {
 #define IOSQE_FIXED_FILE	(1 << 0)
 #define IOSQE_LINKS		(3 << 2)
 #define IOSQE_ASYNC		(1 << 4)
+#define IOSQE_BUFFER_SELECT	(1 << 5)
 #define IOSQE_CQE_SKIP_SUCCESS	(1 << 6)
 #define IORING_FSYNC_DATASYNC	1
 #define IORING_ENTER_GETEVENTS	1
@@ -56,10 +59,14 @@ static __always_inline u64 registered_file(struct io_ring_ctx *ring, u32 slot)
 	return BPF_CORE_READ(node, file_ptr) & ~FILE_POINTER_FLAGS;
 }
 
-static __always_inline void count_other_opcode(u8 opcode)
+/* A ring that has carried unrecorded requests is marked as if it were a queue of this kind. */
+#define MIXED_RING API_SYNC
+
+static __always_inline void count_other_opcode(struct io_ring_ctx *ring, u8 opcode)
 {
 	struct cursor *cursor = cursor_of(bpf_get_smp_processor_id());
 
+	watch((u64)ring, MIXED_RING);
 	if (cursor)
 		cursor->other_opcodes[opcode % URING_OPCODES]++;
 }
@@ -77,7 +84,8 @@ static __always_inline void describe_uring_op(struct event *event, struct io_kio
 		request->op_flags = rw->flags;
 		request->priority = rw->kiocb.ki_ioprio;
 		request->flags |= is_one_of(opcode, URING_FIXED) ? F_FIXED_BUFFER : 0;
-		if (is_one_of(opcode, URING_VECTORED))
+		/* With a provided buffer, the kernel has already put the one vector's length there. */
+		if (is_one_of(opcode, URING_VECTORED) && !(req->flags & IOSQE_BUFFER_SELECT))
 			measure_vectors(event, rw->addr, request->length);
 	} else if (opcode == URING_FALLOCATE) {
 		set_fallocate(event, BPF_CORE_READ(sync, mode), BPF_CORE_READ(sync, off), BPF_CORE_READ(sync, len));
@@ -110,7 +118,7 @@ int on_uring_submit(u64 *args)
 
 	if (!is_one_of(opcode, URING_RECORDED)) {
 		if (state)
-			count_other_opcode(opcode);
+			count_other_opcode(ring, opcode);
 		return 0;
 	}
 	if (!state) {
@@ -135,10 +143,13 @@ int on_uring_submit(u64 *args)
 			      (ring->io_ev_fd ? F_EVENTFD : 0);
 	describe_uring_op(&event, req, opcode);
 
-	if (resolve_file(&event, flags & IOSQE_FIXED_FILE ? registered_file(ring, fd) : (u64)file_of(fd))) {
+	if (flags & IOSQE_FIXED_FILE && is_one_of(ring->submit_state.link.head->opcode, OPCODE(OPENAT) | OPCODE(OPENAT2))) {
+		/* It is linked behind the open that will fill its slot, so its file cannot be known. */
+		event.kind = EV_UNREADABLE;
+	} else if (resolve_file(&event, flags & IOSQE_FIXED_FILE ? registered_file(ring, fd) : (u64)file_of(fd))) {
 		watch((u64)ring, API_URING);
 	} else {
-		count_other_opcode(opcode);
+		count_other_opcode(ring, opcode);
 		if (!is_watched((u64)ring, API_URING))
 			return 0;
 		event.kind = EV_KEY_REUSED;
@@ -170,8 +181,16 @@ int on_uring_complete(u64 *args)
 SEC("tp_btf/io_uring_cqe_overflow")
 int on_uring_overflow(u64 *args)
 {
-	if (is_watched(args[0], API_URING))
-		emit_news(EV_CQE_OVERFLOW, API_URING, args[0], args[1], (s32)args[2]);
+	if (!is_watched(args[0], API_URING))
+		return 0;
+
+	struct event event = event_now(EV_CQE_OVERFLOW, API_URING);
+
+	event.op = is_watched(args[0], MIXED_RING);
+	event.request.queue = address_of((void *)args[0]);
+	event.request.key = args[1];
+	event.request.length = (s32)args[2];
+	emit(&event);
 	return 0;
 }
 
@@ -203,7 +222,7 @@ SEC("tp_btf/io_uring_create")
 int on_uring_create(u64 *args)
 {
 	if (is_watched(args[1], API_URING))
-		emit_news(EV_NEW_QUEUE, API_URING, args[1], 0, 0);
+		emit_news(EV_QUEUE_GONE, API_URING, args[1], 0, 0);
 	return 0;
 }
 

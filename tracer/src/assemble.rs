@@ -118,7 +118,7 @@ impl Assembler {
                 self.forget(key, sink)
             }
             kind::UNREADABLE => self.unreadable(event, now, sink),
-            kind::NEW_QUEUE => {
+            kind::QUEUE_GONE => {
                 let stale = self.queues.remove(&event.body.queue).is_some();
                 if stale {
                     self.forget_all(|key, _| key.0 == event.body.queue, sink)
@@ -126,6 +126,7 @@ impl Assembler {
                     Ok(())
                 }
             }
+            kind::THREAD_GONE => self.thread_exits(event.tid, sink),
             kind::THREAD => {
                 self.name_thread(event);
                 Ok(())
@@ -149,6 +150,20 @@ impl Assembler {
         }
     }
 
+    fn thread_exits(&mut self, tid: u32, sink: &mut impl Sink) -> Result<()> {
+        // POSIX AIO's queue is its process, and goes with it.
+        let process = self
+            .callers
+            .remove(&tid)
+            .map(|caller| caller.process)
+            .filter(|&process| process == u64::from(tid));
+        let Some(process) = process.filter(|process| self.queues.remove(process).is_some()) else {
+            return Ok(());
+        };
+        self.awaiting_worker.retain(|call, _| call.process != process);
+        self.forget_all(|key, _| key.0 == process, sink)
+    }
+
     fn begin(&mut self, event: &RawEvent, time: u64, sink: &mut impl Sink) -> Result<()> {
         let (body, blind) = (&event.body, time <= self.blind_until);
         let (api, op) = (Api::ALL[usize::from(event.api)], Op::ALL[usize::from(event.op)]);
@@ -161,8 +176,8 @@ impl Assembler {
         let offset = (!flags.contains(Flags::IMPLIED_OFFSET)).then_some(body.offset);
         let call = WorkerCall { process: caller.process, op, file: body.file, buffer, offset };
         if api == Api::Sync {
-            caller.sync_call =
-                claim(&mut self.awaiting_worker, &call, event.tid).map(SyncCall::ForPosix);
+            caller.sync_call = claim(&mut self.awaiting_worker, &self.flight, &call, event.tid)
+                .map(SyncCall::ForPosix);
             if caller.sync_call.is_some() || self.async_only {
                 return Ok(());
             }
@@ -260,11 +275,6 @@ impl Assembler {
                 if let Some(flying) = self.flight.find(key, true) {
                     flying.over = true;
                 }
-                if place.is_none() {
-                    self.awaiting_worker
-                        .values_mut()
-                        .for_each(|waiting| waiting.retain(|entry| entry.1 != id));
-                }
             }
             sink.event(Event::Update(update))?;
         }
@@ -361,14 +371,14 @@ impl Assembler {
         sink.event(Event::Update(update))
     }
 
-    /// An overflowed CQE has only its `user_data` to go by.
+    /// An overflowed CQE has only its `user_data` to go by, which an unrecorded request may share.
     fn overflow(&mut self, event: &RawEvent, time: u64, sink: &mut impl Sink) -> Result<()> {
         let (queue, user_data) = (event.body.queue, event.body.key);
         let requests = self.flight.requests.iter_mut();
         let mut matches: Vec<_> = requests
             .filter(|(key, flying)| key.0 == queue && flying.tag == user_data && !flying.over)
             .collect();
-        if let [(_, flying)] = &mut matches[..] {
+        if let ([(_, flying)], 0) = (&mut matches[..], event.op) {
             let mut update = Update::flagged(flying.id, Flags::CQE_OVERFLOW);
             update.result = Some(event.body.value);
             if !flying.finished {
@@ -453,16 +463,21 @@ impl Assembler {
 }
 
 fn unreadable_gap(time: u64, events: u64) -> Gap {
-    Gap::new(time, time, events, "a request's description was paged out")
+    Gap::new(time, time, events, "a request's details could not be read")
 }
 
 /// The POSIX request, if any, that a thread's system call is carrying out.
 fn claim(
     awaiting: &mut FxHashMap<WorkerCall, VecDeque<(Key, RequestId, u32)>>,
+    flight: &Flight,
     call: &WorkerCall,
     tid: u32,
 ) -> Option<Key> {
     let waiting = awaiting.get_mut(call)?;
+    // A cancelled request never reaches a worker.
+    waiting.retain(|(key, id, _)| {
+        flight.requests.get(key).is_some_and(|flying| flying.id == *id && !flying.over)
+    });
     let claimed = waiting.pop_front_if(|(.., submitter)| *submitter != tid);
     if waiting.is_empty() {
         awaiting.remove(call);

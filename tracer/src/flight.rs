@@ -54,8 +54,7 @@ impl Flight {
             Entry::Occupied(mut occupied) => {
                 let old = occupied.insert(new);
                 // Only native AIO can have one key in flight twice.
-                let shared =
-                    new.api == Api::Aio && !old.over && (!old.finished || old.namesakes > 0);
+                let shared = new.api == Api::Aio && !old.over;
                 if shared {
                     let new = occupied.get_mut();
                     new.namesakes = old.namesakes + 1;

@@ -30,6 +30,7 @@ mod opcodes;
 mod options;
 mod probes;
 mod rings;
+mod skips;
 mod status;
 mod tracer;
 mod uprobes;

@@ -1,7 +1,7 @@
 //! Loads the BPF object, and attaches whichever hooks this kernel has.
 
-use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
 use aya::programs::{Program, ProgramError};
@@ -9,6 +9,7 @@ use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use rustix::thread::CapabilitySet;
 
 use crate::rings::Rings;
+use crate::skips::Skips;
 use crate::wire::{Config, RawEvent};
 use crate::{Error, Options, ProbeSet, Target};
 
@@ -27,35 +28,11 @@ const URING_HOOKS: &[(&str, &str)] = &[
 /// The loaded probes. Dropping this detaches them, and so does the death of the process.
 pub struct Probes {
     pub ebpf: Ebpf,
-    pub attached: Vec<Hook>,
+    pub attached: Vec<&'static str>,
+    pub skips: Skips,
     /// Why function probes are not in use, if they were wanted.
     pub functions_refused: Option<String>,
     pub has_uring: bool,
-}
-
-pub struct Hook {
-    pub name: &'static str,
-    /// Whether it only adds a time, so that a skipped run cannot confuse the pairing. Such hooks
-    /// run in interrupts, and have twin programs.
-    pub only_times: bool,
-    /// For each of its programs: its fdinfo, and how often it had been skipped when last read.
-    counters: Vec<(Option<fs::File>, u64)>,
-}
-
-impl Hook {
-    /// At most how many events it has missed since the last call, because it was already running.
-    pub fn newly_skipped(&mut self) -> u64 {
-        let newly = |(fdinfo, skipped): &mut (Option<fs::File>, u64)| {
-            let mut text = [0; 512];
-            let length = fdinfo.as_ref().and_then(|file| file.read_at(&mut text, 0).ok());
-            let text = String::from_utf8_lossy(&text[..length.unwrap_or(0)]);
-            let total = text.lines().find_map(|line| line.strip_prefix("recursion_misses:"));
-            let total = total.and_then(|total| total.trim().parse().ok()).unwrap_or(*skipped);
-            total - std::mem::replace(skipped, total)
-        };
-        // Twins cover for each other, so an event is missed only if both were skipped.
-        self.counters.iter_mut().map(newly).min().unwrap_or(0)
-    }
 }
 
 impl Probes {
@@ -77,8 +54,13 @@ impl Probes {
             .load(OBJECT)
             .map_err(|error| refusal("its maps", &error))?;
         let rings = Rings::map(&mut ebpf, cpus, config.ring_shift)?;
-        let mut probes =
-            Self { ebpf, attached: Vec::new(), functions_refused: None, has_uring: false };
+        let mut probes = Self {
+            ebpf,
+            attached: Vec::new(),
+            skips: Skips::default(),
+            functions_refused: None,
+            has_uring: false,
+        };
         probes.attach_hooks(options.probes, &btf)?;
         Ok((probes, rings))
     }
@@ -86,6 +68,7 @@ impl Probes {
     fn attach_hooks(&mut self, set: ProbeSet, btf: &Btf) -> Result<(), Error> {
         self.require("on_new_task", "task_newtask", btf)?;
         self.require("on_rename", "task_rename", btf)?;
+        self.require("on_exit", "sched_process_exit", btf)?;
         self.require("on_syscall_return", "sys_exit", btf)?;
 
         let (mut aio_covered, mut uring_covered) = (false, false);
@@ -140,13 +123,16 @@ impl Probes {
         &mut self,
         program: &'static str,
         name: &'static str,
-        only_times: bool,
+        has_twin: bool,
         btf: &Btf,
     ) -> Result<(), ProgramError> {
-        let mut counters = Vec::new();
-        for program in
-            [program.into(), format!("{program}_twin")].iter().take(1 + usize::from(only_times))
-        {
+        let twin = format!("{program}_twin");
+        let programs = if has_twin {
+            vec![(program, Some(0)), (&twin, Some(1))]
+        } else {
+            vec![(program, None)]
+        };
+        for (program, twin) in programs {
             let loaded = self.ebpf.program_mut(program).ok_or(ProgramError::NotLoaded)?;
             match loaded {
                 Program::BtfTracePoint(probe) => {
@@ -157,16 +143,15 @@ impl Probes {
                 }
                 _ => Err(ProgramError::UnexpectedProgramType),
             }?;
-            let fdinfo = format!("/proc/self/fdinfo/{}", loaded.fd()?.as_fd().as_raw_fd());
-            counters.push((fs::File::open(fdinfo).ok(), 0));
+            self.skips.watch(loaded.fd()?.as_fd(), twin);
         }
-        self.attached.push(Hook { name, only_times, counters });
+        self.attached.push(name);
         Ok(())
     }
 
-    /// Whether the kernel's own completion of native AIO can be seen, for direct I/O at least.
+    /// Whether the kernel's own completion of every native AIO request can be seen.
     pub fn sees_kernel_completion(&self) -> bool {
-        self.attached.iter().any(|hook| hook.only_times && hook.name != "io_complete_rw")
+        self.attached.contains(&"aio_complete")
     }
 }
 

@@ -17,7 +17,8 @@ struct Cursor {
     lost: AtomicU64,
     first_lost_time: AtomicU64,
     last_handled: AtomicU64,
-    padding: [u64; 4],
+    handled_by: [AtomicU64; 2],
+    padding: [u64; 2],
     tail: AtomicU64,
     more_padding: [u64; 7],
     other_opcodes: [AtomicU64; URING_OPCODES],
@@ -127,6 +128,16 @@ impl Rings {
             (lost > 0).then(|| swap(&cursor.first_lost_time)).filter(|&time| time > 0);
         let fill = (head - first) as f64 / self.capacity() as f64;
         Drained { blocked: tail < head, lost, first_lost_time, fill }
+    }
+
+    /// How many completions each of the twin programs has handled so far.
+    pub fn handled_by_twins(&self) -> [u64; 2] {
+        let total = |twin: usize| {
+            (0..self.cpus())
+                .map(|cpu| self.cursor(cpu).handled_by[twin].load(Ordering::Relaxed))
+                .sum()
+        };
+        [0, 1].map(total)
     }
 
     /// How many io_uring requests with this opcode were not file I/O, so far.

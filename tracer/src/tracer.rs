@@ -52,7 +52,7 @@ impl Tracer {
         header.started_monotonic_ns = Some(clock::as_monotonic(origin));
         let (probes, rings) = Probes::attach(options)?;
         header.host.libc = libc_version();
-        header.probes = probes.attached.iter().map(|hook| hook.name.to_owned()).collect();
+        header.probes = probes.attached.iter().map(|&hook| hook.into()).collect();
         if !probes.has_uring {
             header.notes.push(Note::new("this kernel has no io_uring tracepoints"));
         }
@@ -171,20 +171,15 @@ impl Tracer {
             losses.extend((drained.lost > 0).then_some((
                 start,
                 drained.lost,
-                "the event buffer was full".to_owned(),
+                "the event buffer was full",
                 true,
             )));
         }
-        for hook in &mut self.probes.attached {
-            let skipped = hook.newly_skipped();
-            losses.extend((skipped > 0).then(|| {
-                (
-                    since,
-                    skipped,
-                    format!("the kernel skipped the probe on {}", hook.name),
-                    !hook.only_times,
-                )
-            }));
+        let missed = self.probes.skips.newly_missed(self.rings.handled_by_twins());
+        for (events, confuses_pairing) in
+            missed.into_iter().zip([true, false]).filter(|(events, _)| *events > 0)
+        {
+            losses.push((since, events, "the kernel skipped a probe", confuses_pairing));
         }
         let end = kernel_now();
         losses.sort_unstable();

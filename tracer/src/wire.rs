@@ -17,11 +17,12 @@ pub mod kind {
     pub const IO_WQ: u8 = 12;
     pub const KEY_REUSED: u8 = 13;
     pub const UNREADABLE: u8 = 14;
-    pub const NEW_QUEUE: u8 = 15;
-    pub const THREAD: u8 = 16;
-    pub const PATH: u8 = 17;
-    pub const FILESYSTEM: u8 = 18;
-    pub const FILE: u8 = 19;
+    pub const QUEUE_GONE: u8 = 15;
+    pub const THREAD_GONE: u8 = 16;
+    pub const THREAD: u8 = 17;
+    pub const PATH: u8 = 18;
+    pub const FILESYSTEM: u8 = 19;
+    pub const FILE: u8 = 20;
 }
 
 #[repr(C)]

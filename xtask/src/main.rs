@@ -13,9 +13,13 @@ const USAGE: &str =
     "usage: cargo xtask test | bpf | bench [GROUP]... | samples | dist | valgrind | fuzz [SECONDS]";
 
 fn main() -> Result<()> {
-    std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    if let ["bench", "peer", ref rest @ ..] = arguments[..] {
+        return bench::peer(rest);
+    }
+    std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
+    match arguments[..] {
         ["test"] => test::everything(),
         ["bpf"] => bpf::rebuild(),
         ["bench", ref groups @ ..] => bench::run(groups),

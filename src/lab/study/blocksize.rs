@@ -114,7 +114,9 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
         fits.insert(mode.into(), json!(fit.map(|fit| json!({ "overhead_ns": fit.overhead_ns as u64, "bytes_per_second": fit.bytes_per_second, "bend_bytes": fit.bend_bytes() }))));
 
         let largest = |readers| {
-            group(mode, readers).last().map_or(f64::NAN, |(candidate, _)| candidate.median(TOTAL))
+            group(mode, readers)
+                .next_back()
+                .map_or(f64::NAN, |(candidate, _)| candidate.median(TOTAL))
         };
         let model = fit.map_or("time did not grow with size".into(), |fit| {
             let (overhead, rate, bend) = (

@@ -12,6 +12,7 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
+pub use self::bare::peer;
 use crate::setup;
 use crate::shell::{command, quoted, run as show, target};
 
@@ -78,12 +79,8 @@ impl Bench {
             (status, usage)
         };
         let (seconds, mut text) = (began.elapsed().as_secs_f64(), String::new());
-        // A verdict of `compare` is no failure.
-        ensure!(
-            matches!(libc::WEXITSTATUS(status), 0 | 1 | 125),
-            "failed: {line}\n{}",
-            std::fs::read_to_string(self.path("errors"))?
-        );
+
+        ensure!(status == 0, "failed: {line}\n{}", std::fs::read_to_string(self.path("errors"))?);
         out.rewind().and_then(|()| out.read_to_string(&mut text))?;
         Ok(Measured { out: text, seconds, resident_mb: usage.ru_maxrss as f64 * 1024.0 / 1e6 })
     }
@@ -119,9 +116,6 @@ const GROUPS: [(&str, Group); 9] = [
 ];
 
 pub fn run(wanted: &[&str]) -> Result<()> {
-    if let ["peer", arguments @ ..] = wanted {
-        return bare::peer(arguments);
-    }
     if let Some(unknown) = wanted.iter().find(|name| GROUPS.iter().all(|(known, _)| known != *name))
     {
         bail!("no benchmark {unknown}; there are {}", GROUPS.map(|(name, _)| name).join(", "));
