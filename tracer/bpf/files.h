@@ -149,6 +149,21 @@ static __always_inline u64 fingerprint_of(struct file *file, u32 open_flags)
 	return fingerprint;
 }
 
+/*
+ * A batch mostly names one file over and over, and reading it is the dearest part of a probe. So
+ * each thread's last is kept until its call returns. Threads may share a place, and `check` shows
+ * whose it is.
+ */
+struct recent_file {
+	u64 fingerprint, check;
+	u64 padding[6];
+} recent_files[1 << 10];
+
+static __always_inline struct recent_file *recent_file_of(u32 tid)
+{
+	return &recent_files[tid & ((1 << 10) - 1)];
+}
+
 /* Fills in a request's file, and its offset where the file decides that. */
 __noinline bool resolve_file(struct event *event, u64 address)
 {
@@ -158,11 +173,22 @@ __noinline bool resolve_file(struct event *event, u64 address)
 		return false;
 
 	struct request *request = &event->request;
+	struct recent_file *recent = recent_file_of(event->tid);
+	u64 owner = mix(address + event->tid);
+
+	request->file = *(volatile u64 *)&recent->fingerprint;
+	if (recent->check == (owner ^ request->file) && request->offset != -1 && !request->op_flags)
+		return true;
+
 	u32 open_flags = BPF_CORE_READ(file, f_flags);
 
 	request->file = fingerprint_of(file, open_flags);
 	if (!request->file)
 		return false;
+	if (*state_of(event->tid) & THREAD_IN_CALL && !(open_flags & O_APPEND)) {
+		recent->fingerprint = request->file;
+		recent->check = owner ^ request->file;
+	}
 
 	if (event->op == OP_WRITE && (open_flags & O_APPEND || request->op_flags & RWF_APPEND)) {
 		request->offset = BPF_CORE_READ(file, f_mapping, host, i_size);

@@ -103,6 +103,7 @@ static __always_inline bool async_call_begins(u8 *state, u64 number, struct pt_r
 		emit_news(EV_QUEUE_GONE, API_AIO, queue, 0, 0);
 		return false;
 	}
+	*state |= THREAD_IN_CALL;
 	if (number == SYS_IO_SUBMIT)
 		aio_submit_begins(queue, SYSCALL_ARG2(regs), SYSCALL_ARG3(regs));
 	else
@@ -156,6 +157,7 @@ int on_syscall_return(u64 *args)
 	if (!(*state & THREAD_IN_CALL))
 		return 0;
 	*state &= ~THREAD_IN_CALL;
+	recent_file_of(current_tid())->check = 0;
 
 	switch (SYSCALL_NUMBER(regs)) {
 	case SYS_IO_SETUP:

@@ -62,6 +62,40 @@ fn requests_come_back_with_every_update_however_late() {
 }
 
 #[test]
+fn waits_come_back_wherever_they_fall_among_the_requests() {
+    let (mut rng, mut writer) =
+        (fastrand::Rng::with_seed(8), Writer::new(Vec::new(), &Header::default()).unwrap());
+    let (file, thread) =
+        (writer.add_file(File::new("f")).unwrap(), writer.add_thread(Thread::default()).unwrap());
+    let (queue, mut waits) = (writer.add_queue(Queue::new(Api::Aio)).unwrap(), Vec::new());
+    for time in (0..30_000).map(|index| 5000 + index * 100) {
+        let mut request = Request::new(time, thread, Op::Read, file);
+        [request.accept, request.reap] =
+            [50, 900].map(|most| rng.bool().then(|| time + rng.u64(..most)));
+        let start = time - rng.u64(..5000) * u64::from(rng.bool());
+        waits.push(Wait::new(
+            start,
+            request.reap.unwrap_or(start + rng.u64(..2000)),
+            thread,
+            queue,
+            rng.u32(..),
+        ));
+        if time > 1_500_000 {
+            writer.request(&request).unwrap();
+        }
+        writer.event(Event::Wait(waits[waits.len() - 1])).unwrap();
+    }
+    let (mut reader, mut back) = (
+        Trace::from_bytes(writer.finish(&Summary::default()).unwrap()).unwrap().reader(),
+        Vec::new(),
+    );
+    while let Some(chunk) = reader.next_chunk().unwrap() {
+        back.extend_from_slice(chunk.waits);
+    }
+    assert!(back == waits);
+}
+
+#[test]
 fn cut_at_any_byte_it_gives_every_whole_chunk_and_says_so() {
     let (requests, bytes) = random_trace(5, 12);
     let longer = random_trace(6, 1500).1;

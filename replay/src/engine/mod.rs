@@ -29,7 +29,7 @@ use crate::{Error, Timer};
 /// The first request is due this long after the start, so that every thread is ready by then.
 pub const LEAD_NS: u64 = 3_000_000;
 /// How many requests the feeder keeps ahead of the workers.
-pub const LOOKAHEAD: u64 = 49_152;
+pub const LOOKAHEAD: u64 = 32_768;
 
 /// A request on its way to a worker.
 pub struct Job {

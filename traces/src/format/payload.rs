@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::columns::Table;
 use super::frame::Payload;
+use super::rows::WaitRow;
 use super::{Malformed, take, take_slice};
 use crate::{
     Catalog, CpuSample, File, FileId, Gap, Note, Queue, QueueId, Request, Thread, ThreadId, Update,
@@ -69,6 +70,7 @@ impl Codec {
             out.bytes.extend(first_id.to_le_bytes());
             self.table.write(requests.iter(), out);
         });
+        let waits: Vec<_> = waits.iter().map(|wait| WaitRow::new(wait, requests)).collect();
         section(&mut out, WAITS, |out| self.table.write(waits.iter(), out));
         Ok(out)
     }
@@ -77,6 +79,7 @@ impl Codec {
         events.context = Context::default();
         events.requests.clear();
         events.waits.clear();
+        let mut waits: Vec<WaitRow> = Vec::new();
         while !bytes.is_empty() {
             let [tag] = take(&mut bytes)?;
             let length = u32::from_le_bytes(take(&mut bytes)?);
@@ -87,11 +90,13 @@ impl Codec {
                     events.first_id = u64::from_le_bytes(take(&mut body)?);
                     self.table.read(body, &mut events.requests)?;
                 }
-                WAITS => self.table.read(body, &mut events.waits)?,
+                WAITS => self.table.read(body, &mut waits)?,
                 _ => {}
             }
         }
-        Ok(())
+        waits
+            .iter()
+            .try_for_each(|row| row.resolve(&events.requests).map(|wait| events.waits.push(wait)))
     }
 
     pub fn write_updates(&mut self, updates: &[Update]) -> Payload {

@@ -108,21 +108,63 @@ impl Row<7> for Update {
     }
 }
 
-impl Row<6> for Wait {
+/// A wait as stored. It mostly begins just after a request is accepted, and often ends with that
+/// request, so its times are kept relative to one in the same chunk.
+pub struct WaitRow([u64; 8]);
+
+impl Row<8> for WaitRow {
+    fn pack(&self) -> [u64; 8] {
+        self.0
+    }
+
+    fn unpack(cells: [u64; 8]) -> Result<Self, Malformed> {
+        Ok(Self(cells))
+    }
+}
+
+fn bases(anchor: Option<&Request>) -> (u64, u64) {
+    anchor.map_or((0, 0), |anchor| {
+        (anchor.accept.unwrap_or(anchor.submit), anchor.end().unwrap_or(0))
+    })
+}
+
+impl WaitRow {
     #[inline]
-    fn pack(&self) -> [u64; 6] {
-        let (thread, queue) = (self.thread.0.into(), self.queue.0.into());
-        let reaped = optional(self.reaped.map(u64::from));
-        [self.start, self.end - self.start, thread, queue, self.minimum.into(), reaped]
+    pub fn new(wait: &Wait, requests: &[Request]) -> Self {
+        let index =
+            requests.partition_point(|request| request.submit <= wait.start).saturating_sub(1);
+        let (anchor, length) = (requests.get(index), wait.end - wait.start);
+        let (accepted, ended) = bases(anchor);
+        let start = anchor.map_or(wait.start, |_| zigzag(wait.start.wrapping_sub(accepted) as i64));
+        let after_anchor =
+            wait.end.checked_sub(ended).filter(|&gap| anchor.is_some() && gap < length);
+        let (thread, queue, reaped) =
+            (wait.thread.0.into(), wait.queue.0.into(), optional(wait.reaped.map(u64::from)));
+        let anchor = optional(anchor.map(|_| index as u64));
+        Self([
+            start,
+            after_anchor.unwrap_or(length),
+            thread,
+            queue,
+            wait.minimum.into(),
+            reaped,
+            anchor,
+            after_anchor.is_some().into(),
+        ])
     }
 
     #[inline]
-    fn unpack(
-        [start, length, thread, queue, minimum, reaped]: [u64; 6],
-    ) -> Result<Self, Malformed> {
-        Ok(Self {
+    pub fn resolve(&self, requests: &[Request]) -> Result<Wait, Malformed> {
+        let [start, end, thread, queue, minimum, reaped, anchor, ends_after_anchor] = self.0;
+        let anchor = anchor
+            .checked_sub(1)
+            .map(|index| requests.get(index as usize).ok_or("a wait refers to no request"))
+            .transpose()?;
+        let (accepted, ended) = bases(anchor);
+        let start = anchor.map_or(start, |_| accepted.wrapping_add(unzigzag(start) as u64));
+        Ok(Wait {
             start,
-            end: start.saturating_add(length),
+            end: end.saturating_add(if ends_after_anchor == 0 { start } else { ended }),
             thread: ThreadId(narrow(thread)?),
             queue: QueueId(narrow(queue)?),
             minimum: narrow(minimum)?,
