@@ -193,7 +193,7 @@ fn close(writer: Writer<File>, path: &Path) -> Result<u64> {
 }
 
 impl Sink for Tape<'_> {
-    #[inline]
+    #[inline(always)]
     fn event(&mut self, event: Event) -> iotape_traces::Result<()> {
         match &mut self.medium {
             Medium::File(writer) => writer.event(event),

@@ -113,6 +113,10 @@ fn mariadb(engine: &str, api: Api) {
     recorder.interrupt().exits(0);
     server.signal(libc::SIGTERM);
     server.wait();
+    if let Ok(folder) = std::env::var("IOTAPE_KEEP_TRACES") {
+        std::fs::copy(bench.path("oltp.iotape"), format!("{folder}/mariadb-{engine}.iotape"))
+            .unwrap();
+    }
     let recorded = bench.load("oltp.iotape");
     let queued = recorded.queued();
     assert!(
@@ -136,14 +140,13 @@ fn mariadb(engine: &str, api: Api) {
                     .collect(),
             )
         };
-        assert!(described(&replayed.requests) == described(&recorded.requests), "{pace}");
+        let mut pairs =
+            described(&replayed.requests).into_iter().zip(described(&recorded.requests));
+        assert_eq!(pairs.find(|(replayed, recorded)| replayed != recorded), None, "{pace}");
+        assert_eq!(replayed.requests.len(), recorded.requests.len(), "{pace}");
         assert_eq!(
             replayed.queued().iter().map(|request| request.queue).collect::<BTreeSet<_>>().len(),
             1
         );
-    }
-    if let Ok(folder) = std::env::var("IOTAPE_KEEP_TRACES") {
-        std::fs::copy(bench.path("oltp.iotape"), format!("{folder}/mariadb-{engine}.iotape"))
-            .unwrap();
     }
 }

@@ -10,6 +10,7 @@ use crate::workloads;
 crate::tests! {
     "root fio" every_fio_engine_matches_fios_own_log,
     "root" native_aio_keeps_its_details_and_drops_what_was_refused,
+    "root" results_reaped_from_the_aio_ring_are_read_at_the_next_call,
     "root" io_uring_keeps_its_details_through_links_forks_and_overflow,
     "root" posix_aio_is_counted_once,
     "root" synchronous_calls_are_all_seen_and_the_loader_is_not,
@@ -26,7 +27,7 @@ pub fn record(flags: &str, command: &str) -> (Bench, Loaded) {
 
 /// One recording serves several tests, as attaching is slow under emulation.
 static RECORDED: LazyLock<Loaded> = LazyLock::new(|| {
-    let loaded = record("", &workloads::command("aio uring sync files posix")).1;
+    let loaded = record("", &workloads::command("aio aio_ring uring sync files posix")).1;
     assert_eq!((loaded.analysis.caveats.lost_events, loaded.analysis.unfinished), (0, 0));
     loaded
 });
@@ -126,6 +127,16 @@ fn native_aio_keeps_its_details_and_drops_what_was_refused() {
     assert!(
         std::env::var("IOTAPE_PROBES").is_ok_and(|probes| probes == "auto") <= has("aio_complete"),
         "a guest takes function probes"
+    );
+}
+
+fn results_reaped_from_the_aio_ring_are_read_at_the_next_call() {
+    let requests = queued("/ring.data");
+    assert_eq!(results(&requests), (1..=workloads::RING_READS as i64).collect::<Vec<_>>());
+    assert!(
+        requests
+            .iter()
+            .all(|request| request.flags == Flags::RING_REAPED && request.reap.is_none())
     );
 }
 

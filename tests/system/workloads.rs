@@ -5,6 +5,8 @@ use std::io::{IoSlice, IoSliceMut, Read, Seek, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::ptr::{null, null_mut};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use io_uring::squeue::{Entry, Flags};
@@ -12,6 +14,8 @@ use io_uring::types::{Fd, Fixed, FsyncFlags};
 use io_uring::{IoUring, opcode};
 
 pub const LONG_NAME: &str = "a name that is much longer than one event can carry, so that it has to be sent in several pieces é";
+
+pub const RING_READS: u64 = 1500;
 
 /// The command line that runs some of these.
 pub fn command(names: &str) -> String {
@@ -24,6 +28,7 @@ pub fn command(names: &str) -> String {
 pub fn run(name: &str) {
     match name {
         "aio" => aio(),
+        "aio_ring" => aio_ring(),
         "uring" => uring(),
         "posix" => posix(),
         "sync" => sync(),
@@ -132,6 +137,21 @@ fn aio() {
         assert_eq!(aio.submit(&reused), 1);
     }
     aio.reap(libc::SYS_io_getevents, 3);
+}
+
+/// Reaps from a ring that it has not touched before, for more than a lap, with one iocb.
+fn aio_ring() {
+    let (file, aio) = (filled("ring.data", 0), Aio::new());
+    // SAFETY: a context's id is the address of its ring, which opens with these four words.
+    let [_, slots, head, tail] = unsafe { &*(aio.0 as *const [AtomicU32; 4]) };
+    let mut iocb = [Aio::iocb(&file, 0, 0, buffer() as usize, 0)];
+    for bytes in 1..=RING_READS {
+        iocb[0].aio_nbytes = bytes;
+        assert_eq!(aio.submit(&iocb), 1);
+        while head.load(SeqCst) == tail.load(SeqCst) {}
+        head.store((head.load(SeqCst) + 1) % slots.load(SeqCst), SeqCst);
+    }
+    syscall(libc::SYS_io_destroy, [aio.0, 0, 0, 0, 0]);
 }
 
 fn submit(ring: &mut IoUring, entries: &[Entry], wait_for: usize) {

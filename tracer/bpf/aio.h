@@ -39,6 +39,42 @@ struct {
 	__type(value, u32);
 } aio_heads SEC(".maps");
 
+/*
+ * A read of user memory costs as much as the rest of an event, so lists are read a part at a time.
+ * A program is never entered twice on one CPU, so each of the two that do so has a place of its own.
+ */
+#define AIO_PART 32
+
+union aio_part {
+	u64 iocbs[AIO_PART];
+	struct user_io_event events[AIO_PART];
+};
+
+enum aio_reader { AT_ENTRY, AT_EXIT };
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 2);
+	__type(key, u32);
+	__type(value, union aio_part);
+} aio_parts SEC(".maps");
+
+static __always_inline union aio_part *aio_part_for(u32 reader)
+{
+	return bpf_map_lookup_elem(&aio_parts, &reader);
+}
+
+/* Reads the part of a list that starts at `index`, if one does. True if it cannot be read. */
+static __always_inline bool fetch_part(union aio_part *part, const void *list, u32 size, u32 index, u64 count)
+{
+	u64 left = count - index;
+
+	if (index % AIO_PART)
+		return false;
+	barrier_var(left);
+	return bpf_probe_read_user(part, (left < AIO_PART ? left : AIO_PART) * size, list + (u64)index * size);
+}
+
 /* The kernel copies an iocb, so one address may be in flight many times with different data. */
 static __always_inline u64 aio_key(u64 iocb, u64 data)
 {
@@ -79,20 +115,29 @@ static __always_inline u64 aio_context(u64 id, struct user_aio_ring *ring)
 
 struct aio_events {
 	struct event event;
+	union aio_part *part;
 	const struct user_io_event *list;
-	u32 first, slots;
+	u64 count;
 };
 
 static long report_aio_event(u32 index, struct aio_events *walk)
 {
-	struct user_io_event done;
+	const struct user_io_event *done = &walk->part->events[index % AIO_PART];
 
-	if (bpf_probe_read_user(&done, sizeof(done), walk->list + (walk->first + index) % walk->slots))
+	if (fetch_part(walk->part, walk->list, sizeof(*done), index, walk->count))
 		return 1;
-	walk->event.request.key = aio_key(done.iocb, done.data);
-	walk->event.request.length = done.result;
+	walk->event.request.key = aio_key(done->iocb, done->data);
+	walk->event.request.length = done->result;
 	emit(&walk->event);
 	return 0;
+}
+
+static __always_inline void report_aio_events(struct aio_events *walk, const void *list, u32 count)
+{
+	walk->list = list;
+	walk->count = count;
+	if (walk->part)
+		bpf_loop(count, report_aio_event, walk, 0);
 }
 
 /*
@@ -116,44 +161,44 @@ static __always_inline void report_ring_reaps(u64 queue, u64 id, const struct us
 	if (first == head)
 		return;
 
-	struct aio_events walk = {
-		.event = event_now(EV_RING_REAPED, API_AIO),
-		.list = (void *)id + sizeof(*ring),
-		.first = first,
-		.slots = ring->slots,
-	};
+	struct aio_events walk = { .event = event_now(EV_RING_REAPED, API_AIO), .part = aio_part_for(AT_ENTRY) };
+	const struct user_io_event *slots = (void *)id + sizeof(*ring);
 	u32 now;
 
 	/* Another thread may have moved on since the ring was read. */
 	if (bpf_probe_read_user(&now, sizeof(now), &((struct user_aio_ring *)id)->head))
 		return;
 	walk.event.request.queue = queue;
-	if (__sync_val_compare_and_swap(reported, first, now) == first)
-		bpf_loop((now + ring->slots - first) % ring->slots, report_aio_event, &walk, 0);
+	if (__sync_val_compare_and_swap(reported, first, now) != first)
+		return;
+	report_aio_events(&walk, slots + first, (now < first ? ring->slots : now) - first);
+	report_aio_events(&walk, slots, now < first ? now : 0);
 }
 
 struct aio_batch {
-	u64 time, queue;
+	u64 time, queue, count;
+	u32 tid;
+	union aio_part *part;
 	const u64 *list;
 };
 
 static long report_iocb(u32 index, struct aio_batch *batch)
 {
-	struct event event = { .time = batch->time, .tid = current_tid(), .kind = EV_SUBMIT, .api = API_AIO };
+	struct event event = { .time = batch->time, .tid = batch->tid, .kind = EV_SUBMIT, .api = API_AIO };
 	struct request *request = &event.request;
+	const u64 *address = &batch->part->iocbs[index % AIO_PART];
 	struct user_iocb iocb;
-	u64 address;
 
 	request->queue = batch->queue;
 	request->tag = index;
-	if (bpf_probe_read_user(&address, sizeof(address), batch->list + index) ||
-	    bpf_probe_read_user(&iocb, sizeof(iocb), (void *)address)) {
+	if (fetch_part(batch->part, batch->list, sizeof(*address), index, batch->count) ||
+	    bpf_probe_read_user(&iocb, sizeof(iocb), (void *)*address)) {
 		event.kind = EV_UNREADABLE;
 		emit(&event);
 		return 1;
 	}
 
-	request->key = aio_key(address, iocb.data);
+	request->key = aio_key(*address, iocb.data);
 	request->offset = iocb.offset;
 	request->length = iocb.bytes;
 	request->op_flags = iocb.rw_flags;
@@ -193,17 +238,24 @@ __noinline int aio_call_begins(u64 id, u64 *queue)
 static __always_inline void aio_submit_begins(u64 queue, s64 count, u64 list)
 {
 	/* Stamped after the ring's reaps were, which keeps them ahead of a reused iocb. */
-	struct aio_batch batch = { .time = bpf_ktime_get_ns(), .queue = queue, .list = (void *)list };
+	struct aio_batch batch = {
+		.time = bpf_ktime_get_ns(),
+		.queue = queue,
+		.count = count < AIO_MOST_EVENTS ? count : AIO_MOST_EVENTS,
+		.tid = current_tid(),
+		.part = aio_part_for(AT_ENTRY),
+		.list = (void *)list,
+	};
 
 	watch(queue, API_AIO);
-	if (count > 0)
-		bpf_loop(count < AIO_MOST_EVENTS ? count : AIO_MOST_EVENTS, report_iocb, &batch, 0);
+	if (count > 0 && batch.part)
+		bpf_loop(batch.count, report_iocb, &batch, 0);
 }
 
 /* Reports what io_getevents returns. The return itself comes last, with the same time. */
 __noinline int aio_wait_ends(u64 id, u64 list, s64 count)
 {
-	struct aio_events walk = { .event = event_now(EV_REAPED, API_AIO), .list = (void *)list, .slots = -1 };
+	struct aio_events walk = { .event = event_now(EV_REAPED, API_AIO), .part = aio_part_for(AT_EXIT) };
 
 	if (count > 0) {
 		struct user_aio_ring ring;
@@ -216,7 +268,7 @@ __noinline int aio_wait_ends(u64 id, u64 list, s64 count)
 		else if (reported)
 			*reported = ring.head;
 		walk.event.request.queue = queue;
-		bpf_loop(count, report_aio_event, &walk, 0);
+		report_aio_events(&walk, (void *)list, count);
 	}
 	walk.event.kind = EV_RETURN;
 	walk.event.request.length = count;
@@ -224,15 +276,19 @@ __noinline int aio_wait_ends(u64 id, u64 list, s64 count)
 	return 0;
 }
 
-/* A new context may have the address of one that is gone. */
+/*
+ * A new context may have the address of one that is gone. Its head is noted now, since the ring
+ * cannot be read until the application has touched it, and by then that has reaped.
+ */
 static __always_inline void aio_setup_ends(u64 id_address)
 {
 	struct user_aio_ring ring;
 	u64 id, queue;
+	u32 head = 0;
 
 	bpf_probe_read_user(&id, sizeof(id), (void *)id_address);
 	queue = aio_context(id, &ring);
-	bpf_map_delete_elem(&aio_heads, &queue);
+	bpf_map_update_elem(&aio_heads, &queue, &head, BPF_ANY);
 	emit_news(EV_QUEUE_GONE, API_AIO, queue, 0, 0);
 }
 

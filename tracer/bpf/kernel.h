@@ -107,7 +107,8 @@ struct io_ring_ctx {
 	struct io_file_table file_table;
 	void *io_ev_fd;
 };
-struct io_cqe { u64 user_data; s32 res; int fd; };
+struct io_uring_cqe { s32 res; };
+struct io_cqe { u64 user_data; int fd; };
 struct io_kiocb { u8 opcode; unsigned int flags; struct io_cqe cqe; struct io_ring_ctx *ctx; };
 /* Each of these overlays the start of an io_kiocb. */
 struct io_rw { struct kiocb kiocb; u64 addr; u32 len; int flags; };

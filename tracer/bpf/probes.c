@@ -26,10 +26,12 @@ static __always_inline void direct_io_done(u64 *args)
 	struct kiocb *kiocb = (void *)args[0];
 	s64 result = args[2];
 
-	if (kiocb->ki_complete && result > 0) {
+	if (!kiocb->ki_complete || result <= 0)
+		return;
+	if (api_in_use[API_AIO])
 		aio_finished((void *)kiocb, result);
+	if (api_in_use[API_URING])
 		uring_news(EV_FINISHED, (void *)kiocb, result);
-	}
 }
 
 TWINS("tp_btf/iomap_dio_complete", on_direct_io_done, direct_io_done)

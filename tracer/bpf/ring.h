@@ -129,6 +129,7 @@ static __always_inline bool is_first_twin(u64 request, int twin)
  * gets through by chance matches no request, and user space drops it.
  */
 u8 watched_queues[1 << 16];
+bool api_in_use[API_SYNC + 1];
 
 static __always_inline u8 *watch_flag(u64 queue, enum api api)
 {
@@ -142,6 +143,8 @@ static __always_inline bool is_watched(u64 queue, enum api api)
 
 static __always_inline void watch(u64 queue, enum api api)
 {
+	if (!api_in_use[api])
+		api_in_use[api] = true;
 	if (!is_watched(queue, api))
 		*watch_flag(queue, api) = 1;
 }

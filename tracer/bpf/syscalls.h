@@ -89,10 +89,10 @@ static __always_inline bool async_call_begins(u8 *state, u64 number, struct pt_r
 	if (number == SYS_IO_SETUP)
 		return true;
 	if (number == SYS_IO_URING_ENTER) {
-		u32 flags = SYSCALL_ARG4(regs);
+		u32 minimum = SYSCALL_ARG3(regs), flags = SYSCALL_ARG4(regs);
 
-		if (flags & IORING_ENTER_GETEVENTS)
-			emit_news(EV_WAIT, API_URING, ring_of(first, flags), 0, (u32)SYSCALL_ARG3(regs));
+		if (minimum && flags & IORING_ENTER_GETEVENTS)
+			emit_news(EV_WAIT, API_URING, ring_of(first, flags), 0, minimum);
 		return true;
 	}
 
@@ -152,14 +152,19 @@ int on_syscall_return(u64 *args)
 {
 	struct pt_regs *regs = (void *)args[0];
 	u8 *state = state_of(current_tid());
+	u64 number = SYSCALL_NUMBER(regs);
 	s64 result = args[1];
 
-	if (!(*state & THREAD_IN_CALL))
-		return 0;
+	if (!(*state & THREAD_IN_CALL)) {
+		/* A reaper may have been asleep in its call since before the recording began. */
+		if ((number != SYS_IO_GETEVENTS && number != SYS_IO_PGETEVENTS) ||
+		    SYSCALL_IS_COMPAT(regs) || !traced_thread())
+			return 0;
+	}
 	*state &= ~THREAD_IN_CALL;
 	recent_file_of(current_tid())->check = 0;
 
-	switch (SYSCALL_NUMBER(regs)) {
+	switch (number) {
 	case SYS_IO_SETUP:
 		if (result == 0)
 			aio_setup_ends(SYSCALL_ARG2(regs));

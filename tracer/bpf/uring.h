@@ -119,6 +119,8 @@ int on_uring_submit(u64 *args)
 	if (!is_one_of(opcode, URING_RECORDED)) {
 		if (state)
 			count_other_opcode(ring, opcode);
+		else if (is_watched((u64)ring, API_URING))
+			watch((u64)ring, MIXED_RING);
 		return 0;
 	}
 	if (!state) {
@@ -158,23 +160,32 @@ int on_uring_submit(u64 *args)
 	return 0;
 }
 
-static __always_inline void uring_news(enum kind kind, struct io_kiocb *req, s64 result)
+static __always_inline void ring_news(enum kind kind, u64 ring, struct io_kiocb *req, s64 result)
 {
-	u64 ring = (u64)BPF_CORE_READ(req, ctx);
-
-	if (is_watched(ring, API_URING) && is_one_of(BPF_CORE_READ(req, opcode), URING_RECORDED))
+	if (!req || !is_watched(ring, API_URING))
+		return;
+	/* The opcode costs a call to read, and most rings carry only what is recorded. */
+	if (!is_watched(ring, MIXED_RING) || is_one_of(BPF_CORE_READ(req, opcode), URING_RECORDED))
 		emit_news(kind, API_URING, ring, (u64)req, result);
 }
 
-/* The later arguments differ between kernels, but the request itself holds the result. */
-SEC("tp_btf/io_uring_complete")
-int on_uring_complete(u64 *args)
+static __always_inline void uring_news(enum kind kind, struct io_kiocb *req, s64 result)
 {
-	struct io_kiocb *req = (void *)args[1];
-	u64 ring = args[0];
+	ring_news(kind, (u64)BPF_CORE_READ(req, ctx), req, result);
+}
 
-	if (req && is_watched(ring, API_URING) && is_one_of(BPF_CORE_READ(req, opcode), URING_RECORDED))
-		emit_news(EV_CQE, API_URING, ring, (u64)req, BPF_CORE_READ(req, cqe.res));
+/* From Linux 6.13 the tracepoint has the CQE, and before that its fields. Only one of these loads. */
+SEC("tp_btf/io_uring_complete")
+int on_uring_cqe(u64 *args)
+{
+	ring_news(EV_CQE, args[0], (void *)args[1], ((struct io_uring_cqe *)args[2])->res);
+	return 0;
+}
+
+SEC("tp_btf/io_uring_complete")
+int on_uring_cqe_fields(u64 *args)
+{
+	ring_news(EV_CQE, args[0], (void *)args[1], (s32)args[3]);
 	return 0;
 }
 

@@ -89,7 +89,7 @@ fn describe(facts: &FileFacts, pieces: Pieces) -> File {
     let mut file = File::new(if path.is_empty() { "/".into() } else { path });
     // The kernel's own dev_t has twenty bits of minor number.
     let device = (facts.device >> 20, facts.device & 0xf_ffff);
-    file.identity = Some(Identity { device, inode: facts.inode, generation: facts.generation });
+    file.identity = Some(Identity::new(device, facts.inode, facts.generation));
     file.open_flags = Some(facts.open_flags);
     file.size = Some(facts.size);
     file.block_device = facts.flags & FileFacts::BLOCK_DEVICE != 0;

@@ -17,7 +17,6 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/probes.o");
 
 /// Ends before starts, so that no request is seen to begin while its end would be missed.
 const URING_HOOKS: &[(&str, &str)] = &[
-    ("on_uring_complete", "io_uring_complete"),
     ("on_uring_overflow", "io_uring_cqe_overflow"),
     ("on_uring_refused", "io_uring_req_failed"),
     ("on_uring_hand_off", "io_uring_queue_async_work"),
@@ -85,16 +84,17 @@ impl Probes {
             let _ = self.hook("on_direct_io_done", "iomap_dio_complete", true, btf);
         }
 
-        let (program, first) = URING_HOOKS[0];
-        match self.hook(program, first, false, btf) {
+        let name = "io_uring_complete";
+        let completion = self.hook("on_uring_cqe", name, false, btf);
+        match completion.or_else(|_| self.hook("on_uring_cqe_fields", name, false, btf)) {
             Err(ProgramError::Btf(_)) => {}
             other => {
-                other.map_err(|error| refusal(first, &error))?;
+                other.map_err(|error| refusal(name, &error))?;
                 self.has_uring = true;
             }
         }
         if self.has_uring {
-            for (program, name) in &URING_HOOKS[1..] {
+            for (program, name) in URING_HOOKS {
                 self.require(program, name, btf)?;
             }
         }

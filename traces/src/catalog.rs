@@ -57,6 +57,7 @@ impl File {
 
 /// What tells one file from another, whatever they are called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Identity {
     /// Major and minor number of the device that holds the file, or that the file is.
     pub device: (u32, u32),
@@ -64,6 +65,13 @@ pub struct Identity {
     pub inode: u64,
     /// Tells apart files that had the same inode number in turn.
     pub generation: u32,
+}
+
+impl Identity {
+    /// An identity from its three parts.
+    pub fn new(device: (u32, u32), inode: u64, generation: u32) -> Self {
+        Self { device, inode, generation }
+    }
 }
 
 /// A thread that made requests.

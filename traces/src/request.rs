@@ -316,8 +316,9 @@ impl Update {
         self.reap_minimum = self.reap_minimum.max(later.reap_minimum);
     }
 
-    pub(crate) fn times(&self) -> impl Iterator<Item = u64> {
-        [self.accept, self.complete, self.reap].into_iter().flatten()
+    #[inline]
+    pub(crate) fn ends(&self) -> [Option<u64>; 3] {
+        [self.accept, self.complete, self.reap]
     }
 }
 

@@ -152,7 +152,7 @@ impl<W: Write> Writer<W> {
 }
 
 impl<W: Write> Sink for Writer<W> {
-    #[inline]
+    #[inline(always)]
     fn event(&mut self, event: Event) -> Result<()> {
         if matches!(event, Event::Request(_) | Event::Wait(_)) {
             self.check_size()?;

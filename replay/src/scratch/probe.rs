@@ -29,7 +29,7 @@ impl Facts {
         }
         let (device, inode) =
             if block_device { (found.rdev(), 0) } else { (found.dev(), found.ino()) };
-        let identity = Identity { device: (major(device), minor(device)), inode, generation: 0 };
+        let identity = Identity::new((major(device), minor(device)), inode, 0);
         Ok(Self {
             identity,
             block_device,

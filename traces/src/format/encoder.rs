@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use super::frame::{Sealed, Sealer, kind};
-use super::payload::{Codec, Context, JSON_BYTES, check_request, check_wait};
+use super::payload::{Codec, Context, JSON_BYTES, check_ends, check_request, check_wait};
 use crate::{Catalog, Error, Event, Header, Request, RequestId, Result, Summary, Update, Wait};
 
 /// Rows in a full chunk. Its columns then fit a second-level cache.
@@ -86,26 +86,30 @@ impl Encoder {
     #[inline]
     fn update(&mut self, update: &Update) -> Result<()> {
         let Some(index) = update.id.0.checked_sub(self.first_id) else {
-            if update.times().any(|time| time > crate::limits::TIME_NS) {
-                return Err(invalid("a time is beyond the limit of 36 years"));
-            }
+            check_ends(update.ends(), update.result, 0).map_err(invalid)?;
             self.late.push(*update);
             return if self.late.len() >= ROWS { self.seal(0) } else { Ok(()) };
         };
         let request = self.requests.get_mut(index as usize);
         let request = request.ok_or_else(|| invalid("an update comes before its request"))?;
-        let mut updated = *request;
-        updated.apply(update);
-        check_request(&updated, 0, &self.catalog).map_err(invalid)?;
-        *request = updated;
+        check_ends(update.ends(), update.result, request.submit).map_err(invalid)?;
+        request.apply(update);
         Ok(())
     }
 
-    #[inline]
+    /// Inlined, so that the two common kinds go from their maker to their row without a copy.
+    #[inline(always)]
     pub fn event(&mut self, event: Event) -> Result<()> {
         match event {
-            Event::Request(request) => return self.request(&request).map(drop),
-            Event::Update(update) => return self.update(&update),
+            Event::Request(request) => self.request(&request).map(drop),
+            Event::Update(update) => self.update(&update),
+            other => self.other_event(other),
+        }
+    }
+
+    fn other_event(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Request(_) | Event::Update(_) => return self.event(event),
             Event::File(id, file) => self.catalog.define_file(id, file)?,
             Event::Thread(id, thread) => self.catalog.define_thread(id, thread)?,
             Event::Queue(id, queue) => self.catalog.define_queue(id, queue)?,
@@ -157,7 +161,8 @@ impl Encoder {
             count -= rows;
         }
         if !self.late.is_empty() {
-            let last_ns = self.late.iter().flat_map(Update::times).fold(self.now, u64::max);
+            let last_ns =
+                self.late.iter().flat_map(Update::ends).flatten().fold(self.now, u64::max);
             let payload = self.codec.write_updates(&self.late);
             self.sealed.push(self.sealer.seal(kind::UPDATES, last_ns, &payload)?);
             self.late.clear();

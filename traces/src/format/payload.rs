@@ -127,22 +127,39 @@ pub fn read_json<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Malf
     serde_json::from_slice(bytes).map_err(|_| "a chunk holds JSON that does not fit the format")
 }
 
+const TOO_LATE: Malformed = "a time is beyond the limit of 36 years";
+
+/// The part of [`check_request`] that an update can change.
+#[inline]
+pub fn check_ends(
+    ends: [Option<u64>; 3],
+    result: Option<i64>,
+    submit: u64,
+) -> Result<(), Malformed> {
+    let [accept, complete, reap] = ends.map(|time| time.unwrap_or(submit));
+    if accept.min(complete).min(reap) < submit {
+        Err("a request ends before it was submitted")
+    } else if accept.max(complete).max(reap) > limits::TIME_NS {
+        Err(TOO_LATE)
+    } else if result.is_some_and(|result| result.unsigned_abs() > limits::TRANSFER_BYTES) {
+        Err("a result is neither a byte count nor an error number")
+    } else {
+        Ok(())
+    }
+}
+
 /// What the writer demands of a request, and so what a reader's caller may rely on.
 #[inline]
 pub fn check_request(request: &Request, earliest: u64, catalog: &Catalog) -> Result<(), Malformed> {
-    let early = |time: Option<u64>| time.is_some_and(|time| time < request.submit);
+    check_ends([request.accept, request.complete, request.reap], request.result, request.submit)?;
     if request.submit < earliest {
         Err("requests are not in submit order")
-    } else if early(request.accept) || early(request.complete) || early(request.reap) {
-        Err("a request ends before it was submitted")
-    } else if request.last_time().max(request.due.unwrap_or(0)) > limits::TIME_NS {
-        Err("a time is beyond the limit of 36 years")
+    } else if request.submit.max(request.due.unwrap_or(0)) > limits::TIME_NS {
+        Err(TOO_LATE)
     } else if (request.offset | request.length) > i64::MAX as u64 {
         Err("an offset or a length is beyond what a file can have")
     } else if request.op.transfers() && request.length > limits::TRANSFER_BYTES {
         Err("a read or write is longer than the limit of 2 GiB")
-    } else if request.result.is_some_and(|result| result.unsigned_abs() > limits::TRANSFER_BYTES) {
-        Err("a result is neither a byte count nor an error number")
     } else if catalog.file(request.file).is_none()
         || catalog.thread(request.thread).is_none()
         || request.queue.is_some_and(|queue| catalog.queue(queue).is_none())

@@ -17,9 +17,8 @@ fn prepare(bench: &Bench) -> Result<()> {
 pub fn cost(bench: &Bench) -> Result<()> {
     prepare(bench)?;
     // It gets a mount namespace of its own for tracefs, and prints only what fio does.
-    let script = "rawtracepoint:io_uring_submit_req,rawtracepoint:io_uring_complete"
-        .replace("rawtracepoint:", "tracepoint:io_uring:")
-        + " /comm == \"fio\"/ { printf(\"%llu %p\\n\", nsecs, args->req); }";
+    let script = r#"tracepoint:io_uring:io_uring_submit_req, tracepoint:io_uring:io_uring_complete
+        /comm == "fio"/ { printf("%llu %p\n", nsecs, args->req); }"#;
     std::fs::write(bench.path("each.bt"), script)?;
     std::fs::write(
         bench.path("bpftrace.sh"),
@@ -30,7 +29,7 @@ pub fn cost(bench: &Bench) -> Result<()> {
         let cost = |wrapper: &&str| {
             Ok(1e9 / bench.fio(wrapper, &format!("{CACHED} --ioengine={engine} --runtime=1"))?)
         };
-        let [plain, ours] = interleaved(5, ["", &traced], cost)?;
+        let [plain, ours] = interleaved(9, ["", &traced], cost)?;
         println!(
             "cached {engine}: {plain:.0} ns a request untraced; iotape adds {:.0} ns",
             ours - plain
@@ -47,13 +46,16 @@ pub fn cost(bench: &Bench) -> Result<()> {
         }
     }
     for engine in ["io_uring", "libaio"] {
-        let [plain, ours] = interleaved(7, ["", &traced], |wrapper| {
-            bench.fio(wrapper, &format!("{DIRECT} --iodepth=32 --ioengine={engine} --runtime=1"))
-        })?;
-        println!(
-            "direct {engine}: {plain:.0} IOPS untraced; {:.1}% lost under iotape",
-            100.0 * (1.0 - ours / plain)
-        );
+        for batch in [8, 1] {
+            let job = format!(
+                "{DIRECT} --ioengine={engine} --runtime=1 --iodepth=32 --iodepth_batch_submit={batch} --iodepth_batch_complete_min={batch}"
+            );
+            let [plain, ours] = interleaved(11, ["", &traced], |wrapper| bench.fio(wrapper, &job))?;
+            let lost = 100.0 * (1.0 - ours / plain);
+            println!(
+                "direct {engine}, batches of {batch}: {plain:.0} IOPS untraced; {lost:.1}% lost under iotape"
+            );
+        }
         for (name, job) in [
             ("at depth 32", "--iodepth=32 --runtime=2"),
             ("at 1,000 IOPS", "--rate_iops=1000 --rate_process=poisson --runtime=5"),
