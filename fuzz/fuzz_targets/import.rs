@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use iotape_traces::Trace;
-use iotape_traces::import::{Format, Input, Options, import};
+use iotape_traces::import::{Events, Format, Input, Options, import};
 
 static FORMAT: LazyLock<Option<Format>> = LazyLock::new(|| {
     let name = std::env::var("IOTAPE_FORMAT").ok()?;
@@ -13,7 +13,8 @@ static FORMAT: LazyLock<Option<Format>> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (mut options, mut bytes) = (Options::default(), Vec::new());
-    (options.format, options.skip_bad, options.issue_events) = (*FORMAT, true, data.len() % 4 == 0);
+    (options.format, options.skip_bad) = (*FORMAT, true);
+    options.events = if data.len() % 4 == 0 { Events::Issue } else { Events::Queue };
     if import(vec![Input::new("in", std::io::Cursor::new(data.to_vec()))], &options, &mut bytes)
         .is_ok()
     {

@@ -33,7 +33,7 @@ pub fn run(args: Args) -> Result<u8> {
     let caveats = match args.output.filter(|output| output.as_os_str() != "-") {
         Some(path) => {
             check_apart(&path, std::slice::from_ref(&args.trace))?;
-            let output = Output::create(&path)?;
+            let output = Output::as_private_as(&path, &args.trace)?;
             let caveats = export(&trace, args.format, output.file()).with_context(failed)?;
             output.commit()?;
             caveats

@@ -49,7 +49,11 @@ pub fn run(args: Args) -> Result<u8> {
     let mut filter = Filter::default();
     (filter.from, filter.to, filter.pids, filter.paths, filter.ops, filter.anonymize) =
         (args.from, args.to, args.pid, args.path, args.op, args.anonymize);
-    let (trace, output) = (args.reading.open(&args.trace)?, Output::create(&args.output)?);
+    let trace = args.reading.open(&args.trace)?;
+    let output = match args.anonymize {
+        true => Output::create(&args.output)?,
+        false => Output::as_private_as(&args.output, &args.trace)?,
+    };
     let kept = filter.apply(&trace, output.file())?;
     output.commit()?;
     kept.caveats.losses().iter().for_each(warn);

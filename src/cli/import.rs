@@ -1,12 +1,12 @@
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use iotape::lab::Output;
-use iotape_traces::import::{Format, Input, Options, import};
+use iotape_traces::import::{Events, Format, Input, Options, import};
 use iotape_traces::text::plural;
 use serde_json::json;
 
-use crate::console::{self, say};
+use crate::console::{self, say, tell};
 use crate::input::{check_apart, name_of};
 use crate::units;
 
@@ -43,16 +43,25 @@ pub struct Args {
 pub fn run(args: Args) -> Result<u8> {
     let stem =
         args.files[0].file_prefix().filter(|stem| *stem != "-").unwrap_or("imported".as_ref());
-    let path = args.output.unwrap_or_else(|| PathBuf::from(stem).with_added_extension("iotape"));
+    let default = PathBuf::from(stem).with_added_extension("iotape");
+    if args.output.is_none() && default.exists() {
+        bail!("{} exists already; name the trace to write with -o", name_of(&default));
+    }
+    let path = args.output.unwrap_or(default);
     check_apart(&path, &args.files)?;
     let (piped, named): (Vec<_>, Vec<_>) =
         args.files.into_iter().partition(|file| file.as_os_str() == "-");
     let mut inputs = Input::open_all(&named)?;
     inputs.extend(piped.first().map(|_| Input::new("standard input", std::io::stdin())));
     let mut options = Options::default();
-    (options.format, options.skip_bad, options.issue_events, options.block_size) =
-        (args.format, args.skip_bad, args.events == "issue", args.block_size);
+    (options.format, options.skip_bad, options.block_size) =
+        (args.format, args.skip_bad, args.block_size);
+    options.events = if args.events == "issue" { Events::Issue } else { Events::Queue };
     let output = Output::create(&path)?;
+    let is_piped = output.is_standard_output();
+    if is_piped && args.json {
+        bail!("--json and -o {} would both write to standard output; drop one", name_of(&path));
+    }
     let report = import(inputs, &options, output.file())?;
     output.commit()?;
 
@@ -65,6 +74,14 @@ pub fn run(args: Args) -> Result<u8> {
     } else {
         let (requests, files) =
             (plural(report.requests, "request"), plural(report.inputs as u64, "file"));
+        let say = |line: String| {
+            if is_piped {
+                tell(line)
+            } else {
+                say(line)?
+            }
+            anyhow::Ok(())
+        };
         say(format!(
             "read {requests} from {files} as {}, and wrote {}",
             report.format.name(),

@@ -9,7 +9,7 @@ use iotape::lab::{Output, RunFolder};
 use iotape_traces::import::{self, Input};
 use iotape_traces::{Error, Trace, text};
 
-use crate::console::tell;
+use crate::console::{tell, warn};
 
 #[derive(clap::Args, Clone, Copy, Default)]
 #[command(next_help_heading = "Damaged input")]
@@ -116,6 +116,10 @@ impl Reading {
             report.format.name(),
             text::plural(report.requests, "request")
         ));
+        if report.skipped > 0 {
+            let skipped = text::plural(report.skipped, "bad record");
+            warn(format!("{skipped} of {name} skipped; `iotape import` names the first"));
+        }
         Ok(Trace::from_file(converted)?)
     }
 }

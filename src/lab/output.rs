@@ -1,6 +1,6 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -19,12 +19,18 @@ enum Staging {
     /// It has no name yet, so not even `kill -9` leaves anything behind.
     Unnamed,
     Named(tempfile::TempPath),
-    /// A pipe or a character device, which is written directly.
+    /// Standard output, a pipe or a character device, which is written directly.
     None,
 }
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn names_standard_output(path: &Path) -> bool {
+    ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"]
+        .iter()
+        .any(|name| path.as_os_str() == *name)
 }
 
 impl Output {
@@ -36,6 +42,18 @@ impl Output {
     /// The same, readable by its owner alone.
     pub fn private(path: &Path) -> Result<Self> {
         Self::with_mode(path, 0o600)
+    }
+
+    /// The same, readable by none who cannot read the file `source`.
+    pub fn as_private_as(path: &Path, source: &Path) -> Result<Self> {
+        let source = fs::metadata(source).ok().filter(fs::Metadata::is_file);
+        let barred = source.map_or(0, |source| !source.mode() & 0o044);
+        Self::with_mode(path, 0o666 & !(barred | barred >> 1))
+    }
+
+    /// Whether it is standard output, which `-` and `/dev/stdout` both name.
+    pub fn is_standard_output(&self) -> bool {
+        names_standard_output(&self.path)
     }
 
     /// Fails if writing `output` would replace one of `inputs`, under whatever name.
@@ -70,6 +88,10 @@ impl Output {
 
     fn with_mode(path: &Path, mode: u32) -> Result<Self> {
         let failed = cannot::<io::Error>(format!("create {path:?} (choose another place with -o)"));
+        if names_standard_output(path) {
+            let file = io::stdout().as_fd().try_clone_to_owned().map_err(failed)?.into();
+            return Ok(Self { file, path: path.into(), staging: Staging::None });
+        }
         if let Some(existing) = fs::metadata(path).ok().filter(|existing| !existing.is_file()) {
             if existing.is_dir()
                 || std::os::unix::fs::FileTypeExt::is_block_device(&existing.file_type())
@@ -86,6 +108,7 @@ impl Output {
         }
         // A link is followed, so that it is the file that is replaced and not the link.
         let path = path.canonicalize().unwrap_or_else(|_| path.into());
+        let mode = fs::metadata(&path).map_or(mode, |replaced| mode & (replaced.mode() | 0o600));
         let unnamed = rustix::fs::open(
             folder_of(&path),
             OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC,

@@ -17,7 +17,9 @@ pub fn replay_into(
     path: Option<&Path>,
 ) -> Result<(Outcome, Trace)> {
     let output = path.map(Output::create).transpose()?;
-    let is_file = |output: &&Output| output.file().metadata().is_ok_and(|found| found.is_file());
+    let is_file = |output: &&Output| {
+        !output.is_standard_output() && output.file().metadata().is_ok_and(|found| found.is_file())
+    };
     let file = match output.as_ref().filter(is_file) {
         Some(output) => output.file().try_clone().map_err(cannot("write the result"))?,
         None => temporary()?,

@@ -91,6 +91,20 @@ fn damage_is_refused_until_salvage_is_asked_for() {
 }
 
 #[test]
+fn outputs_harm_no_other_file_and_keep_a_trace_private() {
+    let bench = Bench::new();
+    bench.shell("$0 synth -o t.iotape --count 9 && chmod 600 t.iotape && $0 export t.iotape --format csv -o t.csv").exits(0);
+    bench.attempt("iotape import t.csv").refuses("t.iotape exists already");
+    bench.run("iotape filter t.iotape -o part.iotape");
+    assert_eq!(bench.run("stat -c %a t.csv part.iotape").out, "600\n600\n");
+    bench
+        .shell("echo kept > log && $0 export t.iotape --format fio -o /dev/stdout >> log")
+        .exits(0);
+    assert!(bench.text("log").starts_with("kept\nfio version 3"));
+    assert_eq!(bench.shell("$0 import t.csv -o - | $0 stats --json -").json()["requests"], 9);
+}
+
+#[test]
 fn hostile_names_stay_text_everywhere() {
     let bench = Bench::new();
     bench.write("t.csv", "submit_ns,reap_ns,op,path,offset,length,thread\n1,9,read,=cmd|\x1b[2J\u{9b}\u{202e}<script>,0,512,\x1b]0;x\x07\n");

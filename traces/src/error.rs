@@ -29,6 +29,7 @@ pub enum Error {
     #[error(
         "the trace is damaged at byte {offset}: {cause}; copy it again, or pass --salvage to read the other chunks"
     )]
+    #[non_exhaustive]
     Damaged {
         /// Where the chunk starts in the file.
         offset: u64,
@@ -54,15 +55,29 @@ pub enum Error {
     Unrecognised(String),
     /// A line or record of an imported file is damaged or ambiguous.
     #[error("{place}: {cause}; mend it, or pass --skip-bad to leave it out and count it")]
+    #[non_exhaustive]
     BadRecord {
         /// The file, and the line or byte.
         place: String,
         /// What is wrong there.
         cause: String,
     },
+    /// One input of an import failed.
+    #[error("{place}: {error}")]
+    #[non_exhaustive]
+    Input {
+        /// The file, and the line or byte if that is known.
+        place: String,
+        /// What went wrong there.
+        error: Box<Error>,
+    },
 }
 
 impl Error {
+    pub(crate) fn at(self, place: String) -> Self {
+        Self::Input { place, error: Box::new(self) }
+    }
+
     pub(crate) fn limit(what: &'static str, limit: usize) -> Self {
         Self::Limit { what, limit: limit as u64 }
     }

@@ -2,11 +2,13 @@
 
 use std::io::{Cursor, Write};
 
-use iotape_traces::import::{Format, Input, Options, Report, import};
+use iotape_traces::import::{Events, Format, Input, Options, Report, import};
 use iotape_traces::{Error, Op, Request, Trace};
 
 /// Time in nanoseconds, whether it writes, sector, and sectors.
 type Row = (u64, bool, u64, u64);
+
+const SECOND: u64 = 1_000_000_000;
 
 const TEXT: [Format; 7] = [
     Format::Fio,
@@ -19,7 +21,7 @@ const TEXT: [Format; 7] = [
 ];
 
 fn rows(rng: &mut fastrand::Rng, format: Format) -> Vec<Row> {
-    let tick = if format == Format::Tencent { 1_000_000_000 } else { 1000 };
+    let tick = if format == Format::Tencent { SECOND } else { 1000 };
     (0..rng.u64(3..40))
         .map(|index| (index * tick * 3, rng.bool(), rng.u64(..1 << 32), rng.u64(1..999)))
         .collect()
@@ -29,11 +31,12 @@ fn lines(format: Format, rows: &[Row]) -> (&'static str, Vec<String>) {
     let line = |&(time, writes, sector, sectors): &Row| {
         let (offset, bytes, [letter, word]) =
             (sector * 512, sectors * 512, if writes { ["W", "write"] } else { ["R", "read"] });
+        let seconds = format!("{}.{:09}", time / SECOND, time % SECOND);
         match format {
             Format::Fio => format!("{} /my data/a b {word} {offset} {bytes}", time / 1000),
-            Format::Blkparse => format!(
-                "  8,0    1  7  0.{time:09}  99  Q  {letter}S {sector} + {sectors} [my app]"
-            ),
+            Format::Blkparse => {
+                format!("  8,0    1  7  {seconds}  99  Q  {letter}S {sector} + {sectors} [my app]")
+            }
             Format::Msr => {
                 format!("{},web,1,{word},{offset},{bytes},20", 128_166_372_003_061_629 + time / 100)
             }
@@ -45,7 +48,7 @@ fn lines(format: Format, rows: &[Row]) -> (&'static str, Vec<String>) {
                 1_538_323_200 + time / 1_000_000_000,
                 u8::from(writes)
             ),
-            Format::Spc => format!("0,{sector},{bytes},{letter},0.{:06}", time / 1000),
+            Format::Spc => format!("0,{sector},{bytes},{letter},{}", &seconds[..seconds.len() - 3]),
             _ => format!(",{time},,,,1,1,,0,aio,{word},/my data/a b,{offset},{bytes},{bytes}"),
         }
     };
@@ -163,6 +166,86 @@ fn a_torn_line_is_named_or_skipped_and_counted() {
 }
 
 #[test]
+fn a_lone_time_far_ahead_is_the_line_that_is_blamed() {
+    for_each_text_format(|rng, format, rows| {
+        let (mut damaged, at) = (rows.to_vec(), rng.usize(1..rows.len() - 1));
+        damaged[at].0 += 1000 * SECOND;
+        let text = lines(format, &damaged).1.join("\n") + "\n";
+        let message = convert(&[text.as_bytes()], |_| {}).unwrap_err().to_string();
+        assert!(message.contains(&format!("line {}: its time is", at + 1)), "{message}");
+        let (_, requests) = convert(&[text.as_bytes()], |options| options.skip_bad = true).unwrap();
+        assert_eq!(as_rows(&requests), [&rows[..at], &rows[at + 1..]].concat());
+    });
+}
+
+#[test]
+fn what_could_be_misread_is_refused_with_its_cause() {
+    let msr = "128172300283436651,web,0,Write,0,512,9\n";
+    for (text, cause) in [
+        (&*format!("{}{msr}{msr}", &msr[1..]), "line 1: its time is years before"),
+        ("1 /d/data add\n2 /d/data read 0 512\n3 /d/ta read 0 512\n", "line 3: the log never adds"),
+        ("1 /a read 0 512\n2 /a wri3 /a write 0 512\n", "line 2: its file name"),
+        ("fio version 3 iolog\n1 /a wrte 0 x\n2 /a read 0 512\n", "line 2"),
+        ("fio version 4 iolog\n2 /a read 0 512\n", "version \"4\" is unknown"),
+        ("8,0 0 2 0.1 1 G W 8 + 8 [a]  8,0 0 3 0.2 1 Q R 16 + 8 [a]\n", "two events"),
+        ("0,0,512,r,0.1\n0,0,512,r,0.21,8,512,w,0.3\n", "line 2: it has 9 cells"),
+        ("device_id,kind,length,offset,timestamp\n1,R,512,8192,7\n", "no column named opcode"),
+        ("submit_ns,op,path,offset\n1,read,a,0\n", "no column named length"),
+        ("submit_ns,op,path,offset,length\n1577808000000000000,read,a,0,1\n", "1970"),
+        ("submit_ns,op,path,offset,length,segments\n1,read,a,0,1,70000\n", "too large"),
+    ] {
+        let message = convert(&[text.as_bytes()], |_| {}).unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn a_cut_archive_and_an_overlong_line_can_be_skipped() {
+    let rows: Vec<Row> = (0..2000).map(|index| (index * 1000, false, index * 7919, 8)).collect();
+    let text = lines(Format::Alibaba, &rows).1.join("\n") + "\n";
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(text.as_bytes()).unwrap();
+    let gzip = gzip.finish().unwrap();
+    let overlong = text.replacen('\n', &format!("\n{}\n", "\0".repeat(200_000)), 1);
+    for (file, cause, least) in [
+        (&gzip[..gzip.len() / 2], "cut short", 500),
+        (overlong.as_bytes(), "line 2: it is over", 2000),
+    ] {
+        assert!(convert(&[file], |_| {}).unwrap_err().to_string().contains(cause));
+        let (report, requests) = convert(&[file], |options| options.skip_bad = true).unwrap();
+        assert!(
+            report.skipped == 1 && requests.len() >= least && rows.starts_with(&as_rows(&requests))
+        );
+    }
+}
+
+#[test]
+fn a_lost_completion_shifts_no_other_and_a_fua_write_ends_with_its_flush() {
+    let latencies = |events: &[&str]| {
+        let text: String = events.iter().map(|event| format!("8,0 0 1 {event} [0]\n")).collect();
+        let (_, requests) = convert(&[(text + "fio (4711)\n").as_bytes()], |_| {}).unwrap();
+        requests.iter().map(|request| Some(request.latency()? / 1_000_000)).collect::<Vec<_>>()
+    };
+    let lost = [
+        "0.0 1 Q W 8 + 8",
+        "0.5 1 Q W 8 + 8",
+        "0.502 0 C W 8 + 8",
+        "0.7 1 Q W 8 + 8",
+        "0.702 0 C W 8 + 8",
+    ];
+    assert_eq!(latencies(&lost), [None, None, Some(2)]);
+    let fua = [
+        "0.0 1 Q WFS 8 + 8",
+        "0.001 1 Q FWS",
+        "0.002 0 C WS 8 + 8",
+        "0.02 0 C FN 0",
+        "0.02 0 C WS 8",
+        "0.031 0 C WS 0",
+    ];
+    assert_eq!(latencies(&fua), [Some(20), Some(30)]);
+}
+
+#[test]
 fn a_spreadsheets_rounding_is_named() {
     let message = |text: &str| convert(&[text.as_bytes()], |_| {}).unwrap_err().to_string();
     assert!(
@@ -252,7 +335,7 @@ fn blktrace_completions_are_matched_through_merges_and_splits_across_files() {
             );
         }
         let (_, requests) =
-            convert(&[&files[0], &files[1]], |options| options.issue_events = true).unwrap();
+            convert(&[&files[0], &files[1]], |options| options.events = Events::Issue).unwrap();
         assert!(
             as_rows(&requests) == issued
                 && requests.iter().all(|request| request.latency() == Some(500))

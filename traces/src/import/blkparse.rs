@@ -29,6 +29,24 @@ fn device(word: &[u8]) -> Option<(u32, u32)> {
     Some((major.parse().ok()?, minor.parse().ok()?))
 }
 
+/// Whether another event's device, CPU, sequence number and time follow this one's.
+fn has_second_event(line: &[u8]) -> bool {
+    let is_start = |words: &[&[u8]]| {
+        words[0].contains(&b',')
+            && words[1..3].iter().all(|word| whole(word, "").is_ok())
+            && seconds(words[3], "").is_ok()
+    };
+    memchr::memchr_iter(b',', line).nth(1).is_some()
+        && words(line).skip(1).collect::<Vec<_>>().windows(4).any(is_start)
+}
+
+/// `-s` heads each process's summary with its name and id: `fio (4711)`.
+fn is_process_heading(line: &[u8]) -> bool {
+    let inside = line.rsplit(|&byte| byte == b'(').next().and_then(|end| end.strip_suffix(b")"));
+    !line.contains(&b'+')
+        && inside.is_some_and(|id| whole(id.strip_suffix(b", ...").unwrap_or(id), "").is_ok())
+}
+
 impl LineParser for Blkparse {
     fn parse(&mut self, line: &[u8], names: &mut Names) -> Result<Option<Item>, Bad> {
         let mut words = words(line);
@@ -38,6 +56,7 @@ impl LineParser for Blkparse {
             let line = line.trim_ascii().to_ascii_lowercase();
             let is_summary = SUMMARY.iter().any(|start| line.starts_with(start.as_bytes()))
                 || line.ends_with(b"):")
+                || is_process_heading(&line)
                 || line.windows(5).any(|word| word == b" wait");
             return if is_summary {
                 Ok(None)
@@ -48,6 +67,9 @@ impl LineParser for Blkparse {
                 ))
             };
         };
+        if has_second_event(line) {
+            return Err("it holds two events, as if two lines ran together".into());
+        }
         let (_cpu, _sequence) = (whole(next(), "CPU")?, whole(next(), "sequence number")?);
         let (time, pid) = (seconds(next(), "time")?, whole(next(), "process id")? as u32);
         let stage = match next() {
@@ -83,10 +105,11 @@ impl LineParser for Blkparse {
         // An F before the operation's letter is a flush, and one after it is FUA.
         let preflush = kind.starts_with(b"F");
         let letters = &kind[usize::from(preflush)..];
-        let op = match letters.first() {
-            Some(b'W') => Op::Write,
-            Some(b'D') => Op::Discard,
-            _ => Op::Read,
+        let (op, length) = match letters.first() {
+            Some(b'R') => (Op::Read, length),
+            Some(b'W') => (Op::Write, length),
+            Some(b'D' | b'E') => (Op::Discard, length),
+            _ => (Op::Read, 0),
         };
         let error = if stage == Stage::Complete {
             whole(bracketed.strip_prefix(b"-").unwrap_or(bracketed), "error").unwrap_or(0)

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use rustc_hash::FxHashMap;
 
 use super::block::{BlockEvent, Stage};
-use super::input::Stream;
+use super::input::{Stream, is_cut};
 use super::names::Names;
 use super::{Item, Records, Trouble};
 use crate::{Error, Op, Result};
@@ -110,20 +110,18 @@ impl Capture {
 
 impl Records for Capture {
     fn next(&mut self, names: &mut Names) -> Result<Option<Item>, Trouble> {
-        let cut_short = |error: std::io::Error| match error.kind() {
-            std::io::ErrorKind::UnexpectedEof => {
-                Trouble::Bad("the file ends in the middle of a record".into())
-            }
-            _ => error.into(),
+        let cut_short = |error: std::io::Error| match is_cut(&error) {
+            true => Trouble::Bad("the file ends in the middle of a record".into()),
+            false => error.into(),
         };
-        while !self.reader.fill_buf()?.is_empty() {
+        while !self.reader.fill_buf().map_err(cut_short)?.is_empty() {
             let mut bytes = [0; RECORD_BYTES];
             self.offset = self.next;
             self.reader.read_exact(&mut bytes).map_err(cut_short)?;
             self.next += RECORD_BYTES as u64;
             let fields = Fields { bytes: &bytes, big_endian: self.big_endian };
             if fields.version_at(0) != Some(7) {
-                self.resynchronise()?;
+                self.resynchronise().map_err(cut_short)?;
                 return Err(Trouble::Bad("no record starts here".into()));
             }
             self.payload.resize(fields.at(46, 2) as usize, 0);

@@ -64,7 +64,18 @@ impl BlockEvent<'_> {
     }
 }
 
+/// Captures drop events. So when a completion could be an old request's or a far newer one's, it
+/// is given to neither. These are the least gaps between two such, for data and for flushes.
+const AMBIGUOUS_NS: [u64; 2] = [1_000_000, 1_000_000_000];
+
+fn is_ambiguous(older: u64, newer: u64, now: u64, least_gap: u64) -> bool {
+    newer - older > least_gap.max(3 * (now - newer))
+}
+
 struct Pending {
+    submit: u64,
+    /// Whether it asked for a flush before or after itself.
+    is_flushed: bool,
     bytes_left: u64,
     result: i64,
 }
@@ -74,17 +85,18 @@ pub struct Matcher {
     /// Unanswered stretches: device, operation, start and request, to end.
     pieces: BTreeMap<(FileId, Op, u64, RequestId), u64>,
     requests: FxHashMap<RequestId, Pending>,
-    flushes: FxHashMap<FileId, VecDeque<RequestId>>,
-    /// Writes that came with a flush. The kernel may report their end once more, with no length.
-    echoes: VecDeque<(FileId, u64)>,
+    flushes: FxHashMap<FileId, VecDeque<(RequestId, u64)>>,
+    /// Writes that came with a flush. The kernel may report their real end later, with no length.
+    echoes: VecDeque<((FileId, u64), RequestId)>,
+    pub ambiguous: u64,
 }
 
 impl Matcher {
-    pub fn expect(&mut self, id: RequestId, request: &Request) {
+    pub fn expect(&mut self, id: RequestId, request: &Request, marks: Marks) {
         if request.op == Op::Fsync {
             let flushes = self.flushes.entry(request.file).or_default();
             flushes.truncate(1024);
-            return flushes.push_back(id);
+            return flushes.push_back((id, request.submit));
         }
         if self.pieces.len() >= MOST_PENDING {
             let oldest_kept = id.0.saturating_sub(MOST_PENDING as u64 / 8);
@@ -98,6 +110,8 @@ impl Matcher {
         self.requests.insert(
             id,
             Pending {
+                submit: request.submit,
+                is_flushed: marks.preflush || request.op_flags == RWF_DSYNC,
                 bytes_left: request.length,
                 result: if request.op.transfers() { request.length as i64 } else { 0 },
             },
@@ -116,25 +130,17 @@ impl Matcher {
         };
         let (place, is_write) = ((event.file, event.offset), event.op == Op::Write);
         if event.length == 0 {
+            let echo = self.echoes.iter().position(|echo| is_write && echo.0 == place);
+            if let Some((_, id)) = echo.and_then(|index| self.echoes.remove(index)) {
+                return ended.push(Update { result: event.result, ..ending(id, 0) });
+            }
             // The device's flush command ends first, and then the empty write that asked for it.
-            let is_echo = self
-                .echoes
-                .iter()
-                .position(|&echo| is_write && echo == place)
-                .and_then(|index| self.echoes.remove(index))
-                .is_some();
-            let is_the_end =
-                if basis == Stage::Queue { is_write && !is_echo } else { marks.preflush };
-            let flush = self
-                .flushes
-                .get_mut(&event.file)
-                .filter(|_| is_the_end)
-                .and_then(VecDeque::pop_front);
+            let is_the_end = if basis == Stage::Queue { is_write } else { marks.preflush };
+            let flush = is_the_end.then(|| self.flush_ended(event)).flatten();
             return ended.extend(flush.map(|id| ending(id, 0)));
         }
-        if marks.preflush || event.op_flags == RWF_DSYNC {
-            self.echoes.push_front(place);
-            self.echoes.truncate(256);
+        if self.give_up_if_ambiguous(event) {
+            return;
         }
 
         let (mut from, to) = (event.offset, event.offset.saturating_add(event.length));
@@ -169,8 +175,36 @@ impl Matcher {
             pending.result = event.result.unwrap_or(pending.result);
             if pending.bytes_left == 0 {
                 ended.push(ending(id, pending.result));
+                if pending.is_flushed && basis == Stage::Queue {
+                    self.echoes.push_front((place, id));
+                    self.echoes.truncate(256);
+                }
                 self.requests.remove(&id);
             }
         }
+    }
+
+    fn flush_ended(&mut self, event: &Request) -> Option<RequestId> {
+        let flushes = self.flushes.get_mut(&event.file)?;
+        let (id, submit) = flushes.pop_front()?;
+        let rival = flushes
+            .pop_front_if(|next| is_ambiguous(submit, next.1, event.submit, AMBIGUOUS_NS[1]));
+        self.ambiguous += u64::from(rival.is_some());
+        rival.is_none().then_some(id)
+    }
+
+    fn give_up_if_ambiguous(&mut self, event: &Request) -> bool {
+        let key = |id| (event.file, event.op, event.offset, RequestId(id));
+        let starting_here = self.pieces.range(key(0)..key(u64::MAX));
+        let mut rivals =
+            starting_here.filter_map(|(key, _)| Some((*key, self.requests.get(&key.3)?.submit)));
+        let Some((older, newer)) = rivals.next().zip(rivals.next()) else { return false };
+        let is_ambiguous = is_ambiguous(older.1, newer.1, event.submit, AMBIGUOUS_NS[0]);
+        for (key, _) in [older, newer].into_iter().filter(|_| is_ambiguous) {
+            self.pieces.remove(&key);
+            self.requests.remove(&key.3);
+        }
+        self.ambiguous += u64::from(is_ambiguous);
+        is_ambiguous
     }
 }

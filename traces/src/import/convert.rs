@@ -9,7 +9,7 @@ use super::block::{Marks, Matcher, Stage};
 use super::detect::TextFile;
 use super::names::Names;
 use super::order::Ordered;
-use super::{Format, Input, Item, OWN_BATCH, Options, Records, Report, blktrace, input};
+use super::{Events, Format, Input, Item, OWN_BATCH, Options, Records, Report, blktrace, input};
 use crate::{
     Error, Event, Header, Note, Op, Origin, Request, RequestId, Result, Sink, Summary, Update,
     Writer,
@@ -76,7 +76,7 @@ pub fn convert(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result
     let (mut sources, mut found, mut untimed) = (Vec::new(), None, true);
     for input in inputs {
         let name = input.name.clone();
-        let named = |error: Error| Error::Unrecognised(format!("{name}: {error}"));
+        let named = |error: Error| error.at(name.clone());
         let Some((format, lacks_times, records)) = open(input, options).map_err(named)? else {
             continue;
         };
@@ -106,7 +106,7 @@ pub fn convert(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result
     }
     // Our own CSV comes back unchanged; other traces start at zero.
     output.origin = fronts.peek().filter(|_| format != Format::Csv).map_or(0, |first| first.0.0);
-    if options.issue_events || !sources.iter().any(|source| source.holds(Stage::Queue)) {
+    if options.events == Events::Issue || !sources.iter().any(|source| source.holds(Stage::Queue)) {
         output.basis = Stage::Issue;
     }
     while let Some(mut front) = fronts.peek_mut() {
@@ -120,12 +120,17 @@ pub fn convert(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result
 
     let mut notes: Vec<_> =
         output.names.counted.iter().map(|(text, count)| Note::counted(*text, *count)).collect();
-    if matches!(format, Format::Blktrace | Format::Blkparse) {
+    let is_block = matches!(format, Format::Blktrace | Format::Blkparse);
+    if is_block {
         notes.push(Note::new(if output.basis == Stage::Queue {
             "requests are the capture's queue (Q) events"
         } else {
             "requests are the capture's issue (D) events"
         }));
+    }
+    if output.matcher.ambiguous > 0 {
+        let text = "completions that could be an old request's or a new one's, given to neither";
+        notes.push(Note::counted(text, output.matcher.ambiguous));
     }
     if output.ended == 0 {
         notes.push(Note::new("the input has no completions, so there are no latencies"));
@@ -135,15 +140,16 @@ pub fn convert(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result
         sources.iter().find_map(|source| Some((source, source.first_bad.as_ref()?)))
     {
         notes.extend([
-            Note::counted("bad lines or records skipped", skipped),
+            Note::counted("bad lines or records skipped", skipped).into_warning(),
             Note::private(format!("the first bad one was {}, {first}", source.name)),
         ]);
     }
     if output.requests == 0 && format != Format::Csv {
-        let reason = notes
-            .last()
-            .filter(|_| skipped > 0)
-            .map_or("a block capture needs queue or issue events".into(), ToString::to_string);
+        let reason = match notes.last() {
+            Some(first_bad) if skipped > 0 => first_bad.to_string(),
+            _ if is_block => "a block capture needs queue or issue events".into(),
+            _ => "check that it was copied whole".into(),
+        };
         return Err(Error::Unrecognised(format!(
             "it reads as {}, but holds no requests; {reason}",
             format.name()
@@ -251,7 +257,7 @@ impl<W: Write> Output<W> {
             _ => event,
         };
         let id = self.write(request)?;
-        self.matcher.expect(id, &request);
+        self.matcher.expect(id, &request, marks);
         Ok(())
     }
 }

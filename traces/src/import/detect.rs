@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use super::blkparse::Blkparse;
 use super::fio::Iolog;
-use super::input::{Lines, Stream, peek};
+use super::input::{Lines, Stream, comment, peek};
 use super::names::Names;
 use super::table::Table;
 use super::{Format, Item, LineParser, Options, Records, Trouble};
@@ -42,13 +42,24 @@ fn is_heading(line: &[u8], parser: &mut dyn LineParser) -> bool {
             || numbers < 2 && cells().next().is_some_and(|first| !first[0].is_ascii_digit()))
 }
 
+/// The lines of `head` that are not comments. One that is too long stands as a blank.
+fn sample_of(head: Vec<u8>) -> Vec<Vec<u8>> {
+    let (mut lines, mut sample) = (Lines::new(Box::new(Cursor::new(head))), Vec::new());
+    while let Some(line) = lines.next().unwrap_or(Some(b"")) {
+        sample.extend(comment(line).is_none().then(|| line.to_vec()));
+    }
+    sample
+}
+
+fn check_header(sample: &[Vec<u8>], mut parser: Box<dyn LineParser>) -> Result<()> {
+    let fault = sample.iter().take(8).find_map(|line| parser.header_fault(line));
+    fault.map_or(Ok(()), |fault| Err(Error::Unrecognised(fault)))
+}
+
 impl TextFile {
     pub fn open(stream: Stream, options: &Options) -> Result<Self> {
         let (head, stream) = peek(stream, SAMPLE_BYTES)?;
-        let (mut lines, mut sample) = (Lines::new(Box::new(Cursor::new(head))), Vec::new());
-        while let Some(line) = lines.next()? {
-            sample.push(line.to_vec());
-        }
+        let sample = sample_of(head);
         let formats = Format::ALL.iter().copied().filter(|&format| {
             format != Format::Blktrace && options.format.is_none_or(|wanted| wanted == format)
         });
@@ -62,11 +73,7 @@ impl TextFile {
                 let _ = trial.parse(line, &mut names);
                 matches += usize::from(trial.resembles(line));
             }
-            trials.push((
-                matches + usize::from(trial.has_header() && format != Format::Fio),
-                format,
-                delimiter,
-            ));
+            trials.push((matches + usize::from(trial.has_header()), format, delimiter));
         }
         // The first of equals wins, so that the usual delimiter does.
         let best = trials
@@ -75,6 +82,9 @@ impl TextFile {
             .max_by_key(|trial| trial.0)
             .filter(|best| best.0 > 0 || options.format.is_some());
         let Some(&(score, format, delimiter)) = best else {
+            b",;\t".iter().try_for_each(|&delimiter| {
+                check_header(&sample, parser(Format::Csv, delimiter, options))
+            })?;
             return Err(if sample.is_empty() {
                 Error::Empty
             } else {
@@ -94,6 +104,7 @@ impl TextFile {
             )));
         }
 
+        check_header(&sample, parser(format, delimiter, options))?;
         let (mut trial, mut names) = (parser(format, delimiter, options), Names::default());
         let times: Vec<_> = sample
             .iter()
@@ -119,8 +130,17 @@ impl TextFile {
 impl Records for TextFile {
     fn next(&mut self, names: &mut Names) -> Result<Option<Item>, Trouble> {
         while let Some(line) = self.lines.next()? {
+            if let Some(comment) = comment(line) {
+                if self.parser.resembles(comment) {
+                    names.count(
+                        "lines that look like requests but start with #, passed over as comments",
+                    );
+                }
+                continue;
+            }
             match self.parser.parse(line, names) {
-                Ok(None) => {}
+                // A table may have a row of units under its header, but an iolog has no more titles.
+                Ok(None) => self.has_begun |= self.format == Format::Fio,
                 Ok(Some(item)) => {
                     self.has_begun = true;
                     return Ok(Some(item));

@@ -1,13 +1,21 @@
 //! fio's iolog, versions 2 and 3.
 
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
 use super::cells::{Bad, quote, scaled, whole, words};
 use super::names::Names;
 use super::{Item, LineParser};
-use crate::{File, Op, text};
+use crate::{File, Op, limits, text};
 
 #[derive(Default)]
 pub struct Iolog {
     version: Option<u8>,
+    has_header: bool,
+    /// Hashes of the paths that the log adds. `None` if its first request comes before any is.
+    added: Option<FxHashSet<u64>>,
+    has_requests: bool,
     /// Where the current log's times start, and the latest time so far.
     base: u64,
     latest: u64,
@@ -63,11 +71,39 @@ impl Iolog {
                 quote(version)
             ));
         };
+        self.has_header = true;
         if self.version.replace(version - b'0').is_some() {
             names.count("further logs in the file, each placed after the one before");
             (self.base, self.waited) = (self.latest, 0);
         }
         Ok(true)
+    }
+
+    /// Jobs that share a log write over each other, and leave one line inside another.
+    fn check_path(&mut self, path: &[u8], action: &[u8], is_request: bool) -> Result<(), Bad> {
+        let hash = FxBuildHasher.hash_one(path);
+        if matches!(action, b"add" | b"open") && (self.added.is_some() || !self.has_requests) {
+            let added = self.added.get_or_insert_default();
+            added.extend((added.len() <= limits::NAMES).then_some(hash));
+        }
+        self.has_requests |= is_request;
+        let is_splice = |(word, next): (&[u8], &[u8])| {
+            op_of(word).is_some() && next[0].is_ascii_digit()
+                || word.last().is_some_and(u8::is_ascii_digit) && next[0] == b'/'
+        };
+        match &self.added {
+            Some(added) if added.contains(&hash) => Ok(()),
+            Some(_) if is_request => {
+                Err(format!("the log never adds the file {}, as in a torn line", quote(path)))
+            }
+            _ if path.is_empty()
+                || path.contains(&b' ') && words(path).zip(words(path).skip(1)).any(is_splice) =>
+            {
+                Err("its file name is missing or holds part of another line, as in a torn line"
+                    .into())
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -91,16 +127,7 @@ impl LineParser for Iolog {
         };
         let path =
             path.strip_prefix(b"\"").and_then(|path| path.strip_suffix(b"\"")).unwrap_or(path);
-        // Jobs that share a log write over each other, and leave one line inside another.
-        let has_inner_request = path.contains(&b' ')
-            && words(path)
-                .zip(words(path).skip(1))
-                .any(|(action, next)| op_of(action).is_some() && next[0].is_ascii_digit());
-        if path.is_empty() || has_inner_request {
-            return Err(
-                "its file name is missing or holds part of another line, as in a torn line".into(),
-            );
-        }
+        self.check_path(path, &action, op.is_some())?;
         if action == b"wait" {
             // fio's manual says microseconds since the last wait; its code and real logs say this.
             self.waited = scaled(offset, "wait", 1_000_000)?;
@@ -121,11 +148,15 @@ impl LineParser for Iolog {
 
     fn resembles(&mut self, line: &[u8]) -> bool {
         let (front, action, offset, _) = fields(line);
-        !front.is_empty() && op_of(&action).is_some_and(|op| op.is_none() || !offset.is_empty())
+        let is_header =
+            line.get(..12).is_some_and(|start| start.eq_ignore_ascii_case(b"fio version "));
+        is_header
+            || !front.is_empty()
+                && op_of(&action).is_some_and(|op| op.is_none() || !offset.is_empty())
     }
 
     fn has_header(&self) -> bool {
-        self.version.is_some()
+        self.has_header
     }
 
     fn is_untimed(&self) -> bool {

@@ -25,6 +25,7 @@ mod table;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
+use self::cells::Bad;
 use self::names::Names;
 use crate::{Api, Error, FileId, Flags, Note, Op, Request, Result, ThreadId, text};
 
@@ -73,6 +74,17 @@ impl Format {
     }
 }
 
+/// Which of a block capture's events are its requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Events {
+    /// As they were queued; or as they were issued, in a capture that has nothing else.
+    #[default]
+    Queue,
+    /// As they went to the driver.
+    Issue,
+}
+
 /// How to import.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -81,15 +93,15 @@ pub struct Options {
     pub format: Option<Format>,
     /// Leaves out and counts what cannot be read, instead of failing.
     pub skip_bad: bool,
-    /// Takes a block capture's requests as they went to the driver, not as they were queued.
-    pub issue_events: bool,
+    /// Which of a block capture's events are its requests.
+    pub events: Events,
     /// The bytes in a block of an SPC trace, which does not say.
     pub block_size: u64,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { format: None, skip_bad: false, issue_events: false, block_size: 512 }
+        Self { format: None, skip_bad: false, events: Events::Queue, block_size: 512 }
     }
 }
 
@@ -97,6 +109,12 @@ impl Default for Options {
 pub struct Input {
     name: String,
     stream: input::Stream,
+}
+
+impl std::fmt::Debug for Input {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Input").field("name", &self.name).finish_non_exhaustive()
+    }
 }
 
 impl Input {
@@ -135,13 +153,16 @@ pub fn siblings(path: &Path) -> Vec<PathBuf> {
         path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let entries =
         std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut found: Vec<_> = entries
-        .filter_map(|path| {
-            Some((parts(&path).filter(|found| found.1 == device && found.2 == extension)?.0, path))
-        })
-        .collect();
+    let sibling = |path: PathBuf| {
+        let (cpu, _, own) = parts(&path).filter(|found| found.1 == device)?;
+        let differs = own != extension;
+        (!differs || ["", "gz", "zst"].contains(&own.as_str())).then_some((cpu, differs, path))
+    };
+    let mut found: Vec<_> = entries.filter_map(sibling).collect();
+    // A CPU's file may lie beside a compressed copy of itself.
     found.sort_unstable();
-    found.into_iter().map(|(_, path)| path).collect()
+    found.dedup_by_key(|(cpu, ..)| *cpu);
+    found.into_iter().map(|(.., path)| path).collect()
 }
 
 /// What an import read, assumed and skipped. The trace keeps the same notes.
@@ -191,7 +212,7 @@ fn imported(time: u64, thread: ThreadId, op: Op, file: FileId) -> Request {
 
 enum Trouble {
     /// One record cannot be read, and the next may be.
-    Bad(cells::Bad),
+    Bad(Bad),
     Fatal(Error),
 }
 
@@ -209,9 +230,14 @@ trait Records {
 
 trait LineParser {
     /// `None` for a line that is in order but is no request.
-    fn parse(&mut self, line: &[u8], names: &mut Names) -> Result<Option<Item>, cells::Bad>;
+    fn parse(&mut self, line: &[u8], names: &mut Names) -> Result<Option<Item>, Bad>;
     /// Whether a line has this format's shape, even if a value in it is damaged.
     fn resembles(&mut self, line: &[u8]) -> bool;
+
+    /// What is wrong with a line that is nearly a header, if passing it over would misread the rest.
+    fn header_fault(&mut self, _line: &[u8]) -> Option<Bad> {
+        None
+    }
 
     fn has_header(&self) -> bool {
         false

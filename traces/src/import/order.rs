@@ -3,12 +3,25 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::block::Stage;
+use super::cells::Bad;
 use super::names::Names;
 use super::{Item, Records, Trouble};
 use crate::{Error, Result, limits, text};
 
 /// A time that goes back further than this is more likely damaged than out of order.
 const MOST_DISORDER_NS: u64 = 60_000_000_000;
+/// A time that goes forward further than this is believed only once a later record agrees.
+const LEAP_NS: u64 = 1_000_000_000;
+/// It is taken as damaged when this many records have stayed behind instead.
+const DOUBTERS: u32 = 16;
+const LONGEST_NS: u64 = limits::TIME_NS / 2;
+
+/// A record that leapt ahead, where it was, and how many have stayed behind since.
+struct Leap {
+    item: Item,
+    place: String,
+    doubters: u32,
+}
 
 pub struct Ordered {
     pub name: String,
@@ -18,8 +31,10 @@ pub struct Ordered {
     /// Most items arrive in order and go in the queue; the rest wait in the map.
     in_order: VecDeque<Item>,
     strays: BTreeMap<(u64, u64), Item>,
+    leap: Option<Leap>,
     read: u64,
-    first: Option<u64>,
+    /// The first record's time and place.
+    first: (u64, String),
     newest: u64,
     given: u64,
     is_spent: bool,
@@ -29,7 +44,7 @@ pub struct Ordered {
 
 impl Ordered {
     pub fn new(name: String, records: Box<dyn Records>, skip_bad: bool) -> Self {
-        let (in_order, strays) = Default::default();
+        let (in_order, strays, first) = Default::default();
         Self {
             name,
             records,
@@ -37,8 +52,9 @@ impl Ordered {
             skip_bad,
             in_order,
             strays,
+            leap: None,
             read: 0,
-            first: None,
+            first,
             newest: 0,
             given: 0,
             is_spent: false,
@@ -53,48 +69,77 @@ impl Ordered {
         if self.is_spent || self.in_order.len() + self.strays.len() >= self.window {
             return Ok(false);
         }
-        match self.records.next(names).and_then(|item| self.hold(item, names)) {
-            Ok(()) => {}
-            Err(Trouble::Bad(cause)) if self.skip_bad => {
-                self.bad += 1;
-                self.first_bad.get_or_insert_with(|| format!("{}: {cause}", self.records.place()));
+        match self.records.next(names) {
+            Ok(Some(item)) => self.consider(item, names)?,
+            Ok(None) => {
+                self.is_spent = true;
+                self.settle_leap(names)?;
             }
-            Err(Trouble::Bad(cause)) => {
-                return Err(Error::BadRecord {
-                    place: format!("{}, {}", self.name, self.records.place()),
-                    cause,
-                });
-            }
+            Err(Trouble::Bad(cause)) => self.reject(None, cause)?,
             Err(Trouble::Fatal(error)) => {
-                return Err(Error::Invalid(format!(
-                    "{}, {}: {error}",
-                    self.name,
-                    self.records.place()
-                )));
+                return Err(error.at(format!("{}, {}", self.name, self.records.place())));
             }
         }
         Ok(true)
     }
 
-    #[inline]
-    pub fn next_time(&self) -> Option<u64> {
-        let fronts = [
-            self.in_order.front().map(|item| item.request.submit),
-            self.strays.keys().next().map(|key| key.0),
-        ];
-        fronts.into_iter().flatten().min()
+    /// Fails on a bad record, or counts it. With no `place`, it is the latest.
+    fn reject(&mut self, place: Option<String>, cause: Bad) -> Result<()> {
+        let place = || place.unwrap_or_else(|| self.records.place());
+        if !self.skip_bad {
+            return Err(Error::BadRecord { place: format!("{}, {}", self.name, place()), cause });
+        }
+        self.bad += 1;
+        self.first_bad.get_or_insert_with(|| format!("{}: {cause}", place()));
+        Ok(())
     }
 
     #[inline]
-    fn hold(&mut self, item: Option<Item>, names: &mut Names) -> Result<(), Trouble> {
-        let Some(item) = item else {
-            self.is_spent = true;
+    fn consider(&mut self, item: Item, names: &mut Names) -> Result<()> {
+        let time = item.request.submit;
+        if let Some(leap) = &mut self.leap {
+            let is_behind = time < leap.item.request.submit - LEAP_NS;
+            leap.doubters += u32::from(is_behind);
+            if !is_behind || leap.doubters == DOUBTERS {
+                self.settle_leap(names)?;
+            }
+        }
+        if self.read > 0 && self.leap.is_none() && time.saturating_sub(self.newest) > LEAP_NS {
+            self.leap = Some(Leap { item, place: self.records.place(), doubters: 0 });
             return Ok(());
-        };
+        }
+        self.hold(item, None, names)
+    }
+
+    fn settle_leap(&mut self, names: &mut Names) -> Result<()> {
+        let Some(Leap { item, place, doubters }) = self.leap.take() else { return Ok(()) };
+        let lead = item.request.submit.saturating_sub(self.newest);
+        if doubters == DOUBTERS || doubters > 0 && lead > MOST_DISORDER_NS {
+            let lead = text::duration(lead);
+            return self.reject(
+                Some(place),
+                format!("its time is {lead} ahead of those around it, as in a torn line"),
+            );
+        }
+        if self.read == 1 && lead > LONGEST_NS && !self.is_spent {
+            (self.read, self.newest) = (0, 0);
+            self.in_order.clear();
+            self.reject(
+                Some(self.first.1.clone()),
+                "its time is years before the others, as in a torn line".into(),
+            )?;
+        }
+        self.hold(item, Some(place), names)
+    }
+
+    #[inline]
+    fn hold(&mut self, item: Item, place: Option<String>, names: &mut Names) -> Result<()> {
         let (request, time) = (&item.request, item.request.submit);
-        let since_first = |time: u64| time.saturating_sub(self.first.unwrap_or(request.submit));
+        if self.read == 0 {
+            self.first = (time, place.clone().unwrap_or_else(|| self.records.place()));
+        }
         let ends = [request.accept, request.complete, request.reap];
-        let problem = if since_first(request.last_time()) > limits::TIME_NS / 2 {
+        let problem = if request.last_time().saturating_sub(self.first.0) > LONGEST_NS {
             "its time is years after the first line's".into()
         } else if ends.into_iter().flatten().any(|end| end < time) {
             "it ends before it was submitted".into()
@@ -108,7 +153,6 @@ impl Ordered {
                 text::duration(self.newest - time)
             )
         } else {
-            self.first.get_or_insert(time);
             self.read += 1;
             if time >= self.newest {
                 self.newest = time;
@@ -119,7 +163,16 @@ impl Ordered {
             }
             return Ok(());
         };
-        Err(Trouble::Bad(problem))
+        self.reject(place, problem)
+    }
+
+    #[inline]
+    pub fn next_time(&self) -> Option<u64> {
+        let fronts = [
+            self.in_order.front().map(|item| item.request.submit),
+            self.strays.keys().next().map(|key| key.0),
+        ];
+        fronts.into_iter().flatten().min()
     }
 
     #[inline]

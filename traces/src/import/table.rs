@@ -4,7 +4,7 @@ use super::cells::{Bad, Cells, quote, scaled, seconds, whole};
 use super::names::Names;
 use super::{Format, Item, LineParser};
 use crate::export::csv::{COLUMNS, unescape};
-use crate::{Api, File, Flags, Op, Queue, QueueId, Request, Thread, text};
+use crate::{Api, File, Flags, Op, Queue, QueueId, Request, Thread, limits, text};
 
 /// Each format's columns in their usual order. `|` separates the names that one goes by.
 fn columns(format: Format) -> &'static [&'static str] {
@@ -13,12 +13,14 @@ fn columns(format: Format) -> &'static [&'static str] {
             "timestamp",
             "hostname|host",
             "disknumber|disk",
-            "type|iotype",
+            "type|iotype|op",
             "offset",
             "size",
-            "responsetime",
+            "responsetime|latency",
         ],
-        Format::Alibaba => &["deviceid", "opcode", "offset", "length", "timestamp"],
+        Format::Alibaba => {
+            &["deviceid|device", "opcode|op", "offset", "length|size", "timestamp|time"]
+        }
         Format::Tencent => &["timestamp", "offset", "size", "iotype", "volumeid"],
         Format::Spc => &["asu", "lba", "size", "opcode", "timestamp|seconds|time"],
         _ => &COLUMNS,
@@ -53,7 +55,8 @@ impl Table {
         }
     }
 
-    fn take_as_header(&mut self) -> bool {
+    /// Where each of the format's columns is named in the latest line.
+    fn named_places(&self) -> Vec<Option<usize>> {
         let found: Vec<_> =
             (0..self.cells.len()).map(|index| plain(self.cells.get(index))).collect();
         let place = |names: &&str| {
@@ -61,14 +64,21 @@ impl Table {
                 .iter()
                 .position(|cell| names.split('|').any(|name| plain(name.as_bytes()) == *cell))
         };
-        let places: Vec<_> = columns(self.format).iter().map(place).collect();
+        columns(self.format).iter().map(place).collect()
+    }
+
+    fn first_missing(&self, places: &[Option<usize>]) -> Option<usize> {
         let is_required =
             |index: usize| self.format != Format::Csv || CSV_REQUIRED.contains(&index);
-        let is_header =
-            places.iter().enumerate().all(|(index, place)| place.is_some() || !is_required(index));
+        (0..places.len()).find(|&index| places[index].is_none() && is_required(index))
+    }
+
+    fn take_as_header(&mut self) -> bool {
+        let places = self.named_places();
+        let is_header = self.first_missing(&places).is_none();
         if is_header {
             self.places = places.into_iter().map(|place| place.unwrap_or(usize::MAX)).collect();
-            self.width = Some(found.len());
+            self.width = Some(self.cells.len());
         }
         is_header
     }
@@ -80,7 +90,10 @@ impl Table {
 
     fn block_request(&self, names: &mut Names) -> Result<Request, Bad> {
         let (found, expected) = (self.cells.len(), self.width.unwrap_or(self.places.len()));
-        if found > expected && self.format != Format::Spc {
+        // SPC allows further cells, so long as they are not another request.
+        let has_second =
+            || (expected + 2..found).any(|index| direction(self.cells.get(index)).is_ok());
+        if found > expected && (self.format != Format::Spc || has_second()) {
             return Err(format!(
                 "it has {found} cells and should have {expected}, as if two lines ran together"
             ));
@@ -154,6 +167,10 @@ impl Table {
                 .transpose()
                 .map_err(|_| format!("the {} is too large", COLUMNS[column]))
         };
+        let short = |column: usize| {
+            u16::try_from(small(column)?.unwrap_or(0))
+                .map_err(|_| format!("the {} is too large", COLUMNS[column]))
+        };
         let word = |column| std::str::from_utf8(self.cell(column)).unwrap_or_default();
         let name = |column| unescape(&text::from_bytes(self.cell(column)));
 
@@ -168,6 +185,11 @@ impl Table {
             Some(code) => Some((whole(code, "result")? as i64).wrapping_neg()),
             None => optional(14)?.map(|count| count.min(i64::MAX as u64) as i64),
         };
+        if submit.max(optional(0)?.unwrap_or(0)) > limits::TIME_NS / 2 {
+            return Err(
+                "its times should count from the start of the trace, and not from 1970".into()
+            );
+        }
         if self.width.is_some() && self.places[19] != usize::MAX && self.cell(19).is_empty() {
             return Err("its last cells are missing, as in a torn line".into());
         }
@@ -190,8 +212,7 @@ impl Table {
         request.flags = small(15)?.map_or(Flags::END_UNSEEN, Flags::from_bits_retain);
         (request.op_flags, request.reap_minimum) =
             (small(16)?.unwrap_or(0), small(19)?.unwrap_or(0));
-        (request.segments, request.priority) =
-            (small(17)?.unwrap_or(0) as u16, small(18)?.unwrap_or(0) as u16);
+        (request.segments, request.priority) = (short(17)?, short(18)?);
         request.queue.into_iter().for_each(|queue| names.queue(queue, Queue::new(api)));
         Ok(request)
     }
@@ -234,7 +255,9 @@ impl LineParser for Table {
         let fits = self.width.is_some() || self.cells.len() <= self.places.len();
         match self.format {
             Format::Msr => fits && is_direction(3) && is_number(0) && is_number(5),
-            Format::Alibaba => fits && is_direction(1) && is_number(2),
+            Format::Alibaba => {
+                fits && is_direction(1) && is_number(2) && (is_number(0) || is_number(4))
+            }
             Format::Tencent => {
                 fits && (0..5).all(is_number) && matches!(whole(self.cell(3), ""), Ok(0 | 1))
             }
@@ -245,6 +268,21 @@ impl LineParser for Table {
                         .is_ok_and(|op| Op::from_name(op).is_some())
             }
         }
+    }
+
+    fn header_fault(&mut self, line: &[u8]) -> Option<Bad> {
+        self.cells.split(line);
+        let places = self.named_places();
+        let missing = columns(self.format)[self.first_missing(&places)?].split('|').next()?;
+        let is_moved =
+            (0..).zip(&places).any(|(usual, place)| place.is_some_and(|place| place != usual));
+        let is_own = self.format != Format::Csv || places[1].is_some();
+        (is_moved && is_own && 2 * places.iter().flatten().count() > self.cells.len()).then(|| {
+            format!(
+                "it reads as {}, but its header has no column named {missing}; name one so",
+                self.format.name()
+            )
+        })
     }
 
     fn has_header(&self) -> bool {
