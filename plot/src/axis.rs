@@ -27,7 +27,7 @@ const TIME_UNITS: [(f64, &str); 7] = [
     (1e9, " s"),
     (60e9, " min"),
     (3600e9, " h"),
-    (86400e9, " days"),
+    (86400e9, " d"),
 ];
 const BYTE_UNITS: [(f64, &str); 5] = [
     (1.0, " B"),
@@ -97,17 +97,18 @@ impl Axis {
 
     /// Around the positive values, with a little room at each end.
     pub fn log(values: impl IntoIterator<Item = f64>, unit: Unit) -> Self {
+        Self::log_spanning(if unit == Unit::Ratio { 1.1 } else { 4.0 }, values, unit)
+    }
+
+    /// The same, with its ends at least a factor of `least` apart.
+    pub fn log_spanning(least: f64, values: impl IntoIterator<Item = f64>, unit: Unit) -> Self {
         let usable = values.into_iter().filter(|value| value.is_finite() && *value > 0.0);
         let (low, high) = usable
             .fold(None, |range: Option<(f64, f64)>, value| {
                 Some(range.map_or((value, value), |(low, high)| (low.min(value), high.max(value))))
             })
             .unwrap_or((1e3, 1e6));
-        let room = (high / low).powf(0.05).max(if unit == Unit::Ratio {
-            1.05
-        } else {
-            (4.0 * low / high).sqrt().max(1.2)
-        });
+        let room = (high / low).powf(0.05).max((least * low / high).sqrt()).max(least.powf(0.13));
         Self { low: low / room, high: high * room, is_log: true, unit }
     }
 

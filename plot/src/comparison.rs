@@ -68,17 +68,23 @@ fn worst(side: &Side) -> String {
         "no stalls".into()
     };
     let max = side.max_ns.map_or_else(String::new, |max| format!(", max {}", duration(max)));
-    format!("{}{max}, {stalls}, {}", plural(side.runs as u64, "run"), plural(side.errors, "error"))
+    let stuck = match side.never_finished {
+        0 => String::new(),
+        stuck => format!(", {} never finished", plural(stuck, "request")),
+    };
+    let (runs, errors) = (plural(side.runs as u64, "run"), plural(side.errors, "error"));
+    format!("{runs}{max}, {stalls}, {errors}{stuck}")
 }
 
 fn ratios(page: &mut Page, top: f32, comparison: &Comparison) -> f32 {
-    let (rows, band) = (&comparison.figures, 1.0 + comparison.threshold);
+    let rows = &comparison.figures;
+    let band = [(1.0 - comparison.threshold).max(0.1), 1.0 + comparison.threshold];
     let bounds = |row: &Row| row.interval.unwrap_or((row.ratio, row.ratio));
     // One wild interval should not squeeze the rest; it runs off the edge instead.
     let reach = rows
         .iter()
         .flat_map(|row| [bounds(row).0.max(row.ratio / 3.0), bounds(row).1.min(row.ratio * 3.0)]);
-    let axis = Axis::log(reach.chain([band * 1.1, 1.0 / band / 1.1]), Unit::Ratio);
+    let axis = Axis::log(reach.chain([band[0] / 1.1, band[1] * 1.1]), Unit::Ratio);
     let labels: Vec<_> = rows.iter().map(|row| row.figure.label()).collect();
     let title = format!(
         "Candidate over baseline, with 95% intervals; percentiles are of {}",
@@ -88,7 +94,7 @@ fn ratios(page: &mut Page, top: f32, comparison: &Comparison) -> f32 {
         Frame::rows(page, (MARGIN, top), INNER - 420.0, &title, &labels, 28.0, axis);
     let x = |ratio: f64| frame.at(ratio, 0.0).0;
     page.fill(
-        Area { x: x(1.0 / band), width: x(band) - x(1.0 / band), ..frame.area },
+        Area { x: x(band[0]), width: x(band[1]) - x(band[0]), ..frame.area },
         MUTED.faded(0.12),
     );
     frame.mark_x(page, true);

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use ab_glyph::{Font, FontRef};
+use iotape_traces::text::shortened;
 
 use crate::color::{Color, INK, MUTED};
 
@@ -52,7 +53,7 @@ impl Style {
     /// `text` with control characters, and those that the font lacks, spelled out.
     pub fn drawable(self, text: &str) -> String {
         let mut drawable = String::new();
-        for character in iotape_traces::text::shortened(text, 2000).chars() {
+        for character in shortened(text, 2000).chars() {
             if self.face().glyph_id(character).0 == 0 {
                 drawable.extend(character.escape_unicode())
             } else {
@@ -64,10 +65,10 @@ impl Style {
 
     /// Drawable text no wider than `width`, with its middle left out if need be.
     pub fn fit(self, text: &str, width: f32) -> String {
-        let text = self.drawable(text);
+        let text = shortened(text, 2000);
         let most = text.chars().count().min((width / 2.0) as usize);
         let mut shorter =
-            (0..=most).rev().map(|characters| iotape_traces::text::shortened(&text, characters));
+            (0..=most).rev().map(|characters| self.drawable(&shortened(&text, characters)));
         shorter.find(|shorter| self.width(shorter) <= width).unwrap_or_default()
     }
 

@@ -21,6 +21,7 @@ mod frame;
 mod page;
 mod png;
 mod report;
+mod scatter;
 mod sheet;
 mod svg;
 #[cfg(test)]

@@ -1,10 +1,11 @@
 //! Pages of small charts, for experiments.
 
 use crate::axis::{Axis, Unit};
-use crate::color::{Color, INK, MUTED, WHITE};
+use crate::color::{Color, INK, MUTED};
 use crate::font::{BODY, SMALL, TITLE};
 use crate::frame::{Frame, GUTTER, LABELS_HEIGHT};
 use crate::page::{Area, MARGIN, Page};
+use crate::scatter::{self, Spot};
 
 const WIDTH: f32 = 1280.0;
 const GAP: f32 = 28.0;
@@ -52,8 +53,7 @@ impl Series {
 enum Content {
     Bars(Vec<(String, Spread)>),
     Lines(Vec<Series>),
-    /// Each point's name, place, and whether it stands out.
-    Scatter(Vec<(String, Spread, Spread, bool)>),
+    Scatter(Vec<Spot>),
 }
 
 /// One chart of a [`Sheet`].
@@ -102,16 +102,27 @@ impl Panel {
             title: title.into(),
             unit,
             across: (across.0.into(), across.1),
-            content: Content::Scatter(points),
+            content: Content::Scatter(
+                points
+                    .into_iter()
+                    .map(|(name, x, y, stands_out)| Spot { name, x, y, stands_out })
+                    .collect(),
+            ),
         }
     }
 
     /// Draws it from the top of `area`, and returns where it ends.
     fn draw(&self, page: &mut Page, area: Area) -> f32 {
+        let mut numbered = Vec::new();
         let frame = match &self.content {
             Content::Bars(bars) => return self.draw_bars(page, area, bars),
             Content::Lines(series) => self.draw_lines(page, area, series),
-            Content::Scatter(points) => self.draw_scatter(page, area, points),
+            Content::Scatter(spots) => {
+                let frame =
+                    scatter::open(page, area, &self.title, [self.across.1, self.unit], spots);
+                numbered = scatter::draw(page, &frame, spots);
+                frame
+            }
         };
         let y = frame.area.bottom() + LABELS_HEIGHT;
         page.text(
@@ -120,7 +131,9 @@ impl Panel {
             &SMALL.fit(&self.across.0, frame.area.width),
             SMALL,
         );
-        let Content::Lines(series) = &self.content else { return y + 18.0 };
+        let Content::Lines(series) = &self.content else {
+            return scatter::draw_key(page, (frame.area.x, y + 18.0), frame.area.width, &numbered);
+        };
         page.key(
             (area.x + GUTTER, y + 18.0),
             frame.area.width,
@@ -194,62 +207,6 @@ impl Panel {
                 );
                 page.dot(frame.at(*x, spread.middle), 3.0, color);
             }
-        }
-        frame
-    }
-
-    fn draw_scatter(
-        &self,
-        page: &mut Page,
-        area: Area,
-        points: &[(String, Spread, Spread, bool)],
-    ) -> Frame {
-        let across =
-            Axis::log(points.iter().flat_map(|point| [point.1.low, point.1.high]), self.across.1);
-        let frame = Frame::open(
-            page,
-            area,
-            &self.title,
-            across,
-            Axis::log(points.iter().flat_map(|point| [point.2.low, point.2.high]), self.unit),
-        );
-        frame.mark_x(page, true);
-        let mut ordered: Vec<_> = points.iter().collect();
-        ordered.sort_by(|a, b| b.3.cmp(&a.3).then(a.1.middle.total_cmp(&b.1.middle)));
-        let lead = Color::series(5);
-        frame.curve(
-            page,
-            ordered
-                .iter()
-                .filter(|point| point.3)
-                .map(|point| Some((point.1.middle, point.2.middle))),
-            1.5,
-            lead.faded(0.6),
-        );
-        for &(_, x, y, stands_out) in ordered.iter().rev() {
-            let color = if *stands_out { lead } else { Color::series(0) };
-            page.line(
-                vec![frame.at(x.low, y.middle), frame.at(x.high, y.middle)],
-                1.0,
-                color.faded(0.25),
-            );
-            page.line(
-                vec![frame.at(x.middle, y.low), frame.at(x.middle, y.high)],
-                1.0,
-                color.faded(0.25),
-            );
-            page.dot(frame.at(x.middle, y.middle), if *stands_out { 6.5 } else { 3.5 }, color);
-            page.dot(frame.at(x.middle, y.middle), if *stands_out { 2.5 } else { 0.0 }, WHITE);
-        }
-        for (name, x, y, stands_out) in ordered {
-            let ((x, y), style) = (
-                frame.at(x.middle, y.middle),
-                if *stands_out { BODY.colored(lead) } else { SMALL },
-            );
-            let places = [(9.0, -8.0, 0.0), (9.0, 9.0, 0.0), (-9.0, -8.0, 1.0), (-9.0, 9.0, 1.0)];
-            let _ = places.into_iter().any(|(right, down, anchor)| {
-                page.text_if_room((x + right, y + down), anchor, name, style)
-            });
         }
         frame
     }

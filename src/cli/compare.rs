@@ -133,6 +133,7 @@ pub fn say_comparison(sides: [(&str, &str); 2], comparison: &Comparison) -> Resu
         both("max", |side| time(side.max_ns)),
         both("stalls", |side| count(side.stalls)),
         both("errors", |side| count(side.errors)),
+        both("never finished", |side| count(side.never_finished)),
         both("runs", |side| side.runs.to_string()),
     ]);
     say("")?;

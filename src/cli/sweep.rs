@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use iotape::lab::sweep::Sweep;
 use iotape_replay::{Mechanism, Pace, Timer};
+use iotape_traces::text::plural;
 use serde_json::json;
 
 use crate::console::{self, say, span, tell};
@@ -65,7 +66,9 @@ pub fn run(mut args: Args) -> Result<u8> {
         true => "the first runs will show how long that takes".into(),
         false => format!("about {}", span(replayer.recorded_span().mul_f64(paced))),
     };
-    tell(format!("{} settings, {} runs of each: {estimate}", choices.len(), args.runs));
+    let (settings, runs) =
+        (plural(choices.len() as u64, "setting"), plural(args.runs.into(), "run"));
+    tell(format!("{settings}, {runs} of each: {estimate}"));
     let mut experiment = sweep.run(&mut replayer, &args.output, &watcher)?;
     drop(watcher);
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use iotape_plot::{Sheet, Spread, Unit};
 use iotape_replay::{Options, Replayer};
 use iotape_traces::stats::Analysis;
+use iotape_traces::{Cost, text};
 use serde::Serialize;
 
 use super::runs::folder_name;
@@ -52,12 +53,13 @@ pub(super) fn each(run: &Analysis, total: u64) -> f64 {
     total as f64 / run.totals.requests.max(1) as f64
 }
 
+/// A run's cost, if it spans enough of the kernel's ticks to be split into user and system time.
+pub(super) fn sampled(run: &Analysis) -> Option<&Cost> {
+    run.cpu.as_ref().filter(|cost| cost.user_ns + cost.system_ns >= 40_000_000)
+}
+
 pub(super) const IOPS: Measure =
     Measure { heading: "IOPS", unit: Unit::Count, read: Analysis::iops };
-pub(super) const P50: Measure =
-    Measure { heading: "p50", unit: Unit::Time, read: |run| Some(run.experienced()?.p50 as f64) };
-pub(super) const P99: Measure =
-    Measure { heading: "p99", unit: Unit::Time, read: |run| Some(run.experienced()?.p99 as f64) };
 pub(super) const CPU: Measure = Measure {
     heading: "CPU/req",
     unit: Unit::Time,
@@ -66,7 +68,7 @@ pub(super) const CPU: Measure = Measure {
 pub(super) const SYSTEM: Measure = Measure {
     heading: "system/req",
     unit: Unit::Time,
-    read: |run| Some(each(run, run.cpu.as_ref()?.system_ns)),
+    read: |run| Some(each(run, sampled(run)?.system_ns)),
 };
 pub(super) const SWITCHES: Measure = Measure {
     heading: "switches/req",
@@ -79,12 +81,12 @@ pub(super) const SOAKED: Measure = Measure {
     read: |run| Some(each(run, run.cpu.as_ref()?.soak?.lost_ns)),
 };
 const DRIFT: Measure = Measure {
-    heading: "drift",
+    heading: "most drift",
     unit: Unit::Share,
     read: |run| Some(run.cpu.as_ref()?.soak?.drift.abs()),
 };
 const STEAL: Measure = Measure {
-    heading: "steal",
+    heading: "most steal",
     unit: Unit::Time,
     read: |run| Some(run.cpu.as_ref()?.soak?.steal_ns as f64),
 };
@@ -101,11 +103,22 @@ impl Candidate {
     }
 }
 
+/// Whether all the runs of one lie to one side of all the other's.
+pub(super) fn are_apart(a: Spread, b: Spread) -> bool {
+    let is_single = |spread: Spread| spread.low == spread.high;
+    !(is_single(a) && is_single(b)) && (a.high < b.low || b.high < a.low)
+}
+
 /// The median, and half the range as a share of it.
 pub(super) fn cell(spread: Option<Spread>, unit: Unit) -> String {
     match spread {
         None => "-".into(),
-        Some(spread) if spread.middle == 0.0 || unit == Unit::Share => unit.format(spread.middle),
+        Some(spread) if spread.middle == 0.0 || spread.low == spread.high => {
+            unit.format(spread.middle)
+        }
+        Some(spread) if unit == Unit::Share => {
+            format!("{} ±{:.1}", unit.format(spread.middle), 50.0 * (spread.high - spread.low))
+        }
         Some(spread) => format!(
             "{} ±{:.0}%",
             unit.format(spread.middle),
@@ -127,6 +140,15 @@ impl Experiment {
         self.add_column(measure.heading, measure.unit, &spreads);
     }
 
+    /// Adds a column of each setting's highest value, and returns the highest of those.
+    fn add_worst(&mut self, measure: Measure) -> String {
+        let worst =
+            |candidate: &Candidate| Spread::of(candidate.spread(measure).map(|runs| runs.high));
+        let spreads: Vec<_> = self.candidates.iter().map(worst).collect();
+        self.add_column(measure.heading, measure.unit, &spreads);
+        measure.unit.format(spreads.iter().flatten().map(|spread| spread.high).fold(0.0, f64::max))
+    }
+
     pub(super) fn add_column(&mut self, heading: &str, unit: Unit, spreads: &[Option<Spread>]) {
         let cells =
             [heading.into()].into_iter().chain(spreads.iter().map(|&spread| cell(spread, unit)));
@@ -135,9 +157,6 @@ impl Experiment {
 
     /// Adds the soaker's columns, and says on the sheet where and how the figures were taken.
     pub(super) fn annotate(&mut self) {
-        if self.candidates.iter().any(|candidate| !candidate.soak_runs.is_empty()) {
-            [SOAKED, DRIFT, STEAL].into_iter().for_each(|measure| self.add_measure(measure));
-        }
         let Some(first) = self.candidates.first().map(|candidate| &candidate.runs) else { return };
         let place = first.first().map(|run| {
             run.description()
@@ -148,11 +167,16 @@ impl Experiment {
                 .join(" · ")
         });
         self.sheet.notes.extend(place.map(|place| {
-            format!(
-                "{place} · medians of {} runs; whiskers span the lowest and the highest",
-                first.len()
-            )
+            let runs = text::plural(first.len() as u64, "run");
+            format!("{place} · medians of {runs}; whiskers span the lowest and the highest")
         }));
+        if self.candidates.iter().any(|candidate| !candidate.soak_runs.is_empty()) {
+            self.add_measure(SOAKED);
+            let [drift, steal] = [DRIFT, STEAL].map(|measure| self.add_worst(measure));
+            self.sheet.notes.push(format!(
+                "the soaker's idle load drifted by up to {drift} of a CPU in a run, and a hypervisor took up to {steal}"
+            ));
+        }
         self.sheet.notes.extend(
             self.skipped.iter().take(4).map(|(name, reason)| format!("skipped {name}: {reason}")),
         );

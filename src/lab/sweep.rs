@@ -2,13 +2,38 @@
 
 use std::path::Path;
 
-use iotape_plot::Panel;
+use iotape_plot::{Panel, Unit};
 use iotape_replay::{Options, Replayer};
 use iotape_traces::compare::{self, Comparison, Figure, Run, Verdict};
 use serde_json::json;
 
-use super::experiment::{CPU, IOPS, P50, P99, Runner, SWITCHES};
+use super::experiment::{CPU, IOPS, Measure, Runner, SWITCHES};
 use super::{Candidate, Experiment, Result, Watcher};
+
+const LATENCY: [Measure; 2] = [
+    Measure {
+        heading: "p50 latency",
+        unit: Unit::Time,
+        read: |run| Some(run.totals.percentiles()?.p50 as f64),
+    },
+    Measure {
+        heading: "p99 latency",
+        unit: Unit::Time,
+        read: |run| Some(run.totals.percentiles()?.p99 as f64),
+    },
+];
+const RESPONSE: [Measure; 2] = [
+    Measure {
+        heading: "p50 response",
+        unit: Unit::Time,
+        read: |run| Some(run.response.quantile(0.5)? as f64),
+    },
+    Measure {
+        heading: "p99 response",
+        unit: Unit::Time,
+        read: |run| Some(run.response.quantile(0.99)? as f64),
+    },
+];
 
 /// What to sweep over.
 #[derive(Clone, Debug)]
@@ -41,14 +66,16 @@ impl Sweep {
         let settings = runner.admit(replayer, self.settings.clone())?;
         runner.interleave(replayer, &settings)?;
         let mut experiment = runner.finish()?;
-        experiment.tabulate(&[P50, P99, IOPS, CPU, SWITCHES]);
+        let mut runs = experiment.candidates.iter().flat_map(|candidate| &candidate.runs);
+        let [p50, p99] = if runs.all(|run| run.is_open_loop()) { RESPONSE } else { LATENCY };
+        experiment.tabulate(&[p50, p99, IOPS, CPU, SWITCHES]);
         experiment.annotate();
-        conclude(&mut experiment);
+        conclude(&mut experiment, p99);
         Ok(experiment)
     }
 }
 
-fn conclude(experiment: &mut Experiment) {
+fn conclude(experiment: &mut Experiment, p99: Measure) {
     // `null` shows the replayer's own cost, and is nothing that an application could use.
     let does_io = |candidate: &&Candidate| {
         candidate
@@ -57,7 +84,7 @@ fn conclude(experiment: &mut Experiment) {
             .all(|run| run.header.replay.as_ref().is_some_and(|replay| replay.mechanism != "null"))
     };
     let real: Vec<_> = experiment.candidates.iter().filter(does_io).collect();
-    let place = |candidate: &Candidate| (candidate.median(P99), candidate.median(CPU));
+    let place = |candidate: &Candidate| (candidate.median(p99), candidate.median(CPU));
     let beats = |a: (f64, f64), b: (f64, f64)| a.0 <= b.0 && a.1 <= b.1 && a != b;
     let is_unbeaten = |candidate: &Candidate| {
         does_io(&candidate) && !real.iter().any(|other| beats(place(other), place(candidate)))
@@ -86,7 +113,7 @@ fn conclude(experiment: &mut Experiment) {
         Some(best) => {
             let figures = format!(
                 "p99 {} and {} of CPU a request",
-                P99.unit.format(place(best).0),
+                p99.unit.format(place(best).0),
                 CPU.unit.format(place(best).1)
             );
             match leaders.len() - 1 {
@@ -110,25 +137,15 @@ fn conclude(experiment: &mut Experiment) {
         Some((
             candidate.name.clone(),
             candidate.spread(CPU)?,
-            candidate.spread(P99)?,
+            candidate.spread(p99)?,
             is_unbeaten(candidate),
         ))
     };
-    let measure = if experiment
-        .candidates
-        .iter()
-        .flat_map(|candidate| &candidate.runs)
-        .all(|run| run.is_open_loop())
-    {
-        "response"
-    } else {
-        "latency"
-    };
     experiment.sheet.title = "Sweep: p99 against CPU".into();
-    let title = format!("p99 {measure}; rings mark the settings that nothing beats on both");
+    let title = format!("{}; rings mark the settings that nothing beats on both", p99.heading);
     experiment.sheet.panels = vec![Panel::scatter(
         title,
-        P99.unit,
+        p99.unit,
         ("CPU time for each request", CPU.unit),
         experiment.candidates.iter().filter_map(point).collect(),
     )];

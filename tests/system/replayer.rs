@@ -256,7 +256,7 @@ fn a_full_signal_queue_changes_no_result() {
 fn the_four_studies_run_with_the_right_request_counts() {
     let bench = Bench::new();
     let random_and_sequential =
-        [4800, 960, 512, 512, 160, 160].into_iter().flat_map(|count| [count; 5]).collect();
+        [9600, 960, 512, 16384, 160, 5120].into_iter().flat_map(|count| [count; 5]).collect();
     let by_size = |readers: u64| (0..8).map(move |power| readers * (16384 >> power));
     let sizes = [300; 8].into_iter().chain([600; 8]).chain(by_size(1)).chain(by_size(2)).collect();
     for (name, counts) in [

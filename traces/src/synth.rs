@@ -147,7 +147,11 @@ impl Workload {
             "--writes-first needs --count, not --duration".into()
         } else if self.sync_every.is_some() && self.read_share == 1.0 {
             "--sync-every counts writes, and --read-share 100% has none".into()
-        } else if self.batch > self.depth {
+        } else if self.writes_first && self.read_share == 1.0 {
+            "--writes-first needs writes, and --read-share 100% has none".into()
+        } else if self.duration.is_some_and(|duration| duration.is_zero()) {
+            "--duration must be above zero".into()
+        } else if self.batch > self.depth && self.rate().is_none() {
             "--batch is larger than --depth".into()
         } else if !(0.0..=1.0).contains(&self.read_share) {
             "--read-share must be between 0% and 100%".into()
@@ -179,8 +183,10 @@ impl Workload {
         for index in 0..self.jobs {
             let thread =
                 writer.add_thread(Thread { name: format!("job{index}"), ..Thread::default() })?;
-            let queue =
-                writer.add_queue(Queue { depth: Some(self.depth), ..Queue::new(Api::Imported) })?;
+            let queue = writer.add_queue(Queue {
+                depth: Some(self.depth.max(self.batch)),
+                ..Queue::new(Api::Imported)
+            })?;
             jobs.push((thread, queue, Cursor::default()));
         }
 
@@ -192,7 +198,11 @@ impl Workload {
             if index > 0 && index % u64::from(self.batch) == 0 {
                 let mean_gap = self.rate().map_or(0.0, |rate| 1e9 * f64::from(self.batch) / rate);
                 let is_poisson = matches!(self.arrivals, Arrivals::Poisson(_));
-                time += if is_poisson { -mean_gap * (1.0 - random.share()).ln() } else { mean_gap };
+                time = match self.arrivals {
+                    Arrivals::Fixed(rate) => index as f64 * 1e9 / rate,
+                    _ if is_poisson => time - mean_gap * (1.0 - random.share()).ln(),
+                    _ => 0.0,
+                };
                 job = if is_poisson {
                     random.below(self.jobs.into()) as u32
                 } else {

@@ -1,15 +1,14 @@
 //! Each kind of trouble is named, and a healthy trace has none.
 
-use iotape_traces::stats::{Analysis, FindingKind};
+use std::time::Duration;
+
+use iotape_traces::stats::{Analysis, FindingKind, Options};
 use iotape_traces::*;
 
 const MS: u64 = 1_000_000;
 
 /// Four seconds of writes at depth 4 that take about 200 µs each, as changed by `spoil`.
-fn findings(
-    extra: Option<Event>,
-    spoil: impl Fn(&mut Request),
-) -> Vec<(FindingKind, u64, Option<u64>)> {
+fn trace(extra: Option<Event>, spoil: impl Fn(&mut Request)) -> Trace {
     let (mut rng, mut writer) =
         (fastrand::Rng::with_seed(1), Writer::new(Vec::new(), &Header::default()).unwrap());
     let (file, thread) =
@@ -25,10 +24,15 @@ fn findings(
         writer.request(&request).unwrap();
     }
     extra.into_iter().for_each(|event| writer.event(event).unwrap());
-    let analysis =
-        Analysis::of(&Trace::from_bytes(writer.finish(&Summary::default()).unwrap()).unwrap())
-            .unwrap();
-    analysis
+    Trace::from_bytes(writer.finish(&Summary::default()).unwrap()).unwrap()
+}
+
+fn findings(
+    extra: Option<Event>,
+    spoil: impl Fn(&mut Request),
+) -> Vec<(FindingKind, u64, Option<u64>)> {
+    Analysis::of(&trace(extra, spoil))
+        .unwrap()
         .findings
         .iter()
         .map(|finding| {
@@ -72,12 +76,56 @@ fn a_stall_is_told_from_a_blocked_submit_and_from_stolen_time() {
     );
 }
 
+/// Makes the one write at about 1 s take 2 s.
+fn one_slow(request: &mut Request) {
+    if (1000 * MS..1000 * MS + 60_000).contains(&request.submit) {
+        (request.complete, request.reap) = (Some(3000 * MS), Some(3000 * MS));
+    }
+}
+
+#[test]
+fn zooming_neither_invents_a_stall_nor_hides_one() {
+    let zoomed = |spoil: fn(&mut Request), from: u64, to: u64| {
+        let mut options = Options::default();
+        (options.from, options.to) =
+            (Some(Duration::from_millis(from)), Some(Duration::from_millis(to)));
+        Analysis::with(&trace(None, spoil), &options).unwrap()
+    };
+    let around = zoomed(one_slow, 500, 1500);
+    assert_eq!((around.stalls, around.duration_ns), (0, 1000 * MS));
+    assert_eq!(around.iops(), Some(around.totals.requests as f64));
+    let inside = zoomed(frozen, 1200, 1300);
+    assert_eq!((inside.stalls, inside.totals.requests, inside.mean_depth), (1, 0, Some(4.0)));
+    assert_eq!(zoomed(frozen, 2000, 3000).findings, []);
+}
+
+#[test]
+fn every_stall_is_counted_and_every_error_is_named() {
+    let analysis = Analysis::of(&trace(None, |request| {
+        if request.submit % (500 * MS) > 300 * MS {
+            let end = request.submit.next_multiple_of(500 * MS);
+            (request.complete, request.reap, request.result) = (Some(end), Some(end), Some(-5));
+        } else if request.submit == 0 {
+            request.result = Some(-11);
+        }
+    }))
+    .unwrap();
+    let says = |text: &str| analysis.findings.iter().any(|finding| finding.text.contains(text));
+    assert_eq!(analysis.stalls, 8);
+    assert!(
+        says("3 shorter ones not listed")
+            && says("32 requests failed: Input/output")
+            && says("4 requests failed: Resource")
+    );
+}
+
 #[test]
 fn the_other_troubles_are_named() {
     assert_eq!(
         kinds(|request| request.reap = request.complete.map(|time| time + 20 * MS)),
         [FindingKind::LateReaping]
     );
+    assert_eq!(kinds(one_slow), [FindingKind::SlowRequest]);
     assert_eq!(kinds(|request| request.flags = Flags::IO_WQ), [FindingKind::IoWq]);
     assert_eq!(
         kinds(|request| request.result = Some(if request.submit == 0 { -5 } else { 4096 })),

@@ -48,16 +48,18 @@ fn values(chart: Chart, analysis: &Analysis) -> impl Iterator<Item = Option<(f64
     let length = analysis.timeline.slice_ns as f64;
     let count = slices(analysis).count();
     // The last slice is only partly covered, and would look like a fall.
-    slices(analysis).take(if count > 10 { count - 1 } else { count }).map(move |(start, slice)| {
-        let value = match chart {
-            Chart::Iops => analysis.iops().map(|_| slice.ended as f64 * 1e9 / length),
-            Chart::Bandwidth => analysis.iops().map(|_| slice.bytes as f64 * 1e9 / length),
-            Chart::Depth => analysis.mean_depth.map(|_| slice.depth),
-            Chart::Cpu => slice.cpu,
-            _ => slice.lag.map(|lag| lag.p99.max(100) as f64),
-        };
-        Some((start + length / 2.0, value?))
-    })
+    slices(analysis)
+        .take(if count > 10 && analysis.totals.requests > 10 { count - 1 } else { count })
+        .map(move |(start, slice)| {
+            let value = match chart {
+                Chart::Iops => analysis.iops().map(|_| slice.ended as f64 * 1e9 / length),
+                Chart::Bandwidth => analysis.iops().map(|_| slice.bytes as f64 * 1e9 / length),
+                Chart::Depth => analysis.mean_depth.map(|_| slice.depth),
+                Chart::Cpu => slice.cpu,
+                _ => slice.lag.map(|lag| lag.p99.max(100) as f64),
+            };
+            Some((start + length / 2.0, value?))
+        })
 }
 
 fn row_start(row: u16) -> f64 {
@@ -182,7 +184,7 @@ impl Scales {
         }
         let line = |pick: fn(Percentiles) -> u64| {
             bands().map(move |(start, band)| {
-                Some((start + length / 2.0, pick(band.percentiles?) as f64))
+                Some((start + length / 2.0, pick(band.percentiles?).max(1) as f64))
             })
         };
         frame.curve(page, line(|figures| figures.max), 0.8, MAX.faded(0.75));

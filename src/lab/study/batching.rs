@@ -4,7 +4,7 @@ use iotape_traces::stats::Analysis;
 use iotape_traces::synth::{Pattern, Workload};
 
 use super::{Study, Trial, change};
-use crate::lab::experiment::{IOPS, Measure, SYSTEM};
+use crate::lab::experiment::{CPU, IOPS, Measure, SYSTEM, are_apart};
 use crate::lab::{Candidate, Experiment, Result};
 
 const BATCHES: [u32; 5] = [1, 2, 3, 8, 32];
@@ -14,6 +14,10 @@ const SWING: Measure = Measure { heading: "bandwidth swing", unit: Unit::Share, 
 
 /// The standard deviation of the bandwidth over twentieths of the run, as a share of its mean.
 fn swing(run: &Analysis) -> Option<f64> {
+    // Completions are reaped up to 32 at a time, which with fewer would be all that showed.
+    if run.totals.requests < 20 * 8 * 32 {
+        return None;
+    }
     let slices =
         &run.timeline.slices[..=run.timeline.slices.iter().rposition(|slice| slice.ended > 0)?];
     let parts: Vec<f64> = slices
@@ -31,13 +35,15 @@ pub(super) fn trials(study: &Study) -> Vec<Trial> {
     let trial = |(kib, cache): (u64, Option<Cache>)| {
         let mut workload = Workload::default();
         (workload.sizes, workload.file_size) =
-            (vec![(kib << 10, 1)], study.size(20 << 20, 320 << 20));
+            (vec![(kib << 10, 1)], study.size(20 << 20, 640 << 20));
         if cache.is_some() {
+            // Only a first pass is cold.
+            let passes = if cache == Some(Cache::Warm) { study.size(32, 4) } else { 1 };
             (workload.pattern, workload.direct, workload.count) =
-                (Pattern::Sequential, false, Some(workload.file_size / (kib << 10)));
+                (Pattern::Sequential, false, Some(passes * workload.file_size / (kib << 10)));
         } else {
             (workload.jobs, workload.files) = (2, 2);
-            workload.count = Some(study.size(1, 20) * if kib == 4 { 4800 } else { 960 });
+            workload.count = Some(study.size(1, 16) * if kib == 4 { 9600 } else { 960 });
         }
         let name = cache
             .map_or(format!("random {kib} KiB"), |cache| format!("sequential {kib} KiB {cache}"));
@@ -58,11 +64,12 @@ fn workload_of(candidate: &Candidate) -> &str {
 }
 
 pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
-    experiment.tabulate(&[IOPS, SYSTEM, SLAT, CLAT, SWING]);
+    experiment.tabulate(&[IOPS, CPU, SYSTEM, SLAT, CLAT, SWING]);
     let groups: Vec<_> =
         experiment.candidates.chunk_by(|a, b| workload_of(a) == workload_of(b)).collect();
     let titles = [
         (IOPS, "IOPS"),
+        (CPU, "CPU for each request"),
         (SYSTEM, "System CPU for each request"),
         (SLAT, "slat: time in the submit call"),
         (CLAT, "clat: the rest of the latency"),
@@ -82,17 +89,25 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
             groups.iter().map(series).collect(),
         ));
     }
+    if experiment
+        .candidates
+        .iter()
+        .any(|candidate| candidate.spread(SWING).and(candidate.spread(SYSTEM)).is_none())
+    {
+        experiment
+            .sheet
+            .notes
+            .push("runs that are too short for it show no swing or system CPU".into());
+    }
     let verdict = |group: &&[Candidate]| {
         let (single, best) = (
             &group[0],
             group[1..].iter().max_by(|a, b| a.median(IOPS).total_cmp(&b.median(IOPS)))?,
         );
-        let is_clear = best.spread(IOPS)?.low > single.spread(IOPS)?.high;
-        let gains = format!(
-            "{} IOPS, {} system CPU",
-            change(single.median(IOPS), best.median(IOPS)),
-            change(single.median(SYSTEM), best.median(SYSTEM))
-        );
+        let is_clear = best.median(IOPS) > single.median(IOPS)
+            && are_apart(best.spread(IOPS)?, single.spread(IOPS)?);
+        let gains =
+            format!("IOPS {}, CPU {}", change(single, best, IOPS), change(single, best, CPU));
         is_clear.then(|| format!("{} ({gains})", best.name))
     };
     let paying: Vec<_> = groups.iter().filter_map(verdict).collect();

@@ -6,9 +6,11 @@ use iotape_traces::text::number;
 use serde_json::json;
 
 use super::{Study, Trial, stretches};
-use crate::lab::experiment::CPU;
-use crate::lab::{Experiment, Result};
+use crate::lab::experiment::{CPU, Measure, are_apart};
+use crate::lab::{Candidate, Experiment, Result};
 
+const TOTAL: Measure =
+    Measure { heading: "in all", unit: Unit::Time, read: |run| Some(run.duration_ns as f64) };
 const MECHANISMS: [Mechanism; 9] = [
     PosixPoll,
     PosixSuspend,
@@ -33,7 +35,7 @@ pub(super) fn trials(study: &Study) -> Vec<Trial> {
 }
 
 pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
-    experiment.tabulate(&[]);
+    experiment.tabulate(&[TOTAL]);
     let phases = experiment
         .candidates
         .iter()
@@ -41,7 +43,6 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
         .collect::<Result<Vec<_>>>()?;
     let names: Vec<_> =
         experiment.candidates.iter().map(|candidate| candidate.name.clone()).collect();
-    let mut totals = vec![0.0; names.len()];
     for op in [Op::Write, Op::Read] {
         let times: Vec<_> = phases
             .iter()
@@ -61,10 +62,6 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
             .iter()
             .map(|candidate| Spread::of(candidate.runs.iter().filter_map(slowest)))
             .collect();
-        totals
-            .iter_mut()
-            .zip(&times)
-            .for_each(|(total, time)| *total += time.map_or(f64::NAN, |time| time.middle));
         let medians = names
             .iter()
             .cloned()
@@ -85,30 +82,45 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
     let cpu: Vec<_> = experiment.candidates.iter().map(|candidate| candidate.spread(CPU)).collect();
     experiment.add_column(CPU.heading, CPU.unit, &cpu);
 
-    let mut ranked: Vec<_> = totals.iter().copied().zip(&names).collect();
-    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (fastest, slowest) = (ranked[0], ranked[ranked.len() - 1]);
-    let time_of = |mechanism: Mechanism| {
-        ranked.iter().find(|(_, name)| *name == mechanism.name()).map(|(time, _)| time)
-    };
-    let against_polling = |what: &str, mechanism| {
-        Some(format!("{what} took {}× as long", number(time_of(mechanism)? / time_of(PosixPoll)?)))
-    };
-    let classic: Vec<_> = [
-        against_polling("signals", PosixSignal),
-        against_polling("eventfd with epoll", AioEventfd),
-    ]
-    .into_iter()
-    .flatten()
-    .collect();
     experiment.sheet.title = "Which way of learning of a completion is fastest?".into();
-    experiment.sheet.conclusion = format!(
-        "{} was fastest, at {}, and {} slowest, at {}× that; against polling aio_error, {}.",
-        fastest.1,
-        Unit::Time.format(fastest.0),
-        slowest.1,
-        number(slowest.0 / fastest.0),
-        classic.join(" and "),
-    );
+    experiment.sheet.conclusion = sentence(&experiment.candidates).unwrap_or_default();
     Ok(())
+}
+
+fn sentence(candidates: &[Candidate]) -> Option<String> {
+    // `sync` is there for scale, and learns of nothing.
+    let contenders = candidates.iter().filter(|candidate| candidate.name != Sync.name());
+    let mut ranked: Vec<_> = contenders
+        .filter_map(|candidate| Some((candidate.name.as_str(), candidate.spread(TOTAL)?)))
+        .collect();
+    ranked.sort_by(|a, b| a.1.middle.total_cmp(&b.1.middle));
+    let (fastest, slowest) = (*ranked.first()?, *ranked.last()?);
+    let tied: Vec<_> = ranked[1..]
+        .iter()
+        .filter(|(_, time)| !are_apart(*time, fastest.1))
+        .map(|(name, _)| *name)
+        .collect();
+    let ties =
+        if tied.is_empty() { String::new() } else { format!(", level with {}", tied.join(", ")) };
+    let time_of =
+        |mechanism: Mechanism| Some(ranked.iter().find(|(name, _)| *name == mechanism.name())?.1);
+    let against_polling = |(what, mechanism)| {
+        let (time, polling) = (time_of(mechanism)?, time_of(PosixPoll)?);
+        Some(match are_apart(time, polling) {
+            true => format!(
+                " Against polling aio_error, {what} took {}× as long.",
+                number(time.middle / polling.middle)
+            ),
+            false => format!(" Polling aio_error and {what} were level."),
+        })
+    };
+    let classic = [("signals", PosixSignal), ("eventfd with epoll", AioEventfd)];
+    Some(format!(
+        "{} was fastest, at {}{ties}; {} was slowest, at {}× that.{}",
+        fastest.0,
+        Unit::Time.format(fastest.1.middle),
+        slowest.0,
+        number(slowest.1.middle / fastest.1.middle),
+        classic.into_iter().filter_map(against_polling).collect::<String>(),
+    ))
 }

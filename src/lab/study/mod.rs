@@ -15,7 +15,7 @@ use iotape_replay::{Mechanism, Options, Pace, Placement, Replayer, Timer};
 use iotape_traces::synth::Workload;
 use iotape_traces::{Request, Trace};
 
-use super::experiment::Runner;
+use super::experiment::{Measure, Runner, are_apart};
 use super::runs::folder_name;
 use super::{Candidate, Experiment, Output, Result, RunFolder, Watcher};
 
@@ -143,7 +143,12 @@ fn stretches<K: Ord>(
     RunFolder::traces(&candidate.folder)?.into_iter().map(of_run).collect()
 }
 
-/// How `after` differs from `before`: `+12%`.
-fn change(before: f64, after: f64) -> String {
-    format!("{:+.0}%", (after / before - 1.0) * 100.0)
+/// How `after` differs from `before`: `+12%`, or `level` if their runs overlap.
+fn change(before: &Candidate, after: &Candidate, measure: Measure) -> String {
+    match before.spread(measure).zip(after.spread(measure)) {
+        Some((before, after)) if before.middle > 0.0 && are_apart(before, after) => {
+            format!("{:+.0}%", (after.middle / before.middle - 1.0) * 100.0)
+        }
+        _ => "level".into(),
+    }
 }

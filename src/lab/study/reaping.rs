@@ -3,7 +3,7 @@ use iotape_replay::{Batch, Cache, Mechanism};
 use iotape_traces::synth::Workload;
 
 use super::{Study, Trial, change};
-use crate::lab::experiment::{CPU, IOPS, Measure, SOAKED, SWITCHES, SYSTEM, each};
+use crate::lab::experiment::{CPU, IOPS, Measure, SOAKED, SWITCHES, SYSTEM, each, sampled};
 use crate::lab::{Candidate, Experiment, Result};
 
 const RESPONSE: Measure = Measure {
@@ -14,7 +14,7 @@ const RESPONSE: Measure = Measure {
 const USER: Measure = Measure {
     heading: "user/req",
     unit: Unit::Time,
-    read: |run| Some(each(run, run.cpu.as_ref()?.user_ns)),
+    read: |run| Some(each(run, sampled(run)?.user_ns)),
 };
 const CALLS: Measure =
     Measure { heading: "reaps/req", unit: Unit::Count, read: |run| Some(each(run, run.waits)) };
@@ -60,14 +60,13 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
             .extend((!bars.is_empty()).then(|| Panel::bars(title, measure.unit, bars)));
     }
     let effect = |pair: &[Candidate]| {
-        let moved = |measure| change(pair[0].median(measure), pair[1].median(measure));
+        let moved = |measure| change(&pair[0], &pair[1], measure);
         let soaked = pair[0]
             .spread(SOAKED)
-            .filter(|soaked| soaked.middle > 0.0)
             .map_or_else(String::new, |_| format!(" ({} by the soaker)", moved(SOAKED)));
         let depth = pair[0].name.split(',').next().unwrap_or_default();
         format!(
-            "with {depth}, CPU a request by {}{soaked}, throughput by {} and response time by {}",
+            "with {depth}, CPU a request {}{soaked}, throughput {} and response time {}",
             moved(CPU),
             moved(IOPS),
             moved(RESPONSE)
@@ -75,8 +74,8 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
     };
     experiment.sheet.title = "Should a wait ask for one completion, or for all?".into();
     experiment.sheet.conclusion = format!(
-        "Waiting for all changed, {}.",
-        experiment.candidates.chunks_exact(2).map(effect).collect::<Vec<_>>().join("; and ")
+        "Waiting for all, against one: {}. Level means that the runs overlap.",
+        experiment.candidates.chunks_exact(2).map(effect).collect::<Vec<_>>().join("; ")
     );
     Ok(())
 }

@@ -2,11 +2,13 @@
 //!
 //! `docs/reports.md` states the rules.
 
+mod checks;
 mod interval;
 mod run;
 
 use serde::Serialize;
 
+use self::checks::{differences, new_stall, new_trouble, obstacle};
 use self::interval::Contrast;
 pub use self::run::{Figure, Run};
 use crate::text;
@@ -16,7 +18,6 @@ const SAME_CONFIDENCE: f64 = 0.90;
 const FEWEST_RUNS: usize = 3;
 /// What counts with fewer runs than that.
 const GROSS_RATIO: f64 = 5.0;
-const LONG_STALL_NS: u64 = 1_000_000_000;
 /// Under emulation even counts move with the host's load.
 const EMULATED_THRESHOLD: f64 = 0.5;
 
@@ -97,6 +98,8 @@ pub struct Side {
     pub longest_stall_ns: u64,
     /// Failed requests in all.
     pub errors: u64,
+    /// Requests in all that never finished.
+    pub never_finished: u64,
 }
 
 /// A verdict, and all that it rests on.
@@ -105,7 +108,8 @@ pub struct Side {
 pub struct Comparison {
     /// The answer.
     pub verdict: Verdict,
-    /// The figures behind it, or `errors`, `stall`, `hang` or `panic`. Empty if it is inconclusive.
+    /// The figures behind it, or `errors`, `never_finished`, `stall`, `hang` or `panic`. Empty if
+    /// it is inconclusive.
     pub decided_by: Vec<String>,
     /// Why, in a sentence.
     pub reason: String,
@@ -133,7 +137,7 @@ pub struct Comparison {
 #[derive(Clone, Copy)]
 struct Rule {
     confidence: f64,
-    log_threshold: f64,
+    threshold: f64,
     has_few_runs: bool,
 }
 
@@ -148,9 +152,14 @@ impl Rule {
             return if is_gross { changed } else { Verdict::Inconclusive };
         }
         let margin = |confidence| contrast.margin(confidence, more).unwrap_or(f64::INFINITY);
-        if size > self.log_threshold && size > margin(self.confidence) {
+        let is_within = |margin: f64| {
+            [-margin, margin]
+                .iter()
+                .all(|end| (contrast.log_ratio() + end).exp_m1().abs() <= self.threshold)
+        };
+        if !is_within(0.0) && size > margin(self.confidence) {
             changed
-        } else if size + margin(SAME_CONFIDENCE) <= self.log_threshold {
+        } else if is_within(margin(SAME_CONFIDENCE)) {
             Verdict::Same
         } else {
             Verdict::Inconclusive
@@ -177,7 +186,7 @@ impl Comparison {
             if counts_only { options.threshold.max(EMULATED_THRESHOLD) } else { options.threshold };
         let rule = Rule {
             confidence: 1.0 - (1.0 - CONFIDENCE) / deciding.len().max(1) as f64,
-            log_threshold: threshold.ln_1p(),
+            threshold,
             has_few_runs: baseline.len().min(candidate.len()) < FEWEST_RUNS,
         };
 
@@ -225,6 +234,15 @@ impl Comparison {
             comparison.overrule(Verdict::Regression, Some(cause), reason);
         } else {
             comparison.decide(&deciding, rule, counts_only);
+            if let Some(reason) =
+                new_stall(baseline, candidate).filter(|_| comparison.verdict != Verdict::Regression)
+            {
+                comparison.overrule(
+                    Verdict::Inconclusive,
+                    None,
+                    reason + "; more runs would show whether that is chance",
+                );
+            }
         }
         comparison
     }
@@ -275,8 +293,11 @@ impl Comparison {
             });
             let (margin, noisiest) =
                 margins.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or((0.0, Figure::P50));
-            let smallest =
-                *self.smallest_detectable.insert(margin.max(rule.log_threshold).exp_m1());
+            let smallest = *self.smallest_detectable.insert(margin.exp_m1().max(rule.threshold));
+            let smallest = match smallest {
+                ..1.0 => format!("{:.0}%", smallest * 100.0),
+                _ => format!("{}×", text::number(smallest + 1.0)),
+            };
             let settles = |more| {
                 let verdicts =
                     || open.iter().map(|(figure, contrast)| rule.judge(*figure, contrast, more));
@@ -294,8 +315,7 @@ impl Comparison {
                 |more| format!("about {} a side would help", text::plural(more.into(), "more run")),
             );
             self.reason = format!(
-                "these runs could show a change of {:.0}% in {} at the least, and not that it is within {percent}; {advice}",
-                smallest * 100.0,
+                "{} may or may not be within {percent}: the smallest change that these runs could show is {smallest}; {advice}",
                 noisiest.label()
             );
         }
@@ -313,87 +333,9 @@ impl Side {
             stalls: runs.iter().map(|run| run.stalls).sum(),
             longest_stall_ns: runs.iter().map(|run| run.longest_stall_ns).max().unwrap_or(0),
             errors: runs.iter().map(|run| run.errors).sum(),
+            never_finished: runs.iter().map(|run| run.never_finished).sum(),
         }
     }
-}
-
-/// Why the figures cannot be trusted, if they cannot.
-fn obstacle(baseline: &[Run], candidate: &[Run]) -> Option<String> {
-    for (name, runs) in [("baseline", baseline), ("candidate", candidate)] {
-        if runs.is_empty() {
-            return Some(format!("the {name} has no runs"));
-        }
-        if let Some(loss) = runs.iter().flat_map(|run| &run.losses).next() {
-            return Some(format!("in the {name}, {loss}"));
-        }
-    }
-    let mut ends = baseline.iter().chain(candidate).filter_map(|run| run.latency_end);
-    let first = ends.next()?;
-    let other = ends.find(|&end| end != first)?;
-    Some(format!(
-        "latency ends at different points ({} and {}); replay with --observe and compare with --end-at-complete",
-        first.name(),
-        other.name()
-    ))
-}
-
-fn new_trouble(baseline: &[Run], candidate: &[Run]) -> Option<(&'static str, String)> {
-    let most_errors = |runs: &[Run]| runs.iter().map(|run| run.errors).max().unwrap_or(0);
-    let (before, after) = (most_errors(baseline), most_errors(candidate));
-    // Where the baseline's own count varies, as with RWF_NOWAIT, one higher run is not news.
-    let is_steady = baseline.iter().all(|run| run.errors == before);
-    if after > before && (is_steady || candidate.iter().all(|run| run.errors > before)) {
-        return Some((
-            "errors",
-            format!(
-                "the candidate has up to {} in a run, against {before}",
-                text::plural(after, "I/O error")
-            ),
-        ));
-    }
-    let stalled =
-        |runs: &[Run]| runs.iter().filter(|run| run.longest_stall_ns > LONG_STALL_NS).count();
-    let longest = candidate.iter().map(|run| run.longest_stall_ns).max()?;
-    (stalled(baseline) == 0 && 2 * stalled(candidate) >= candidate.len()).then(|| {
-        (
-            "stall",
-            format!(
-                "the candidate stalls for up to {}, and the baseline never for a second",
-                text::duration(longest)
-            ),
-        )
-    })
-}
-
-fn differences(baseline: &[Run], candidate: &[Run]) -> Vec<String> {
-    let mut warnings = Vec::new();
-    let differing = |a: &Run, b: &Run| -> Vec<_> {
-        a.conditions.iter().zip(&b.conditions).filter(|(a, b)| a != b).map(|(a, _)| a.0).collect()
-    };
-    if let (Some(a), Some(b)) = (baseline.first(), candidate.first()) {
-        if a.workload.iter().zip(b.workload).any(|(&a, b)| a.abs_diff(b) > a.max(b) / 50) {
-            let describe = |[reads, writes, syncs, bytes]: [u64; 4]| {
-                format!("{reads} reads, {writes} writes, {syncs} syncs, {}", text::bytes(bytes))
-            };
-            warnings.push(format!(
-                "the workloads differ: {} against {}",
-                describe(a.workload),
-                describe(b.workload)
-            ));
-        }
-        if let things @ [_, _, ..] = &differing(a, b)[..] {
-            warnings
-                .push(format!("the sides differ in more than one thing: {}", things.join(", ")));
-        }
-    }
-    for (name, runs) in [("baseline", baseline), ("candidate", candidate)] {
-        if let Some(things) =
-            runs.iter().map(|run| differing(&runs[0], run)).find(|things| !things.is_empty())
-        {
-            warnings.push(format!("the {name}'s own runs differ in {}", things.join(", ")));
-        }
-    }
-    warnings
 }
 
 #[cfg(test)]

@@ -66,6 +66,8 @@ pub struct Run {
     pub context_switches: Option<f64>,
     /// Requests that failed.
     pub errors: u64,
+    /// Requests that had been in flight for over a second when it ended.
+    pub never_finished: u64,
     /// Its stalls and blocked submits.
     pub stalls: u64,
     /// The longest of them.
@@ -73,6 +75,8 @@ pub struct Run {
     pub(super) open_loop: bool,
     pub(super) emulated: bool,
     pub(super) latency_end: Option<LatencyEnd>,
+    /// The share of its requests that have no latency, as their end was not observed.
+    pub(super) unobserved: f64,
     pub(super) losses: Vec<String>,
     /// Reads, writes, syncs and bytes.
     pub(super) workload: [u64; 4],
@@ -84,7 +88,8 @@ impl From<&Analysis> for Run {
         let (totals, host) = (&analysis.totals, &analysis.header.host);
         let each = |total: u64| total as f64 / totals.requests.max(1) as f64;
         let settings = analysis.header.replay.clone().unwrap_or_default();
-        let is_stall = |kind| matches!(kind, FindingKind::Stall | FindingKind::BlockedSubmit);
+        let stuck =
+            analysis.findings.iter().find(|finding| finding.kind == FindingKind::NeverFinished);
         let known = |value: &Option<String>| value.clone().unwrap_or_default();
         Self {
             latency: totals.percentiles(),
@@ -97,11 +102,9 @@ impl From<&Analysis> for Run {
                 .as_ref()
                 .map(|cpu| each(cpu.context_switches.saturating_add(1))),
             errors: totals.errors,
-            stalls: analysis
-                .findings
-                .iter()
-                .filter(|finding| is_stall(finding.kind) && finding.duration_ns.is_some())
-                .count() as u64,
+            never_finished: stuck.map_or(0, |finding| finding.requests),
+            unobserved: each(analysis.unobserved),
+            stalls: analysis.stalls,
             longest_stall_ns: analysis.longest_stall_ns,
             open_loop: analysis.is_open_loop(),
             emulated: host.emulated,

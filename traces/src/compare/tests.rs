@@ -80,6 +80,25 @@ fn errors_outrank_an_improvement_and_losses_outrank_everything() {
 }
 
 #[test]
+fn equal_percentiles_hide_no_hang_stall_or_blindness() {
+    let baseline = vec![runs(&mut fastrand::Rng::with_seed(6), 1, 1.0).remove(0); 5];
+    let spoiled = |count: usize, spoil: fn(&mut Run)| {
+        let mut candidate = baseline.clone();
+        candidate.iter_mut().take(count).for_each(spoil);
+        verdict(&baseline, &candidate)
+    };
+    let stall = |run: &mut Run| run.longest_stall_ns = 8_000_000_000;
+    assert_eq!(
+        [0, 2, 3].map(|count| spoiled(count, stall)),
+        [Verdict::Same, Verdict::Inconclusive, Verdict::Regression]
+    );
+    assert_eq!(spoiled(1, |run| run.never_finished = 1), Verdict::Regression);
+    assert_eq!(spoiled(1, |run| run.unobserved = 0.18), Verdict::Inconclusive);
+    assert_eq!(spoiled(5, |run| run.iops = run.iops.map(|iops| iops * 0.906)), Verdict::Same);
+    assert_eq!(spoiled(5, |run| run.iops = run.iops.map(|iops| iops * 0.89)), Verdict::Regression);
+}
+
+#[test]
 fn emulated_times_decide_only_when_asked_for() {
     let rng = &mut fastrand::Rng::with_seed(3);
     let (mut baseline, slower) = (runs(rng, 10, 1.0), runs(rng, 10, 5.0));

@@ -1,5 +1,7 @@
 //! Names what went wrong. `docs/reports.md` lists the rules.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::{Analysis, Class, Timeline};
@@ -18,6 +20,8 @@ pub enum FindingKind {
     Stall,
     /// An asynchronous submit call blocked.
     BlockedSubmit,
+    /// One request took far longer than the rest, which went on meanwhile.
+    SlowRequest,
     /// Completions waited long to be reaped.
     LateReaping,
     /// io_uring handed reads or writes to its worker threads.
@@ -57,6 +61,14 @@ pub(super) struct Episode {
 }
 
 impl Episode {
+    fn of(request: &Request, length: u64) -> Self {
+        Self { start: request.submit, length, requests: 1, class: Class::of(request.op) }
+    }
+
+    fn is_mostly_within(&self, others: &[Self]) -> bool {
+        others.iter().any(|other| 2 * other.overlap(self) > self.length)
+    }
+
     fn overlap(&self, other: &Self) -> u64 {
         (self.start + self.length)
             .min(other.start + other.length)
@@ -96,7 +108,7 @@ impl Episodes {
 struct Tally {
     count: u64,
     first: u64,
-    /// The worst size, or the first error.
+    /// The worst size.
     value: u64,
 }
 
@@ -115,20 +127,34 @@ pub(super) struct Evidence {
     /// Stretches of time, and how much of each a hypervisor took.
     steal: Vec<(u64, u64, u64)>,
     blocked: Episodes,
+    slow: Episodes,
     asynchronous: u64,
     slow_submits: Tally,
     late_reaps: Tally,
     hand_offs: Tally,
-    errors: Tally,
+    /// By error number.
+    errors: BTreeMap<u16, Tally>,
     stuck: Tally,
 }
 
 impl Evidence {
     #[inline]
+    pub fn submit_call(&mut self, request: &Request) {
+        let length = request.accept.map_or(0, |accept| accept - request.submit);
+        if length >= NOTABLE_NS && request.api != Api::Sync {
+            self.blocked.add(Episode::of(request, length));
+        }
+    }
+
+    #[inline]
     pub fn request(&mut self, request: &Request, trace_end: u64) {
         let submit = request.submit;
         if let Some(code) = request.result.filter(|&result| result < 0) {
-            self.errors.add(submit, if self.errors.count == 0 { code.unsigned_abs() } else { 0 });
+            self.errors.entry(code.unsigned_abs().min(4095) as u16).or_default().add(submit, 0);
+        }
+        let in_kernel = request.complete.or(request.reap).map_or(0, |end| end - submit);
+        if in_kernel >= 10 * NOTABLE_NS {
+            self.slow.add(Episode::of(request, in_kernel));
         }
         if request.unfinished() && trace_end.saturating_sub(submit) >= 10 * NOTABLE_NS {
             self.stuck.add(submit, trace_end - submit);
@@ -138,14 +164,7 @@ impl Evidence {
         }
         self.asynchronous += 1;
         let slat = request.accept.map_or(0, |accept| accept - submit);
-        if slat >= NOTABLE_NS {
-            self.blocked.add(Episode {
-                start: submit,
-                length: slat,
-                requests: 1,
-                class: Class::of(request.op),
-            });
-        } else if slat >= 1_000_000
+        if (1_000_000..NOTABLE_NS).contains(&slat)
             && request.latency().is_some_and(|latency| slat >= latency / 10 * 9)
         {
             self.slow_submits.add(submit, slat);
@@ -191,17 +210,30 @@ impl Evidence {
         };
 
         let blocked = self.blocked.distinct();
-        let mut stalls = self.stalls;
-        stalls.0.retain(|stall| {
-            let usual = analysis
-                .class_latency(stall.class)
-                .quantile(0.5)
-                .filter(|&usual| usual < 10 * NOTABLE_NS);
-            stall.length >= usual.unwrap_or(0) * 10 || stall.length >= 10 * NOTABLE_NS
-        });
+        let medians =
+            Class::ALL.map(|class| analysis.class_latency(class).quantile(0.5).unwrap_or(0));
+        let times_usual =
+            |episode: &Episode| episode.length / medians[episode.class as usize].max(1);
+        let (mut stalls, mut slow) = (self.stalls, self.slow);
+        stalls.0.retain(|stall| times_usual(stall) >= 10 || stall.length >= 10 * NOTABLE_NS);
         let mut stalls = stalls.distinct();
-        stalls.retain(|stall| !blocked.iter().any(|call| 2 * call.overlap(stall) > stall.length));
-        let (mut longest, has_episodes) = (0, !blocked.is_empty() || !stalls.is_empty());
+        stalls.retain(|stall| !stall.is_mostly_within(&blocked));
+        slow.0.retain(|slow| {
+            times_usual(slow) >= 100
+                && !slow.is_mostly_within(&blocked)
+                && !slow.is_mostly_within(&stalls)
+        });
+        for Episode { start, length, requests, class } in slow.distinct() {
+            let (class, usual) = (class.name(), duration(medians[class as usize]));
+            let text = format!(
+                "a request at {} took {}, where {class} take {usual}",
+                at(start),
+                duration(length)
+            );
+            find(FindingKind::SlowRequest, start, None, requests, text);
+        }
+        let (mut longest, mut count_of_stalls) = (0, 0);
+        let has_episodes = !blocked.is_empty() || !stalls.is_empty();
         let episodes = blocked
             .iter()
             .map(|call| (true, call))
@@ -224,7 +256,9 @@ impl Evidence {
                     ),
                 )
             };
-            longest = if kind == FindingKind::StolenTime { longest } else { longest.max(length) };
+            if kind != FindingKind::StolenTime {
+                (longest, count_of_stalls) = (longest.max(length), count_of_stalls + 1);
+            }
             find(kind, start, Some(length), requests, text);
         }
 
@@ -255,8 +289,12 @@ impl Evidence {
             share(&self.hand_offs) >= 0.01,
             "handed off to io-wq".into(),
         );
-        let error = std::io::Error::from_raw_os_error(self.errors.value as i32);
-        tally(FindingKind::Errors, &self.errors, true, format!("failed: {error}"));
+        let mut errors = Vec::from_iter(&self.errors);
+        errors.sort_by_key(|(_, failed)| std::cmp::Reverse(failed.count));
+        for (&number, failed) in errors {
+            let error = std::io::Error::from_raw_os_error(number.into());
+            tally(FindingKind::Errors, failed, true, format!("failed: {error}"));
+        }
         let what = format!("never finished, in flight for up to {}", duration(self.stuck.value));
         tally(FindingKind::NeverFinished, &self.stuck, true, what);
 
@@ -279,7 +317,17 @@ impl Evidence {
             find(FindingKind::Unsteady, time, None, 0, text);
         }
         found.sort_by_key(|finding| finding.at_ns);
-        (analysis.findings, analysis.longest_stall_ns) = (found, longest);
+        let is_stall = |finding: &&mut Finding| {
+            matches!(finding.kind, FindingKind::Stall | FindingKind::BlockedSubmit)
+                && finding.duration_ns.is_some()
+        };
+        let mut listed: Vec<_> = found.iter_mut().filter(is_stall).collect();
+        if let (unlisted @ 1.., Some(last)) = (count_of_stalls - listed.len() as u64, listed.pop())
+        {
+            last.text += &format!("; {} not listed", text::plural(unlisted, "shorter one"));
+        }
+        (analysis.findings, analysis.stalls, analysis.longest_stall_ns) =
+            (found, count_of_stalls, longest);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 
 use super::findings::{Episode, Episodes, NOTABLE_NS};
 use super::{Class, timeline};
@@ -14,6 +15,8 @@ pub(super) struct Flight {
     now: u64,
     /// By class: how many are in flight, and since when none of those has completed.
     classes: [(u64, u64); 3],
+    /// The times that the two figures below are of.
+    window: Range<u64>,
     pub deepest: usize,
     /// The integral of depth over time.
     pub area: f64,
@@ -23,6 +26,10 @@ pub(super) struct Flight {
 const CUT_OFF: u64 = u64::MAX >> 2;
 
 impl Flight {
+    pub fn new(window: Range<u64>) -> Self {
+        Self { window, ..Self::default() }
+    }
+
     /// `bytes` is `None` for a request that is in flight until `end` only because the trace ends then.
     #[inline]
     pub fn submit(&mut self, time: u64, end: u64, class: Class, bytes: Option<u64>) -> Result<()> {
@@ -30,8 +37,10 @@ impl Flight {
         *quiet_since = if *count == 0 { time } else { *quiet_since };
         *count += 1;
         self.ends.push(Reverse((end, bytes.unwrap_or(CUT_OFF) << 2 | class as u64)));
-        self.deepest = self.deepest.max(self.ends.len());
-        if self.deepest > limits::IN_FLIGHT {
+        if self.window.contains(&time) {
+            self.deepest = self.deepest.max(self.ends.len());
+        }
+        if self.ends.len() > limits::IN_FLIGHT {
             return Err(Error::limit("requests in flight", limits::IN_FLIGHT));
         }
         Ok(())
@@ -45,11 +54,11 @@ impl Flight {
             let class = Class::ALL[(packed & 3) as usize];
             let (count, quiet_since) = &mut self.classes[class as usize];
             let length = end.saturating_sub(*quiet_since);
-            if length >= NOTABLE_NS {
+            if length >= NOTABLE_NS && end > self.window.start && *quiet_since < self.window.end {
                 stalls.add(Episode { start: *quiet_since, length, requests: *count, class });
             }
             (*count, *quiet_since) = (*count - 1, end);
-            if packed >> 2 != CUT_OFF {
+            if packed >> 2 != CUT_OFF && self.window.contains(&end) {
                 timeline.ended(end, packed >> 2);
             }
         }
@@ -58,9 +67,11 @@ impl Flight {
 
     #[inline]
     fn pass_time(&mut self, to: u64, timeline: &mut timeline::Builder) {
-        if !self.ends.is_empty() && to > self.now {
-            self.area += (to - self.now) as f64 * self.ends.len() as f64;
-            timeline.in_flight(self.now, to, self.ends.len());
+        let (from, until) = (self.now.max(self.window.start), to.min(self.window.end));
+        if !self.ends.is_empty() && until > from {
+            self.area += (until - from) as f64 * self.ends.len() as f64;
+            self.deepest = self.deepest.max(self.ends.len());
+            timeline.in_flight(from, until, self.ends.len());
         }
         self.now = to;
     }

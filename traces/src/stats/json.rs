@@ -72,6 +72,7 @@ impl Serialize for Analysis {
             ("reap_batch", figures(self.reap_batches.percentiles())),
             ("waits", json!(self.waits)),
             ("cpu", self.cpu.as_ref().map_or_else(no_cpu, |cpu| json!(cpu))),
+            ("stalls", json!(self.stalls)),
             ("findings", json!(self.findings)),
             ("gaps", json!(self.caveats.gaps)),
             ("notes", notes.collect()),

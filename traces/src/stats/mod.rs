@@ -16,7 +16,7 @@ pub(crate) use pass::window;
 pub use timeline::{Band, Slice, Timeline};
 pub use totals::{Class, Totals};
 
-use crate::{Catalog, Caveats, Cost, FileId, Header, Op, Result, ThreadId, Trace};
+use crate::{Catalog, Caveats, Cost, FileId, Header, Op, Result, ThreadId, Trace, text};
 
 /// What to analyse.
 #[derive(Clone, Debug, Default)]
@@ -67,7 +67,9 @@ pub struct Analysis {
     pub cpu: Option<Cost>,
     /// The time of the trace's first request, from which findings and windows are counted.
     pub origin_ns: u64,
-    /// From the first submit to the last end.
+    /// The part that was asked for, counted from there, if it is not the whole.
+    pub zoom_ns: Option<(u64, u64)>,
+    /// From the first submit, or the end of a warm-up, to the last end; or the length of that part.
     pub duration_ns: u64,
     /// All requests together.
     pub totals: Totals,
@@ -113,7 +115,9 @@ pub struct Analysis {
     pub timeline: Timeline,
     /// What went wrong, in time order.
     pub findings: Vec<Finding>,
-    /// The longest stall or blocked submit, or 0.
+    /// Stalls and blocked submits, of which the findings list only the longest.
+    pub stalls: u64,
+    /// The longest of them, or 0.
     pub longest_stall_ns: u64,
 }
 
@@ -155,9 +159,9 @@ impl Analysis {
         traces.iter().map(|trace| Self::with(trace, &options)).collect()
     }
 
-    /// Requests a second, if the trace has a duration.
+    /// Requests a second, less any that never finished, if the trace has a duration.
     pub fn iops(&self) -> Option<f64> {
-        self.per_second(self.totals.requests)
+        self.per_second(self.totals.requests - self.unfinished)
     }
 
     /// Bytes read and written a second, likewise.
@@ -201,7 +205,7 @@ impl Analysis {
                 None => device.name.clone(),
             });
             let parts: Vec<_> = file.filesystem.iter().cloned().chain(device).collect();
-            let place = crate::text::shortened(&parts.join(" on "), 60);
+            let place = text::shortened(&parts.join(" on "), 60);
             if !place.is_empty() && !places.contains(&place) {
                 places.push(place);
             }
@@ -246,7 +250,12 @@ impl Analysis {
                 Vec::from_iter(apis).join(" and ")
             });
         }
-        phrases.iter().map(|phrase| crate::text::shortened(phrase, 100)).collect()
+        phrases.extend(
+            self.zoom_ns.map(|(from, to)| {
+                format!("only {} to {}", text::duration(from), text::duration(to))
+            }),
+        );
+        phrases.iter().map(|phrase| text::shortened(phrase, 100)).collect()
     }
 
     /// A sentence for each thing that was lost or not observed.
@@ -258,7 +267,7 @@ impl Analysis {
             lines.push("the CPU was emulated: these times do not predict hardware".into());
         }
         if self.unobserved > 0 {
-            let requests = crate::text::plural(self.unobserved, "request");
+            let requests = text::plural(self.unobserved, "request");
             lines.push(format!("{requests} with no observed end, and so no latency"));
         }
         lines

@@ -66,7 +66,6 @@ struct Pass {
     evidence: Evidence,
     /// By thread: the batch that it is submitting, and its size so far.
     batches: Vec<(u64, u64)>,
-    first_submit: Option<u64>,
     last_end: u64,
     /// Asynchronous requests whose latency ends at `reap`, and at `complete`.
     ends: (u64, u64),
@@ -85,16 +84,15 @@ pub(super) fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
             ..Analysis::default()
         },
         timeline: timeline::Builder::new(window.start, slice_ns, span.div_ceil(slice_ns) as usize),
+        flight: Flight::new(window.start..window.before),
         window,
         trace_end: trace.last_ns(),
         end_at_complete: options.end_at_complete,
         ops: Op::ALL.iter().map(|_| Totals::timed()).collect(),
         files: Groups::default(),
         threads: Groups::default(),
-        flight: Flight::default(),
         evidence: Evidence::default(),
         batches: Vec::new(),
-        first_submit: None,
         last_end: 0,
         ends: (0, 0),
         cpu: CpuSample::default(),
@@ -106,6 +104,9 @@ pub(super) fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
     (pass.analysis.catalog, pass.analysis.caveats) = reader.into_parts();
     if options.from.is_none() && options.to.is_none() {
         pass.analysis.cpu = trace.summary().and_then(|summary| summary.cpu.clone());
+    } else {
+        let Window { origin, start, end, .. } = pass.window;
+        pass.analysis.zoom_ns = Some((start - origin, end - origin));
     }
     Ok(pass.finish())
 }
@@ -113,8 +114,12 @@ pub(super) fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
 impl Pass {
     fn chunk(&mut self, chunk: &Chunk) -> Result<()> {
         let window = self.window.start..self.window.before;
-        for request in chunk.requests.iter().filter(|request| window.contains(&request.submit)) {
-            self.request(request)?;
+        for request in chunk.requests {
+            // One from outside the window may be in flight during it, or end a stall that began in it.
+            self.follow(request)?;
+            if window.contains(&request.submit) {
+                self.request(request);
+            }
         }
         for wait in chunk.waits.iter().filter(|wait| window.contains(&wait.end)) {
             self.analysis.waits += 1;
@@ -146,28 +151,41 @@ impl Pass {
     }
 
     #[inline]
-    fn request(&mut self, request: &Request) -> Result<()> {
+    fn follow(&mut self, request: &Request) -> Result<()> {
+        let (submit, class) = (request.submit, Class::of(request.op));
+        self.flight.advance(submit, &mut self.timeline, &mut self.evidence.stalls);
+        if submit < self.window.before && request.accept >= Some(self.window.start) {
+            self.evidence.submit_call(request);
+        }
+        match request.complete.or(request.reap) {
+            Some(left_kernel) => {
+                self.flight.submit(submit, left_kernel, class, Some(request.bytes()))
+            }
+            None if request.unfinished() => {
+                self.flight.submit(submit, self.trace_end.max(submit), class, None)
+            }
+            None => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn request(&mut self, request: &Request) {
         let (submit, class, is_sync) =
             (request.submit, Class::of(request.op), request.api == Api::Sync);
         let end = if self.end_at_complete && !is_sync { request.complete } else { request.end() };
         let latency = end.map(|end| end - submit);
         let lag = request.due.map(|due| submit.saturating_sub(due));
-        self.first_submit.get_or_insert(submit);
         self.last_end = self.last_end.max(request.end().unwrap_or(submit));
         self.ops[request.op as usize].add(request, latency);
         self.files.at(request.file.0).add(request, latency);
         self.threads.at(request.thread.0).add(request, latency);
         self.evidence.request(request, self.trace_end);
 
-        self.flight.advance(submit, &mut self.timeline, &mut self.evidence.stalls);
         self.timeline.submitted(submit, class, latency, lag);
-        if let Some(left_kernel) = request.complete.or(request.reap) {
-            self.flight.submit(submit, left_kernel, class, Some(request.bytes()))?;
-        } else if request.unfinished() {
+        if request.unfinished() {
             self.analysis.unfinished += 1;
-            self.flight.submit(submit, self.trace_end.max(submit), class, None)?;
             self.timeline.never_finished(submit, class, self.trace_end.saturating_sub(submit));
-        } else {
+        } else if request.end().is_none() {
             self.timeline.ended(submit, request.bytes());
         }
 
@@ -186,7 +204,6 @@ impl Pass {
         } else {
             self.asynchronous(request, end);
         }
-        Ok(())
     }
 
     #[inline]
@@ -244,7 +261,10 @@ impl Pass {
 
         let last =
             if analysis.unfinished > 0 { self.last_end.max(self.trace_end) } else { self.last_end };
-        analysis.duration_ns = self.first_submit.map_or(0, |first| last - first);
+        analysis.duration_ns = match analysis.zoom_ns {
+            Some((from, to)) => to - from,
+            None => last.saturating_sub(self.window.start),
+        };
         if self.flight.deepest > 0 {
             analysis.mean_depth = Some(self.flight.area / analysis.duration_ns.max(1) as f64);
             analysis.max_depth = Some(self.flight.deepest as u64);
