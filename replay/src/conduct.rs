@@ -208,7 +208,11 @@ impl Conductor<'_> {
                 run.stop();
             }
             writer.advance(now)?;
-            let pause = if collector.written - before > 2000 { 1 } else { 10 };
+            let pause = match collector.written - before {
+                ..2000 => 10,
+                2000..16_000 => 1,
+                _ => 0,
+            };
             let until_warm = if is_warm { u64::MAX } else { warmup_ns - now };
             thread::sleep(Duration::from_millis(pause).min(Duration::from_nanos(until_warm)));
         }

@@ -217,7 +217,7 @@ static long report_iocb(u32 index, struct aio_batch *batch)
 	default:
 		return 0;
 	}
-	if (resolve_file(&event, (u64)file_of(iocb.fd)))
+	if (resolve_descriptor(&event, iocb.fd))
 		emit(&event);
 	return 0;
 }

@@ -164,8 +164,24 @@ static __always_inline struct recent_file *recent_file_of(u32 tid)
 	return &recent_files[tid & ((1 << 10) - 1)];
 }
 
+static __always_inline u64 recent_check(const struct event *event, u32 descriptor)
+{
+	return mix((u64)descriptor << 32 | event->tid) ^ event->request.file;
+}
+
+/* Fills in a request's file if it is the last one's, and has no say in the offset. */
+static __always_inline bool recall_file(struct event *event, u32 descriptor)
+{
+	struct recent_file *recent = recent_file_of(event->tid);
+	struct request *request = &event->request;
+
+	request->file = *(volatile u64 *)&recent->fingerprint;
+	return recent->check == recent_check(event, descriptor) && request->offset != -1 &&
+	       !(request->op_flags & RWF_APPEND);
+}
+
 /* Fills in a request's file, and its offset where the file decides that. */
-__noinline bool resolve_file(struct event *event, u64 address)
+__noinline bool resolve_file(struct event *event, u64 address, u32 descriptor)
 {
 	struct file *file = (void *)address;
 
@@ -174,12 +190,6 @@ __noinline bool resolve_file(struct event *event, u64 address)
 
 	struct request *request = &event->request;
 	struct recent_file *recent = recent_file_of(event->tid);
-	u64 owner = mix(address + event->tid);
-
-	request->file = *(volatile u64 *)&recent->fingerprint;
-	if (recent->check == (owner ^ request->file) && request->offset != -1 && !request->op_flags)
-		return true;
-
 	u32 open_flags = BPF_CORE_READ(file, f_flags);
 
 	request->file = fingerprint_of(file, open_flags);
@@ -187,7 +197,7 @@ __noinline bool resolve_file(struct event *event, u64 address)
 		return false;
 	if (*state_of(event->tid) & THREAD_IN_CALL && !(open_flags & O_APPEND)) {
 		recent->fingerprint = request->file;
-		recent->check = owner ^ request->file;
+		recent->check = recent_check(event, descriptor);
 	}
 
 	if (event->op == OP_WRITE && (open_flags & O_APPEND || request->op_flags & RWF_APPEND)) {
@@ -198,6 +208,11 @@ __noinline bool resolve_file(struct event *event, u64 address)
 		request->flags |= F_IMPLIED_OFFSET;
 	}
 	return true;
+}
+
+static __always_inline bool resolve_descriptor(struct event *event, u32 fd)
+{
+	return recall_file(event, fd) || resolve_file(event, (u64)file_of(fd), fd);
 }
 
 struct vector_sum {

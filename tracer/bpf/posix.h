@@ -63,7 +63,7 @@ static long report_aiocb(u32 index, struct aiocb_list *list)
 		request->flags = F_NOTIFY_SIGNAL;
 	if (aiocb.event.notify == SIGEV_THREAD)
 		request->flags = F_NOTIFY_THREAD;
-	if (event.kind == EV_UNREADABLE || resolve_file(&event, (u64)file_of(aiocb.fd)))
+	if (event.kind == EV_UNREADABLE || resolve_descriptor(&event, aiocb.fd))
 		emit(&event);
 	return 0;
 }

@@ -30,43 +30,51 @@ static __always_inline struct cursor *cursor_of(u32 cpu)
 	return bpf_map_lookup_elem(&cursors, &cpu);
 }
 
-/* Sends an event, or counts it as lost. Global, so that the verifier checks it once. */
-__noinline bool emit(const struct event *event)
+/* Takes the next slot, or counts an event as lost. Storing `lap` in the slot sends it. */
+static __always_inline struct event *reserve(u8 *lap)
 {
 	u32 cpu = bpf_get_smp_processor_id();
 	struct cursor *cursor = cursor_of(cpu);
 	u64 capacity = 1ull << config.ring_shift;
 
-	if (!cursor || !event)
-		return false;
+	if (!cursor)
+		return NULL;
 
+#pragma nounroll
 	for (int attempt = 0; attempt < 4; attempt++) {
 		u64 head = *(volatile u64 *)&cursor->head;
+		u32 index = (cpu << config.ring_shift) + (head & (capacity - 1));
 
 		if (head - *(volatile u64 *)&cursor->tail >= capacity)
 			break;
-		if (__sync_val_compare_and_swap(&cursor->head, head, head + 1) != head)
-			continue;
-
-		u32 index = (cpu << config.ring_shift) + (head & (capacity - 1));
-		struct event *slot = bpf_map_lookup_elem(&events, &index);
-
-		if (!slot)
-			break;
-		slot->time = event->time;
-		slot->tid = event->tid;
-		slot->kind = event->kind;
-		slot->api = event->api;
-		slot->op = event->op;
-		slot->request = event->request;
-		store_release(slot->lap, (head >> config.ring_shift) + 1);
-		return true;
+		if (__sync_val_compare_and_swap(&cursor->head, head, head + 1) == head) {
+			*lap = (head >> config.ring_shift) + 1;
+			return bpf_map_lookup_elem(&events, &index);
+		}
 	}
 
 	if (!cursor->first_lost_time)
 		cursor->first_lost_time = bpf_ktime_get_ns();
 	__sync_fetch_and_add(&cursor->lost, 1);
-	return false;
+	return NULL;
+}
+
+/* Sends an event, or counts it as lost. Global, so that the verifier checks it once. */
+__noinline bool emit(const struct event *event)
+{
+	u8 lap;
+	struct event *slot = event ? reserve(&lap) : NULL;
+
+	if (!slot)
+		return false;
+	slot->time = event->time;
+	slot->tid = event->tid;
+	slot->kind = event->kind;
+	slot->api = event->api;
+	slot->op = event->op;
+	slot->request = event->request;
+	store_release(slot->lap, lap);
+	return true;
 }
 
 static __always_inline u32 current_tid(void)
@@ -80,15 +88,25 @@ static __always_inline struct event event_now(enum kind kind, enum api api)
 	return (struct event){ .time = bpf_ktime_get_ns(), .tid = current_tid(), .kind = kind, .api = api };
 }
 
-/* Says something of one request. */
-static __noinline void emit_news(enum kind kind, enum api api, u64 queue, u64 key, s64 result)
+/* Says something of one request. Half of all events are these, so they are written in place. */
+static __always_inline void emit_news(enum kind kind, enum api api, u64 queue, u64 key, s64 result)
 {
-	struct event event = event_now(kind, api);
+	u64 time = bpf_ktime_get_ns();
+	u32 tid = current_tid();
+	u8 lap;
+	struct event *slot = reserve(&lap);
 
-	event.request.queue = address_of((void *)queue);
-	event.request.key = address_of((void *)key);
-	event.request.length = result;
-	emit(&event);
+	if (!slot)
+		return;
+	slot->time = time;
+	slot->tid = tid;
+	slot->kind = kind;
+	slot->api = api;
+	slot->request.queue = address_of((void *)queue);
+	slot->request.key = address_of((void *)key);
+	slot->request.file = 0;
+	slot->request.length = result;
+	store_release(slot->lap, lap);
 }
 
 /*

@@ -73,7 +73,7 @@ static __noinline bool sync_call_begins(u8 *state, u64 number, struct pt_regs *r
 	if (event.op == OP_READ && event.request.length < ELF_HEADER_BYTES &&
 	    called_by_loader(SYSCALL_CALLER(regs)))
 		return false;
-	if (!resolve_file(&event, (u64)file_of(SYSCALL_ARG1(regs))))
+	if (!resolve_descriptor(&event, SYSCALL_ARG1(regs)))
 		return false;
 	name_thread(state, false);
 	event.time = bpf_ktime_get_ns();

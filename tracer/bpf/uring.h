@@ -59,6 +59,12 @@ static __always_inline u64 registered_file(struct io_ring_ctx *ring, u32 slot)
 	return BPF_CORE_READ(node, file_ptr) & ~FILE_POINTER_FLAGS;
 }
 
+static __always_inline bool resolve_slot(struct event *event, struct io_ring_ctx *ring, u32 slot)
+{
+	/* Negative, so that it is taken for no descriptor. */
+	return recall_file(event, ~slot) || resolve_file(event, registered_file(ring, slot), ~slot);
+}
+
 /* A ring that has carried unrecorded requests is marked as if it were a queue of this kind. */
 #define MIXED_RING API_SYNC
 
@@ -66,6 +72,8 @@ static __always_inline void count_other_opcode(struct io_ring_ctx *ring, u8 opco
 {
 	struct cursor *cursor = cursor_of(bpf_get_smp_processor_id());
 
+	/* It may open or close a file. */
+	recent_file_of(current_tid())->check = 0;
 	watch((u64)ring, MIXED_RING);
 	if (cursor)
 		cursor->other_opcodes[opcode % URING_OPCODES]++;
@@ -148,7 +156,7 @@ int on_uring_submit(u64 *args)
 	if (flags & IOSQE_FIXED_FILE && is_one_of(ring->submit_state.link.head->opcode, OPCODE(OPENAT) | OPCODE(OPENAT2))) {
 		/* It is linked behind the open that will fill its slot, so its file cannot be known. */
 		event.kind = EV_UNREADABLE;
-	} else if (resolve_file(&event, flags & IOSQE_FIXED_FILE ? registered_file(ring, fd) : (u64)file_of(fd))) {
+	} else if (flags & IOSQE_FIXED_FILE ? resolve_slot(&event, ring, fd) : resolve_descriptor(&event, fd)) {
 		watch((u64)ring, API_URING);
 	} else {
 		count_other_opcode(ring, opcode);

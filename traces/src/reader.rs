@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::format::Malformed;
 use crate::format::frame::kind;
-use crate::format::payload::{Codec, Events, check_request, check_wait};
+use crate::format::payload::{Events, check_request, check_wait, read_events, read_updates};
 use crate::trace::Cursor;
 use crate::{Catalog, Caveats, CpuSample, Flags, Gap, Note, Request, Result, Trace, Update, Wait};
 
@@ -12,7 +12,6 @@ use crate::{Catalog, Caveats, CpuSample, Flags, Gap, Note, Request, Result, Trac
 pub struct Reader {
     trace: Trace,
     cursor: Cursor,
-    codec: Codec,
     events: Events,
     late: LateUpdates,
     catalog: Catalog,
@@ -46,7 +45,6 @@ impl Reader {
             caveats: Caveats::of(&trace),
             trace,
             cursor: Cursor::default(),
-            codec: Codec::default(),
             events: Events::default(),
             late: LateUpdates { by_id: BTreeMap::new(), covered_below },
             catalog: Catalog::default(),
@@ -88,7 +86,7 @@ impl Reader {
         let source = trace.source();
         while let Some(frame) = self.cursor.next(source)? {
             let read = |bytes: &[u8]| match frame.kind {
-                kind::EVENTS => self.codec.read_events(bytes, &mut self.events).map(|()| true),
+                kind::EVENTS => read_events(bytes, &mut self.events).map(|()| true),
                 // Others are opened too, so that no flipped bit goes unnoticed or uncounted.
                 _ => Ok(false),
             };
@@ -165,14 +163,14 @@ impl LateUpdates {
     }
 
     fn search(&mut self, trace: &Trace, from: u64) -> Result<()> {
-        let (source, mut cursor, mut codec) = (trace.source(), Cursor::default(), Codec::default());
+        let (source, mut cursor) = (trace.source(), Cursor::default());
         self.by_id.clear();
         self.covered_below = u64::MAX;
         while let Some(frame) = cursor.next(source)? {
             if frame.kind != kind::UPDATES {
                 continue;
             }
-            let updates = cursor.decode(source, &frame, |bytes| codec.read_updates(bytes))?;
+            let updates = cursor.decode(source, &frame, read_updates)?;
             for update in updates.unwrap_or_default() {
                 if !(from..self.covered_below).contains(&update.id.0) {
                     continue;

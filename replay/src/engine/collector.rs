@@ -72,6 +72,10 @@ impl Collector {
                 sink.event(Event::Request(row))?;
                 inflow.first += 1;
                 self.written += 1;
+                // The feeder may be waiting for room.
+                if self.written.is_multiple_of(4096) {
+                    run.state.written.store(self.written, Ordering::Relaxed);
+                }
             }
         }
         run.state.written.store(self.written, Ordering::Relaxed);

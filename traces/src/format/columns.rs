@@ -21,71 +21,68 @@ pub fn unzigzag(value: u64) -> i64 {
     (value >> 1) as i64 ^ -((value & 1) as i64)
 }
 
-/// Working memory for turning rows into columns and back.
+/// Working memory for turning rows into columns.
 #[derive(Default)]
 pub struct Table {
     cells: Vec<u64>,
 }
 
 impl Table {
-    /// Makes room, and returns the distance between columns. That is an odd number of cache
-    /// lines, or all the cells of a row would compete for one cache set.
-    fn shape(&mut self, rows: usize, columns: usize) -> usize {
-        let stride = (rows.div_ceil(8) | 1) * 8;
-        self.cells.resize(stride * columns, 0);
-        stride
-    }
-
     pub fn write<'a, const N: usize, R: Row<N> + 'a>(
         &mut self,
         rows: impl ExactSizeIterator<Item = &'a R>,
         out: &mut Payload,
     ) {
         let count = rows.len();
-        let stride = self.shape(count, N);
+        // An odd number of cache lines, or all the cells of a row would compete for one cache set.
+        let stride = (count.div_ceil(8) | 1) * 8;
+        self.cells.resize(self.cells.len().max(stride * N), 0);
         for (index, row) in rows.enumerate() {
             for (column, cell) in row.pack().into_iter().enumerate() {
                 self.cells[column * stride + index] = cell;
             }
         }
         out.bytes.extend((count as u32).to_le_bytes());
-        for (id, column) in (0..).zip(self.cells.chunks_exact_mut(stride)) {
+        for (id, column) in (0..).zip(self.cells.chunks_exact_mut(stride).take(N)) {
             write_column(id, &mut column[..count], out);
         }
     }
+}
 
-    pub fn read<const N: usize, R: Row<N>>(
-        &mut self,
-        mut bytes: &[u8],
-        rows: &mut Vec<R>,
-    ) -> Result<(), Malformed> {
-        let count = u32::from_le_bytes(take(&mut bytes)?) as usize;
-        if rows.len() + count > limits::CHUNK_ROWS {
-            return Err("a chunk has more rows than the limit of 65,536");
-        }
-        let stride = self.shape(count, N);
-        let mut present = [false; N];
-        while !bytes.is_empty() {
-            let [id, coding, shift, width] = take(&mut bytes)?;
-            let base = u64::from_le_bytes(take(&mut bytes)?);
-            let planes = take_slice(&mut bytes, count * usize::from(width))?;
-            let Some(seen) = present.get_mut(usize::from(id)) else { continue };
-            if std::mem::replace(seen, true) || coding > DELTAS || shift > 63 || width > 8 {
-                return Err("a column is repeated or has an unknown coding");
-            }
-            let column = &mut self.cells[usize::from(id) * stride..][..count];
-            read_column(coding, shift, base, planes, column);
-        }
-        for (column, _) in self.cells.chunks_exact_mut(stride).zip(present).filter(|(_, is)| !is) {
-            column.fill(0);
-        }
-        rows.reserve(count);
-        for index in 0..count {
-            let cells = std::array::from_fn(|column| self.cells[column * stride + index]);
-            rows.push(R::unpack(cells)?);
-        }
-        Ok(())
+/// Rows are decoded this many at a time, so that their cells stay in the first-level cache.
+const BLOCK: usize = 104;
+
+/// Appends a table's rows to `rows`.
+pub fn read_table<const N: usize, R: Row<N>>(
+    mut bytes: &[u8],
+    rows: &mut Vec<R>,
+) -> Result<(), Malformed> {
+    let count = u32::from_le_bytes(take(&mut bytes)?) as usize;
+    if rows.len() + count > limits::CHUNK_ROWS {
+        return Err("a chunk has more rows than the limit of 65,536");
     }
+    let (mut cells, mut present, mut varying) = ([[0; BLOCK]; N], [false; N], Vec::new());
+    while !bytes.is_empty() {
+        let [id, coding, shift, width] = take(&mut bytes)?;
+        let (id, base) = (usize::from(id), u64::from_le_bytes(take(&mut bytes)?));
+        let planes = take_slice(&mut bytes, count * usize::from(width))?;
+        let Some(seen) = present.get_mut(id) else { continue };
+        if std::mem::replace(seen, true) || coding > DELTAS || shift > 63 || width > 8 {
+            return Err("a column is repeated or has an unknown coding");
+        }
+        cells[id].fill(base);
+        varying.extend((width > 0).then_some((id, Column { coding, shift, base, planes, count })));
+    }
+    rows.reserve(count);
+    for first in (0..count).step_by(BLOCK) {
+        let length = BLOCK.min(count - first);
+        varying.iter_mut().for_each(|(id, column)| column.read(first, &mut cells[*id][..length]));
+        #[expect(clippy::needless_range_loop, reason = "it indexes every column")]
+        for index in 0..length {
+            rows.push(R::unpack(std::array::from_fn(|column| cells[column][index]))?);
+        }
+    }
+    Ok(())
 }
 
 /// Appends a column, overwriting `values` on the way.
@@ -130,24 +127,33 @@ fn write_column(id: u8, values: &mut [u64], out: &mut Payload) {
     }
 }
 
-fn read_column(coding: u8, shift: u8, base: u64, planes: &[u8], values: &mut [u64]) {
-    if planes.is_empty() {
-        return values.fill(base);
-    }
-    values.fill(0);
-    for (plane, bytes) in planes.chunks_exact(values.len()).enumerate() {
-        for (value, &byte) in values.iter_mut().zip(bytes) {
-            *value |= u64::from(byte) << (8 * plane);
+/// A stored column, being read in order. With deltas, `base` is the latest value.
+struct Column<'a> {
+    coding: u8,
+    shift: u8,
+    base: u64,
+    planes: &'a [u8],
+    count: usize,
+}
+
+impl Column<'_> {
+    fn read(&mut self, first: usize, values: &mut [u64]) {
+        values.fill(0);
+        for (plane, bytes) in self.planes.chunks_exact(self.count).enumerate() {
+            for (value, &byte) in values.iter_mut().zip(&bytes[first..]) {
+                *value |= u64::from(byte) << (8 * plane);
+            }
         }
-    }
-    if coding == DELTAS {
-        let mut running = base;
-        for value in values {
-            running = running.wrapping_add((unzigzag(*value) << shift) as u64);
-            *value = running;
+        let (mut base, shift) = (self.base, self.shift);
+        if self.coding == DELTAS {
+            for value in values {
+                base = base.wrapping_add((unzigzag(*value) << shift) as u64);
+                *value = base;
+            }
+        } else {
+            values.iter_mut().for_each(|value| *value = base.wrapping_add(*value << shift));
         }
-    } else {
-        values.iter_mut().for_each(|value| *value = base.wrapping_add(*value << shift));
+        self.base = base;
     }
 }
 
@@ -168,7 +174,7 @@ mod tests {
     fn recode<const N: usize, const M: usize>(rows: &[[u64; N]]) -> Vec<[u64; M]> {
         let (mut payload, mut back) = (Payload::default(), Vec::new());
         Table::default().write(rows.iter(), &mut payload);
-        Table::default().read(&payload.bytes, &mut back).unwrap();
+        read_table(&payload.bytes, &mut back).unwrap();
         back
     }
 

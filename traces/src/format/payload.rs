@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::columns::Table;
+use super::columns::{Table, read_table};
 use super::frame::Payload;
 use super::rows::WaitRow;
 use super::{Malformed, take, take_slice};
@@ -45,7 +45,7 @@ pub struct Events {
     pub waits: Vec<Wait>,
 }
 
-/// Encodes and decodes payloads, reusing its memory.
+/// Encodes payloads, reusing its memory.
 #[derive(Default)]
 pub struct Codec {
     table: Table,
@@ -75,41 +75,41 @@ impl Codec {
         Ok(out)
     }
 
-    pub fn read_events(&mut self, mut bytes: &[u8], events: &mut Events) -> Result<(), Malformed> {
-        events.context = Context::default();
-        events.requests.clear();
-        events.waits.clear();
-        let mut waits: Vec<WaitRow> = Vec::new();
-        while !bytes.is_empty() {
-            let [tag] = take(&mut bytes)?;
-            let length = u32::from_le_bytes(take(&mut bytes)?);
-            let mut body = take_slice(&mut bytes, length as usize)?;
-            match tag {
-                CONTEXT => events.context = read_json(body)?,
-                REQUESTS => {
-                    events.first_id = u64::from_le_bytes(take(&mut body)?);
-                    self.table.read(body, &mut events.requests)?;
-                }
-                WAITS => self.table.read(body, &mut waits)?,
-                _ => {}
-            }
-        }
-        waits
-            .iter()
-            .try_for_each(|row| row.resolve(&events.requests).map(|wait| events.waits.push(wait)))
-    }
-
     pub fn write_updates(&mut self, updates: &[Update]) -> Payload {
         let mut out = Payload::default();
         self.table.write(updates.iter(), &mut out);
         out
     }
+}
 
-    pub fn read_updates(&mut self, bytes: &[u8]) -> Result<Vec<Update>, Malformed> {
-        let mut updates = Vec::new();
-        self.table.read(bytes, &mut updates)?;
-        Ok(updates)
+pub fn read_events(mut bytes: &[u8], events: &mut Events) -> Result<(), Malformed> {
+    events.context = Context::default();
+    events.requests.clear();
+    events.waits.clear();
+    let mut waits: Vec<WaitRow> = Vec::new();
+    while !bytes.is_empty() {
+        let [tag] = take(&mut bytes)?;
+        let length = u32::from_le_bytes(take(&mut bytes)?);
+        let mut body = take_slice(&mut bytes, length as usize)?;
+        match tag {
+            CONTEXT => events.context = read_json(body)?,
+            REQUESTS => {
+                events.first_id = u64::from_le_bytes(take(&mut body)?);
+                read_table(body, &mut events.requests)?;
+            }
+            WAITS => read_table(body, &mut waits)?,
+            _ => {}
+        }
     }
+    waits
+        .iter()
+        .try_for_each(|row| row.resolve(&events.requests).map(|wait| events.waits.push(wait)))
+}
+
+pub fn read_updates(bytes: &[u8]) -> Result<Vec<Update>, Malformed> {
+    let mut updates = Vec::new();
+    read_table(bytes, &mut updates)?;
+    Ok(updates)
 }
 
 fn section(out: &mut Payload, tag: u8, body: impl FnOnce(&mut Payload)) {
