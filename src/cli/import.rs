@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use iotape::lab::Output;
 use iotape_traces::import::{Events, Format, Input, Options, import};
 use iotape_traces::text::plural;
+use iotape_traces::{Origin, Trace};
 use serde_json::json;
 
 use crate::console::{self, say, tell};
@@ -44,7 +45,10 @@ pub fn run(args: Args) -> Result<u8> {
     let stem =
         args.files[0].file_prefix().filter(|stem| *stem != "-").unwrap_or("imported".as_ref());
     let default = PathBuf::from(stem).with_added_extension("iotape");
-    if args.output.is_none() && default.exists() {
+    // An import can be made again, but a recording cannot.
+    let is_import =
+        |path| Trace::open(path).is_ok_and(|trace| trace.header().origin == Origin::Import);
+    if args.output.is_none() && default.exists() && !is_import(&default) {
         bail!("{} exists already; name the trace to write with -o", name_of(&default));
     }
     let path = args.output.unwrap_or(default);

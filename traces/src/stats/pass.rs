@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use super::ahead::{Rows, read_ahead};
 use super::findings::Evidence;
 use super::flight::Flight;
 use super::totals::Groups;
 use super::{Analysis, Class, LatencyEnd, Options, Totals, timeline};
-use crate::{Api, Chunk, CpuSample, Error, FileId, Flags, Op, Request, Result, ThreadId, Trace};
+use crate::{Api, CpuSample, Error, FileId, Flags, Op, Request, Result, ThreadId, Trace};
 
 /// How many slices suit a trace. A small one has too few requests to fill many.
 pub(super) fn slices_for(trace: &Trace) -> u32 {
@@ -98,9 +99,7 @@ pub(super) fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
         cpu: CpuSample::default(),
     };
     let mut reader = trace.reader();
-    while let Some(chunk) = reader.next_chunk()? {
-        pass.chunk(&chunk)?;
-    }
+    read_ahead(&mut reader, |rows| pass.chunk(rows))?;
     (pass.analysis.catalog, pass.analysis.caveats) = reader.into_parts();
     if options.from.is_none() && options.to.is_none() {
         pass.analysis.cpu = trace.summary().and_then(|summary| summary.cpu.clone());
@@ -112,9 +111,9 @@ pub(super) fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
 }
 
 impl Pass {
-    fn chunk(&mut self, chunk: &Chunk) -> Result<()> {
+    fn chunk(&mut self, chunk: &Rows) -> Result<()> {
         let window = self.window.start..self.window.before;
-        for request in chunk.requests {
+        for request in &chunk.requests {
             // One from outside the window may be in flight during it, or end a stall that began in it.
             self.follow(request)?;
             if window.contains(&request.submit) {
@@ -127,7 +126,7 @@ impl Pass {
                 self.analysis.reap_batches.record(reaped.into());
             }
         }
-        for sample in chunk.cpu {
+        for sample in &chunk.cpu {
             let before = std::mem::replace(&mut self.cpu, *sample);
             let used = |sample: &CpuSample| Some(sample.user_ns?.saturating_add(sample.system_ns?));
             if let Some(total) = used(sample) {

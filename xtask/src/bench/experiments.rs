@@ -13,10 +13,12 @@ use crate::shell::quoted;
 
 /// Draws sides at random from real runs. The slowdown is real too: the same job with more in flight.
 pub fn verdicts(bench: &Bench) -> Result<()> {
-    bench.run("iotape synth -o t.iotape --count 20000 --batch 16")?;
+    bench.run("iotape synth -o t.iotape --count 150000 --batch 8")?;
     let mut pools = [Vec::new(), Vec::new()];
-    for (pool, depth) in (0..30).flat_map(|_| [(0, 32), (1, 40)]) {
-        bench.run(&format!("iotape replay t.iotape --mechanism uring-wait --submit-batch 8 --depth {depth} --keep-files -o r.iotape"))?;
+    for (pool, depth) in (0..30).flat_map(|_| [(0, 128), (1, 160)]) {
+        bench.run(&format!(
+            "iotape replay t.iotape --mechanism uring-wait --depth {depth} --keep-files -o r.iotape"
+        ))?;
         pools[pool].push(Run::from(&Analysis::of(&Trace::open(bench.path("r.iotape"))?)?));
     }
     let p50s = |pool: &[Run]| {
@@ -26,7 +28,7 @@ pub fn verdicts(bench: &Bench) -> Result<()> {
     let noise =
         (usual.iter().map(|p50| (p50 - centre).powi(2)).sum::<f64>() / usual.len() as f64).sqrt();
     println!(
-        "p50 varies by {:.0}% from run to run, and is {:.2}× as long at depth 40",
+        "p50 varies by {:.0}% from run to run, and is {:.2}× as long with a quarter more in flight",
         100.0 * noise,
         (median(p50s(&pools[1])) - centre).exp()
     );
