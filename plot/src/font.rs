@@ -75,7 +75,13 @@ impl Style {
     /// Drawable lines no wider than `width`.
     pub fn wrap(self, text: &str, width: f32) -> Vec<String> {
         let mut lines: Vec<String> = Vec::new();
-        for word in self.drawable(text).split(' ') {
+        let text = self.drawable(text);
+        // A phrase between dots stays on one line, if it fits.
+        let words = text.split_inclusive(" · ").map(str::trim_end).flat_map(|phrase| {
+            let most = if self.width(phrase) <= width / 2.0 { 1 } else { usize::MAX };
+            phrase.splitn(most, ' ')
+        });
+        for word in words {
             match lines
                 .last_mut()
                 .filter(|line| self.width(line) + self.advance(' ') + self.width(word) <= width)

@@ -90,7 +90,7 @@ pub struct Ticket {
 pub struct Post {
     pub journal: Mutex<Journal>,
     pub thread: OnceLock<Thread>,
-    /// Whether it waits for something that another thread's completion may bring.
+    /// Whether it waits for room in a queue that another thread reaps.
     pub is_blocked: AtomicBool,
 }
 
@@ -133,6 +133,15 @@ impl Run {
         let waiting =
             self.posts.iter().filter(|post| all || post.is_blocked.load(Ordering::SeqCst));
         waiting.filter_map(|post| post.thread.get()).for_each(Thread::unpark);
+    }
+
+    /// Under causal pacing, wakes the workers whose next request waited only for this one.
+    pub fn finish(&self, member: &Membership, now: u64) {
+        let workers = self.state.gates.lock().finish(member, now);
+        workers
+            .into_iter()
+            .filter_map(|worker| self.posts[worker].thread.get())
+            .for_each(Thread::unpark);
     }
 
     pub fn stop(&self) {

@@ -146,7 +146,7 @@ pub fn settle(
                 (update.reap, update.result, update.reap_minimum) =
                     (Some(time), Some(completion.result), minimum);
             });
-            ticket.membership.iter().for_each(|member| run.state.gates.lock().finish(member, time));
+            ticket.membership.iter().for_each(|member| run.finish(member, time));
         }
     }
     tickets.free.extend(done.drain(..).map(|completion| completion.token));

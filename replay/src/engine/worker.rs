@@ -244,9 +244,10 @@ impl<'a, C: Clock> Worker<'a, C> {
             (_, Timing::AtOnce) => return Ok(None),
             (Some(due), _) | (_, &Timing::At(due)) => due,
             (None, Timing::After(causal)) => {
-                let opened =
-                    self.run.state.gates.lock().opened_at(&causal.0).ok_or(Obstacle::Blocked)?;
-                *self.due.insert(opened.max(self.free_at) + causal.0.think_ns)
+                let opened = self.run.state.gates.lock().pass(self.index, &causal.0);
+                *self
+                    .due
+                    .insert(opened.ok_or(Obstacle::Blocked)?.max(self.free_at) + causal.0.think_ns)
             }
         };
         if due > self.now { Err(Obstacle::NotDue(due)) } else { Ok(Some(due)) }
@@ -356,13 +357,10 @@ impl<'a, C: Clock> Worker<'a, C> {
             (update.accept, update.reap, update.result) =
                 (Some(self.now), Some(self.now), Some(result));
         });
-        let membership =
-            job.membership().inspect(|member| run.state.gates.lock().finish(member, self.now));
-        let slot = job.slot.map(|slot| &run.slots[usize::from(slot)]).inspect(|slot| {
+        job.membership().iter().for_each(|member| run.finish(member, self.now));
+        if let Some(slot) = job.slot.map(|slot| &run.slots[usize::from(slot)]) {
             slot.reserved.fetch_sub(1, Ordering::SeqCst);
             self.counters.substituted += u64::from(slot.api != Api::Sync);
-        });
-        if membership.is_some() || slot.is_some() {
             run.wake_workers(false);
         }
     }
@@ -371,8 +369,11 @@ impl<'a, C: Clock> Worker<'a, C> {
     fn wait(&mut self, obstacle: Obstacle) -> Result<(), Error> {
         let depends_on_others =
             self.run.posts.len() > 1 || self.inline.is_none() || self.run.slots.len() > 1;
+        let awaits_gate = self.due.is_none()
+            && self.jobs.front().is_some_and(|job| matches!(job.timing, Timing::After(_)));
         if obstacle == Obstacle::Blocked
             && depends_on_others
+            && !awaits_gate
             && !self.post.is_blocked.load(Ordering::Relaxed)
         {
             // Look once more after raising the flag, or a wake-up just before it would be lost.
@@ -394,8 +395,6 @@ impl<'a, C: Clock> Worker<'a, C> {
         }
 
         let wake_at = (deadline - margin).min(self.now + 20 * PATIENCE_NS);
-        let awaits_gate = self.due.is_none()
-            && self.jobs.front().is_some_and(|job| matches!(job.timing, Timing::After(_)));
         let awaits_other_queue = self
             .jobs
             .front()

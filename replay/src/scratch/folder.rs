@@ -26,7 +26,11 @@ impl Folder {
         let temporary = builder
             .tempdir_in(dir)
             .doing(format_args!("make scratch files in {dir:?} (choose another --dir)"))?;
-        Ok(Self { path: temporary.path().into(), _temporary: Some(temporary), _lock: None })
+        Ok(Self {
+            path: temporary.path().components().collect(),
+            _temporary: Some(temporary),
+            _lock: None,
+        })
     }
 
     /// The folder for exactly this layout, made if need be.
