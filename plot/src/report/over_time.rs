@@ -26,7 +26,8 @@ pub struct Scales {
     /// The most requests in any cell of a heat map.
     densest: u64,
     has_unfinished: bool,
-    has_episodes: bool,
+    /// The kinds of shading in use.
+    shades: Vec<(&'static str, Color)>,
 }
 
 /// Each slice that the trace reaches, with the time of its start.
@@ -127,7 +128,10 @@ impl Scales {
                 .max()
                 .unwrap_or(1),
             has_unfinished: all_bands().any(|band| band.unfinished_ns.is_some()),
-            has_episodes: analyses().any(|analysis| episodes(analysis).next().is_some()),
+            shades: [("stall or blocked submit", STALL), ("events lost", LOST)]
+                .into_iter()
+                .filter(|(_, shade)| analyses().flat_map(episodes).any(|(.., used)| used == *shade))
+                .collect(),
         }
     }
 
@@ -246,12 +250,7 @@ impl Scales {
                     + 16.0;
             }
         }
-        entries.extend(
-            self.has_episodes
-                .then_some([("stall or blocked submit", STALL), ("events lost", LOST)])
-                .into_iter()
-                .flatten(),
-        );
+        entries.extend(&self.shades);
         page.key((x, y), page.width - MARGIN - x, entries) + 14.0
     }
 }
