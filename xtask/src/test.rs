@@ -73,7 +73,10 @@ pub fn samples() -> Result<()> {
 pub fn valgrind() -> Result<()> {
     setup::packages("valgrind")?;
     let mechanisms = "aio-getevents,posix-poll,posix-suspend,posix-signal,posix-thread,sync,null";
-    let program = test_program("--test conformance")?;
+    // The optimiser branches on the unset payload of a `None`, which valgrind would report.
+    let plain = ["iotape-traces", "iotape-replay"]
+        .map(|name| format!("--config profile.dev.package.{name}.opt-level=0"));
+    let program = test_program(&format!("--test conformance {}", plain.join(" ")))?;
     run(&format!(
         "env IOTAPE_MECHANISMS={mechanisms} timeout 1800 valgrind --quiet --error-exitcode=1 --fair-sched=yes --max-threads=2000 {program} --test-threads 1"
     ))
