@@ -76,7 +76,7 @@ fn soaker_error(load: f64) -> Result<f64> {
 pub fn studies(bench: &Bench) -> Result<()> {
     let mut errors = Vec::new();
     for load in [0.1, 0.25, 0.5] {
-        let own = (0..3).map(|_| soaker_error(load)).collect::<Result<Vec<_>>>()?;
+        let own = (0..7).map(|_| soaker_error(load)).collect::<Result<Vec<_>>>()?;
         println!("soaker at a load of {:.0}%: off by {own:+.1?} points", 100.0 * load);
         errors.extend(own);
     }

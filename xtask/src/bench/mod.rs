@@ -6,7 +6,6 @@ mod experiments;
 mod recording;
 mod replaying;
 
-use std::io::{Read, Seek};
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
@@ -59,30 +58,42 @@ fn interleaved<T, const N: usize>(
     Ok(values.map(median))
 }
 
+/// Measures two subjects back to back, `rounds` times over. Gives the first's median, and the median
+/// of what `compare` makes of each pair, which a machine that changes speed disturbs less.
+fn paired<T>(
+    rounds: usize,
+    [first, second]: [T; 2],
+    measure: impl Fn(&T) -> Result<f64>,
+    compare: fn(f64, f64) -> f64,
+) -> Result<[f64; 2]> {
+    let pair = |round: usize| match round % 2 {
+        0 => Ok((measure(&first)?, measure(&second)?)),
+        _ => measure(&second).and_then(|second| Ok((measure(&first)?, second))),
+    };
+    let pairs = (0..rounds).map(pair).collect::<Result<Vec<_>>>()?;
+    let (firsts, compared) = pairs.into_iter().map(|(a, b)| (a, compare(a, b))).unzip();
+    Ok([median(firsts), median(compared)])
+}
+
 impl Bench {
     fn run(&self, line: &str) -> Result<Measured> {
-        let (mut out, began) = (tempfile::tempfile()?, Instant::now());
-        let errors = std::fs::File::create(self.path("errors"))?;
-        let line = format!(
-            "timeout 300 {}",
-            format!(" {line}").replace(" iotape ", &format!(" {} ", self.iotape))
+        let line = format!(" {line}").replace(" iotape ", &format!(" {} ", self.iotape));
+        // A child of this process would inherit its peak memory, and one of `time`'s does not.
+        let mut command = command(&format!("time -f %M -o peak timeout 300 {line}"))?;
+        let began = Instant::now();
+        let output = command.current_dir(self.folder.path()).output()?;
+        let seconds = began.elapsed().as_secs_f64();
+        ensure!(
+            output.status.success(),
+            "failed: {line}\n{}",
+            String::from_utf8_lossy(&output.stderr)
         );
-        let child = command(&line)?
-            .current_dir(self.folder.path())
-            .stdout(out.try_clone()?)
-            .stderr(errors)
-            .spawn()?;
-        // SAFETY: `rusage` is plain integers, and the call only fills in it and the status.
-        let (status, usage) = unsafe {
-            let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
-            libc::wait4(child.id() as i32, &raw mut status, 0, &raw mut usage);
-            (status, usage)
-        };
-        let (seconds, mut text) = (began.elapsed().as_secs_f64(), String::new());
-
-        ensure!(status == 0, "failed: {line}\n{}", std::fs::read_to_string(self.path("errors"))?);
-        out.rewind().and_then(|()| out.read_to_string(&mut text))?;
-        Ok(Measured { out: text, seconds, resident_mb: usage.ru_maxrss as f64 * 1024.0 / 1e6 })
+        let resident_kib: f64 = std::fs::read_to_string(self.path("peak"))?.trim().parse()?;
+        Ok(Measured {
+            out: String::from_utf8(output.stdout)?,
+            seconds,
+            resident_mb: resident_kib * 1024.0 / 1e6,
+        })
     }
 
     fn path(&self, name: &str) -> std::path::PathBuf {
@@ -121,7 +132,7 @@ pub fn run(wanted: &[&str]) -> Result<()> {
         bail!("no benchmark {unknown}; there are {}", GROUPS.map(|(name, _)| name).join(", "));
     }
     ensure!(rustix::process::geteuid().is_root(), "the benchmarks trace, and so need root");
-    setup::packages(&format!("{} bpftrace", setup::FOR_TESTS))?;
+    setup::packages(&format!("{} bpftrace time", setup::FOR_TESTS))?;
     show("cargo build --quiet --release --package iotape --package xtask")?;
     let [iotape, this] = [quoted(target("release/iotape")?), quoted(target("release/xtask")?)];
     for (name, group) in

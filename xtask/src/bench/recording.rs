@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Bench, at, interleaved};
+use super::{Bench, at, interleaved, paired};
 
 const RECORD: &str = "iotape record --no-posix -o t.iotape";
 const CACHED: &str = "--filename=small --size=4m --rw=randread --bs=4k --invalidate=0 --norandommap --iodepth=32 \
@@ -27,19 +27,17 @@ pub fn cost(bench: &Bench) -> Result<()> {
     let traced = format!("{RECORD} --");
     for engine in ["io_uring", "libaio"] {
         let cost = |wrapper: &&str| {
-            Ok(1e9 / bench.fio(wrapper, &format!("{CACHED} --ioengine={engine} --runtime=1"))?)
+            Ok(1e9
+                / bench.fio(wrapper, &format!("{CACHED} --ioengine={engine} --runtime=500ms"))?)
         };
-        let [plain, ours] = interleaved(9, ["", &traced], cost)?;
-        println!(
-            "cached {engine}: {plain:.0} ns a request untraced; iotape adds {:.0} ns",
-            ours - plain
-        );
+        let [plain, added] = paired(21, ["", &traced], cost, |plain, ours| ours - plain)?;
+        println!("cached {engine}: {plain:.0} ns a request untraced; iotape adds {added:.0} ns");
         if engine == "io_uring" {
             match interleaved(3, ["unshare -m sh bpftrace.sh"], cost) {
                 Ok([peer]) => println!(
                     "  bpftrace adds {:.0} ns, {:.1}× as much",
                     peer - plain,
-                    (peer - plain) / (ours - plain)
+                    (peer - plain) / added
                 ),
                 Err(error) => println!("  bpftrace did not run: {error}"),
             }
@@ -50,8 +48,9 @@ pub fn cost(bench: &Bench) -> Result<()> {
             let job = format!(
                 "{DIRECT} --ioengine={engine} --runtime=1 --iodepth=32 --iodepth_batch_submit={batch} --iodepth_batch_complete_min={batch}"
             );
-            let [plain, ours] = interleaved(11, ["", &traced], |wrapper| bench.fio(wrapper, &job))?;
-            let lost = 100.0 * (1.0 - ours / plain);
+            let lost = |plain: f64, ours: f64| 100.0 * (1.0 - ours / plain);
+            let [plain, lost] =
+                paired(11, ["", &traced], |wrapper| bench.fio(wrapper, &job), lost)?;
             println!(
                 "direct {engine}, batches of {batch}: {plain:.0} IOPS untraced; {lost:.1}% lost under iotape"
             );

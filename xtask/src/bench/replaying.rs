@@ -32,7 +32,7 @@ fn punctuality(bench: &Bench, replayer: &str) -> Result<[f64; 3]> {
 
 pub fn pace(bench: &Bench) -> Result<()> {
     bench.run("sh -c 'head -c 64M /dev/urandom > file0; sync file0'")?;
-    for rate in [1000, 20_000, 30_000, 40_000, 50_000] {
+    for rate in [1000, 20_000, 30_000, 50_000] {
         bench.run(&format!("iotape synth -o t.iotape --rate {rate} --poisson --duration 2s"))?;
         bench.run("iotape export t.iotape --format fio -o t.log")?;
         let ours = |mechanism: &str| {
@@ -49,7 +49,7 @@ pub fn pace(bench: &Bench) -> Result<()> {
         let round = |_| {
             replayers.iter().map(|(_, line)| punctuality(bench, line)).collect::<Result<Vec<_>>>()
         };
-        let rounds = (0..3).map(round).collect::<Result<Vec<_>>>()?;
+        let rounds = (0..5).map(round).collect::<Result<Vec<_>>>()?;
         let figures = |index: usize| {
             [0, 1, 2]
                 .map(|figure| median(rounds.iter().map(|round| round[index][figure]).collect()))
