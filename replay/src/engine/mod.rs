@@ -90,7 +90,7 @@ pub struct Ticket {
 pub struct Post {
     pub journal: Mutex<Journal>,
     pub thread: OnceLock<Thread>,
-    /// Whether it waits for room in a queue that another thread reaps.
+    /// Whether it waits for completions on a queue that another thread reaps.
     pub is_blocked: AtomicBool,
 }
 

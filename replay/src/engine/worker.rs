@@ -371,9 +371,11 @@ impl<'a, C: Clock> Worker<'a, C> {
             self.run.posts.len() > 1 || self.inline.is_none() || self.run.slots.len() > 1;
         let awaits_gate = self.due.is_none()
             && self.jobs.front().is_some_and(|job| matches!(job.timing, Timing::After(_)));
+        // A gate wakes its own worker. But a held batch must go as soon as its queue runs empty.
+        let watches_queue = !awaits_gate || !self.held.is_empty();
         if obstacle == Obstacle::Blocked
             && depends_on_others
-            && !awaits_gate
+            && watches_queue
             && !self.post.is_blocked.load(Ordering::Relaxed)
         {
             // Look once more after raising the flag, or a wake-up just before it would be lost.
