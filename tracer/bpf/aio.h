@@ -176,8 +176,8 @@ static __always_inline void report_ring_reaps(u64 queue, u64 id, const struct us
 }
 
 struct aio_batch {
-	u64 time, queue, count;
-	u32 tid;
+	u64 time, queue;
+	u32 count, tid;
 	union aio_part *part;
 	const u64 *list;
 };

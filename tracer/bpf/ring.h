@@ -89,7 +89,7 @@ static __always_inline struct event event_now(enum kind kind, enum api api)
 }
 
 /* Says something of one request. Half of all events are these, so they are written in place. */
-static __always_inline void emit_news(enum kind kind, enum api api, u64 queue, u64 key, s64 result)
+static __always_inline void write_news(enum kind kind, enum api api, u64 queue, u64 key, s64 result)
 {
 	u64 time = bpf_ktime_get_ns();
 	u32 tid = current_tid();
@@ -107,6 +107,12 @@ static __always_inline void emit_news(enum kind kind, enum api api, u64 queue, u
 	slot->request.file = 0;
 	slot->request.length = result;
 	store_release(slot->lap, lap);
+}
+
+/* The same out of line. A chain of calls has 512 bytes of stack, and sys_enter's needs nearly all. */
+static __noinline void emit_news(enum kind kind, enum api api, u64 queue, u64 key, s64 result)
+{
+	write_news(kind, api, queue, key, result);
 }
 
 /*

@@ -174,7 +174,7 @@ static __always_inline void ring_news(enum kind kind, u64 ring, struct io_kiocb 
 		return;
 	/* The opcode costs a call to read, and most rings carry only what is recorded. */
 	if (!is_watched(ring, MIXED_RING) || is_one_of(BPF_CORE_READ(req, opcode), URING_RECORDED))
-		emit_news(kind, API_URING, ring, (u64)req, result);
+		write_news(kind, API_URING, ring, (u64)req, result);
 }
 
 static __always_inline void uring_news(enum kind kind, struct io_kiocb *req, s64 result)
