@@ -183,7 +183,11 @@ fn many_submitters_keep_their_threads_and_their_one_reaper() {
 
 fn observing_adds_the_kernels_completion_times() {
     let bench = Bench::new();
-    bench.run("iotape synth -o t.iotape --count 2000 --file-size 1MiB --jobs 2 --read-share 80%");
+    // No block is used twice, since like requests that overlap in time cannot be told apart.
+    let distinct = "--pattern sequential --files 2 --file-size 4MiB";
+    bench.run(&format!(
+        "iotape synth -o t.iotape --count 2000 --jobs 2 --read-share 80% {distinct}"
+    ));
     for mechanism in ["aio-getevents", "uring-wait", "posix-suspend"] {
         bench.run(&format!("iotape replay t.iotape --observe --mechanism {mechanism} -o r.iotape"));
         let requests = bench.load("r.iotape").requests;

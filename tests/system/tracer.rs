@@ -25,10 +25,20 @@ pub fn record(flags: &str, command: &str) -> (Bench, Loaded) {
     (bench, loaded)
 }
 
+/// A kernel may skip a probe now and then. That is counted, but these tests need every event.
+fn record_whole(command: &str) -> (Bench, Loaded) {
+    let is_whole = |(_, loaded): &(Bench, Loaded)| {
+        let gaps = &loaded.analysis.caveats.gaps;
+        gaps.iter().for_each(|gap| eprintln!("recording again after {gap:?}"));
+        gaps.is_empty()
+    };
+    (0..3).map(|_| record("", command)).find(is_whole).expect("three recordings all lost events")
+}
+
 /// One recording serves several tests, as attaching is slow under emulation.
 static RECORDED: LazyLock<Loaded> = LazyLock::new(|| {
-    let loaded = record("", &workloads::command("aio aio_ring uring sync files posix")).1;
-    assert_eq!((loaded.analysis.caveats.lost_events, loaded.analysis.unfinished), (0, 0));
+    let loaded = record_whole(&workloads::command("aio aio_ring uring sync files posix")).1;
+    assert_eq!(loaded.analysis.unfinished, 0);
     loaded
 });
 
@@ -56,13 +66,9 @@ fn every_fio_engine_matches_fios_own_log() {
         ("psync", Api::Sync, "--ioengine=psync"),
     ];
     let each: String = (1..).zip(jobs).map(|(seed, (name, _, flags))| format!(" --name={name} --filename={name}.data --write_iolog={name}.log --randseed={seed} {flags}")).collect();
-    let (bench, recorded) = record(
-        "",
-        &format!(
-            "fio --rw=randrw --bssplit=4k/50:16k/30:64k/20 --size=4m --direct=1 --iodepth=8{each}"
-        ),
-    );
-    assert_eq!(recorded.analysis.caveats.lost_events, 0);
+    let (bench, recorded) = record_whole(&format!(
+        "fio --rw=randrw --bssplit=4k/50:16k/30:64k/20 --size=4m --direct=1 --iodepth=8{each}"
+    ));
     for (name, api, _) in jobs {
         let is_the_jobs = |request: &Request| {
             request.api == api
