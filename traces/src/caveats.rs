@@ -1,4 +1,4 @@
-use crate::{Gap, Note, Trace, text};
+use crate::{Gap, Note, NoteKind, Trace, text};
 
 /// What a trace lacks, and what was assumed in making it. Show these beside any figure.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +16,8 @@ pub struct Caveats {
     pub gaps: Vec<Gap>,
     /// Everything else, with equal texts counted together.
     pub notes: Vec<Note>,
+    /// The time of the first request, once one is read. Sentences count from it, as charts do.
+    pub(crate) origin_ns: Option<u64>,
 }
 
 const MOST_KEPT: usize = 1000;
@@ -28,7 +30,9 @@ impl Caveats {
             interrupted: trace.summary().is_some_and(|summary| summary.interrupted),
             ..Self::default()
         };
-        trace.header().notes.iter().for_each(|note| caveats.add_note(note));
+        for note in &trace.header().notes {
+            caveats.add_note(note);
+        }
         caveats
     }
 
@@ -50,11 +54,12 @@ impl Caveats {
             lines.push(format!("{} left out", text::plural(self.damaged_chunks, "damaged chunk")));
         }
         if let (Some(first), Some(last)) = (self.gaps.first(), self.gaps.last()) {
+            let at = |time: u64| text::duration(time.saturating_sub(self.origin_ns.unwrap_or(0)));
             lines.push(format!(
                 "{} lost between {} and {} ({})",
                 text::plural(self.lost_events, "event"),
-                text::duration(first.start_ns),
-                text::duration(last.end_ns),
+                at(first.start_ns),
+                at(last.end_ns),
                 text::printable(&first.cause),
             ));
         }
@@ -64,6 +69,12 @@ impl Caveats {
     /// The notes that are not warnings.
     pub fn remarks(&self) -> impl Iterator<Item = &Note> {
         self.notes.iter().filter(|note| !note.warning)
+    }
+
+    /// How often a kind of note was counted: 0 if there is none, and 1 if it has no count.
+    pub fn count_of(&self, kind: &NoteKind) -> u64 {
+        let note = self.notes.iter().find(|note| note.kind.as_ref() == Some(kind));
+        note.map_or(0, |note| note.count.unwrap_or(1))
     }
 
     pub(crate) fn add_gap(&mut self, gap: &Gap) {
@@ -77,8 +88,8 @@ impl Caveats {
     }
 
     pub(crate) fn add_note(&mut self, note: &Note) {
-        let note = Note { text: text::shortened(&note.text, TEXT_CHARS), ..*note };
-        let further = Note::counted("further notes", 1);
+        let note = Note { text: text::shortened(&note.text, TEXT_CHARS), ..note.clone() };
+        let further = Note { count: Some(1), ..NoteKind::FurtherNotes.into() };
         let full = self.notes.len() >= MOST_KEPT;
         let known = |note: &Note| self.notes.iter().position(|known| known.text == note.text);
         let note = if full && known(&note).is_none() { further } else { note };

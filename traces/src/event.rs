@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{File, FileId, Queue, QueueId, Request, Result, Thread, ThreadId, Update, Wait};
+use crate::{File, FileId, Note, Queue, QueueId, Request, Result, Thread, ThreadId, Update, Wait};
 
 /// One item of a trace. Files, threads and queues are defined before they are used.
 #[derive(Clone, Debug, PartialEq)]
@@ -86,49 +86,4 @@ pub struct CpuSample {
     pub system_ns: Option<u64>,
     /// Time that a hypervisor took from the machine, summed over its CPUs.
     pub steal_ns: u64,
-}
-
-/// A sentence that every reader of the trace should see.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Note {
-    /// What it says.
-    pub text: String,
-    /// How often it happened. The counts of notes with the same text add up.
-    pub count: Option<u64>,
-    /// Whether the text may hold a path or another name, and so must go when anonymizing.
-    pub private: bool,
-    /// Whether it casts doubt on the figures.
-    pub warning: bool,
-}
-
-impl Note {
-    /// A note that names nobody and nothing private.
-    pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), count: None, private: false, warning: false }
-    }
-
-    /// A note of something that happened `count` times.
-    pub fn counted(text: impl Into<String>, count: u64) -> Self {
-        Self { count: Some(count), ..Self::new(text) }
-    }
-
-    /// The same note, as one that casts doubt on the figures.
-    #[must_use]
-    pub fn into_warning(self) -> Self {
-        Self { warning: true, ..self }
-    }
-
-    /// A note that may hold a path or another name.
-    pub fn private(text: impl Into<String>) -> Self {
-        Self { private: true, ..Self::new(text) }
-    }
-}
-
-impl std::fmt::Display for Note {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&crate::text::printable(&self.text))?;
-        self.count.map_or(Ok(()), |count| write!(f, ": {}", crate::text::count(count)))
-    }
 }

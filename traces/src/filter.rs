@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::window::Window;
 use crate::{
-    Catalog, Caveats, Error, Event, File, FileId, Header, Note, Op, QueueId, Request, Result, Sink,
-    Thread, ThreadId, Trace, Writer,
+    Catalog, Caveats, Error, Event, File, FileId, Header, NoteKind, Op, QueueId, Request, Result,
+    Sink, Thread, ThreadId, Trace, Writer,
 };
 
 /// Which requests to keep. An empty list keeps all.
@@ -108,7 +109,7 @@ impl Filter {
 
     fn header(&self, mut header: Header) -> Header {
         if self.cuts() {
-            header.notes.push(Note::new("this is a part of a larger trace"));
+            header.notes.push(NoteKind::PartOfLargerTrace.into());
         }
         if self.anonymize {
             (header.host.name, header.started_unix_ns, header.started_monotonic_ns) =
@@ -129,7 +130,7 @@ impl Filter {
             .collect::<Result<Vec<_>, _>>()
             .map_err(invalid)?;
         let globs = globset::GlobSet::new(globs).map_err(invalid)?;
-        let times = crate::stats::window(trace, self.from, self.to)?;
+        let times = Window::of(trace, self.from, self.to)?.times;
         let has_process = |thread: &Thread| {
             self.pids.is_empty() || thread.pid.is_some_and(|pid| self.pids.contains(&pid))
         };

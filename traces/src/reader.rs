@@ -6,7 +6,9 @@ use crate::format::Malformed;
 use crate::format::frame::kind;
 use crate::format::payload::{Events, check_request, check_wait, read_events, read_updates};
 use crate::trace::Cursor;
-use crate::{Catalog, Caveats, CpuSample, Flags, Gap, Note, Request, Result, Trace, Update, Wait};
+use crate::{
+    Catalog, Caveats, CpuSample, Flags, Gap, Note, NoteKind, Request, Result, Trace, Update, Wait,
+};
 
 /// Gives a trace's requests in submit order, each with all that the trace knows of it.
 pub struct Reader {
@@ -126,9 +128,13 @@ impl Reader {
         if flags.contains(Flags::REJECTED) {
             let before = requests.len();
             requests.retain(|request| !request.flags.contains(Flags::REJECTED));
-            let text = "submissions that the kernel refused, which are not requests";
-            self.caveats.add_note(&Note::counted(text, (before - requests.len()) as u64));
+            if let Some(note) = NoteKind::RefusedSubmissions.times((before - requests.len()) as u64)
+            {
+                self.caveats.add_note(&note);
+            }
         }
+        self.caveats.origin_ns =
+            self.caveats.origin_ns.or(requests.first().map(|first| first.submit));
         Ok(())
     }
 }

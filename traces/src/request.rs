@@ -117,7 +117,7 @@ bitflags::bitflags! {
         const NOTIFY_SIGNAL = 1 << 6;
         /// It asked for a callback thread on completion.
         const NOTIFY_THREAD = 1 << 7;
-        /// It named no offset: the one shown is the file's position or end when it began.
+        /// It named no offset: the file's position or end decided the one shown.
         const IMPLIED_OFFSET = 1 << 8;
         /// io_uring handed it to a worker thread.
         const IO_WQ = 1 << 9;
@@ -131,6 +131,10 @@ bitflags::bitflags! {
         const END_UNSEEN = 1 << 13;
         /// The submitting call refused it. Readers leave it out.
         const REJECTED = 1 << 14;
+        /// It waited for the [linked](Self::LINKED) request before it on its ring.
+        const AFTER_LINK = 1 << 15;
+        /// It raced others for its file's end or position, and may have had the offset of one of them.
+        const OFFSET_INFERRED = 1 << 16;
     }
 }
 
@@ -257,6 +261,8 @@ impl Request {
         self.complete = update.complete.or(self.complete);
         self.reap = update.reap.or(self.reap);
         self.result = update.result.or(self.result);
+        self.offset = update.offset.unwrap_or(self.offset);
+        self.length = update.length.unwrap_or(self.length);
         self.flags |= update.flags;
         self.reap_minimum = self.reap_minimum.max(update.reap_minimum);
     }
@@ -288,13 +294,26 @@ pub struct Update {
     pub flags: Flags,
     /// See [`Request::reap_minimum`].
     pub reap_minimum: u32,
+    /// See [`Request::offset`]. An append's is known only once it has run.
+    pub offset: Option<u64>,
+    /// See [`Request::length`]. It is known late where the kernel chooses the buffer.
+    pub length: Option<u64>,
 }
 
 impl Update {
     /// An update that says nothing yet.
     pub fn new(id: RequestId) -> Self {
-        let (accept, complete, reap, result) = (None, None, None, None);
-        Self { id, accept, complete, reap, result, flags: Flags::empty(), reap_minimum: 0 }
+        Self {
+            id,
+            accept: None,
+            complete: None,
+            reap: None,
+            result: None,
+            flags: Flags::empty(),
+            reap_minimum: 0,
+            offset: None,
+            length: None,
+        }
     }
 
     /// The application learned of `result` at `time`.
@@ -312,6 +331,8 @@ impl Update {
         self.complete = later.complete.or(self.complete);
         self.reap = later.reap.or(self.reap);
         self.result = later.result.or(self.result);
+        self.offset = later.offset.or(self.offset);
+        self.length = later.length.or(self.length);
         self.flags |= later.flags;
         self.reap_minimum = self.reap_minimum.max(later.reap_minimum);
     }

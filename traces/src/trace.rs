@@ -8,7 +8,7 @@ use std::{fs, io};
 use crate::format::Malformed;
 use crate::format::frame::{CHUNK_MAGIC, FILE_MAGIC, FRAME_BYTES, Frame, PREAMBLE_BYTES, kind};
 use crate::format::payload::read_json;
-use crate::{Error, FORMAT_VERSION, Header, Note, Reader, Request, Result, Summary};
+use crate::{Error, FORMAT_VERSION, Header, NoteKind, Reader, Request, Result, Summary};
 
 /// An open trace. Cloning is cheap, and it can be read any number of times, in constant memory.
 #[derive(Clone, Debug)]
@@ -158,9 +158,7 @@ impl Trace {
         let header = match header {
             Some(header) => header,
             None if cursor.damaged == 0 => return Err(Error::NoHeader),
-            None => {
-                Header { notes: vec![Note::new("the header was damaged")], ..Header::default() }
-            }
+            None => Header { notes: vec![NoteKind::HeaderDamaged.into()], ..Header::default() },
         };
         Ok(Self(Arc::new(Opened { source, header, summary, last_ns, has_updates })))
     }

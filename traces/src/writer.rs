@@ -110,11 +110,8 @@ impl<W: Write> Writer<W> {
         end_ns: u64,
     ) -> Result<()> {
         self.advance(original.last_ns().min(end_ns))?;
-        if caveats.damaged_chunks > 0 {
-            self.event(Event::Note(crate::Note::counted(
-                "damaged chunks left out of the original",
-                caveats.damaged_chunks,
-            )))?;
+        if let Some(note) = crate::NoteKind::DamagedChunksLeftOut.times(caveats.damaged_chunks) {
+            self.event(Event::Note(note))?;
         }
         match original.summary().filter(|_| caveats.damaged_chunks == 0).cloned() {
             Some(summary) => {

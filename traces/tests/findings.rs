@@ -9,8 +9,12 @@ const MS: u64 = 1_000_000;
 
 /// Four seconds of writes at depth 4 that take about 200 µs each, as changed by `spoil`.
 fn trace(extra: Option<Event>, spoil: impl Fn(&mut Request)) -> Trace {
-    let (mut rng, mut writer) =
-        (fastrand::Rng::with_seed(1), Writer::new(Vec::new(), &Header::default()).unwrap());
+    trace_with(&Header::default(), extra, spoil)
+}
+
+fn trace_with(header: &Header, extra: Option<Event>, spoil: impl Fn(&mut Request)) -> Trace {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut writer = Writer::new(Vec::new(), header).unwrap();
     let (file, thread) =
         (writer.add_file(File::new("f")).unwrap(), writer.add_thread(Thread::default()).unwrap());
     let mut free_at = [0; 4];
@@ -142,4 +146,53 @@ fn the_other_troubles_are_named() {
         }
     };
     assert_eq!(kinds(stuck), [FindingKind::NeverFinished]);
+}
+
+#[test]
+fn a_little_steal_on_each_of_many_cpus_does_not_excuse_a_stall() {
+    let mut header = Header::default();
+    header.host.cpus = Some(64);
+    let mut sample = CpuSample::default();
+    (sample.time_ns, sample.steal_ns) = (1550 * MS, 64 * 10 * MS);
+    let analysis = Analysis::of(&trace_with(&header, Some(Event::Cpu(sample)), frozen)).unwrap();
+    assert_eq!((analysis.stalls, analysis.findings[0].kind), (1, FindingKind::Stall));
+}
+
+/// Late in a recording: each second, one call submits a sync that takes 200 ms and a read linked
+/// behind it. The third such read then takes `third_read`.
+fn linked_reads(third_read: u64, extra: Option<Event>) -> Analysis {
+    let mut writer = Writer::new(Vec::new(), &Header::default()).unwrap();
+    let file = writer.add_file(File::new("f")).unwrap();
+    let thread = writer.add_thread(Thread::default()).unwrap();
+    for second in 7..12 {
+        let time = second * 1000 * MS;
+        let read = if second == 9 { third_read } else { MS };
+        let chain =
+            [(Op::Fsync, Flags::LINKED, 200 * MS), (Op::Read, Flags::AFTER_LINK, 200 * MS + read)];
+        let plain = (0..9).map(|_| (Op::Read, Flags::empty(), MS));
+        for (op, flags, latency) in chain.into_iter().chain(plain) {
+            let mut request = Request::new(time, thread, op, file);
+            (request.api, request.flags, request.complete) =
+                (Api::Uring, flags, Some(time + latency));
+            writer.request(&request).unwrap();
+        }
+    }
+    if let Some(event) = extra {
+        writer.event(event).unwrap();
+    }
+    Analysis::of(&Trace::from_bytes(writer.finish(&Summary::default()).unwrap()).unwrap()).unwrap()
+}
+
+#[test]
+fn waiting_behind_a_link_is_no_stall_and_hides_none() {
+    assert_eq!(linked_reads(MS, None).findings, []);
+    let found = linked_reads(500 * MS, None).findings;
+    assert_eq!((found.len(), found[0].at_ns, found[0].duration_ns), (1, 2200 * MS, Some(500 * MS)));
+}
+
+#[test]
+fn a_loss_is_placed_by_the_clock_of_the_charts() {
+    let analysis = linked_reads(MS, Some(Event::Gap(Gap::new(7440 * MS, 8220 * MS, 5, "full"))));
+    assert_eq!(analysis.warnings(), ["5 events lost between 440 ms and 1.22 s (full)"]);
+    assert_eq!(serde_json::to_value(&analysis).unwrap()["gaps"][0]["at_ns"], 440 * MS);
 }

@@ -1,6 +1,6 @@
 //! What outranks the figures: sides that cannot be compared, and trouble that is new.
 
-use super::Run;
+use super::run::Run;
 use crate::text;
 
 const LONG_STALL_NS: u64 = 1_000_000_000;
@@ -103,6 +103,8 @@ pub fn differences(baseline: &[Run], candidate: &[Run]) -> Vec<String> {
         {
             warnings.push(format!("the {name}'s own runs differ in {}", things.join(", ")));
         }
+        let unreached = runs.iter().take(1).flat_map(|run| &run.unreached);
+        warnings.extend(unreached.map(|note| format!("in the {name}, {note}")));
     }
     warnings
 }

@@ -1,49 +1,85 @@
-//! Welch's t interval on the logarithms of the runs' figures, so that it bounds a ratio.
+//! Student's t intervals on the logarithms of the runs' figures, so that they bound a ratio.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
-#[derive(Clone, Copy)]
-struct Side {
-    runs: f64,
-    mean: f64,
-    variance: f64,
+use super::schedule::Schedule;
+
+/// Figures come from histograms, and runs that land in one bucket still differ a little.
+const LEAST_DEVIATION: f64 = 0.002;
+/// How far a whole set of runs is taken to have drifted: this many times the deviation within it,
+/// and no less than the second figure. `docs/benchmarks.md` measures how well that holds.
+const DRIFT: (f64, f64) = (1.25, 0.03);
+
+/// The multiple of a standard error that an interval with this confidence reaches each way.
+pub fn reach(confidence: f64, freedom: f64) -> Option<f64> {
+    Some(StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(0.5 + confidence / 2.0))
 }
 
 #[derive(Clone, Copy)]
-pub struct Contrast([Side; 2]);
+pub struct Sample {
+    pub runs: f64,
+    pub mean: f64,
+    pub variance: f64,
+}
+
+impl Sample {
+    pub fn of(logs: impl Iterator<Item = f64> + Clone) -> Self {
+        let variance = logs.clone().variance().max(LEAST_DEVIATION.powi(2));
+        Self { runs: logs.clone().count() as f64, mean: logs.mean(), variance }
+    }
+
+    pub fn of_ratios(before: &[f64], after: &[f64]) -> Self {
+        Self::of(before.iter().zip(after).map(|(before, after)| (after / before).ln()))
+    }
+}
+
+/// One figure of two sides.
+#[derive(Clone, Copy)]
+pub struct Contrast {
+    sides: [Sample; 2],
+    pairs: Sample,
+    schedule: Schedule,
+}
 
 impl Contrast {
-    pub fn new(baseline: &[f64], candidate: &[f64]) -> Self {
-        Self([baseline, candidate].map(|values| {
-            let logs: Vec<_> = values.iter().map(|value| value.ln()).collect();
-            // Figures come from histograms, and runs that land in one bucket still differ a little.
-            Side {
-                runs: logs.len() as f64,
-                mean: logs.iter().mean(),
-                variance: logs.iter().variance().max(0.002_f64.powi(2)),
-            }
-        }))
+    pub fn new(baseline: &[f64], candidate: &[f64], schedule: Schedule) -> Self {
+        let sides =
+            [baseline, candidate].map(|values| Sample::of(values.iter().map(|value| value.ln())));
+        Self { sides, pairs: Sample::of_ratios(baseline, candidate), schedule }
     }
 
     /// The geometric means of the two sides.
     pub fn centres(&self) -> [f64; 2] {
-        self.0.map(|side| side.mean.exp())
+        self.sides.map(|side| side.mean.exp())
     }
 
     pub fn log_ratio(&self) -> f64 {
-        self.0[1].mean - self.0[0].mean
+        self.sides[1].mean - self.sides[0].mean
     }
 
     /// Half the width of the interval, had each side `more` further runs like these.
     pub fn margin(&self, confidence: f64, more: u32) -> Option<f64> {
-        let runs = self.0.map(|side| side.runs + f64::from(more));
-        let [a, b] = [0, 1].map(|side| self.0[side].variance / runs[side]);
-        let freedom = (a + b).powi(2) / (a * a / (runs[0] - 1.0) + b * b / (runs[1] - 1.0));
-        let student = StudentsT::new(0.0, 1.0, freedom)
-            .ok()
-            .filter(|_| self.0.iter().all(|side| side.runs >= 2.0))?;
-        Some(student.inverse_cdf(0.5 + confidence / 2.0) * (a + b).sqrt())
+        if self.sides.iter().any(|side| side.runs < 2.0) {
+            return None;
+        }
+        if self.schedule == Schedule::Paired {
+            let pairs = self.pairs.runs + f64::from(more);
+            return Some(reach(confidence, pairs - 1.0)? * (self.pairs.variance / pairs).sqrt());
+        }
+        // Welch's interval. Drift moves all of a set together, so more runs do not shrink it.
+        let mut variance = 0.0;
+        let mut uncertainty = 0.0;
+        for side in self.sides {
+            let runs = side.runs + f64::from(more);
+            let mut own = side.variance / runs;
+            if self.schedule == Schedule::Apart {
+                own += (DRIFT.0 * side.variance.sqrt()).max(DRIFT.1).powi(2);
+            }
+            variance += own;
+            uncertainty += own * own / (runs - 1.0);
+        }
+        Some(reach(confidence, variance * variance / uncertainty)? * variance.sqrt())
     }
 
     pub fn interval(&self, confidence: f64) -> Option<(f64, f64)> {

@@ -1,6 +1,7 @@
 use serde::Serialize;
 
-use crate::stats::{Analysis, FindingKind, LatencyEnd, Percentiles};
+use crate::stats::{Analysis, Distribution, FindingKind, LatencyEnd, Percentiles};
+use crate::{NoteKind, Op};
 
 /// A figure that two sides can be compared on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -48,6 +49,54 @@ impl Figure {
     pub(super) fn is_a_time(self) -> bool {
         self != Self::ContextSwitches
     }
+
+    /// Its value among `times`, if it is a percentile.
+    pub(super) fn among(self, times: Percentiles) -> Option<f64> {
+        let time = match self {
+            Self::P50 => times.p50,
+            Self::P99 => times.p99,
+            Self::P999 => times.p999,
+            _ => return None,
+        };
+        Some(time.max(1) as f64)
+    }
+
+    pub(super) fn is_a_percentile(self) -> bool {
+        matches!(self, Self::P50 | Self::P99 | Self::P999)
+    }
+}
+
+/// The operations that are judged together, under their name. The first three are the main ones.
+pub(super) const GROUPS: [(&str, &[Op]); 7] = [
+    ("reads", &[Op::Read]),
+    ("writes", &[Op::Write]),
+    ("syncs", &[Op::Fsync, Op::Fdatasync]),
+    ("sync_range", &[Op::SyncRange]),
+    ("discard", &[Op::Discard]),
+    ("allocate", &[Op::Allocate]),
+    ("truncate", &[Op::Truncate]),
+];
+pub(super) const MAIN_GROUPS: usize = 3;
+
+/// The times of one of the [`GROUPS`].
+#[derive(Clone, Copy, Debug)]
+pub(super) struct GroupTimes {
+    pub latency: Option<Percentiles>,
+    pub response: Option<Percentiles>,
+}
+
+impl GroupTimes {
+    fn of(analysis: &Analysis, ops: &[Op]) -> Option<Self> {
+        let mut members = analysis.by_op.iter().filter(|(op, _)| ops.contains(op)).peekable();
+        members.peek()?;
+        let mut latency = Distribution::default();
+        let mut response = Distribution::default();
+        for (op, totals) in members {
+            latency.merge(totals.latency.as_ref()?);
+            response.merge(analysis.response_by_op.get(*op as usize)?);
+        }
+        Some(Self { latency: latency.percentiles(), response: response.percentiles() })
+    }
 }
 
 /// What a comparison needs to know of one run. It is small, so many can be kept.
@@ -72,6 +121,12 @@ pub struct Run {
     pub stalls: u64,
     /// The longest of them.
     pub longest_stall_ns: u64,
+    /// For each of the [`GROUPS`] that it has requests of.
+    pub(super) groups: [Option<GroupTimes>; GROUPS.len()],
+    pub(super) started_unix_ns: Option<u64>,
+    pub(super) host: Option<String>,
+    /// A sentence for each replay setting that reached few of its requests.
+    pub(super) unreached: Vec<String>,
     pub(super) open_loop: bool,
     pub(super) emulated: bool,
     pub(super) latency_end: Option<LatencyEnd>,
@@ -85,11 +140,14 @@ pub struct Run {
 
 impl From<&Analysis> for Run {
     fn from(analysis: &Analysis) -> Self {
-        let (totals, host) = (&analysis.totals, &analysis.header.host);
+        let totals = &analysis.totals;
+        let host = &analysis.header.host;
         let each = |total: u64| total as f64 / totals.requests.max(1) as f64;
         let settings = analysis.header.replay.clone().unwrap_or_default();
         let stuck =
             analysis.findings.iter().find(|finding| finding.kind == FindingKind::NeverFinished);
+        let notes = analysis.caveats.notes.iter();
+        let unreached = notes.filter(|note| matches!(note.kind, Some(NoteKind::Unreached { .. })));
         let known = |value: &Option<String>| value.clone().unwrap_or_default();
         Self {
             latency: totals.percentiles(),
@@ -106,6 +164,10 @@ impl From<&Analysis> for Run {
             unobserved: each(analysis.unobserved),
             stalls: analysis.stalls,
             longest_stall_ns: analysis.longest_stall_ns,
+            groups: GROUPS.map(|(_, ops)| GroupTimes::of(analysis, ops)),
+            started_unix_ns: analysis.header.started_unix_ns,
+            host: host.name.clone(),
+            unreached: unreached.map(ToString::to_string).collect(),
             open_loop: analysis.is_open_loop(),
             emulated: host.emulated,
             latency_end: analysis.latency_end,
@@ -137,13 +199,17 @@ impl Run {
     pub fn value(&self, figure: Figure, response: bool) -> Option<f64> {
         let times = self.response.filter(|_| response).or(self.latency);
         match figure {
-            Figure::P50 => times.map(|times| times.p50.max(1) as f64),
-            Figure::P99 => times.map(|times| times.p99.max(1) as f64),
-            Figure::P999 => times.map(|times| times.p999.max(1) as f64),
+            Figure::P50 | Figure::P99 | Figure::P999 => figure.among(times?),
             Figure::Throughput => self.iops,
             Figure::Cpu => self.cpu_ns,
             Figure::ContextSwitches => self.context_switches,
         }
         .filter(|&value| value > 0.0)
+    }
+
+    /// Likewise, a percentile of one of the [`GROUPS`].
+    pub(super) fn group_value(&self, group: usize, figure: Figure, response: bool) -> Option<f64> {
+        let times = self.groups[group]?;
+        figure.among(times.response.filter(|_| response).or(times.latency)?)
     }
 }

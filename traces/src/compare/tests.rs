@@ -1,15 +1,16 @@
+use super::interval::Contrast;
 use super::*;
 use crate::stats::{LatencyEnd, Percentiles};
 
+/// A factor whose logarithm is normal, with this deviation.
+fn noise(rng: &mut fastrand::Rng, deviation: f64) -> f64 {
+    let normal = (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos();
+    (deviation * normal).exp()
+}
+
 /// Closed-loop runs whose three deciding figures each have 5% of independent noise.
 fn runs(rng: &mut fastrand::Rng, count: usize, slowdown: f64) -> Vec<Run> {
-    let mut noisy = |value: f64| {
-        value
-            * (0.05
-                * (-2.0 * (1.0 - rng.f64()).ln()).sqrt()
-                * (std::f64::consts::TAU * rng.f64()).cos())
-            .exp()
-    };
+    let mut noisy = |value: f64| value * noise(rng, 0.05);
     let run = |_| {
         let (p50, p99) = (noisy(1e5 * slowdown) as u64, noisy(4e5 * slowdown) as u64);
         let latency = Some(Percentiles { mean: p50, p50, p99, p999: p99, max: p99 });
@@ -48,7 +49,9 @@ fn simulated_noise_raises_few_false_alarms_and_hides_few_slowdowns() {
 fn the_interval_matches_a_worked_example() {
     // Logarithms 1, 2, 3 against 3, 4, 5: a standard error of √(2/3), and t(4) = 2.776.
     let [a, b] = [[1.0, 2.0, 3.0], [3.0, 4.0, 5.0]].map(|logs| logs.map(f64::exp));
-    assert!((Contrast::new(&a, &b).margin(0.95, 0).unwrap() - 2.267).abs() < 0.001);
+    assert!(
+        (Contrast::new(&a, &b, Schedule::Mixed).margin(0.95, 0).unwrap() - 2.267).abs() < 0.001
+    );
 }
 
 #[test]
@@ -118,4 +121,100 @@ fn an_inconclusive_verdict_says_what_would_help() {
     let comparison = Comparison::new(&runs(rng, 3, 1.0), &runs(rng, 3, 1.0), &strict);
     assert_eq!(comparison.verdict, Verdict::Inconclusive);
     assert!(comparison.smallest_detectable > Some(0.05) && comparison.more_runs > Some(0));
+}
+
+fn started(mut runs: Vec<Run>, first: u64, step: u64) -> Vec<Run> {
+    for (index, run) in (0..).zip(&mut runs) {
+        run.started_unix_ns = Some(first + index * step);
+    }
+    runs
+}
+
+#[test]
+fn drift_between_sets_is_no_change_and_a_gross_change_still_shows() {
+    let rng = &mut fastrand::Rng::with_seed(7);
+    let mut count = |slowdown: f64, wanted: &[Verdict]| {
+        let trial = |_: &u32| {
+            let [before, after] = [(0, 1.0), (100, slowdown)].map(|(first, slowdown)| {
+                let drifted = slowdown * noise(rng, 0.07);
+                started(runs(rng, 5, drifted), first, 1)
+            });
+            wanted.contains(&verdict(&before, &after))
+        };
+        (0..400).filter(trial).count()
+    };
+    assert!(count(1.0, &[Verdict::Regression, Verdict::Improvement]) <= 20);
+    assert!(count(2.0, &[Verdict::Regression]) >= 390);
+}
+
+#[test]
+fn runs_made_in_turn_are_paired_so_that_drift_cancels() {
+    let rng = &mut fastrand::Rng::with_seed(8);
+    let mut side = |slowdown: f64, first| {
+        let drifting = (0..8).flat_map(|round| runs(rng, 1, slowdown * 1.3_f64.powi(round)));
+        started(drifting.collect(), first, 10)
+    };
+    let (before, after) = (side(1.0, 0), side(1.25, 5));
+    let paired = Comparison::new(&before, &after, &Options::default());
+    assert_eq!((paired.schedule, paired.verdict), (Schedule::Paired, Verdict::Regression));
+    for (after, schedule) in [
+        (started(after.clone(), 35, 3), Schedule::Mixed),
+        (started(after, 100, 1), Schedule::Apart),
+    ] {
+        let unpaired = Comparison::new(&before, &after, &Options::default());
+        assert_eq!((unpaired.schedule, unpaired.verdict), (schedule, Verdict::Inconclusive));
+        assert_eq!(unpaired.reason.contains("made in turn"), schedule == Schedule::Apart);
+    }
+}
+
+#[test]
+fn a_better_median_is_no_improvement_while_the_tail_may_be_worse() {
+    let rng = &mut fastrand::Rng::with_seed(9);
+    let (baseline, mut candidate) = (runs(rng, 5, 1.0), runs(rng, 5, 0.7));
+    assert_eq!(verdict(&baseline, &candidate), Verdict::Improvement);
+    for (run, factor) in candidate.iter_mut().zip([1, 2, 10, 40, 200]) {
+        run.latency.as_mut().unwrap().p99 *= factor;
+    }
+    let doubted = Comparison::new(&baseline, &candidate, &Options::default());
+    assert!(
+        doubted.verdict == Verdict::Inconclusive && doubted.reason.contains("but p99 is"),
+        "{doubted:?}"
+    );
+    candidate[4].latency.as_mut().unwrap().p50 /= 10;
+    assert_eq!(verdict(&baseline[4..], &candidate[4..]), Verdict::Inconclusive);
+}
+
+#[test]
+fn an_emulated_count_below_its_threshold_is_shown_beside_that_threshold() {
+    let mut baseline = runs(&mut fastrand::Rng::with_seed(10), 5, 1.0);
+    baseline[0].emulated = true;
+    let fewer = |run: &Run| Run {
+        context_switches: run.context_switches.map(|each| each * 0.7),
+        ..run.clone()
+    };
+    let candidate: Vec<_> = baseline.iter().map(fewer).collect();
+    let reason = Comparison::new(&baseline, &candidate, &Options::default()).reason;
+    assert!(reason.contains("0.70×") && reason.contains("over 50%"), "{reason}");
+}
+
+#[test]
+fn many_comparisons_of_equal_settings_seldom_name_an_effect() {
+    let rng = &mut fastrand::Rng::with_seed(11);
+    let mut named = |effect: f64| {
+        let trial = |_: &u32| {
+            (0..6).any(|_| {
+                let drift = [0; 3].map(|_| noise(rng, 0.2));
+                let mut setting = |level: f64| {
+                    drift.iter().map(|drift| level * drift * noise(rng, 0.08)).collect()
+                };
+                let rounds = Rounds::new([1.0, 1.0, 1.0, 1.0, effect].map(&mut setting).into(), 24);
+                (1..5).any(|other| rounds.change(0, other).is_some())
+            })
+        };
+        (0..300).filter(trial).count()
+    };
+    assert!(named(1.0) <= 15);
+    assert!(named(1.6) >= 295);
+    assert_eq!(Rounds::new(vec![vec![1.0], vec![9.0]], 1).change(0, 1), None);
+    assert_eq!(Rounds::new(vec![vec![1.0; 3], vec![9.0; 3], vec![]], 1).change(0, 2), None);
 }

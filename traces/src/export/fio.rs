@@ -2,7 +2,7 @@ use std::io::Write;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Note, Op, Reader, Result, text};
+use crate::{Note, NoteKind, Op, Reader, Result, text};
 
 /// fio reads a name with `%256s`.
 const LONGEST_NAME: usize = 255;
@@ -49,13 +49,12 @@ pub(super) fn write(reader: &mut Reader, out: &mut impl Write) -> Result<Vec<Not
         }
     }
     order.iter().try_for_each(|name| writeln!(out, "{time} {name} close"))?;
-    Ok(vec![
-        Note::new(
-            "an iolog holds no threads, queues, batches, flags, results or completions, and only microseconds").into_warning(),
-        Note::new(
-            "fio will open the recorded paths and write to them; aim it elsewhere with --replay_redirect").into_warning(),
-        Note::counted("requests that an iolog cannot express, left out", left_out),
-        Note::counted("paths that fio could not read, renamed to iotape-fileN", renamed),
-        Note::counted("discards, which fio can do only on a block device", discards),
-    ])
+    let notes = [
+        Some(NoteKind::IologLacksDetail.into()),
+        Some(NoteKind::IologNamesRealPaths.into()),
+        NoteKind::IologLeftOut.times(left_out),
+        NoteKind::IologRenamed.times(renamed),
+        NoteKind::IologDiscards.times(discards),
+    ];
+    Ok(notes.into_iter().flatten().collect())
 }

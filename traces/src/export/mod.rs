@@ -54,6 +54,8 @@ pub fn export(trace: &Trace, format: Format, out: impl Write + Send) -> Result<C
     };
     out.flush()?;
     let mut caveats = reader.into_parts().1;
-    dropped.iter().filter(|note| note.count != Some(0)).for_each(|note| caveats.add_note(note));
+    for note in &dropped {
+        caveats.add_note(note);
+    }
     Ok(caveats)
 }

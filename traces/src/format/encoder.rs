@@ -7,7 +7,9 @@ use rustc_hash::FxHashSet;
 
 use super::frame::{Sealed, Sealer, kind};
 use super::payload::{Codec, Context, JSON_BYTES, check_ends, check_request, check_wait};
-use crate::{Catalog, Error, Event, Header, Request, RequestId, Result, Summary, Update, Wait};
+use crate::{
+    Catalog, Error, Event, Header, Request, RequestId, Result, Summary, Update, Wait, limits,
+};
 
 /// Rows in a full chunk. Its columns then fit a second-level cache.
 const ROWS: usize = 8192;
@@ -85,6 +87,9 @@ impl Encoder {
 
     #[inline]
     fn update(&mut self, update: &Update) -> Result<()> {
+        if update.offset > Some(i64::MAX as u64) || update.length > Some(limits::TRANSFER_BYTES) {
+            return Err(invalid("an offset or a length is beyond what a read or write can have"));
+        }
         let Some(index) = update.id.0.checked_sub(self.first_id) else {
             check_ends(update.ends(), update.result, 0).map_err(invalid)?;
             self.late.push(*update);
@@ -101,15 +106,8 @@ impl Encoder {
     #[inline(always)]
     pub fn event(&mut self, event: Event) -> Result<()> {
         match event {
-            Event::Request(request) => self.request(&request).map(drop),
-            Event::Update(update) => self.update(&update),
-            other => self.other_event(other),
-        }
-    }
-
-    fn other_event(&mut self, event: Event) -> Result<()> {
-        match event {
-            Event::Request(_) | Event::Update(_) => return self.event(event),
+            Event::Request(request) => return self.request(&request).map(drop),
+            Event::Update(update) => return self.update(&update),
             Event::File(id, file) => self.catalog.define_file(id, file)?,
             Event::Thread(id, thread) => self.catalog.define_thread(id, thread)?,
             Event::Queue(id, queue) => self.catalog.define_queue(id, queue)?,
@@ -121,6 +119,10 @@ impl Encoder {
             Event::Cpu(sample) => self.context.cpu.push(sample),
             Event::Note(note) => self.context.notes.push(note),
         }
+        self.seal_if_crowded()
+    }
+
+    fn seal_if_crowded(&mut self) -> Result<()> {
         if self.waits.len() >= ROWS + SPARED_ROWS || self.rare_events() >= 256 {
             self.seal(self.requests.len().saturating_sub(SPARED_ROWS))?;
         }
@@ -132,7 +134,7 @@ impl Encoder {
     }
 
     pub fn advance(&mut self, now: u64) -> Result<()> {
-        self.now = now.min(crate::limits::TIME_NS);
+        self.now = now.min(limits::TIME_NS);
         if self.now < self.sealed_at + SEAL_EVERY_NS {
             return Ok(());
         }

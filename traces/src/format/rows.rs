@@ -81,8 +81,8 @@ impl Row<19> for Request {
     }
 }
 
-impl Row<7> for Update {
-    fn pack(&self) -> [u64; 7] {
+impl Row<9> for Update {
+    fn pack(&self) -> [u64; 9] {
         [
             self.id.0,
             optional(self.accept),
@@ -91,11 +91,13 @@ impl Row<7> for Update {
             optional(self.result.map(zigzag)),
             self.flags.bits().into(),
             self.reap_minimum.into(),
+            optional(self.offset),
+            optional(self.length),
         ]
     }
 
-    fn unpack(cells: [u64; 7]) -> Result<Self, Malformed> {
-        let [id, accept, complete, reap, result, flags, reap_minimum] = cells;
+    fn unpack(cells: [u64; 9]) -> Result<Self, Malformed> {
+        let [id, accept, complete, reap, result, flags, reap_minimum, offset, length] = cells;
         Ok(Self {
             id: RequestId(id),
             accept: accept.checked_sub(1),
@@ -104,6 +106,8 @@ impl Row<7> for Update {
             result: result.checked_sub(1).map(unzigzag),
             flags: Flags::from_bits_retain(narrow(flags)?),
             reap_minimum: narrow(reap_minimum)?,
+            offset: offset.checked_sub(1),
+            length: length.checked_sub(1),
         })
     }
 }

@@ -8,7 +8,7 @@ use super::block::{BlockEvent, Stage};
 use super::input::{Stream, is_cut};
 use super::names::Names;
 use super::{Item, Records, Trouble};
-use crate::{Error, Op, Result};
+use crate::{Error, NoteKind, Op, Result};
 
 const MAGIC: u32 = 0x6561_7400;
 const RECORD_BYTES: usize = 48;
@@ -150,9 +150,7 @@ impl Records for Capture {
                 .replace((cpu, sequence))
                 .is_some_and(|last| last.0 == cpu && sequence > last.1 + 2)
             {
-                names.count(
-                    "jumps in the sequence numbers, where blktrace dropped or filtered events",
-                );
+                names.count(NoteKind::SequenceJumps);
             }
             let stage = match action & 0xff {
                 1 => Stage::Queue,

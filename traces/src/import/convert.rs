@@ -11,8 +11,8 @@ use super::names::Names;
 use super::order::Ordered;
 use super::{Events, Format, Input, Item, OWN_BATCH, Options, Records, Report, blktrace, input};
 use crate::{
-    Error, Event, Header, Note, Op, Origin, Request, RequestId, Result, Sink, Summary, Update,
-    Writer,
+    Error, Event, Header, Note, NoteKind, Op, Origin, Request, RequestId, Result, Sink, Summary,
+    Update, Writer,
 };
 
 /// Items held back to be put in order, over all the inputs.
@@ -58,7 +58,7 @@ fn open(input: Input, options: &Options) -> Result<Option<Opened>> {
     Err(Error::Unrecognised(refusal.into()))
 }
 
-fn assumptions(format: Format, untimed: bool, options: &Options) -> Vec<String> {
+fn assumptions(format: Format, untimed: bool, options: &Options) -> Vec<Note> {
     let units = match format {
         Format::Fio if untimed => "the log has no times, only an order; offsets are bytes".into(),
         Format::Fio => "times are microseconds, or in a version 2 `wait` milliseconds since the start; offsets are bytes".into(),
@@ -69,7 +69,7 @@ fn assumptions(format: Format, untimed: bool, options: &Options) -> Vec<String> 
         Format::Spc => format!("times are seconds; sizes are bytes; blocks are {} bytes (see --block-size)", options.block_size),
         Format::Csv => return Vec::new(),
     };
-    vec![units, "files are taken to be opened for direct I/O (see --io when replaying)".into()]
+    vec![NoteKind::Units { units }.into(), NoteKind::TakenAsDirect.into()]
 }
 
 pub fn convert(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<Report> {
@@ -96,7 +96,7 @@ pub fn convert(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result
         command: vec!["import".into(), format.name().into()],
         ..Header::new(Origin::Import)
     };
-    header.notes = assumptions(format, untimed, options).into_iter().map(Note::new).collect();
+    header.notes = assumptions(format, untimed, options);
     let mut output = Output::new(Writer::new(out, &header)?);
 
     let (window, mut fronts) = ((WINDOW / sources.len()).max(64), BinaryHeap::new());
@@ -118,31 +118,26 @@ pub fn convert(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result
         }
     }
 
+    let counted = std::mem::take(&mut output.names.counted);
     let mut notes: Vec<_> =
-        output.names.counted.iter().map(|(text, count)| Note::counted(*text, *count)).collect();
+        counted.into_iter().filter_map(|(kind, count)| kind.times(count)).collect();
     let is_block = matches!(format, Format::Blktrace | Format::Blkparse);
     if is_block {
-        notes.push(Note::new(if output.basis == Stage::Queue {
-            "requests are the capture's queue (Q) events"
-        } else {
-            "requests are the capture's issue (D) events"
-        }));
+        let is_queued = output.basis == Stage::Queue;
+        notes.push(if is_queued { NoteKind::QueueEvents } else { NoteKind::IssueEvents }.into());
     }
-    if output.matcher.ambiguous > 0 {
-        let text = "completions that could be an old request's or a new one's, given to neither";
-        notes.push(Note::counted(text, output.matcher.ambiguous));
-    }
+    notes.extend(NoteKind::AmbiguousCompletions.times(output.matcher.ambiguous));
     if output.ended == 0 {
-        notes.push(Note::new("the input has no completions, so there are no latencies"));
+        notes.push(NoteKind::NoCompletions.into());
     }
     let skipped = sources.iter().map(|source| source.bad).sum();
     if let Some((source, first)) =
         sources.iter().find_map(|source| Some((source, source.first_bad.as_ref()?)))
     {
-        notes.extend([
-            Note::counted("bad lines or records skipped", skipped).into_warning(),
-            Note::private(format!("the first bad one was {}, {first}", source.name)),
-        ]);
+        notes.extend(NoteKind::BadRecords.times(skipped));
+        notes.push(
+            NoteKind::FirstBadRecord { input: source.name.clone(), fault: first.clone() }.into(),
+        );
     }
     if output.requests == 0 && format != Format::Csv {
         let reason = match notes.last() {
@@ -244,13 +239,12 @@ impl<W: Write> Output<W> {
         let flush = Request { op: Op::Fsync, op_flags: 0, ..event.at(0, 0) };
         let request = match (marks.preflush, event.length) {
             (false, 0) => {
-                self.names.count("commands that are neither data nor a flush, left out");
+                self.names.count(NoteKind::OtherCommands);
                 return Ok(());
             }
             (true, 0) => flush,
             (true, _) if self.basis == Stage::Queue => {
-                self.names
-                    .count("writes that ask for a flush first, each kept as an fsync and a write");
+                self.names.count(NoteKind::FlushingWrites);
                 self.write(flush)?;
                 event
             }

@@ -8,7 +8,7 @@ use super::input::{Lines, Stream, comment, peek};
 use super::names::Names;
 use super::table::Table;
 use super::{Format, Item, LineParser, Options, Records, Trouble};
-use crate::{Error, Result};
+use crate::{Error, NoteKind, Result};
 
 const SAMPLE_BYTES: usize = 256 << 10;
 const SAMPLE_LINES: usize = 200;
@@ -132,9 +132,7 @@ impl Records for TextFile {
         while let Some(line) = self.lines.next()? {
             if let Some(comment) = comment(line) {
                 if self.parser.resembles(comment) {
-                    names.count(
-                        "lines that look like requests but start with #, passed over as comments",
-                    );
+                    names.count(NoteKind::CommentedRequests);
                 }
                 continue;
             }
@@ -146,13 +144,13 @@ impl Records for TextFile {
                     return Ok(Some(item));
                 }
                 Err(_) if !self.has_begun && is_heading(line, self.parser.as_mut()) => {
-                    names.count("title or header lines passed over")
+                    names.count(NoteKind::Headings)
                 }
                 Err(cause) => return Err(Trouble::Bad(cause)),
             }
         }
         if std::mem::take(&mut self.lines.ends_abruptly) {
-            names.count("files whose last line has no line ending, and so may be cut short");
+            names.count(NoteKind::NoLastLineEnding);
         }
         Ok(None)
     }

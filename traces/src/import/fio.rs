@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::cells::{Bad, quote, scaled, whole, words};
 use super::names::Names;
 use super::{Item, LineParser};
-use crate::{File, Op, limits, text};
+use crate::{File, NoteKind, Op, limits, text};
 
 #[derive(Default)]
 pub struct Iolog {
@@ -73,7 +73,7 @@ impl Iolog {
         };
         self.has_header = true;
         if self.version.replace(version - b'0').is_some() {
-            names.count("further logs in the file, each placed after the one before");
+            names.count(NoteKind::FurtherLogs);
             (self.base, self.waited) = (self.latest, 0);
         }
         Ok(true)

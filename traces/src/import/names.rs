@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Event, File, FileId, Queue, QueueId, Thread, ThreadId};
+use crate::{Event, File, FileId, NoteKind, Queue, QueueId, Thread, ThreadId};
 
 #[derive(Default)]
 pub struct Names {
@@ -15,7 +15,7 @@ pub struct Names {
     /// Definitions that the writer has yet to be given.
     pub defined: Vec<Event>,
     /// What was passed over or assumed, and how often.
-    pub counted: BTreeMap<&'static str, u64>,
+    pub counted: BTreeMap<NoteKind, u64>,
 }
 
 fn join<'a>(key: &'a mut Vec<u8>, parts: &[&[u8]]) -> &'a [u8] {
@@ -62,7 +62,7 @@ impl Names {
         }
     }
 
-    pub fn count(&mut self, what: &'static str) {
+    pub fn count(&mut self, what: NoteKind) {
         *self.counted.entry(what).or_default() += 1;
     }
 }

@@ -6,7 +6,7 @@ use super::block::Stage;
 use super::cells::Bad;
 use super::names::Names;
 use super::{Item, Records, Trouble};
-use crate::{Error, Result, limits, text};
+use crate::{Error, NoteKind, Result, limits, text};
 
 /// A time that goes back further than this is more likely damaged than out of order.
 const MOST_DISORDER_NS: u64 = 60_000_000_000;
@@ -158,7 +158,7 @@ impl Ordered {
                 self.newest = time;
                 self.in_order.push_back(item);
             } else {
-                names.count("records out of time order, put in their place");
+                names.count(NoteKind::Reordered);
                 self.strays.insert((time, self.read), item);
             }
             return Ok(());

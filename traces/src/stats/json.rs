@@ -40,8 +40,14 @@ impl Serialize for Analysis {
         let by_thread = self.by_thread.iter().take(MOST_LISTED);
         let by_thread = by_thread.map(|(id, totals)| with_totals(json!(self.catalog[*id]), totals));
         let no_cpu = || json!({ "user_ns": null, "system_ns": null, "context_switches": null });
-        let notes =
-            self.caveats.notes.iter().map(|note| json!({ "text": note.text, "count": note.count }));
+        let gaps = self.caveats.gaps.iter().map(|gap| {
+            let [from, to] =
+                [gap.start_ns, gap.end_ns].map(|time| time.saturating_sub(self.origin_ns));
+            let mut placed = json!(gap);
+            placed["at_ns"] = json!(from);
+            placed["duration_ns"] = json!(to.saturating_sub(from));
+            placed
+        });
 
         let mut all = with_totals(json!({ "schema": crate::JSON_SCHEMA }), &self.totals);
         for (key, value) in [
@@ -74,8 +80,8 @@ impl Serialize for Analysis {
             ("cpu", self.cpu.as_ref().map_or_else(no_cpu, |cpu| json!(cpu))),
             ("stalls", json!(self.stalls)),
             ("findings", json!(self.findings)),
-            ("gaps", json!(self.caveats.gaps)),
-            ("notes", notes.collect()),
+            ("gaps", gaps.collect()),
+            ("notes", json!(self.caveats.notes)),
             ("files", json!(self.by_file.len())),
             ("threads", json!(self.by_thread.len())),
             ("by_op", by_op.collect()),

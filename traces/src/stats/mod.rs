@@ -1,11 +1,12 @@
 //! Everything that one pass over a trace can say: totals, percentiles, a timeline and findings.
 
-mod ahead;
 mod distribution;
+mod episodes;
 mod findings;
-mod flight;
+mod in_flight;
 mod json;
-mod pass;
+mod read_ahead;
+mod single_pass;
 mod timeline;
 mod totals;
 
@@ -13,10 +14,10 @@ use std::time::Duration;
 
 pub use distribution::{Distribution, Percentiles};
 pub use findings::{Finding, FindingKind};
-pub(crate) use pass::window;
 pub use timeline::{Band, Slice, Timeline};
 pub use totals::{Class, Totals};
 
+use crate::window::Window;
 use crate::{Catalog, Caveats, Cost, FileId, Header, Op, Result, ThreadId, Trace, text};
 
 /// What to analyse.
@@ -100,6 +101,8 @@ pub struct Analysis {
     pub lag: Distribution,
     /// Lag plus latency.
     pub response: Distribution,
+    /// The same for each operation, by its code.
+    pub(crate) response_by_op: Vec<Distribution>,
     /// How the mean latency divides.
     pub phases: Phases,
     /// Requests in each asynchronous submit call.
@@ -144,18 +147,19 @@ impl Analysis {
 
     /// Analyses a trace as `options` say.
     pub fn with(trace: &Trace, options: &Options) -> Result<Self> {
-        pass::analyse(trace, options)
+        single_pass::analyse(trace, options)
     }
 
     /// Analyses several traces onto timelines of one length, for drawing together.
     pub fn together(traces: &[Trace], options: &Options) -> Result<Vec<Self>> {
         let mut longest = 0;
         for trace in traces {
-            let window = pass::Window::of(trace, options)?;
-            longest = longest.max(window.end - window.start);
+            let window = Window::of(trace, options.from, options.to)?.warm(trace);
+            longest = longest.max(window.length(trace));
         }
         let timeline_span = Some(Duration::from_nanos(longest + 1));
-        let timeline_slices = options.timeline_slices.or(traces.iter().map(pass::slices_for).max());
+        let timeline_slices =
+            options.timeline_slices.or(traces.iter().map(single_pass::slices_for).max());
         let options = Options { timeline_span, timeline_slices, ..options.clone() };
         traces.iter().map(|trace| Self::with(trace, &options)).collect()
     }
@@ -185,12 +189,13 @@ impl Analysis {
         if has_response { self.response.percentiles() } else { self.totals.percentiles() }
     }
 
-    /// The latencies of one class of request.
+    /// The latencies of one class of request, as [`Class::timing`] has them.
     pub fn class_latency(&self, class: Class) -> Distribution {
         let mut merged = Distribution::default();
-        let ops = self.by_op.iter().filter(|(op, _)| Class::of(*op) == class);
-        ops.filter_map(|(_, totals)| totals.latency.as_ref())
-            .for_each(|latency| merged.merge(latency));
+        let ops = self.by_op.iter().filter(|(op, _)| Class::timing(*op) == Some(class));
+        for latency in ops.filter_map(|(_, totals)| totals.latency.as_ref()) {
+            merged.merge(latency);
+        }
         merged
     }
 

@@ -18,7 +18,7 @@ pub struct Timeline {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Slice {
-    /// The latencies of the requests submitted in it, by [`Class`].
+    /// The latencies of the requests submitted in it, by [`Class::timing`].
     pub latency: [Band; 3],
     /// Their lag, in a paced replay.
     pub lag: Option<Percentiles>,
@@ -98,14 +98,24 @@ impl Builder {
     }
 
     #[inline]
-    pub fn submitted(&mut self, time: u64, class: Class, latency: Option<u64>, lag: Option<u64>) {
+    pub fn submitted(
+        &mut self,
+        time: u64,
+        class: Option<Class>,
+        latency: Option<u64>,
+        lag: Option<u64>,
+    ) {
         if time >= self.current_end {
             self.close_slice();
             self.current_end = self.locate(time).1;
             self.current = self.recent.0;
         }
-        latency.into_iter().for_each(|latency| self.latencies[class as usize].record(latency));
-        lag.into_iter().for_each(|lag| self.lags.record(lag));
+        if let Some((class, latency)) = class.zip(latency) {
+            self.latencies[class as usize].record(latency);
+        }
+        if let Some(lag) = lag {
+            self.lags.record(lag);
+        }
     }
 
     pub fn never_finished(&mut self, time: u64, class: Class, age: u64) {
@@ -147,10 +157,12 @@ impl Builder {
     }
 
     fn close_slice(&mut self) {
-        let (latencies, lags) =
-            (std::mem::take(&mut self.latencies), std::mem::take(&mut self.lags));
+        let latencies = std::mem::take(&mut self.latencies);
+        let lags = std::mem::take(&mut self.lags);
         if let Some(slice) = self.timeline.slices.get_mut(self.current) {
-            slice.latency.iter_mut().zip(&latencies).for_each(|(band, values)| band.fill(values));
+            for (band, values) in slice.latency.iter_mut().zip(&latencies) {
+                band.fill(values);
+            }
             slice.lag = lags.percentiles();
         }
     }

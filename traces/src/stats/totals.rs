@@ -26,6 +26,19 @@ impl Class {
         }
     }
 
+    /// The class whose latencies an operation's belong with. `sync_file_range` has none: it
+    /// flushes no device, and often waits for nothing.
+    #[inline]
+    pub fn timing(op: Op) -> Option<Self> {
+        (op != Op::SyncRange).then(|| Self::of(op))
+    }
+
+    /// A place for each class, and a fourth for what has none.
+    #[inline]
+    pub(super) fn index(class: Option<Self>) -> usize {
+        class.map_or(Self::ALL.len(), |class| class as usize)
+    }
+
     /// `reads`, `writes` or `syncs`.
     pub fn name(self) -> &'static str {
         ["reads", "writes", "syncs"][self as usize]
@@ -65,12 +78,12 @@ impl Totals {
         self.errors += u64::from(request.failed());
         match request.op {
             Op::Read => {
-                (self.reads, self.bytes_read) =
-                    (self.reads + 1, self.bytes_read.saturating_add(request.bytes()))
+                self.reads += 1;
+                self.bytes_read = self.bytes_read.saturating_add(request.bytes());
             }
             Op::Write => {
-                (self.writes, self.bytes_written) =
-                    (self.writes + 1, self.bytes_written.saturating_add(request.bytes()));
+                self.writes += 1;
+                self.bytes_written = self.bytes_written.saturating_add(request.bytes());
             }
             op => self.syncs += u64::from(op.syncs()),
         }

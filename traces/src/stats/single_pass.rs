@@ -1,56 +1,35 @@
 //! The single pass that fills an [`Analysis`].
 
-use std::time::Duration;
+use rustc_hash::FxHashMap;
 
-use super::ahead::{Rows, read_ahead};
-use super::findings::Evidence;
-use super::flight::Flight;
+use super::findings::evidence::Evidence;
+use super::findings::rules::{Setting, conclude};
+use super::in_flight::InFlight;
+use super::read_ahead::{Rows, read_ahead};
 use super::totals::Groups;
-use super::{Analysis, Class, LatencyEnd, Options, Totals, timeline};
-use crate::{Api, CpuSample, Error, FileId, Flags, Op, Request, Result, ThreadId, Trace};
+use super::{Analysis, Class, Distribution, LatencyEnd, Options, Totals, timeline};
+use crate::window::{Window, nanoseconds};
+use crate::{Api, CpuSample, FileId, Flags, Op, Origin, QueueId, Request, Result, ThreadId, Trace};
 
 /// How many slices suit a trace. A small one has too few requests to fill many.
 pub(super) fn slices_for(trace: &Trace) -> u32 {
     (trace.size() / 4000).clamp(80, 240) as u32
 }
 
-/// The part of a trace to analyse, in the trace's time.
-pub(super) struct Window {
-    origin: u64,
-    pub start: u64,
-    pub end: u64,
-    /// Requests submitted then or later are left out.
-    before: u64,
+/// The batch that a thread is submitting.
+#[derive(Clone, Copy, Default)]
+struct Batch {
+    number: u64,
+    size: u64,
+    /// Whether events were lost around it, so that its size is unknown.
+    is_broken: bool,
 }
 
-fn nanoseconds(duration: Duration) -> u64 {
-    duration.as_nanos().min(crate::limits::TIME_NS.into()) as u64
-}
-
-fn origin(trace: &Trace) -> Result<u64> {
-    Ok(trace.requests().next().transpose()?.map_or(0, |first| first.submit))
-}
-
-/// Turns times counted from a trace's first request into the trace's own.
-pub(crate) fn window(
-    trace: &Trace,
-    from: Option<Duration>,
-    to: Option<Duration>,
-) -> Result<std::ops::Range<u64>> {
-    if from.zip(to).is_some_and(|(from, to)| from >= to) {
-        return Err(Error::Invalid("--from must be earlier than --to".into()));
-    }
-    let origin = origin(trace)?;
-    Ok(origin + from.map_or(0, nanoseconds)..to.map_or(u64::MAX, |to| origin + nanoseconds(to)))
-}
-
-impl Window {
-    pub fn of(trace: &Trace, options: &Options) -> Result<Self> {
-        let (origin, times) = (origin(trace)?, window(trace, options.from, options.to)?);
-        let warmup = trace.header().replay.as_ref().map_or(0, |replay| replay.warmup_ns);
-        let start = times.start.max(warmup.min(crate::limits::TIME_NS));
-        let before = times.end;
-        Ok(Self { origin, start, end: trace.last_ns().min(before).max(start), before })
+impl Batch {
+    fn count_in(self, sizes: &mut Distribution) {
+        if self.size > 0 && !self.is_broken {
+            sizes.record(self.size);
+        }
     }
 }
 
@@ -62,11 +41,13 @@ struct Pass {
     ops: Vec<Totals>,
     files: Groups,
     threads: Groups,
-    flight: Flight,
+    in_flight: InFlight,
+    /// By ring: when its latest linked request ended.
+    link_ends: FxHashMap<Option<QueueId>, u64>,
     timeline: timeline::Builder,
     evidence: Evidence,
-    /// By thread: the batch that it is submitting, and its size so far.
-    batches: Vec<(u64, u64)>,
+    /// By thread.
+    batches: Vec<Batch>,
     last_end: u64,
     /// Asynchronous requests whose latency ends at `reap`, and at `complete`.
     ends: (u64, u64),
@@ -74,18 +55,26 @@ struct Pass {
 }
 
 pub(super) fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
-    let window = Window::of(trace, options)?;
-    let span = options.timeline_span.map_or(window.end - window.start + 1, nanoseconds).max(1);
+    let window = Window::of(trace, options.from, options.to)?.warm(trace);
+    let start = window.times.start - window.origin;
+    let length = window.length(trace);
+    let span = options.timeline_span.map_or(length + 1, nanoseconds).max(1);
     let slice_ns = span
         .div_ceil(options.timeline_slices.unwrap_or(slices_for(trace)).clamp(1, 100_000).into());
     let mut pass = Pass {
         analysis: Analysis {
             header: trace.header().clone(),
             origin_ns: window.origin,
+            response_by_op: vec![Distribution::default(); Op::ALL.len()],
             ..Analysis::default()
         },
-        timeline: timeline::Builder::new(window.start, slice_ns, span.div_ceil(slice_ns) as usize),
-        flight: Flight::new(window.start..window.before),
+        timeline: timeline::Builder::new(
+            window.times.start,
+            slice_ns,
+            span.div_ceil(slice_ns) as usize,
+        ),
+        in_flight: InFlight::new(window.times.clone()),
+        link_ends: FxHashMap::default(),
         window,
         trace_end: trace.last_ns(),
         end_at_complete: options.end_at_complete,
@@ -104,20 +93,19 @@ pub(super) fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
     if options.from.is_none() && options.to.is_none() {
         pass.analysis.cpu = trace.summary().and_then(|summary| summary.cpu.clone());
     } else {
-        let Window { origin, start, end, .. } = pass.window;
-        pass.analysis.zoom_ns = Some((start - origin, end - origin));
+        pass.analysis.zoom_ns = Some((start, start + length));
     }
     Ok(pass.finish())
 }
 
 impl Pass {
     fn chunk(&mut self, chunk: &Rows) -> Result<()> {
-        let window = self.window.start..self.window.before;
+        let window = self.window.times.clone();
         for request in &chunk.requests {
             // One from outside the window may be in flight during it, or end a stall that began in it.
-            self.follow(request)?;
+            let start = self.follow(request)?;
             if window.contains(&request.submit) {
-                self.request(request);
+                self.request(request, start);
             }
         }
         for wait in chunk.waits.iter().filter(|wait| window.contains(&wait.end)) {
@@ -149,28 +137,34 @@ impl Pass {
         Ok(())
     }
 
+    /// Returns when the kernel was free to begin the request.
     #[inline]
-    fn follow(&mut self, request: &Request) -> Result<()> {
-        let (submit, class) = (request.submit, Class::of(request.op));
-        self.flight.advance(submit, &mut self.timeline, &mut self.evidence.stalls);
-        if submit < self.window.before && request.accept >= Some(self.window.start) {
+    fn follow(&mut self, request: &Request) -> Result<u64> {
+        let submit = request.submit;
+        self.in_flight.advance(submit, &mut self.timeline, &mut self.evidence.stalls);
+        if submit < self.window.times.end && request.accept >= Some(self.window.times.start) {
             self.evidence.submit_call(request);
         }
-        match request.complete.or(request.reap) {
-            Some(left_kernel) => {
-                self.flight.submit(submit, left_kernel, class, Some(request.bytes()))
-            }
-            None if request.unfinished() => {
-                self.flight.submit(submit, self.trace_end.max(submit), class, None)
-            }
-            None => Ok(()),
+        let (end, bytes) = match request.complete.or(request.reap) {
+            Some(left_kernel) => (left_kernel, Some(request.bytes())),
+            None if request.unfinished() => (self.trace_end.max(submit), None),
+            None => return Ok(submit),
+        };
+        let mut start = submit;
+        if request.flags.contains(Flags::AFTER_LINK) {
+            start =
+                self.link_ends.get(&request.queue).map_or(submit, |&time| time.clamp(submit, end));
         }
+        if request.flags.contains(Flags::LINKED) {
+            self.link_ends.insert(request.queue, end);
+        }
+        self.in_flight.add(start..end, Class::timing(request.op), bytes).map(|()| start)
     }
 
     #[inline]
-    fn request(&mut self, request: &Request) {
-        let (submit, class, is_sync) =
-            (request.submit, Class::of(request.op), request.api == Api::Sync);
+    fn request(&mut self, request: &Request, start: u64) {
+        let submit = request.submit;
+        let is_sync = request.api == Api::Sync;
         let end = if self.end_at_complete && !is_sync { request.complete } else { request.end() };
         let latency = end.map(|end| end - submit);
         let lag = request.due.map(|due| submit.saturating_sub(due));
@@ -178,12 +172,13 @@ impl Pass {
         self.ops[request.op as usize].add(request, latency);
         self.files.at(request.file.0).add(request, latency);
         self.threads.at(request.thread.0).add(request, latency);
-        self.evidence.request(request, self.trace_end);
+        self.evidence.request(request, start, self.trace_end);
 
-        self.timeline.submitted(submit, class, latency, lag);
+        self.timeline.submitted(submit, Class::timing(request.op), latency, lag);
         if request.unfinished() {
             self.analysis.unfinished += 1;
-            self.timeline.never_finished(submit, class, self.trace_end.saturating_sub(submit));
+            let age = self.trace_end.saturating_sub(submit);
+            self.timeline.never_finished(submit, Class::of(request.op), age);
         } else if request.end().is_none() {
             self.timeline.ended(submit, request.bytes());
         }
@@ -196,7 +191,9 @@ impl Pass {
         analysis.short_transfers += u64::from(is_short);
         if let Some(lag) = lag {
             analysis.lag.record(lag);
-            latency.into_iter().for_each(|latency| analysis.response.record(lag + latency));
+            if let Some(latency) = latency {
+                analysis.response_by_op[request.op as usize].record(lag + latency);
+            }
         }
         if is_sync {
             analysis.phases.in_kernel += latency.unwrap_or(0) as f64;
@@ -207,25 +204,31 @@ impl Pass {
 
     #[inline]
     fn asynchronous(&mut self, request: &Request, end: Option<u64>) {
-        let (analysis, thread) = (&mut self.analysis, request.thread.0 as usize);
+        let analysis = &mut self.analysis;
+        let thread = request.thread.0 as usize;
         if self.batches.len() <= thread {
-            self.batches.resize(thread + 1, (0, 0));
+            self.batches.resize(thread + 1, Batch::default());
         }
-        let (batch, size) = &mut self.batches[thread];
-        if std::mem::replace(batch, request.batch) != request.batch && *size > 0 {
-            analysis.submit_batches.record(std::mem::take(size));
+        let batch = &mut self.batches[thread];
+        if batch.number != request.batch {
+            let next = Batch { number: request.batch, ..Batch::default() };
+            std::mem::replace(batch, next).count_in(&mut analysis.submit_batches);
         }
-        *size += 1;
-
-        request.accept.into_iter().for_each(|accept| analysis.slat.record(accept - request.submit));
+        batch.size += 1;
+        match request.accept {
+            Some(accept) => analysis.slat.record(accept - request.submit),
+            None => {
+                batch.is_broken |= request.flags.contains(Flags::END_UNSEEN)
+                    && analysis.header.origin == Origin::Recording
+            }
+        }
         if let (Some(complete), Some(reap)) = (request.complete, request.reap) {
             analysis.reap_delay.record(reap.saturating_sub(complete));
         }
         let Some(end) = end else { return };
-        request
-            .accept
-            .into_iter()
-            .for_each(|accept| analysis.clat.record(end.saturating_sub(accept)));
+        if let Some(accept) = request.accept {
+            analysis.clat.record(end.saturating_sub(accept));
+        }
         let at_reap = request.reap.is_some() && !self.end_at_complete;
         *(if at_reap { &mut self.ends.0 } else { &mut self.ends.1 }) += 1;
 
@@ -241,10 +244,17 @@ impl Pass {
     }
 
     fn finish(mut self) -> Analysis {
-        self.flight.advance(u64::MAX, &mut self.timeline, &mut self.evidence.stalls);
+        self.in_flight.advance(u64::MAX, &mut self.timeline, &mut self.evidence.stalls);
         let mut analysis = self.analysis;
         analysis.totals = Totals::timed();
-        self.ops.iter().for_each(|totals| analysis.totals.merge(totals));
+        for totals in &self.ops {
+            analysis.totals.merge(totals);
+        }
+        for response in &analysis.response_by_op {
+            analysis.response.merge(response);
+        }
+        let write_back =
+            self.ops[Op::SyncRange as usize].percentiles().map_or(0, |usual| usual.p50);
         analysis.by_op = Op::ALL
             .iter()
             .copied()
@@ -253,20 +263,19 @@ impl Pass {
             .collect();
         analysis.by_file = self.files.ranked(FileId);
         analysis.by_thread = self.threads.ranked(ThreadId);
-        self.batches
-            .iter()
-            .filter(|(_, size)| *size > 0)
-            .for_each(|(_, size)| analysis.submit_batches.record(*size));
+        for batch in self.batches {
+            batch.count_in(&mut analysis.submit_batches);
+        }
 
         let last =
             if analysis.unfinished > 0 { self.last_end.max(self.trace_end) } else { self.last_end };
         analysis.duration_ns = match analysis.zoom_ns {
             Some((from, to)) => to - from,
-            None => last.saturating_sub(self.window.start),
+            None => last.saturating_sub(self.window.times.start),
         };
-        if self.flight.deepest > 0 {
-            analysis.mean_depth = Some(self.flight.area / analysis.duration_ns.max(1) as f64);
-            analysis.max_depth = Some(self.flight.deepest as u64);
+        if self.in_flight.deepest > 0 {
+            analysis.mean_depth = Some(self.in_flight.area / analysis.duration_ns.max(1) as f64);
+            analysis.max_depth = Some(self.in_flight.deepest as u64);
         }
         let timed = analysis.totals.latency.as_ref().map_or(0, |latency| latency.count());
         // A few requests whose reap the recording's end cut off do not make a trace mixed.
@@ -282,7 +291,19 @@ impl Pass {
             *phase /= timed.max(1) as f64;
         }
         analysis.timeline = self.timeline.finish();
-        self.evidence.conclude(&mut analysis);
+        let [reads, writes, syncs] =
+            Class::ALL.map(|class| analysis.class_latency(class).quantile(0.5).unwrap_or(0));
+        let setting = Setting {
+            origin_ns: analysis.origin_ns,
+            duration_ns: analysis.duration_ns,
+            cpus: analysis.header.host.cpus.unwrap_or(1),
+            medians: [reads, writes, syncs, write_back],
+            timeline: &analysis.timeline,
+        };
+        let found = conclude(&self.evidence, &setting);
+        analysis.findings = found.findings;
+        analysis.stalls = found.stalls;
+        analysis.longest_stall_ns = found.longest_stall_ns;
         analysis
     }
 }

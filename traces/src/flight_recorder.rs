@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::format::encoder::Encoder;
 use crate::format::frame::Sealed;
-use crate::{Event, Header, Note, Result, Sink, Summary, text};
+use crate::{Event, Header, NoteKind, Result, Sink, Summary};
 
 /// A sink that keeps only the latest events, compressed in memory, until asked to save them.
 pub struct FlightRecorder {
@@ -40,12 +40,10 @@ impl FlightRecorder {
         self.take_sealed();
         let mut header = header.clone();
         let kept = match self.cut_by_size {
-            true => {
-                format!("{}, which is less than the time asked for", text::bytes(self.most_bytes))
-            }
-            false => text::duration(self.keep_ns),
+            true => NoteKind::WindowOfBytes { kept_bytes: self.most_bytes },
+            false => NoteKind::WindowOfTime { kept_ns: self.keep_ns },
         };
-        header.notes.push(Note::new(format!("a flight recorder kept only the last {kept}")));
+        header.notes.push(kept.into());
         out.write_all(&self.encoder.opening(&header)?)?;
         for chunk in &self.window {
             out.write_all(&chunk.bytes)?;

@@ -1,0 +1,152 @@
+//! A verdict, and the figures behind it.
+
+use serde::Serialize;
+
+use super::run::{Figure, Run};
+use super::schedule::Schedule;
+
+/// The answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// The candidate is worse.
+    Regression,
+    /// It is better, and shown to be in nothing worse.
+    Improvement,
+    /// It is within the threshold.
+    Same,
+    /// These runs cannot tell.
+    Inconclusive,
+}
+
+impl Verdict {
+    /// Its name in JSON.
+    pub fn name(self) -> &'static str {
+        ["regression", "improvement", "same", "inconclusive"][self as usize]
+    }
+}
+
+/// One figure, compared.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Row {
+    /// Which figure.
+    pub figure: Figure,
+    /// The requests that a percentile is of, if they are of one kind: `reads`, `writes`, `syncs`, or
+    /// the name of another operation.
+    pub op: Option<&'static str>,
+    /// The geometric mean over the baseline's runs.
+    pub baseline: f64,
+    /// Likewise for the candidate.
+    pub candidate: f64,
+    /// Candidate over baseline.
+    pub ratio: f64,
+    /// The ratio's 95% interval, widened for the number of deciding figures.
+    pub interval: Option<(f64, f64)>,
+    /// Whether it has a say in the verdict.
+    pub decides: bool,
+    /// What it would say alone.
+    pub verdict: Verdict,
+    /// Each of the baseline's runs.
+    pub baseline_runs: Vec<f64>,
+    /// Each of the candidate's.
+    pub candidate_runs: Vec<f64>,
+}
+
+/// The worst of one side's runs.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Side {
+    /// How many runs it has.
+    pub runs: usize,
+    /// The slowest request in any.
+    pub max_ns: Option<u64>,
+    /// Stalls in all.
+    pub stalls: u64,
+    /// The longest.
+    pub longest_stall_ns: u64,
+    /// Failed requests in all.
+    pub errors: u64,
+    /// Requests in all that never finished.
+    pub never_finished: u64,
+}
+
+/// A verdict, and all that it rests on.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// The answer.
+    pub verdict: Verdict,
+    /// The figures behind it, or `errors`, `never_finished`, `stall`, `hang` or `panic`. Empty if
+    /// it is inconclusive.
+    pub decided_by: Vec<String>,
+    /// The operations whose percentiles were among those figures.
+    pub decided_by_op: Vec<&'static str>,
+    /// Why, in a sentence.
+    pub reason: String,
+    /// The threshold that was applied.
+    pub threshold: f64,
+    /// `response` or `latency`: what the percentiles are of.
+    pub measure: &'static str,
+    /// Whether a side ran on an emulated CPU.
+    pub emulated: bool,
+    /// How the runs were spread over time.
+    pub schedule: Schedule,
+    /// Each figure that both sides have, of all requests together.
+    pub figures: Vec<Row>,
+    /// The percentiles of each operation, if there are several. These then decide, and not those above.
+    pub by_op: Vec<Row>,
+    /// The baseline's worst.
+    pub baseline: Side,
+    /// The candidate's worst.
+    pub candidate: Side,
+    /// If inconclusive: the smallest change that these runs could have shown, 0.1 for 10%.
+    pub smallest_detectable: Option<f64>,
+    /// If inconclusive: how many more runs a side would likely settle it.
+    pub more_runs: Option<u32>,
+    /// Ways in which the sides are not alike.
+    pub warnings: Vec<String>,
+}
+
+impl Row {
+    /// Its name in a table: `p99 of syncs`.
+    pub fn label(&self) -> String {
+        match self.op {
+            Some(op) => format!("{} of {op}", self.figure.label()),
+            None => self.figure.label().into(),
+        }
+    }
+}
+
+impl Comparison {
+    /// Every row: those of each operation, and then those of all requests together.
+    pub fn rows(&self) -> impl Iterator<Item = &Row> {
+        self.by_op.iter().chain(&self.figures)
+    }
+
+    /// Replaces the verdict, for something that the runs' figures cannot show, such as a panic.
+    pub fn overrule(&mut self, verdict: Verdict, cause: Option<&str>, reason: String) {
+        self.verdict = verdict;
+        self.reason = reason;
+        self.smallest_detectable = None;
+        self.more_runs = None;
+        self.decided_by = cause.map(str::to_owned).into_iter().collect();
+        self.decided_by_op.clear();
+    }
+}
+
+impl Side {
+    pub(super) fn of(runs: &[Run], response: bool) -> Self {
+        Self {
+            runs: runs.len(),
+            max_ns: runs
+                .iter()
+                .filter_map(|run| Some(run.response.filter(|_| response).or(run.latency)?.max))
+                .max(),
+            stalls: runs.iter().map(|run| run.stalls).sum(),
+            longest_stall_ns: runs.iter().map(|run| run.longest_stall_ns).max().unwrap_or(0),
+            errors: runs.iter().map(|run| run.errors).sum(),
+            never_finished: runs.iter().map(|run| run.never_finished).sum(),
+        }
+    }
+}

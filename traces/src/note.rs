@@ -1,0 +1,202 @@
+//! What was assumed, skipped or substituted. Every sentence that iotape puts in a trace is here.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+/// A sentence that every reader of the trace should see.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Note {
+    /// What it says.
+    pub text: String,
+    /// How often it happened. The counts of notes with the same text add up.
+    pub count: Option<u64>,
+    /// Whether the text may hold a path or another name, and so must go when anonymizing.
+    pub private: bool,
+    /// Whether it casts doubt on the figures.
+    pub warning: bool,
+    /// What it is about, for programs. `None` for free text, and for a kind that this release
+    /// does not know.
+    #[serde(flatten)]
+    pub kind: Option<NoteKind>,
+}
+
+impl Note {
+    /// Free text that names nobody and nothing private.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    /// A note of something that happened `count` times.
+    pub fn counted(text: impl Into<String>, count: u64) -> Self {
+        Self { count: Some(count), ..Self::new(text) }
+    }
+
+    /// The same note, as one that casts doubt on the figures.
+    #[must_use]
+    pub fn into_warning(self) -> Self {
+        Self { warning: true, ..self }
+    }
+
+    /// A note that may hold a path or another name.
+    pub fn private(text: impl Into<String>) -> Self {
+        Self { private: true, ..Self::new(text) }
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&text::printable(&self.text))?;
+        self.count.map_or(Ok(()), |count| write!(f, ": {}", text::count(count)))
+    }
+}
+
+impl NoteKind {
+    /// The note for this, if it happened at all.
+    pub fn times(self, count: u64) -> Option<Note> {
+        (count > 0).then(|| Note { count: Some(count), ..self.into() })
+    }
+}
+
+/// Declares each kind with its data, the fields of [`Note`] that it sets, and its sentence.
+macro_rules! kinds {
+    ($($kind:ident $({ $($field:ident: $type:ty),* })? $([$($mark:ident),*])?
+        => $sentence:literal $(, $value:expr)*;)*) => {
+        /// What a [`Note`] is about. Each kind is described by its sentence.
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[serde(tag = "kind", rename_all = "snake_case")]
+        #[non_exhaustive]
+        pub enum NoteKind {
+            $(#[doc = $sentence] $kind $({ $(#[doc = "As in the sentence."] $field: $type),* })?,)*
+        }
+
+        impl From<NoteKind> for Note {
+            fn from(kind: NoteKind) -> Self {
+                let note = match &kind {
+                    $(NoteKind::$kind $({ $($field),* })? => Self {
+                        $($($mark: true,)*)?
+                        ..Self::new(format!($sentence $(, $value)*))
+                    },)*
+                };
+                Self { kind: Some(kind), ..note }
+            }
+        }
+    };
+}
+
+kinds! {
+    // Any trace.
+    HeaderDamaged => "the header was damaged";
+    DamagedChunksLeftOut => "damaged chunks left out of the original";
+    FurtherNotes => "further notes";
+    PartOfLargerTrace => "this is a part of a larger trace";
+    RefusedSubmissions => "submissions that the kernel refused, which are not requests";
+
+    // Recordings.
+    NoUring => "this kernel has no io_uring tracepoints";
+    AsyncOnly => "synchronous calls were left out on request";
+    PosixAsSync { cause: String }
+        => "POSIX AIO appears as synchronous calls: uprobes need CAP_SYS_ADMIN and CONFIG_UPROBE_EVENTS ({cause})";
+    PreemptibleProbes { cause: String }
+        => "this kernel skips a probe while another task is preempted inside it, and the probes that it cannot preempt need root and tracefs ({cause})";
+    LateLibraries => "C libraries found late, whose first POSIX AIO may appear as synchronous calls";
+    OtherOpcode { opcode: String } => "io_uring {opcode} requests that are not file I/O";
+    RefusedSqes => "io_uring submissions that the kernel refused, which are not requests";
+    SharedIocbs => "iocbs in flight twice with the same data, whose ends cannot be told apart";
+    DelayedSubmits => "submit times moved later, as their CPU was held up for over 30 ms";
+    CompatThreads => "32-bit threads, whose system calls are not recorded";
+    InferredOffsets
+        => "requests that raced for a file's end or position, given their offsets in the order that they began";
+    NoCompletionHook { place: String }
+        => "native AIO requests on {place} with no complete time, which without function probes only successful direct I/O through iomap has";
+    CompletionProbeSkipped => "native AIO requests with no complete time, as the kernel skipped the probe";
+    WindowOfTime { kept_ns: u64 } => "a flight recorder kept only the last {}", text::duration(*kept_ns);
+    WindowOfBytes { kept_bytes: u64 }
+        => "a flight recorder kept only the last {}, which is less than the time asked for", text::bytes(*kept_bytes);
+    Saved { reason: String } => "saved because {reason}";
+    SizeCap => "the recording stopped at its size cap";
+
+    // Replays.
+    Untimed => "the trace has no times, so it was replayed with --pace max";
+    InputLoss { loss: String } [warning] => "in the input, {loss}";
+    NearestMechanism { used: String } => "queues replayed through {used}, the nearest to what they used";
+    FallbackMechanism { used: String, wanted: String } => "queues replayed through {used}, as {wanted} cannot run here";
+    MovedMechanism { used: String, wanted: String }
+        => "queues moved from {wanted} to {used}, as their thread waits on another";
+    SplitQueues { mechanism: String } => "shared queues split into one for each thread, as {mechanism} demands";
+    AssumedDepth { depth: u32 } => "queues that show no depth, replayed at {depth} (see --depth)";
+    PooledThreads { recorded: u64, used: u64 } => "{} recorded threads ran on {used}", text::count(*recorded);
+    PooledQueues { recorded: u64, used: u64 } => "{} recorded queues ran on {used}", text::count(*recorded);
+    Unreached { setting: String, reached: u64, requests: u64 } [warning]
+        => "--{setting} reached {} of the {}, so this run says little or nothing about it",
+            if *reached == 0 { "none".into() } else { format!("only {}", text::count(*reached)) },
+            text::plural(*requests, "request");
+    LinksDropped => "linked requests sent without their links";
+    PosixDetailsDropped => "requests that lost their vectors, flags or priority, which POSIX AIO lacks";
+    PriorityLowered => "requests lowered from real-time I/O priority to the best ordinary one, for want of CAP_SYS_NICE";
+    NotDirect { filesystem: String } [warning]
+        => "files whose direct I/O may have gone through the page cache, as {filesystem} does not promise otherwise";
+    DiscardsAsHoles => "discards of a device, made as holes punched in a file with fallocate";
+    FilesReopened { most_open: u64 }
+        => "times that a file was opened during the run, outside any request's latency, as only {} can be open at once", text::count(*most_open);
+    CacheKept { path: String } [warning, private]
+        => "part of {path} stayed in the page cache, as something has it mapped or it is in memory alone";
+    Folded { bytes: u64 } => "offsets were folded into about {}", text::bytes(*bytes);
+    Widened => "files whose requests were widened to the target's alignment";
+    ScratchInMemory [warning]
+        => "the scratch files are on tmpfs, so this measures memory and no disk; choose another --dir";
+    LateByReplayer [warning] => "the replayer could not keep up; requests that it sent over 1 ms late";
+    LateByTarget [warning] => "requests sent over 1 ms late, behind a full queue or a call that blocked";
+    MadeSynchronous => "requests that the mechanism cannot do, made as synchronous calls";
+    ResizesLeftOut => "allocations and truncations left out, as they had failed or were aimed at a device";
+    NotificationsLost => "completions found after their notification was lost";
+    SoakerRobbed { steal_ns: u64 } [warning]
+        => "the hypervisor took {} during the run, so the soaker's figure is rough", text::duration(*steal_ns);
+    Stuck { request: String } [warning, private] => "{request}";
+
+    // Imports.
+    Units { units: String } => "{units}";
+    TakenAsDirect => "files are taken to be opened for direct I/O (see --io when replaying)";
+    QueueEvents => "requests are the capture's queue (Q) events";
+    IssueEvents => "requests are the capture's issue (D) events";
+    NoCompletions => "the input has no completions, so there are no latencies";
+    AmbiguousCompletions => "completions that could be an old request's or a new one's, given to neither";
+    SequenceJumps => "jumps in the sequence numbers, where blktrace dropped or filtered events";
+    OtherCommands => "commands that are neither data nor a flush, left out";
+    FlushingWrites => "writes that ask for a flush first, each kept as an fsync and a write";
+    FurtherLogs => "further logs in the file, each placed after the one before";
+    Reordered => "records out of time order, put in their place";
+    Headings => "title or header lines passed over";
+    CommentedRequests => "lines that look like requests but start with #, passed over as comments";
+    NoLastLineEnding => "files whose last line has no line ending, and so may be cut short";
+    BadRecords [warning] => "bad lines or records skipped";
+    FirstBadRecord { input: String, fault: String } [private] => "the first bad one was {input}, {fault}";
+
+    // Exports.
+    IologLacksDetail [warning]
+        => "an iolog holds no threads, queues, batches, flags, results or completions, and only microseconds";
+    IologNamesRealPaths [warning]
+        => "fio will open the recorded paths and write to them; aim it elsewhere with --replay_redirect";
+    IologLeftOut => "requests that an iolog cannot express, left out";
+    IologRenamed => "paths that fio could not read, renamed to iotape-fileN";
+    IologDiscards => "discards, which fio can do only on a block device";
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_survives_json_and_one_from_a_later_release_reads_as_text() {
+        let note = NoteKind::Folded { bytes: 1 << 20 }.times(2).unwrap();
+        let json = serde_json::to_string(&note).unwrap();
+        assert_eq!(note.to_string(), "offsets were folded into about 1 MiB: 2");
+        assert_eq!(serde_json::from_str::<Note>(&json).unwrap(), note);
+        let later: Note = serde_json::from_str(&json.replace("\"folded\"", "\"new\"")).unwrap();
+        assert_eq!(later, Note { kind: None, ..note });
+    }
+}

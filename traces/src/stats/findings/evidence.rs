@@ -1,0 +1,96 @@
+//! What the pass over the requests gathers for the findings.
+
+use std::collections::BTreeMap;
+
+use crate::stats::episodes::{Episode, Episodes, NOTABLE_NS};
+use crate::{Api, Flags, Request};
+
+/// How often something happened, and when first.
+#[derive(Default)]
+pub struct Tally {
+    pub count: u64,
+    pub first: u64,
+    pub worst: u64,
+}
+
+impl Tally {
+    fn add(&mut self, time: u64, size: u64) {
+        self.first = if self.count == 0 { time } else { self.first };
+        self.count += 1;
+        self.worst = self.worst.max(size);
+    }
+}
+
+#[derive(Default)]
+pub struct Evidence {
+    pub stalls: Episodes,
+    /// Stretches of time, and how much of each a hypervisor took from all the CPUs together.
+    steal: Vec<(u64, u64, u64)>,
+    pub blocked: Episodes,
+    pub slow: Episodes,
+    pub asynchronous: u64,
+    pub slow_submits: Tally,
+    pub late_reaps: Tally,
+    pub hand_offs: Tally,
+    /// By error number.
+    pub errors: BTreeMap<u16, Tally>,
+    pub stuck: Tally,
+}
+
+impl Evidence {
+    #[inline]
+    pub fn submit_call(&mut self, request: &Request) {
+        let length = request.accept.map_or(0, |accept| accept - request.submit);
+        if length >= NOTABLE_NS && request.api != Api::Sync {
+            self.blocked.add(Episode::of(request, request.submit, length));
+        }
+    }
+
+    /// `start` is when the kernel was free to begin it.
+    #[inline]
+    pub fn request(&mut self, request: &Request, start: u64, trace_end: u64) {
+        let submit = request.submit;
+        if let Some(code) = request.result.filter(|&result| result < 0) {
+            self.errors.entry(code.unsigned_abs().min(4095) as u16).or_default().add(submit, 0);
+        }
+        let in_kernel = request.complete.or(request.reap).map_or(0, |end| end - start);
+        if in_kernel >= 10 * NOTABLE_NS {
+            self.slow.add(Episode::of(request, start, in_kernel));
+        }
+        if request.unfinished() && trace_end.saturating_sub(submit) >= 10 * NOTABLE_NS {
+            self.stuck.add(submit, trace_end - submit);
+        }
+        if request.api == Api::Sync {
+            return;
+        }
+        self.asynchronous += 1;
+        let slat = request.accept.map_or(0, |accept| accept - submit);
+        if (1_000_000..NOTABLE_NS).contains(&slat)
+            && request.latency().is_some_and(|latency| slat >= latency / 10 * 9)
+        {
+            self.slow_submits.add(submit, slat);
+        }
+        if let (Some(complete), Some(reap)) = (request.complete, request.reap) {
+            let delay = reap.saturating_sub(complete);
+            // Time that the thread spent blocked in its submit call is that call's finding.
+            if delay >= NOTABLE_NS / 10 && delay > complete - submit && delay > 2 * slat {
+                self.late_reaps.add(complete, delay);
+            }
+        }
+        if request.flags.contains(Flags::IO_WQ) && request.op.transfers() {
+            self.hand_offs.add(submit, 0);
+        }
+    }
+
+    pub fn stolen(&mut self, from: u64, to: u64, steal_ns: u64) {
+        match self.steal.get_mut(1 << 20) {
+            Some(last) => *last = (last.0, to, last.2.saturating_add(steal_ns)),
+            None => self.steal.push((from, to, steal_ns)),
+        }
+    }
+
+    pub fn stolen_during(&self, start: u64, end: u64) -> u64 {
+        let overlapping = self.steal.iter().filter(|&&(from, to, _)| from < end && to > start);
+        overlapping.fold(0, |sum, sample| sum.saturating_add(sample.2))
+    }
+}

@@ -1,0 +1,118 @@
+//! Follows what is in flight, for depth, throughput and stalls.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Range;
+
+use super::episodes::{Episode, Episodes, NOTABLE_NS};
+use super::{Class, timeline};
+use crate::{Error, Result, limits};
+
+/// When a request leaves the kernel, and its bytes and its class packed together.
+type End = (u64, u64);
+
+/// Marks a request that the trace's end cut off, in the place of its bytes.
+const CUT_OFF: u64 = u64::MAX >> 2;
+
+#[derive(Clone, Copy, Default)]
+struct ClassState {
+    count: u64,
+    /// Since when none of those has completed.
+    quiet_since: u64,
+}
+
+#[derive(Default)]
+pub(super) struct InFlight {
+    ends: BinaryHeap<Reverse<End>>,
+    /// Requests that wait behind a link, by when they are let go.
+    held: BinaryHeap<Reverse<(u64, End)>>,
+    now: u64,
+    classes: [ClassState; 4],
+    /// The times that the two figures below are of.
+    window: Range<u64>,
+    pub deepest: usize,
+    /// The integral of depth over time.
+    pub area: f64,
+}
+
+impl InFlight {
+    pub fn new(window: Range<u64>) -> Self {
+        Self { window, ..Self::default() }
+    }
+
+    /// Adds a request that the kernel has for `span`, which starts no earlier than the last
+    /// `advance`. `bytes` is `None` if the span ends only because the trace does.
+    #[inline]
+    pub fn add(
+        &mut self,
+        span: Range<u64>,
+        class: Option<Class>,
+        bytes: Option<u64>,
+    ) -> Result<()> {
+        let end = (span.end, bytes.unwrap_or(CUT_OFF) << 2 | Class::index(class) as u64);
+        if span.start > self.now {
+            self.held.push(Reverse((span.start, end)));
+        } else {
+            self.start(end);
+        }
+        if self.ends.len() + self.held.len() > limits::IN_FLIGHT {
+            return Err(Error::limit("requests in flight", limits::IN_FLIGHT));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn start(&mut self, end: End) {
+        let class = &mut self.classes[(end.1 & 3) as usize];
+        if class.count == 0 {
+            class.quiet_since = self.now;
+        }
+        class.count += 1;
+        self.ends.push(Reverse(end));
+        if self.window.contains(&self.now) {
+            self.deepest = self.deepest.max(self.ends.len());
+        }
+    }
+
+    #[inline]
+    pub fn advance(&mut self, to: u64, timeline: &mut timeline::Builder, stalls: &mut Episodes) {
+        while let Some(&Reverse((start, end))) = self.held.peek().filter(|next| next.0.0 <= to) {
+            self.held.pop();
+            self.complete_until(start, timeline, stalls);
+            self.start(end);
+        }
+        self.complete_until(to, timeline, stalls);
+    }
+
+    #[inline]
+    fn complete_until(&mut self, to: u64, timeline: &mut timeline::Builder, stalls: &mut Episodes) {
+        while let Some(&Reverse((end, packed))) = self.ends.peek().filter(|next| next.0.0 <= to) {
+            self.pass_time(end, timeline);
+            self.ends.pop();
+            let index = (packed & 3) as usize;
+            let ClassState { count, quiet_since } = self.classes[index];
+            let length = end.saturating_sub(quiet_since);
+            if length >= NOTABLE_NS && end > self.window.start && quiet_since < self.window.end {
+                let class = Class::ALL.get(index).copied();
+                stalls.add(Episode { start: quiet_since, length, requests: count, class });
+            }
+            self.classes[index] = ClassState { count: count - 1, quiet_since: end };
+            if packed >> 2 != CUT_OFF && self.window.contains(&end) {
+                timeline.ended(end, packed >> 2);
+            }
+        }
+        self.pass_time(to, timeline);
+    }
+
+    #[inline]
+    fn pass_time(&mut self, to: u64, timeline: &mut timeline::Builder) {
+        let from = self.now.max(self.window.start);
+        let until = to.min(self.window.end);
+        if !self.ends.is_empty() && until > from {
+            self.area += (until - from) as f64 * self.ends.len() as f64;
+            self.deepest = self.deepest.max(self.ends.len());
+            timeline.in_flight(from, until, self.ends.len());
+        }
+        self.now = to;
+    }
+}

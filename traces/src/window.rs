@@ -1,0 +1,40 @@
+//! Turns times counted from a trace's first request into the trace's own.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::{Error, Result, Trace, limits};
+
+pub fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().min(limits::TIME_NS.into()) as u64
+}
+
+pub struct Window {
+    /// When the first request was submitted.
+    pub origin: u64,
+    /// The submit times to keep.
+    pub times: Range<u64>,
+}
+
+impl Window {
+    pub fn of(trace: &Trace, from: Option<Duration>, to: Option<Duration>) -> Result<Self> {
+        if from.zip(to).is_some_and(|(from, to)| from >= to) {
+            return Err(Error::Invalid("--from must be earlier than --to".into()));
+        }
+        let origin = trace.requests().next().transpose()?.map_or(0, |first| first.submit);
+        let start = origin + from.map_or(0, nanoseconds);
+        Ok(Self { origin, times: start..to.map_or(u64::MAX, |to| origin + nanoseconds(to)) })
+    }
+
+    /// The same, less a replay's warm-up.
+    pub fn warm(mut self, trace: &Trace) -> Self {
+        let warmup = trace.header().replay.as_ref().map_or(0, |replay| replay.warmup_ns);
+        self.times.start = self.times.start.max(warmup.min(limits::TIME_NS));
+        self
+    }
+
+    /// How much of it the trace covers.
+    pub fn length(&self, trace: &Trace) -> u64 {
+        trace.last_ns().min(self.times.end).saturating_sub(self.times.start)
+    }
+}
