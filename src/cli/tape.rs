@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use iotape::lab::Output;
 use iotape_tracer::{Error, Status};
 use iotape_traces::text::{bytes, plural};
-use iotape_traces::{Event, FlightRecorder, Header, Note, Sink, Summary, Writer};
+use iotape_traces::{Event, FlightRecorder, Header, NoteKind, Sink, Summary, Writer};
 
 use crate::console::{span, tell, warn};
 use crate::input::name_of;
@@ -129,7 +129,7 @@ impl<'a> Tape<'a> {
             path = path.with_file_name(PathBuf::from(name));
         }
         let (output, mut header) = (create(&path, self.invoker)?, self.header.clone());
-        header.notes.push(Note::new(format!("saved because {reason}")));
+        header.notes.push(NoteKind::Saved { reason: reason.into() }.into());
         window
             .recorder
             .save(&header, output.file())
@@ -141,8 +141,10 @@ impl<'a> Tape<'a> {
 
     pub fn finish(mut self, status: &Status) -> Result<()> {
         if status.lost_events > 0 {
+            let remedy =
+                if status.overflowed_events > 0 { "a larger --buffer may help, and " } else { "" };
             warn(format!(
-                "{} lost; a larger --buffer may help, and `iotape stats` says when and why",
+                "{} lost; {remedy}`iotape stats` says when and why",
                 plural(status.lost_events, "event")
             ));
         }
@@ -171,7 +173,7 @@ impl<'a> Tape<'a> {
         let name = name_of(&self.args.output);
         match (error, self.medium) {
             (Error::Sink(iotape_traces::Error::SizeCap), Medium::File(mut writer)) => {
-                writer.event(Event::Note(Note::new("the recording stopped at its size cap")))?;
+                writer.event(Event::Note(NoteKind::SizeCap.into()))?;
                 tell(format!(
                     "stopped at the size cap; wrote {name} ({})",
                     bytes(close(*writer, &self.args.output)?)

@@ -227,13 +227,8 @@ impl Loaded {
             .collect()
     }
 
-    pub fn note(&self, part: &str) -> Option<u64> {
-        self.analysis
-            .caveats
-            .notes
-            .iter()
-            .find(|note| note.text.contains(part))
-            .map(|note| note.count.unwrap_or(1))
+    pub fn count(&self, kind: iotape_traces::NoteKind) -> u64 {
+        self.analysis.caveats.count_of(&kind)
     }
 }
 

@@ -6,39 +6,56 @@ use iotape::lab::Watcher;
 use iotape::lab::guest::{EXECUTABLE, Guest, Kernel, Machine, Payload};
 
 use crate::support::Bench;
+use crate::{Test, in_guest, preempted, tracer};
 
 crate::tests! {
-    "$IOTAPE_KERNELS qemu-system-x86_64 fio blktrace" the_tracer_and_guest_tests_pass_on_6_1_and_6_12,
+    "$IOTAPE_KERNELS qemu-system-x86_64 fio blktrace" the_tracer_and_guest_tests_pass_on_6_1_6_12_and_7,
+    "$IOTAPE_KERNELS qemu-system-x86_64" preempted_probes_lose_nothing,
 }
 
-fn the_tracer_and_guest_tests_pass_on_6_1_and_6_12() {
-    std::thread::scope(|scope| {
-        ["6.1", "6.12"]
-            .map(|version| scope.spawn(move || pass_on(version)))
-            .map(|guest| guest.join().unwrap())
+/// A probe set, and a module's tests.
+type Suite = (&'static str, &'static [Test]);
+
+fn the_tracer_and_guest_tests_pass_on_6_1_6_12_and_7() {
+    let suites =
+        [("auto", tracer::TESTS), ("auto", in_guest::TESTS), ("tracepoints", tracer::TESTS)];
+    let append = "nvme.poll_queues=2 null_blk.irqmode=2 null_blk.completion_nsec=5000000";
+    side_by_side(&["6.1", "6.12", "7"], |version| pass_on(version, 2, append, &suites));
+}
+
+fn preempted_probes_lose_nothing() {
+    side_by_side(&["6.12", "7"], |version| {
+        pass_on(version, 1, "preempt=full", &[("auto", preempted::TESTS)])
     });
 }
 
-fn pass_on(version: &str) {
+/// As many at a time as there are CPUs: a guest that is starved of time fails its timed tests.
+fn side_by_side(versions: &[&str], test: impl Fn(&str) + Sync) {
+    for group in versions.chunks(std::thread::available_parallelism().unwrap().get()) {
+        std::thread::scope(|scope| {
+            for version in group {
+                scope.spawn(|| test(version));
+            }
+        });
+    }
+}
+
+fn pass_on(version: &str, cpus: u32, append: &str, suites: &[Suite]) {
     let (bench, this) = (Bench::new(), std::env::current_exe().unwrap());
     let (mut machine, mut payload) = (Machine::default(), Payload::default());
-    (machine.cpus, machine.emulate, machine.timeout) = (2, true, Duration::from_secs(240));
-    machine.append =
-        "nvme.poll_queues=2 null_blk.irqmode=2 null_blk.completion_nsec=5000000".into();
-    payload.modules = vec!["null_blk".into()];
+    (machine.cpus, machine.emulate, machine.timeout) = (cpus, true, Duration::from_secs(240));
+    machine.append = append.into();
+    payload.modules = vec!["null_blk".into(), "overlay".into()];
     let tools =
-        bench.shell("for tool in env sh fio blktrace blkparse; do command -v $tool; done").out;
+        bench.shell("for tool in env sh dd fio blktrace blkparse; do command -v $tool; done").out;
     payload.programs = tools.lines().map(Into::into).chain([this.clone()]).collect();
-    for (probes, filter) in [("auto", "::"), ("tracepoints", "tracer::")] {
-        let settings = format!(
-            "env IOTAPE_IN_GUEST=1 IOTAPE_SYSTEM_TESTS=all IOTAPE_SCRATCH=/scratch IOTAPE_BIN={EXECUTABLE} IOTAPE_PROBES={probes}"
+    for (probes, tests) in suites {
+        let line = format!(
+            "env IOTAPE_IN_GUEST=1 IOTAPE_SYSTEM_TESTS=all IOTAPE_SCRATCH=/scratch IOTAPE_BIN={EXECUTABLE} IOTAPE_PROBES={probes} {} --color never {}::",
+            this.file_name().unwrap().display(),
+            tests[0].0.split("::").nth(1).unwrap()
         );
-        payload.commands.push(
-            format!("{settings} {} --color never {filter}", this.file_name().unwrap().display())
-                .split(' ')
-                .map(Into::into)
-                .collect(),
-        );
+        payload.commands.push(line.split(' ').map(Into::into).collect());
     }
     let kernel = Kernel::open(crate::kernels::package(version).as_ref(), None).unwrap();
     let mut guest = Guest::prepare(
@@ -52,9 +69,13 @@ fn pass_on(version: &str) {
     let ending = guest.run(&bench.path("console"), bench.root(), &Watcher::default()).unwrap();
     let console = bench.text("console");
     assert!(ending.failure.is_none(), "on {version}, {:?}:\n{console}", ending.failure);
-    for count in
-        [crate::tracer::TESTS.len() + crate::in_guest::TESTS.len(), crate::tracer::TESTS.len()]
-    {
-        assert!(console.contains(&format!("ok. {count} passed; 0 failed; 0 ignored")), "{console}");
+    for (_, tests) in suites {
+        assert!(
+            console.contains(&format!("ok. {} passed; 0 failed; 0 ignored", tests.len())),
+            "{console}"
+        );
+    }
+    for (figures, _) in console.lines().filter_map(|line| line.split_once(" events lost")) {
+        println!("on {version}: {figures} events lost");
     }
 }

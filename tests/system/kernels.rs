@@ -37,11 +37,12 @@ fn kernels(bench: &Bench, versions: &[&str], flags: &str) -> (i32, Value) {
 fn waiting_for_sixteen_costs_6_12_far_fewer_switches_than_6_1() {
     let bench = bench_with_reads(1600);
     let ratio = |reap_batch: u32| {
-        let (_, result) = kernels(
+        let (code, result) = kernels(
             &bench,
             &["6.1", "6.12"],
             &format!("{MIN_NR} --reap-batch {reap_batch} --runs 1"),
         );
+        assert_eq!((code, &result["verdict"]), (125, &"inconclusive".into()));
         let runs = [0, 1].map(|index| &result["candidates"][index]["runs"][0]);
         assert!(
             runs.iter().all(|run| run["requests"] == 1600 && run["emulated"] == true)
@@ -73,7 +74,7 @@ fn a_kernel_is_no_worse_than_itself_and_a_slower_disk_is_worse_by_its_times() {
             ))
             .code
     };
-    assert!(by_times("2") != 1 && by_times("3") == 1);
+    assert_eq!([by_times("2"), by_times("3")], [0, 1]);
     bench.attempt("iotape compare out/linux-6.1 out/3-linux-6.1 --times").exits(1);
 }
 

@@ -7,6 +7,7 @@ mod guests;
 mod hosts;
 mod in_guest;
 mod kernels;
+mod preempted;
 mod recorder;
 mod replayer;
 #[path = "../support/mod.rs"]
@@ -55,7 +56,11 @@ fn main() {
         guests::TESTS,
     ]
     .concat();
-    let local = if is_there("$IOTAPE_IN_GUEST") { in_guest::TESTS } else { &on_host };
+    let local = if is_there("$IOTAPE_IN_GUEST") {
+        [in_guest::TESTS, preempted::TESTS].concat()
+    } else {
+        on_host
+    };
     let trial = |&(name, needs, test): &Test| {
         let missing = needs.split_whitespace().find(|need| !is_there(need));
         let run = move || {
@@ -67,5 +72,5 @@ fn main() {
     let mut arguments = Arguments::from_args();
     // They watch the same kernel and share two cores.
     arguments.test_threads = Some(1);
-    libtest_mimic::run(&arguments, tracer::TESTS.iter().chain(local).map(trial).collect()).exit();
+    libtest_mimic::run(&arguments, tracer::TESTS.iter().chain(&local).map(trial).collect()).exit();
 }

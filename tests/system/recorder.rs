@@ -3,6 +3,7 @@
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::time::Duration;
 
+use iotape_traces::NoteKind;
 use iotape_traces::stats::FindingKind;
 
 use crate::support::{Bench, Running, until};
@@ -14,6 +15,7 @@ crate::tests! {
     "root" kill_9_leaves_all_but_the_last_second_and_no_probe,
     "root mount" a_size_cap_and_a_full_disk_both_leave_a_trace,
     "root mount fsfreeze mkfs.ext4 fio" a_frozen_file_system_is_named_and_trips_the_flight_recorder,
+    "root mount" a_kernel_without_io_uring_or_native_aio_still_records,
     "root" sigusr1_saves_only_the_window,
     "root setpriv" two_capabilities_are_enough_and_fewer_are_refused,
     "root" under_sudo_the_command_and_the_trace_are_the_users,
@@ -133,7 +135,7 @@ fn a_size_cap_and_a_full_disk_both_leave_a_trace() {
     assert!(
         (50_000..=102_400).contains(&capped.trace.size())
             && !capped.analysis.caveats.truncated
-            && capped.note("size cap").is_some()
+            && capped.count(NoteKind::SizeCap) == 1
     );
 
     bench.shell("mkdir mnt && mount -t tmpfs -o size=128k none mnt").exits(0);
@@ -279,4 +281,22 @@ fn a_service_records_itself() {
     let ended =
         Bench::new().run(&format!("{}/record_self", std::env::var("IOTAPE_EXAMPLES").unwrap()));
     assert_eq!((ended.out.as_str(), ended.err.as_str()), ("200 writes to the journal\n", ""));
+}
+
+/// The recorder is shown this kernel's own types, with those of the two interfaces renamed.
+fn a_kernel_without_io_uring_or_native_aio_still_records() {
+    let bench = Bench::new();
+    let mut types = std::fs::read("/sys/kernel/btf/vmlinux").unwrap();
+    for name in ["io_uring", "io_kiocb", "io_ring_ctx", "kioctx", "ioctx_table", "aio_kiocb"] {
+        for start in 0..types.len() - name.len() {
+            if types[start..].starts_with(name.as_bytes()) {
+                types[start] = b'X';
+            }
+        }
+    }
+    bench.write("vmlinux", types);
+    let script = "mount --bind vmlinux /sys/kernel/btf/vmlinux && exec $0 record -o t.iotape -- sh -c \"echo x > written\"";
+    bench.run(&format!("unshare -m sh -c '{script}' iotape"));
+    let recorded = bench.load("t.iotape");
+    assert_eq!((recorded.on("/written").len(), recorded.count(NoteKind::NoUring)), (1, 1));
 }

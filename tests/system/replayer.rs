@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use iotape_traces::{Api, Op};
+use iotape_traces::{Api, NoteKind, Op};
 
 use crate::recorder::Mounted;
 use crate::support::{Bench, shapes};
@@ -254,7 +254,7 @@ fn a_full_signal_queue_changes_no_result() {
     bench.run("prlimit --sigpending=0 iotape replay t.iotape --mechanism posix-signal -o r.iotape");
     let replayed = bench.load("r.iotape");
     assert!(replayed.requests.iter().all(|request| request.result == Some(request.length as i64)));
-    assert_eq!(replayed.note("notification was lost"), Some(replayed.requests.len() as u64));
+    assert_eq!(replayed.count(NoteKind::NotificationsLost), replayed.requests.len() as u64);
 }
 
 fn the_four_studies_run_with_the_right_request_counts() {

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use iotape_traces::{Api, Flags, Op, Request};
+use iotape_traces::{Api, Flags, NoteKind, Op, Request};
 
 use crate::support::{Bench, Loaded, iolog, shapes, sorted};
 use crate::workloads;
@@ -15,6 +15,11 @@ crate::tests! {
     "root" posix_aio_is_counted_once,
     "root" synchronous_calls_are_all_seen_and_the_loader_is_not,
     "root" files_are_named_whatever_becomes_of_them,
+    "root" appends_in_one_batch_follow_each_other_unless_told_not_to,
+    "root" racing_threads_get_the_offsets_that_the_file_shows,
+    "root" what_io_uring_decides_late_is_recorded_as_it_happened,
+    "root" overlayfs_has_its_completions_or_the_trace_says_why_not,
+    "root" a_loss_invents_no_small_batches,
     "root" lost_events_are_counted_and_never_mispaired,
 }
 
@@ -25,25 +30,28 @@ pub fn record(flags: &str, command: &str) -> (Bench, Loaded) {
     (bench, loaded)
 }
 
-/// A kernel may skip a probe now and then. That is counted, but these tests need every event.
 fn record_whole(command: &str) -> (Bench, Loaded) {
-    let is_whole = |(_, loaded): &(Bench, Loaded)| {
-        let gaps = &loaded.analysis.caveats.gaps;
-        gaps.iter().for_each(|gap| eprintln!("recording again after {gap:?}"));
-        gaps.is_empty()
-    };
-    (0..3).map(|_| record("", command)).find(is_whole).expect("three recordings all lost events")
+    let (bench, loaded) = record("", command);
+    assert_eq!(loaded.analysis.caveats.gaps, []);
+    (bench, loaded)
 }
 
 /// One recording serves several tests, as attaching is slow under emulation.
 static RECORDED: LazyLock<Loaded> = LazyLock::new(|| {
-    let loaded = record_whole(&workloads::command("aio aio_ring uring sync files posix")).1;
+    let loaded = record_whole(&workloads::command(
+        "aio aio_ring uring sync batched_appends links files posix overlay",
+    ))
+    .1;
     assert_eq!(loaded.analysis.unfinished, 0);
     loaded
 });
 
 fn queued(file: &str) -> Vec<Request> {
     RECORDED.on(file).into_iter().filter(|request| request.api != Api::Sync).collect()
+}
+
+fn has(hook: &str) -> bool {
+    RECORDED.trace.header().probes.iter().any(|probe| probe == hook)
 }
 
 fn results(requests: &[Request]) -> Vec<i64> {
@@ -122,9 +130,8 @@ fn native_aio_keeps_its_details_and_drops_what_was_refused() {
     assert!(requests.iter().all(|request| request.accept <= request.reap
         && request.accept.is_some()
         && request.complete <= request.reap));
-    assert_eq!(RECORDED.note("submissions that the kernel refused"), Some(4));
+    assert_eq!(RECORDED.count(NoteKind::RefusedSubmissions), 4);
 
-    let has = |hook: &str| RECORDED.trace.header().probes.iter().any(|probe| probe == hook);
     assert_eq!(
         requests[5..305].iter().all(|request| request.complete.is_some()),
         has("iomap_dio_complete") || has("aio_complete") || has("aio_complete_rw")
@@ -160,6 +167,7 @@ fn io_uring_keeps_its_details_through_links_forks_and_overflow() {
     assert!(
         requests[0].segments == 3
             && requests[1].flags.contains(Flags::LINKED | Flags::FIXED_FILE | Flags::FIXED_BUFFER)
+            && requests[2].flags.contains(Flags::AFTER_LINK)
     );
     assert!(
         requests[3].flags.contains(Flags::FORCE_ASYNC | Flags::IO_WQ)
@@ -170,7 +178,7 @@ fn io_uring_keeps_its_details_through_links_forks_and_overflow() {
         && request.reap.is_none()));
     assert_eq!(requests[7].queue, requests[0].queue);
     assert_ne!(RECORDED.catalog[requests[7].thread].pid, RECORDED.catalog[requests[0].thread].pid);
-    assert_eq!(RECORDED.note("io_uring nop"), Some(1));
+    assert_eq!(RECORDED.count(NoteKind::OtherOpcode { opcode: "nop".into() }), 1);
 
     let overflowing = queued("/overflow.data");
     assert_eq!(results(&overflowing), (100..108).collect::<Vec<_>>());
@@ -260,4 +268,70 @@ fn lost_events_are_counted_and_never_mispaired() {
             .all(|request| request.result.is_none_or(|result| result == request.length as i64))
     );
     assert_eq!(recorded.analysis.unfinished, 0);
+}
+
+fn a_loss_invents_no_small_batches() {
+    let (_, recorded) = record("--buffer 20KiB --no-posix", &workloads::command("batches"));
+    let sizes = &recorded.analysis.submit_batches;
+    assert!(recorded.analysis.caveats.lost_events > 0 && sizes.count() >= 20);
+    assert_eq!(Vec::from_iter(sizes.values()), [(8, sizes.count())]);
+}
+
+fn appends_in_one_batch_follow_each_other_unless_told_not_to() {
+    let requests = RECORDED.on("/batch.log");
+    let placed: Vec<_> = requests.iter().map(|request| (request.offset, request.length)).collect();
+    assert_eq!(
+        placed,
+        [(0, 10), (10, 20), (30, 30), (60, 40), (100, 50), (150, 60), (210, 70), (7, 3)]
+    );
+    assert!(requests.iter().all(|request| !request.flags.contains(Flags::OFFSET_INFERRED)));
+}
+
+fn racing_threads_get_the_offsets_that_the_file_shows() {
+    let (bench, recorded) =
+        record("--no-posix --buffer 32MiB", &workloads::command("racing_appends"));
+    for (name, op) in
+        [("append.race", Op::Write), ("position.race", Op::Write), ("position.race", Op::Read)]
+    {
+        let mut requests = recorded.on(name);
+        requests.retain(|request| request.op == op);
+        requests.sort_by_key(|request| request.offset);
+        assert_eq!(requests.len(), 4 * workloads::implied::RACING_CALLS);
+        let content = bench.read(name);
+        let mut end = 0;
+        for request in requests {
+            assert_eq!(request.offset, end, "{name}: {request:?}");
+            end += request.length;
+            let letter = recorded.catalog[request.thread].name.as_bytes()[0];
+            let is_its_own =
+                content[request.offset as usize..end as usize].iter().all(|&byte| byte == letter);
+            assert!(
+                op == Op::Read || is_its_own && !request.flags.contains(Flags::OFFSET_INFERRED),
+                "{request:?}"
+            );
+        }
+    }
+}
+
+fn what_io_uring_decides_late_is_recorded_as_it_happened() {
+    let requests = queued("/links.data");
+    let expected = [(0, 100), (100, 200), (300, 300), (8192, 4096), (1000, 1), (2000, 1)];
+    assert_eq!(shapes(&requests), expected.map(|(offset, length)| ("read", offset, length)));
+    for pair in requests[3..].windows(2) {
+        assert!(
+            pair[1].submit - pair[0].submit >= 200_000_000
+                && pair[1].latency().unwrap() < 100_000_000
+        );
+    }
+}
+
+fn overlayfs_has_its_completions_or_the_trace_says_why_not() {
+    let timed =
+        |file| queued(file).iter().filter(|request| request.complete.is_some()).count() as u64;
+    let (direct, buffered) = (timed("/merged/direct.data"), timed("/merged/buffered.data"));
+    assert_eq!(direct == 10, has("aio_complete") || has("iomap_dio_complete"));
+    assert_eq!(
+        direct + buffered + RECORDED.count(NoteKind::NoCompletionHook { place: "overlay".into() }),
+        20
+    );
 }

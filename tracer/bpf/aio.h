@@ -46,7 +46,10 @@ struct {
 #define AIO_PART 32
 
 union aio_part {
-	u64 iocbs[AIO_PART];
+	struct {
+		u64 iocbs[AIO_PART];
+		struct user_iocb iocb;	/* here, to spare the stack */
+	};
 	struct user_io_event events[AIO_PART];
 };
 
@@ -99,6 +102,11 @@ static long try_context(u32 index, struct context_search *search)
 /* The kernel's object behind a context id, or 0. `ring` is zeroed if it cannot be read. */
 static __always_inline u64 aio_context(u64 id, struct user_aio_ring *ring)
 {
+	if (!bpf_core_field_exists(struct mm_struct, ioctx_table)) {
+		ring->slots = 0;
+		return 0;
+	}
+
 	struct kioctx_table *table = bpf_get_current_task_btf()->mm->ioctx_table;
 
 	/* The ring's page is not mapped until something touches it, and a probe cannot. */
@@ -187,38 +195,41 @@ static long report_iocb(u32 index, struct aio_batch *batch)
 	struct event event = { .time = batch->time, .tid = batch->tid, .kind = EV_SUBMIT, .api = API_AIO };
 	struct request *request = &event.request;
 	const u64 *address = &batch->part->iocbs[index % AIO_PART];
-	struct user_iocb iocb;
+	struct user_iocb *iocb = &batch->part->iocb;
 
 	request->queue = batch->queue;
 	request->tag = index;
 	if (fetch_part(batch->part, batch->list, sizeof(*address), index, batch->count) ||
-	    bpf_probe_read_user(&iocb, sizeof(iocb), (void *)*address)) {
+	    bpf_probe_read_user(iocb, sizeof(*iocb), (void *)*address)) {
 		event.kind = EV_UNREADABLE;
 		emit(&event);
 		return 1;
 	}
 
-	request->key = aio_key(*address, iocb.data);
-	request->offset = iocb.offset;
-	request->length = iocb.bytes;
-	request->op_flags = iocb.rw_flags;
-	request->flags = iocb.flags & IOCB_FLAG_RESFD ? F_EVENTFD : 0;
-	request->priority = iocb.flags & IOCB_FLAG_IOPRIO ? iocb.priority : 0;
+	request->key = aio_key(*address, iocb->data);
+	request->offset = iocb->offset;
+	request->length = iocb->bytes;
+	request->op_flags = iocb->rw_flags;
+	request->flags = iocb->flags & IOCB_FLAG_RESFD ? F_EVENTFD : 0;
+	request->priority = iocb->flags & IOCB_FLAG_IOPRIO ? iocb->priority : 0;
 
-	switch (iocb.opcode) {
+	switch (iocb->opcode) {
 	case IOCB_CMD_PREADV:
 	case IOCB_CMD_PWRITEV:
-		event.op = iocb.opcode - IOCB_CMD_PREADV;
-		measure_vectors(&event, iocb.buffer, iocb.bytes);
+		event.op = iocb->opcode - IOCB_CMD_PREADV;
+		measure_vectors(&event, iocb->buffer, iocb->bytes);
 		break;
 	case IOCB_CMD_PREAD ... IOCB_CMD_FDSYNC:
-		event.op = iocb.opcode;
+		event.op = iocb->opcode;
 		break;
 	default:
 		return 0;
 	}
-	if (resolve_descriptor(&event, iocb.fd))
-		emit(&event);
+	if (!resolve_descriptor(&event, iocb->fd))
+		return 0;
+	if (request->flags & F_IMPLIED_OFFSET)
+		mark_queue(request->queue, SETTLES_LATE);
+	emit(&event);
 	return 0;
 }
 
@@ -247,7 +258,7 @@ static __always_inline void aio_submit_begins(u64 queue, s64 count, u64 list)
 		.list = (void *)list,
 	};
 
-	watch(queue, API_AIO);
+	mark_queue(queue, AIO_CONTEXT);
 	if (count > 0 && batch.part)
 		bpf_loop(batch.count, report_iocb, &batch, 0);
 }
@@ -292,29 +303,35 @@ static __always_inline void aio_setup_ends(u64 id_address)
 	emit_news(EV_QUEUE_GONE, API_AIO, queue, 0, 0);
 }
 
-static __always_inline void aio_finished(struct aio_kiocb *request, s64 result)
+/* `transfer` is the kiocb that did the work, which under overlayfs is a copy of the request's. */
+static __always_inline bool aio_finished(struct aio_kiocb *request, struct kiocb *transfer, s64 result)
 {
+	if (!bpf_core_type_exists(struct aio_kiocb) || !mark_in_use[AIO_CONTEXT])
+		return false;
+
 	u64 queue = (u64)BPF_CORE_READ(request, ki_ctx);
 
-	if (is_watched(queue, API_AIO)) {
-		u64 key = aio_key(BPF_CORE_READ(request, ki_res.obj), BPF_CORE_READ(request, ki_res.data));
+	if (!is_marked(queue, AIO_CONTEXT))
+		return false;
 
-		emit_news(EV_FINISHED, API_AIO, queue, key, result);
-	}
+	u64 key = aio_key(BPF_CORE_READ(request, ki_res.obj), BPF_CORE_READ(request, ki_res.data));
+
+	write_news(EV_FINISHED, API_AIO, queue, key, result, end_position(queue, transfer));
+	return true;
 }
 
 static __always_inline void aio_event_published(u64 *args)
 {
 	struct aio_kiocb *request = (void *)args[0];
 
-	aio_finished(request, request->ki_res.res);
+	aio_finished(request, (void *)request, BPF_CORE_READ(request, ki_res.res));
 }
 
 static __always_inline void aio_transfer_done(u64 *args)
 {
-	aio_finished((void *)args[0], args[1]);
+	aio_finished((void *)args[0], (void *)args[0], args[1]);
 }
 
 /* Every opcode passes through the first, but a compiler may have inlined it. */
-TWINS("fentry/aio_complete", on_aio_complete, aio_event_published)
-TWINS("fentry/aio_complete_rw", on_aio_complete_rw, aio_transfer_done)
+TRIPLETS("aio_complete", on_aio_complete, aio_event_published)
+TRIPLETS("aio_complete_rw", on_aio_complete_rw, aio_transfer_done)

@@ -1,19 +1,20 @@
-/* What the probes tell user space. src/wire.rs mirrors this file. */
+/* What the probes tell user space. src/wire.rs mirrors this file, and tests that it does. */
 #pragma once
 
 enum kind {
 	EV_SUBMIT = 1,	/* an asynchronous request begins */
-	EV_CALL,	/* a synchronous one does; key is its buffer */
+	EV_CALL,	/* a synchronous one does; key is its buffer, and queue its open file */
 	EV_WAIT,	/* a reaping call begins; length is its minimum */
 	EV_SLEEP,	/* io_uring_enter has submitted and starts to wait */
-	EV_RETURN,	/* the thread's system call returns; length is the result */
-	EV_POSIX_RETURN,/* likewise, its call into libc */
+	EV_RETURN,	/* the thread's call returns; length is the result */
 	EV_FINISHED,	/* the kernel finished a request */
 	EV_CQE,
 	EV_CQE_OVERFLOW,/* key is the user_data; op says whether unrecorded requests share the ring */
 	EV_REAPED,
 	EV_RING_REAPED,	/* found behind the head of an AIO ring, so reaped at no known time */
 	EV_IO_WQ,
+	EV_LINKED,	/* the next request waits for the one in length, or drains the ring if that is 0 */
+	EV_LINK_ENDS,	/* an unrecorded request lets the one behind it go */
 	EV_KEY_REUSED,	/* this key now belongs to something that is not recorded */
 	EV_UNREADABLE,	/* a request's description could not be read */
 	EV_QUEUE_GONE,	/* it is destroyed, or a new one has its address */
@@ -37,6 +38,12 @@ enum op { OP_READ, OP_WRITE, OP_FSYNC, OP_FDATASYNC, OP_DISCARD, OP_ALLOCATE, OP
 #define F_NOTIFY_SIGNAL		(1 << 6)
 #define F_NOTIFY_THREAD		(1 << 7)
 #define F_IMPLIED_OFFSET	(1 << 8)
+/* These two are not the trace format's. */
+#define F_APPENDS		(1 << 14)
+#define F_CHOSEN_BUFFER		(1 << 15)
+
+/* Added to the address in EV_LINKED if that request's opcode is not recorded. */
+#define UNRECORDED 1
 
 #define FILE_BLOCK_DEVICE	(1 << 0)
 #define FILE_DELETED		(1 << 1)
@@ -48,9 +55,10 @@ struct request {
 	u64 queue;	/* the kernel's context; for POSIX AIO, the process */
 	u64 key;	/* what the completion will be known by */
 	u64 file;
-	u64 offset;
+	u64 offset;	/* at a request's end: the file position that the kernel used, or -1 */
 	s64 length;
-	u64 tag;	/* AIO: place in the batch; io_uring: user_data; POSIX: the buffer */
+	u64 tag;	/* AIO: place in the batch; io_uring: user_data; POSIX: the buffer;
+			 * EV_CQE: the length that the kernel used */
 	u32 op_flags;
 	u32 setup_flags;
 	u16 flags;
@@ -98,8 +106,7 @@ struct cursor {
 	u64 lost;
 	u64 first_lost_time;
 	u64 last_handled;
-	u64 handled_by[2];
-	u64 padding[2];
+	u64 padding[4];
 	u64 tail;
 	u64 more_padding[7];
 	u64 other_opcodes[URING_OPCODES];
@@ -114,4 +121,5 @@ struct config {
 	u32 own_pid;
 	u32 ring_shift;		/* log2 of the events in each CPU's ring */
 	u32 async_only;
+	u64 through_perf;	/* whether perf.h's programs are the ones in use */
 };

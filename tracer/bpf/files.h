@@ -5,6 +5,8 @@
 
 /* Fingerprints already described, with the low bit set if the file is not worth recording. */
 u64 known_files[1 << 16];
+/* Whether any of them is on overlayfs. */
+bool overlay_in_use;
 
 static __always_inline struct file *file_of(u32 fd)
 {
@@ -99,6 +101,8 @@ __noinline bool describe_file(u64 address, u64 fingerprint)
 
 	bool is_device = (BPF_CORE_READ(inode, i_mode) & S_IFMT) == S_IFBLK;
 
+	if (BPF_CORE_READ(inode, i_sb, s_magic) == OVERLAYFS_MAGIC)
+		overlay_in_use = true;
 	event->kind = EV_FILE;
 	event->file = (struct file_facts){
 		.fingerprint = fingerprint,
@@ -156,7 +160,8 @@ static __always_inline u64 fingerprint_of(struct file *file, u32 open_flags)
  */
 struct recent_file {
 	u64 fingerprint, check;
-	u64 padding[6];
+	u64 position, position_check;	/* see offset_is_settled() */
+	u64 padding[4];
 } recent_files[1 << 10];
 
 static __always_inline struct recent_file *recent_file_of(u32 tid)
@@ -200,9 +205,17 @@ __noinline bool resolve_file(struct event *event, u64 address, u32 descriptor)
 		recent->check = recent_check(event, descriptor);
 	}
 
-	if (event->op == OP_WRITE && (open_flags & O_APPEND || request->op_flags & RWF_APPEND)) {
+	/* Before the position is read, so that a call that moves it meanwhile is seen to overlap. */
+	if (event->api == API_SYNC) {
+		event->time = bpf_ktime_get_ns();
+		request->queue = address;
+	}
+
+	bool appends = request->op_flags & RWF_APPEND || (open_flags & O_APPEND && !(request->op_flags & RWF_NOAPPEND));
+
+	if (event->op == OP_WRITE && appends) {
 		request->offset = BPF_CORE_READ(file, f_mapping, host, i_size);
-		request->flags |= F_IMPLIED_OFFSET;
+		request->flags |= F_IMPLIED_OFFSET | F_APPENDS;
 	} else if (event->op <= OP_WRITE && request->offset == -1) {
 		request->offset = BPF_CORE_READ(file, f_pos);
 		request->flags |= F_IMPLIED_OFFSET;

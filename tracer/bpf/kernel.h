@@ -21,6 +21,8 @@ typedef __s64 s64;
 #define S_IFBLK		0060000
 #define O_APPEND	02000
 #define RWF_APPEND	0x10
+#define RWF_NOAPPEND	0x20
+#define OVERLAYFS_MAGIC	0x794c7630
 #define FALLOC_FL_PUNCH_HOLE 2
 #define AT_BASE		7
 #define IOV_MAX		1024
@@ -89,7 +91,8 @@ struct task_struct {
 	struct css_set *cgroups;
 };
 
-struct kiocb { long long ki_pos; void *ki_complete; u16 ki_ioprio; };
+struct kiocb { struct file *ki_filp; long long ki_pos; void *ki_complete; u16 ki_ioprio; };
+struct backing_aio { struct kiocb *orig_iocb; };
 struct io_event { u64 data; u64 obj; s64 res; };
 struct aio_kiocb { struct kioctx *ki_ctx; struct io_event ki_res; };
 
@@ -98,7 +101,7 @@ struct io_fixed_file { unsigned long file_ptr; };
 struct io_rsrc_node { unsigned long file_ptr; };
 struct io_rsrc_data { unsigned int nr; struct io_rsrc_node **nodes; };
 struct io_file_table { struct io_fixed_file *files; struct io_rsrc_data data; };
-struct io_submit_link { struct io_kiocb *head; };
+struct io_submit_link { struct io_kiocb *head, *last; };
 struct io_submit_state { struct io_submit_link link; };
 struct io_ring_ctx {
 	struct io_submit_state submit_state;
@@ -114,6 +117,7 @@ struct io_kiocb { u8 opcode; unsigned int flags; struct io_cqe cqe; struct io_ri
 struct io_rw { struct kiocb kiocb; u64 addr; u32 len; int flags; };
 struct io_sync { long long len; long long off; int flags; int mode; };
 struct io_ftrunc { long long len; };
+struct io_timeout { struct io_kiocb *head; };
 
 #pragma clang attribute pop
 

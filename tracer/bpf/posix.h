@@ -120,6 +120,6 @@ int on_posix_return(struct user_regs *regs)
 		return 0;
 	*state &= ~THREAD_IN_POSIX;
 	/* lio_listio fails when any one request does, so its failure refuses none in particular. */
-	emit_news(EV_POSIX_RETURN, API_POSIX, 0, 0, bpf_get_attach_cookie(regs) == POSIX_LISTIO ? 0 : result);
+	emit_news(EV_RETURN, API_POSIX, 0, 0, bpf_get_attach_cookie(regs) == POSIX_LISTIO ? 0 : result);
 	return 0;
 }

@@ -9,6 +9,9 @@
 
 const volatile struct config config;
 
+/* A field behind a tracepoint's argument. perf passes those on without their types. */
+#define FIELD(pointer, field) (config.through_perf ? BPF_CORE_READ(pointer, field) : (pointer)->field)
+
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(map_flags, BPF_F_MMAPABLE);
@@ -88,8 +91,10 @@ static __always_inline struct event event_now(enum kind kind, enum api api)
 	return (struct event){ .time = bpf_ktime_get_ns(), .tid = current_tid(), .kind = kind, .api = api };
 }
 
+#define NO_POSITION (-1ull)
+
 /* Says something of one request. Half of all events are these, so they are written in place. */
-static __always_inline void write_news(enum kind kind, enum api api, u64 queue, u64 key, s64 result)
+static __always_inline void write_news(enum kind kind, enum api api, u64 queue, u64 key, s64 result, u64 position)
 {
 	u64 time = bpf_ktime_get_ns();
 	u32 tid = current_tid();
@@ -104,71 +109,13 @@ static __always_inline void write_news(enum kind kind, enum api api, u64 queue, 
 	slot->api = api;
 	slot->request.queue = address_of((void *)queue);
 	slot->request.key = address_of((void *)key);
-	slot->request.file = 0;
+	slot->request.offset = position;
 	slot->request.length = result;
 	store_release(slot->lap, lap);
 }
 
-/* The same out of line. A chain of calls has 512 bytes of stack, and sys_enter's needs nearly all. */
+/* The same out of line. A chain of calls has 512 bytes of stack, and sys_enter's needs most. */
 static __noinline void emit_news(enum kind kind, enum api api, u64 queue, u64 key, s64 result)
 {
-	write_news(kind, api, queue, key, result);
-}
-
-/*
- * The kernel skips a program that is already running on this CPU, as when an interrupt's
- * completion arrives in the middle of a thread's. So such hooks get two programs. An interrupt can
- * catch only one of them running, and whichever comes first does the work.
- */
-#define TWINS(section, name, handler)				\
-	SEC(section) int name(u64 *args)			\
-	{							\
-		if (is_first_twin(args[0], 0))			\
-			handler(args);				\
-		return 0;					\
-	}							\
-	SEC(section) int name##_twin(u64 *args)			\
-	{							\
-		if (is_first_twin(args[0], 1))			\
-			handler(args);				\
-		return 0;					\
-	}
-
-static __always_inline bool is_first_twin(u64 request, int twin)
-{
-	struct cursor *cursor = cursor_of(bpf_get_smp_processor_id());
-
-	if (!cursor)
-		return false;
-	request = address_of((void *)request);
-	cursor->last_handled = cursor->last_handled == request ? 0 : request;
-	if (!cursor->last_handled)
-		return false;
-	__sync_fetch_and_add(&cursor->handled_by[twin], 1);
-	return true;
-}
-
-/*
- * Completions arrive in any context, so they are filtered by queue. This is a Bloom filter: what
- * gets through by chance matches no request, and user space drops it.
- */
-u8 watched_queues[1 << 16];
-bool api_in_use[API_SYNC + 1];
-
-static __always_inline u8 *watch_flag(u64 queue, enum api api)
-{
-	return &watched_queues[(u16)mix(address_of((void *)queue) + api)];
-}
-
-static __always_inline bool is_watched(u64 queue, enum api api)
-{
-	return queue && *watch_flag(queue, api);
-}
-
-static __always_inline void watch(u64 queue, enum api api)
-{
-	if (!api_in_use[api])
-		api_in_use[api] = true;
-	if (!is_watched(queue, api))
-		*watch_flag(queue, api) = 1;
+	write_news(kind, api, queue, key, result, NO_POSITION);
 }

@@ -73,10 +73,11 @@ static __noinline bool sync_call_begins(u8 *state, u64 number, struct pt_regs *r
 	if (event.op == OP_READ && event.request.length < ELF_HEADER_BYTES &&
 	    called_by_loader(SYSCALL_CALLER(regs)))
 		return false;
-	if (!resolve_descriptor(&event, SYSCALL_ARG1(regs)))
-		return false;
 	name_thread(state, false);
-	event.time = bpf_ktime_get_ns();
+	if (!resolve_file(&event, (u64)file_of(SYSCALL_ARG1(regs)), SYSCALL_ARG1(regs)))
+		return false;
+	if (event.request.flags & F_IMPLIED_OFFSET)
+		*state |= event.request.flags & F_APPENDS ? THREAD_APPENDS : THREAD_ADVANCES;
 	emit(&event);
 	return true;
 }
@@ -111,11 +112,8 @@ static __always_inline bool async_call_begins(u8 *state, u64 number, struct pt_r
 	return true;
 }
 
-SEC("tp_btf/sys_enter")
-int on_syscall(u64 *args)
+static __always_inline int syscall_begins(struct pt_regs *regs, u64 number)
 {
-	struct pt_regs *regs = (void *)args[0];
-	u64 number = args[1];
 	bool is_async = false;
 
 	switch (number) {
@@ -147,13 +145,50 @@ int on_syscall(u64 *args)
 	return 0;
 }
 
-SEC("tp_btf/sys_exit")
-int on_syscall_return(u64 *args)
+static __always_inline struct pt_regs *current_regs(void)
 {
-	struct pt_regs *regs = (void *)args[0];
+	return (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+}
+
+/*
+ * Other threads may move a file's end or position between a call's start and its turn at the lock.
+ * This runs where a file system begins the transfer, and leaves the true offset for the call's return.
+ */
+static __always_inline int offset_is_settled(void)
+{
+	u32 tid = current_tid();
+	u8 *state = state_of(tid);
+
+	if (!(*state & (THREAD_APPENDS | THREAD_ADVANCES)))
+		return 0;
+
+	struct file *file = file_of(SYSCALL_ARG1(current_regs()));
+	struct recent_file *recent = recent_file_of(tid);
+	u64 position = *state & THREAD_APPENDS ? BPF_CORE_READ(file, f_mapping, host, i_size) : BPF_CORE_READ(file, f_pos);
+
+	*state &= ~(THREAD_APPENDS | THREAD_ADVANCES);
+	if (file) {
+		recent->position = position;
+		recent->position_check = mix(tid) ^ position;
+	}
+	return 0;
+}
+
+static __always_inline u64 take_settled_offset(u32 tid)
+{
+	struct recent_file *recent = recent_file_of(tid);
+	u64 position = *(volatile u64 *)&recent->position;
+
+	if (recent->position_check != (mix(tid) ^ position))
+		return NO_POSITION;
+	recent->position_check = 0;
+	return position;
+}
+
+static __always_inline int syscall_ends(struct pt_regs *regs, s64 result)
+{
 	u8 *state = state_of(current_tid());
 	u64 number = SYSCALL_NUMBER(regs);
-	s64 result = args[1];
 
 	if (!(*state & THREAD_IN_CALL)) {
 		/* A reaper may have been asleep in its call since before the recording began. */
@@ -161,7 +196,7 @@ int on_syscall_return(u64 *args)
 		    SYSCALL_IS_COMPAT(regs) || !traced_thread())
 			return 0;
 	}
-	*state &= ~THREAD_IN_CALL;
+	*state &= ~(THREAD_IN_CALL | THREAD_APPENDS | THREAD_ADVANCES);
 	recent_file_of(current_tid())->check = 0;
 
 	switch (number) {
@@ -173,8 +208,12 @@ int on_syscall_return(u64 *args)
 	case SYS_IO_PGETEVENTS:
 		aio_wait_ends(SYSCALL_ARG1(regs), SYSCALL_ARG4(regs), result);
 		break;
+	case SYS_IO_SUBMIT:
+	case SYS_IO_URING_ENTER:
+		emit_news(EV_RETURN, number == SYS_IO_SUBMIT ? API_AIO : API_URING, 0, 0, result);
+		break;
 	default:
-		emit_news(EV_RETURN, API_SYNC, 0, 0, result);
+		write_news(EV_RETURN, API_SYNC, 0, 0, result, take_settled_offset(current_tid()));
 	}
 	return 0;
 }

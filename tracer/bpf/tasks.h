@@ -7,6 +7,8 @@
 #define THREAD_IN_CALL	(1 << 3)	/* the return of its system call is wanted */
 #define THREAD_IN_POSIX	(1 << 4)	/* likewise, of its call into libc */
 #define THREAD_USES_POSIX (1 << 5)	/* on a process's first thread, for the whole process */
+#define THREAD_APPENDS	(1 << 6)	/* its call's offset is its file's end, once it has the lock */
+#define THREAD_ADVANCES	(1 << 7)	/* likewise, its file's position */
 
 #define PID_BITS 22
 
@@ -65,6 +67,9 @@ __noinline bool is_target(u64 address)
 /* Tasks move between cgroups, so this is asked every time. */
 __noinline bool in_target_cgroup(void)
 {
+	if (!bpf_core_field_exists(struct task_struct, cgroups))
+		return false;
+
 	struct cgroup_subsys_state *css = &bpf_get_current_task_btf()->cgroups->dfl_cgrp->self;
 
 	for (int depth = 0; depth < 32 && css; depth++) {
@@ -115,25 +120,22 @@ static __always_inline void name_thread(u8 *state, bool compat)
 }
 
 /* Runs before the new task first does, so none of its I/O is missed. */
-SEC("tp_btf/task_newtask")
-int on_new_task(u64 *args)
+static __always_inline int task_begins(u32 child, u64 clone_flags)
 {
-	struct task_struct *child = (void *)args[0];
-	bool is_process = !(args[1] & CLONE_THREAD);
+	bool is_process = !(clone_flags & CLONE_THREAD);
 	bool traced = *judged_state() & THREAD_TRACED;
 
 	if (config.target == TARGET_CHILDREN && is_process && !traced)
 		traced = own_id(bpf_get_current_task()) == config.target_id;
 
 	if (config.target == TARGET_CGROUP || config.target == TARGET_ALL)
-		*state_of(child->pid) = 0;
+		*state_of(child) = 0;
 	else
-		*state_of(child->pid) = THREAD_JUDGED | (traced ? THREAD_TRACED : 0);
+		*state_of(child) = THREAD_JUDGED | (traced ? THREAD_TRACED : 0);
 	return 0;
 }
 
-SEC("tp_btf/sched_process_exit")
-int on_exit(u64 *args)
+static __always_inline int task_ends(void)
 {
 	if (*state_of(current_tid()) & THREAD_NAMED)
 		emit_news(EV_THREAD_GONE, API_SYNC, 0, 0, 0);
@@ -141,13 +143,10 @@ int on_exit(u64 *args)
 }
 
 /* An exec renames the task too. */
-SEC("tp_btf/task_rename")
-int on_rename(u64 *args)
+static __always_inline int task_is_renamed(u32 tid)
 {
-	struct task_struct *task = (void *)args[0];
-
 	/* Another thread's byte is left alone: writing it could undo that thread's own change. */
-	if (task->pid == current_tid())
-		*state_of(task->pid) &= ~THREAD_NAMED;
+	if (tid == current_tid())
+		*state_of(tid) &= ~THREAD_NAMED;
 	return 0;
 }

@@ -8,6 +8,7 @@ enum uring_opcode {
 	URING_READ_FIXED = 4,
 	URING_WRITE_FIXED = 5,
 	URING_SYNC_FILE_RANGE = 8,
+	URING_LINK_TIMEOUT = 15,
 	URING_FALLOCATE = 17,
 	URING_OPENAT = 18,
 	URING_READ = 22,
@@ -28,6 +29,7 @@ enum uring_opcode {
 
 /* The low bits of a request's flags are the IOSQE_* flags, which are ABI. */
 #define IOSQE_FIXED_FILE	(1 << 0)
+#define IOSQE_IO_DRAIN		(1 << 1)
 #define IOSQE_LINKS		(3 << 2)
 #define IOSQE_ASYNC		(1 << 4)
 #define IOSQE_BUFFER_SELECT	(1 << 5)
@@ -47,14 +49,14 @@ static __always_inline bool is_one_of(u8 opcode, u64 set)
 static __always_inline u64 registered_file(struct io_ring_ctx *ring, u32 slot)
 {
 	if (bpf_core_field_exists(ring->file_table.files)) {
-		if (slot >= ring->nr_user_files)
+		if (slot >= FIELD(ring, nr_user_files))
 			return 0;
-		return kernel_element(ring->file_table.files, slot) & ~FILE_POINTER_FLAGS;
+		return kernel_element(FIELD(ring, file_table.files), slot) & ~FILE_POINTER_FLAGS;
 	}
-	if (slot >= ring->file_table.data.nr)
+	if (slot >= FIELD(ring, file_table.data.nr))
 		return 0;
 
-	struct io_rsrc_node *node = (void *)kernel_element(ring->file_table.data.nodes, slot);
+	struct io_rsrc_node *node = (void *)kernel_element(FIELD(ring, file_table.data.nodes), slot);
 
 	return BPF_CORE_READ(node, file_ptr) & ~FILE_POINTER_FLAGS;
 }
@@ -65,16 +67,13 @@ static __always_inline bool resolve_slot(struct event *event, struct io_ring_ctx
 	return recall_file(event, ~slot) || resolve_file(event, registered_file(ring, slot), ~slot);
 }
 
-/* A ring that has carried unrecorded requests is marked as if it were a queue of this kind. */
-#define MIXED_RING API_SYNC
-
 static __always_inline void count_other_opcode(struct io_ring_ctx *ring, u8 opcode)
 {
 	struct cursor *cursor = cursor_of(bpf_get_smp_processor_id());
 
 	/* It may open or close a file. */
 	recent_file_of(current_tid())->check = 0;
-	watch((u64)ring, MIXED_RING);
+	mark_queue((u64)ring, MIXED_RING);
 	if (cursor)
 		cursor->other_opcodes[opcode % URING_OPCODES]++;
 }
@@ -87,14 +86,14 @@ static __always_inline void describe_uring_op(struct event *event, struct io_kio
 
 	if (is_one_of(opcode, URING_READS | URING_WRITES)) {
 		event->op = is_one_of(opcode, URING_WRITES) ? OP_WRITE : OP_READ;
-		request->offset = rw->kiocb.ki_pos;
-		request->length = rw->len;
-		request->op_flags = rw->flags;
-		request->priority = rw->kiocb.ki_ioprio;
+		request->offset = FIELD(rw, kiocb.ki_pos);
+		request->length = FIELD(rw, len);
+		request->op_flags = FIELD(rw, flags);
+		request->priority = FIELD(rw, kiocb.ki_ioprio);
 		request->flags |= is_one_of(opcode, URING_FIXED) ? F_FIXED_BUFFER : 0;
 		/* With a provided buffer, the kernel has already put the one vector's length there. */
-		if (is_one_of(opcode, URING_VECTORED) && !(req->flags & IOSQE_BUFFER_SELECT))
-			measure_vectors(event, rw->addr, request->length);
+		if (is_one_of(opcode, URING_VECTORED) && !(request->flags & F_CHOSEN_BUFFER))
+			measure_vectors(event, FIELD(rw, addr), request->length);
 	} else if (opcode == URING_FALLOCATE) {
 		set_fallocate(event, BPF_CORE_READ(sync, mode), BPF_CORE_READ(sync, off), BPF_CORE_READ(sync, len));
 	} else if (opcode == URING_FTRUNCATE) {
@@ -115,146 +114,201 @@ static __always_inline void describe_uring_op(struct event *event, struct io_kio
 	}
 }
 
-/* The kernel has prepared the request, but not yet looked up its file. */
-SEC("tp_btf/io_uring_submit_req")
-int on_uring_submit(u64 *args)
+/* Says what a request has to wait for, if anything, before the kernel will start it. */
+static __always_inline void report_link(struct io_ring_ctx *ring, struct io_kiocb *req, u32 flags)
 {
-	struct io_kiocb *req = (void *)args[0];
-	struct io_ring_ctx *ring = req->ctx;
+	if (!FIELD(ring, submit_state.link.head)) {
+		if (flags & IOSQE_IO_DRAIN && is_marked((u64)ring, MIXED_RING))
+			emit_news(EV_LINKED, API_URING, (u64)ring, (u64)req, 0);
+		return;
+	}
+
+	struct io_kiocb *before = BPF_CORE_READ(ring, submit_state.link.last);
+
+	/* A linked timeout runs beside the request that it limits. */
+	if (BPF_CORE_READ(before, opcode) == URING_LINK_TIMEOUT)
+		before = BPF_CORE_READ((struct io_timeout *)before, head);
+
+	bool is_recorded = is_one_of(BPF_CORE_READ(before, opcode), URING_RECORDED);
+
+	if (!is_recorded)
+		mark_queue((u64)ring, LINKING_RING);
+	emit_news(EV_LINKED, API_URING, (u64)ring, (u64)req, (u64)before + (is_recorded ? 0 : UNRECORDED));
+}
+
+/* A request that is linked behind an open has a slot that is not filled yet. */
+static __always_inline bool awaits_open(struct io_ring_ctx *ring)
+{
+	struct io_kiocb *head = FIELD(ring, submit_state.link.head);
+
+	return head && is_one_of(BPF_CORE_READ(head, opcode), OPCODE(OPENAT) | OPCODE(OPENAT2));
+}
+
+/* The kernel has prepared the request, but not yet looked up its file. */
+static __always_inline int uring_submits(struct io_kiocb *req)
+{
+	struct io_ring_ctx *ring = FIELD(req, ctx);
 	u8 *state = traced_thread();
-	u8 opcode = req->opcode;
+	u8 opcode = FIELD(req, opcode);
 
 	if (!is_one_of(opcode, URING_RECORDED)) {
 		if (state)
 			count_other_opcode(ring, opcode);
-		else if (is_watched((u64)ring, API_URING))
-			watch((u64)ring, MIXED_RING);
+		else if (is_marked((u64)ring, RING))
+			mark_queue((u64)ring, MIXED_RING);
 		return 0;
 	}
 	if (!state) {
 		/* An untraced process may share the ring. */
-		if (is_watched((u64)ring, API_URING))
+		if (is_marked((u64)ring, RING))
 			emit_news(EV_KEY_REUSED, API_URING, (u64)ring, (u64)req, 0);
 		return 0;
 	}
 	name_thread(state, false);
 
+	u32 flags = FIELD(req, flags), fd = FIELD(req, cqe.fd);
+
+	report_link(ring, req, flags);
+
 	struct event event = event_now(EV_SUBMIT, API_URING);
-	u32 flags = req->flags, fd = req->cqe.fd;
 
 	event.request.queue = address_of(ring);
 	event.request.key = address_of(req);
-	event.request.tag = req->cqe.user_data;
-	event.request.setup_flags = ring->flags;
+	event.request.tag = FIELD(req, cqe.user_data);
+	event.request.setup_flags = FIELD(ring, flags);
 	event.request.flags = (flags & IOSQE_FIXED_FILE ? F_FIXED_FILE : 0) |
 			      (flags & IOSQE_LINKS ? F_LINKED : 0) |
 			      (flags & IOSQE_ASYNC ? F_FORCE_ASYNC : 0) |
+			      (flags & IOSQE_BUFFER_SELECT ? F_CHOSEN_BUFFER : 0) |
 			      (flags & IOSQE_CQE_SKIP_SUCCESS ? F_SKIP_CQE : 0) |
-			      (ring->io_ev_fd ? F_EVENTFD : 0);
+			      (FIELD(ring, io_ev_fd) ? F_EVENTFD : 0);
 	describe_uring_op(&event, req, opcode);
 
-	if (flags & IOSQE_FIXED_FILE && is_one_of(ring->submit_state.link.head->opcode, OPCODE(OPENAT) | OPCODE(OPENAT2))) {
-		/* It is linked behind the open that will fill its slot, so its file cannot be known. */
+	if (flags & IOSQE_FIXED_FILE && awaits_open(ring)) {
 		event.kind = EV_UNREADABLE;
 	} else if (flags & IOSQE_FIXED_FILE ? resolve_slot(&event, ring, fd) : resolve_descriptor(&event, fd)) {
-		watch((u64)ring, API_URING);
+		mark_queue((u64)ring, RING);
+		if (event.request.flags & (F_IMPLIED_OFFSET | F_CHOSEN_BUFFER))
+			mark_queue((u64)ring, SETTLES_LATE);
 	} else {
 		count_other_opcode(ring, opcode);
-		if (!is_watched((u64)ring, API_URING))
+		if (!is_marked((u64)ring, RING))
 			return 0;
 		event.kind = EV_KEY_REUSED;
+		event.request.length = 0;
 	}
 	emit(&event);
 	return 0;
 }
 
-static __always_inline void ring_news(enum kind kind, u64 ring, struct io_kiocb *req, s64 result)
+static __always_inline bool is_recorded(u64 ring, struct io_kiocb *req)
 {
-	if (!req || !is_watched(ring, API_URING))
-		return;
 	/* The opcode costs a call to read, and most rings carry only what is recorded. */
-	if (!is_watched(ring, MIXED_RING) || is_one_of(BPF_CORE_READ(req, opcode), URING_RECORDED))
-		write_news(kind, API_URING, ring, (u64)req, result);
+	return !is_marked(ring, MIXED_RING) || is_one_of(BPF_CORE_READ(req, opcode), URING_RECORDED);
 }
 
-static __always_inline void uring_news(enum kind kind, struct io_kiocb *req, s64 result)
+/* The ring of a recorded request, or 0. */
+static __always_inline u64 recorded_ring(struct io_kiocb *req)
 {
-	ring_news(kind, (u64)BPF_CORE_READ(req, ctx), req, result);
+	if (!bpf_core_type_exists(struct io_kiocb) || !mark_in_use[RING])
+		return 0;
+
+	u64 ring = (u64)BPF_CORE_READ(req, ctx);
+
+	return is_marked(ring, RING) && is_recorded(ring, req) ? ring : 0;
 }
 
-/* From Linux 6.13 the tracepoint has the CQE, and before that its fields. Only one of these loads. */
-SEC("tp_btf/io_uring_complete")
-int on_uring_cqe(u64 *args)
+static __always_inline int uring_news(enum kind kind, struct io_kiocb *req, s64 result)
 {
-	ring_news(EV_CQE, args[0], (void *)args[1], ((struct io_uring_cqe *)args[2])->res);
+	u64 ring = recorded_ring(req);
+
+	if (ring)
+		emit_news(kind, API_URING, ring, (u64)req, result);
 	return 0;
 }
 
-SEC("tp_btf/io_uring_complete")
-int on_uring_cqe_fields(u64 *args)
+static __always_inline int uring_posts_cqe(u64 ring, struct io_kiocb *req, s32 result)
 {
-	ring_news(EV_CQE, args[0], (void *)args[1], (s32)args[3]);
+	if (!req || !is_marked(ring, RING))
+		return 0;
+	if (!is_recorded(ring, req)) {
+		if (is_marked(ring, LINKING_RING) && BPF_CORE_READ(req, flags) & IOSQE_LINKS)
+			emit_news(EV_LINK_ENDS, API_URING, ring, (u64)req, 0);
+	} else if (is_marked(ring, SETTLES_LATE)) {
+		struct event event = event_now(EV_CQE, API_URING);
+		struct io_rw *rw = (void *)req;
+
+		event.request.queue = address_of((void *)ring);
+		event.request.key = address_of(req);
+		event.request.length = result;
+		event.request.offset = BPF_CORE_READ(rw, kiocb.ki_pos);
+		event.request.tag = BPF_CORE_READ(rw, len);
+		emit(&event);
+	} else {
+		write_news(EV_CQE, API_URING, ring, (u64)req, result, NO_POSITION);
+	}
 	return 0;
 }
 
-SEC("tp_btf/io_uring_cqe_overflow")
-int on_uring_overflow(u64 *args)
+static __always_inline int uring_overflows(u64 ring, u64 user_data, s32 result)
 {
-	if (!is_watched(args[0], API_URING))
+	if (!is_marked(ring, RING))
 		return 0;
 
 	struct event event = event_now(EV_CQE_OVERFLOW, API_URING);
 
-	event.op = is_watched(args[0], MIXED_RING);
-	event.request.queue = address_of((void *)args[0]);
-	event.request.key = args[1];
-	event.request.length = (s32)args[2];
+	event.op = is_marked(ring, MIXED_RING);
+	event.request.queue = address_of((void *)ring);
+	event.request.key = user_data;
+	event.request.length = result;
 	emit(&event);
 	return 0;
 }
 
 /* A request that could not be prepared gets a CQE without ever being submitted. */
-SEC("tp_btf/io_uring_req_failed")
-int on_uring_refused(u64 *args)
+static __always_inline int uring_refuses(struct io_kiocb *req, s32 error)
 {
-	uring_news(EV_KEY_REUSED, (void *)args[1], (s32)args[2]);
-	return 0;
+	return uring_news(EV_KEY_REUSED, req, error);
 }
 
-SEC("tp_btf/io_uring_queue_async_work")
-int on_uring_hand_off(u64 *args)
-{
-	uring_news(EV_IO_WQ, (void *)args[0], 0);
-	return 0;
-}
-
-SEC("tp_btf/io_uring_cqring_wait")
-int on_uring_sleep(u64 *args)
+static __always_inline int uring_sleeps(u64 ring)
 {
 	if (*state_of(current_tid()) & THREAD_IN_CALL)
-		emit_news(EV_SLEEP, API_URING, args[0], 0, 0);
+		emit_news(EV_SLEEP, API_URING, ring, 0, 0);
 	return 0;
 }
 
 /* A new ring may have the address of one that is gone. */
-SEC("tp_btf/io_uring_create")
-int on_uring_create(u64 *args)
+static __always_inline int uring_is_created(u64 ring)
 {
-	if (is_watched(args[1], API_URING))
-		emit_news(EV_QUEUE_GONE, API_URING, args[1], 0, 0);
+	if (is_marked(ring, RING))
+		emit_news(EV_QUEUE_GONE, API_URING, ring, 0, 0);
 	return 0;
+}
+
+/* `transfer` is the kiocb that did the work, as in aio_finished(). */
+static __always_inline bool uring_finished(struct io_kiocb *req, struct kiocb *transfer, s64 result)
+{
+	u64 ring = recorded_ring(req);
+
+	if (ring)
+		write_news(EV_FINISHED, API_URING, ring, (u64)req, result, end_position(ring, transfer));
+	return ring;
 }
 
 static __always_inline void uring_transfer_done(u64 *args)
 {
 	if ((s64)args[1] != -EAGAIN)
-		uring_news(EV_FINISHED, (void *)args[0], args[1]);
+		uring_finished((void *)args[0], (void *)args[0], args[1]);
 }
 
-TWINS("fentry/io_complete_rw", on_uring_complete_rw, uring_transfer_done)
+TRIPLETS("io_complete_rw", on_uring_complete_rw, uring_transfer_done)
 
 static __always_inline u64 ring_of(u32 fd, u32 enter_flags)
 {
+	if (!bpf_core_field_exists(struct task_struct, io_uring))
+		return 0;
+
 	struct io_uring_task *task = bpf_get_current_task_btf()->io_uring;
 	struct file *file;
 

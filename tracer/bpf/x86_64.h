@@ -5,7 +5,7 @@ struct pt_regs {
 	unsigned long r10, r8, r9, ax, cx, dx, si, di, orig_ax, ip, cs;
 } __attribute__((preserve_access_index));
 
-/* The same without relocations, as a uprobe sees it: this layout is ABI. */
+/* The same without relocations, as a uprobe or kprobe sees it: this layout is ABI. */
 struct user_regs {
 	u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;
 };

@@ -54,3 +54,29 @@ impl Error {
         move |cause| Self::System { doing, cause: cause.into() }
     }
 }
+
+fn system_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a io::Error> {
+    std::iter::successors(Some(error), |error| error.source())
+        .find_map(|error| error.downcast_ref())
+}
+
+pub(crate) fn refusal(hook: &'static str, error: &(dyn std::error::Error + 'static)) -> Error {
+    match system_cause(error).and_then(io::Error::raw_os_error) {
+        Some(libc::EPERM) => Error::NoPrivilege,
+        _ => Error::Probe { hook, cause: describe(error) },
+    }
+}
+
+/// One line on why a probe failed. Of a verifier's log, the end says it.
+pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let text = error.to_string();
+    let mut ending: Vec<_> = text.lines().skip(1).collect();
+    ending.drain(..ending.len().saturating_sub(4));
+    match system_cause(error) {
+        Some(cause) if ending.is_empty() || cause.raw_os_error() == Some(libc::EPERM) => {
+            cause.to_string()
+        }
+        Some(cause) => format!("{cause}: {}", ending.join(" / ")),
+        None => text,
+    }
+}

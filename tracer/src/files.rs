@@ -3,7 +3,7 @@
 use iotape_traces::{Event, File, FileId, Identity, Result, Sink, text};
 use rustc_hash::FxHashMap;
 
-use crate::wire::{FileFacts, Name, RawEvent, kind};
+use crate::wire::{FileFacts, Kind, Name, RawEvent};
 
 #[derive(Default)]
 struct Pieces {
@@ -21,6 +21,10 @@ pub struct Files {
     ids: FxHashMap<u64, FileId>,
     /// One inode may have several fingerprints in turn, as the kernel drops and rereads it.
     by_description: FxHashMap<(Option<Identity>, Option<u32>, String), FileId>,
+    /// By id: the first id that its inode had, and the index of its kind of storage.
+    known: Vec<(FileId, usize)>,
+    inodes: FxHashMap<Identity, FileId>,
+    places: Vec<String>,
     /// Devices first used since the caller last emptied this.
     pub new_devices: Vec<(u32, u32)>,
 }
@@ -29,19 +33,19 @@ impl Files {
     /// Takes the event if it describes a file. These skip the queue of events waiting for their
     /// turn, because another CPU may use a file the moment that it is described.
     pub fn absorb(&mut self, event: &RawEvent) -> bool {
-        if event.kind < kind::PATH {
+        if event.kind() < Kind::Path {
             return false;
         }
         let name: Name = bytemuck::cast(event.body);
         let pieces = self.pieces.entry(event.tid).or_default();
-        match (event.kind, pieces.components.last_mut()) {
-            (kind::FILESYSTEM, _) => {
+        match (event.kind(), pieces.components.last_mut()) {
+            (Kind::Filesystem, _) => {
                 *pieces =
                     Pieces { filesystem: text::from_bytes(name.text()), components: Vec::new() };
             }
-            (kind::PATH, Some(component)) if event.op > 0 => component.extend(name.text()),
-            (kind::PATH, _) => pieces.components.push(name.text().to_vec()),
-            (kind::FILE, _) => {
+            (Kind::Path, Some(component)) if event.op > 0 => component.extend(name.text()),
+            (Kind::Path, _) => pieces.components.push(name.text().to_vec()),
+            (Kind::File, _) => {
                 let facts: FileFacts = bytemuck::cast(event.body);
                 let pieces = self.pieces.remove(&event.tid).unwrap_or_default();
                 if !self.ids.contains_key(&facts.fingerprint) {
@@ -68,12 +72,37 @@ impl Files {
         let id = *self.by_description.entry(description).or_insert(next);
         if id == next {
             self.new_devices.extend(file.identity.map(|identity| identity.device));
+            self.remember(id, &file);
             sink.event(Event::File(id, file))?;
         }
         if is_described {
             self.ids.insert(fingerprint, id);
         }
         Ok(id)
+    }
+
+    fn remember(&mut self, id: FileId, file: &File) {
+        let inode = file.identity.map_or(id, |identity| *self.inodes.entry(identity).or_insert(id));
+        let place = match &file.filesystem {
+            Some(name) => name,
+            None if file.block_device => "a block device",
+            None => "an unknown file system",
+        };
+        let index = self.places.iter().position(|known| known == place).unwrap_or_else(|| {
+            self.places.push(place.into());
+            self.places.len() - 1
+        });
+        self.known.push((inode, index));
+    }
+
+    /// One id for all the ways in which a file was opened.
+    pub fn inode(&self, id: FileId) -> FileId {
+        self.known[id.0 as usize].0
+    }
+
+    /// The type of a file's file system, or that it is a device.
+    pub fn place(&self, id: FileId) -> &str {
+        &self.places[self.known[id.0 as usize].1]
     }
 }
 

@@ -19,15 +19,16 @@
 
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
-mod assemble;
 mod background;
 mod clock;
 mod error;
 mod files;
-mod flight;
+mod hooks;
 mod merge;
 mod opcodes;
 mod options;
+mod pairing;
+mod preemption;
 mod probes;
 mod rings;
 mod skips;

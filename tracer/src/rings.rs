@@ -1,65 +1,42 @@
 //! Reads the per-CPU event rings of `bpf/ring.h`.
 
+use std::marker::PhantomData;
 use std::os::fd::AsFd;
-use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 use aya::Ebpf;
 use aya::maps::Map;
-use rustix::mm::{MapFlags, ProtFlags};
+use memmap2::{MmapOptions, MmapRaw};
 
-use crate::Error;
-use crate::wire::{RawEvent, URING_OPCODES};
-
-#[repr(C)]
-struct Cursor {
-    head: AtomicU64,
-    lost: AtomicU64,
-    first_lost_time: AtomicU64,
-    last_handled: AtomicU64,
-    handled_by: [AtomicU64; 2],
-    padding: [u64; 2],
-    tail: AtomicU64,
-    more_padding: [u64; 7],
-    other_opcodes: [AtomicU64; URING_OPCODES],
-}
+use crate::error::Error;
+use crate::wire::{Cursor, RawEvent};
 
 /// A BPF array of `T`, mapped into this process.
 struct Mapped<T> {
-    start: NonNull<T>,
+    memory: MmapRaw,
     length: usize,
+    items: PhantomData<T>,
 }
 
-// SAFETY: the mapping belongs to the process, not to the thread that made it.
-unsafe impl<T> Send for Mapped<T> {}
-
 impl<T> Mapped<T> {
-    fn new(ebpf: &mut Ebpf, name: &str, length: usize) -> Result<Self, Error> {
-        let failed = Error::while_trying_to("map the event buffers");
-        let Some(Map::Array(array)) = ebpf.map(name) else {
-            return Err(failed(rustix::io::Errno::NOENT));
+    fn new(ebpf: &Ebpf, name: &str, length: usize) -> Result<Self, Error> {
+        let memory = match ebpf.map(name) {
+            Some(Map::Array(array)) => MmapOptions::new()
+                .len(length * size_of::<T>())
+                .populate()
+                .map_raw(&array.fd().as_fd()),
+            _ => Err(std::io::ErrorKind::NotFound.into()),
         };
-        let (bytes, access) = (length * size_of::<T>(), ProtFlags::READ | ProtFlags::WRITE);
-        let flags = MapFlags::SHARED | MapFlags::POPULATE;
-        // SAFETY: the kernel chooses the address, so no existing memory is replaced.
-        let start = unsafe {
-            rustix::mm::mmap(std::ptr::null_mut(), bytes, access, flags, array.fd().as_fd(), 0)
-        };
-        let start = NonNull::new(start.map_err(&failed)?.cast());
-        Ok(Self { start: start.ok_or_else(|| failed(rustix::io::Errno::NOMEM))?, length })
+        Ok(Self {
+            memory: memory.map_err(Error::while_trying_to("map the event buffers"))?,
+            length,
+            items: PhantomData,
+        })
     }
 
     fn at(&self, index: usize) -> *mut T {
         assert!(index < self.length);
-        self.start.as_ptr().wrapping_add(index)
-    }
-}
-
-impl<T> Drop for Mapped<T> {
-    fn drop(&mut self) {
-        // SAFETY: this is the whole of a mapping that `new` made, and nothing borrows from it now.
-        let _ =
-            unsafe { rustix::mm::munmap(self.start.as_ptr().cast(), self.length * size_of::<T>()) };
+        self.memory.as_mut_ptr().cast::<T>().wrapping_add(index)
     }
 }
 
@@ -80,7 +57,7 @@ pub struct Drained {
 }
 
 impl Rings {
-    pub fn map(ebpf: &mut Ebpf, cpus: usize, shift: u32) -> Result<Self, Error> {
+    pub fn map(ebpf: &Ebpf, cpus: usize, shift: u32) -> Result<Self, Error> {
         let events = Mapped::new(ebpf, "events", cpus << shift)?;
         Ok(Self { events, cursors: Mapped::new(ebpf, "cursors", cpus)?, shift })
     }
@@ -102,8 +79,8 @@ impl Rings {
 
     pub fn drain(&mut self, cpu: usize, mut take: impl FnMut(&RawEvent)) -> Drained {
         let cursor = self.cursor(cpu);
-        let (head, first) =
-            (cursor.head.load(Ordering::Acquire), cursor.tail.load(Ordering::Relaxed));
+        let head = cursor.head.load(Ordering::Acquire);
+        let first = cursor.tail.load(Ordering::Relaxed);
         let mut tail = first;
         while tail < head {
             let slot =
@@ -128,16 +105,6 @@ impl Rings {
             (lost > 0).then(|| swap(&cursor.first_lost_time)).filter(|&time| time > 0);
         let fill = (head - first) as f64 / self.capacity() as f64;
         Drained { blocked: tail < head, lost, first_lost_time, fill }
-    }
-
-    /// How many completions each of the twin programs has handled so far.
-    pub fn handled_by_twins(&self) -> [u64; 2] {
-        let total = |twin: usize| {
-            (0..self.cpus())
-                .map(|cpu| self.cursor(cpu).handled_by[twin].load(Ordering::Relaxed))
-                .sum()
-        };
-        [0, 1].map(total)
     }
 
     /// How many io_uring requests with this opcode were not file I/O, so far.

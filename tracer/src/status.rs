@@ -15,6 +15,8 @@ pub struct Status {
     pub requests: u64,
     /// Events lost so far.
     pub lost_events: u64,
+    /// Those of them that found the buffer full, and that a larger one might have held.
+    pub overflowed_events: u64,
     /// Requests a second, over the last whole second.
     pub rate: f64,
     /// The 99th percentile of the time to completion, over that second.
@@ -36,6 +38,14 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
+    pub fn next_id(&self) -> RequestId {
+        RequestId(self.next_id)
+    }
+
+    pub fn overflowed(&mut self, events: u64) {
+        self.status.overflowed_events += events;
+    }
+
     pub fn next_request(&mut self) -> RequestId {
         self.status.requests += 1;
         self.next_id += 1;

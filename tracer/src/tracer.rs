@@ -2,16 +2,18 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::time::Duration;
 
-use iotape_traces::{CpuSample, Event, Gap, Header, Host, Note, Origin, Sink};
+use iotape_traces::{CpuSample, Event, Gap, Header, Host, Note, NoteKind, Origin, Sink};
 
-use crate::assemble::Assembler;
 use crate::clock::{self, kernel_now};
+use crate::error::{Error, describe};
 use crate::merge::Merge;
-use crate::probes::{Probes, describe};
-use crate::rings::Rings;
+use crate::opcodes;
+use crate::options::{Options, Target};
+use crate::pairing::Pairing;
+use crate::probes::Probes;
+use crate::status::Status;
 use crate::uprobes::Uprobes;
 use crate::wire::URING_OPCODES;
-use crate::{Error, Options, Status, Target, opcodes};
 
 /// How long events wait before they are put in order. A CPU may be held up between reading the
 /// clock and sending its event, by an interrupt or by a hypervisor.
@@ -26,9 +28,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 pub struct Tracer {
     uprobes: Option<Uprobes>,
     probes: Probes,
-    rings: Rings,
     merge: Merge,
-    assembler: Assembler,
+    pairing: Pairing,
     header: Header,
     /// Stretches in which events were lost, oldest first, that the merge has yet to reach.
     blind: VecDeque<(u64, u64)>,
@@ -50,21 +51,20 @@ impl Tracer {
         let mut header = Header::here(Origin::Recording);
         let origin = kernel_now();
         header.started_monotonic_ns = Some(clock::as_monotonic(origin));
-        let (probes, rings) = Probes::attach(options)?;
+        let probes = Probes::attach(options)?;
         header.host.libc = libc_version();
-        header.probes = probes.attached.iter().map(|&hook| hook.into()).collect();
-        if !probes.has_uring {
-            header.notes.push(Note::new("this kernel has no io_uring tracepoints"));
-        }
-        if options.async_only {
-            header.notes.push(Note::new("synchronous calls were left out on request"));
-        }
+        header.probes = probes.hooks.names.iter().map(|&hook| hook.into()).collect();
+        let notes = [
+            (!probes.hooks.has_uring).then_some(NoteKind::NoUring),
+            options.async_only.then_some(NoteKind::AsyncOnly),
+            probes.left_preemptible.clone().map(|cause| NoteKind::PreemptibleProbes { cause }),
+        ];
+        header.notes.extend(notes.into_iter().flatten().map(Note::from));
         let mut tracer = Self {
             uprobes: options.posix.then(Uprobes::default),
-            merge: Merge::new(rings.cpus()),
-            assembler: Assembler::new(origin, options.async_only),
+            merge: Merge::new(probes.rings.cpus()),
+            pairing: Pairing::new(origin, options.async_only, probes.hooks.see_all_aio()),
             probes,
-            rings,
             header,
             blind: VecDeque::new(),
             gaps: Vec::new(),
@@ -105,7 +105,7 @@ impl Tracer {
 
     /// Why function probes were refused, if they were asked for and were.
     pub fn function_probes_refused(&self) -> Option<&str> {
-        self.probes.functions_refused.as_deref()
+        self.probes.hooks.functions_refused.as_deref()
     }
 
     /// The major and minor number of each device that recorded files have been on.
@@ -122,71 +122,75 @@ impl Tracer {
     /// Gives `sink` everything up to this moment, and detaches.
     pub fn finish(mut self, sink: &mut impl Sink) -> Result<Status, Error> {
         let status = self.step(true, sink)?;
-        self.assembler.finish(self.probes.sees_kernel_completion(), sink)?;
+        self.pairing.finish(sink)?;
         Ok(status)
     }
 
     fn step(&mut self, last: bool, sink: &mut impl Sink) -> Result<Status, Error> {
-        self.assembler.own_tid = rustix::thread::gettid().as_raw_nonzero().get() as u32;
-        let (now, origin) = (kernel_now(), self.assembler.origin);
+        self.pairing.ledger.own_tid = rustix::thread::gettid().as_raw_nonzero().get() as u32;
+        let now = kernel_now();
+        let origin = self.pairing.ledger.origin;
         let whole_until = self.drain();
         self.horizon = self.horizon.max(whole_until.min(if last { now } else { now - SETTLE_NS }));
         for gap in self.gaps.drain(..) {
-            sink.event(self.assembler.meter.lost(gap))?;
+            sink.event(self.pairing.ledger.meter.lost(gap))?;
         }
         while let Some((start, end)) = self.blind.pop_front_if(|(start, _)| *start <= self.horizon)
         {
-            self.merge
-                .release(start.saturating_sub(1), |event| self.assembler.take(event, sink))?;
-            self.assembler.go_blind(end, sink)?;
+            self.merge.release(start.saturating_sub(1), |event| self.pairing.take(event, sink))?;
+            self.pairing.go_blind(end, sink)?;
         }
-        self.merge.release(self.horizon, |event| self.assembler.take(event, sink))?;
+        self.merge.release(self.horizon, |event| self.pairing.take(event, sink))?;
+        self.cover_new_processes(sink)?;
         if last || now >= self.housekept_at + HOUSEKEEPING_NS {
             self.housekept_at = now;
             self.housekeep(sink)?;
         }
-        self.cover_new_processes(sink)?;
         sink.advance(self.horizon - origin)?;
         // Found at the last housekeeping, so its age is true only of that moment.
-        Ok(self.assembler.meter.read(self.horizon - origin, self.oldest_submit.take()))
+        Ok(self.pairing.ledger.meter.read(self.horizon - origin, self.oldest_submit.take()))
     }
 
     /// Empties the rings, and returns the time up to which nothing more can be in them.
     fn drain(&mut self) -> u64 {
-        let (since, origin) = (self.drained_at, self.assembler.origin);
-        let (mut whole_until, mut fullest, mut losses) = (u64::MAX, 0.0_f64, Vec::new());
+        let since = self.drained_at;
         let started = kernel_now();
-        for cpu in 0..self.rings.cpus() {
-            let (merge, files) = (&mut self.merge, &mut self.assembler.files);
-            let drained = self.rings.drain(cpu, |event| {
-                if !files.absorb(event) {
-                    merge.push(cpu, event);
+        let ledger = &mut self.pairing.ledger;
+        let mut whole_until = u64::MAX;
+        let mut fullest = 0.0_f64;
+        let mut losses = Vec::new();
+        for cpu in 0..self.probes.rings.cpus() {
+            let drained = self.probes.rings.drain(cpu, |event| {
+                if !ledger.files.absorb(event) {
+                    self.merge.push(cpu, event);
                 }
             });
             if drained.blocked {
-                whole_until = whole_until.min(merge.latest(cpu).unwrap_or(self.horizon));
+                whole_until = whole_until.min(self.merge.latest(cpu).unwrap_or(self.horizon));
             }
             fullest = fullest.max(drained.fill);
-            let start = drained.first_lost_time.unwrap_or(since);
-            losses.extend((drained.lost > 0).then_some((
-                start,
-                drained.lost,
-                "the event buffer was full",
-                true,
-            )));
+            if drained.lost > 0 {
+                ledger.meter.overflowed(drained.lost);
+                losses.push((
+                    drained.first_lost_time.unwrap_or(since),
+                    drained.lost,
+                    "the event buffer was full",
+                ));
+            }
         }
-        let missed = self.probes.skips.newly_missed(self.rings.handled_by_twins());
-        for (events, confuses_pairing) in
-            missed.into_iter().zip([true, false]).filter(|(events, _)| *events > 0)
-        {
-            losses.push((since, events, "the kernel skipped a probe", confuses_pairing));
+        if let skipped @ 1.. = self.probes.hooks.skips.newly_missed() {
+            losses.push((since, skipped, "the kernel skipped a probe"));
         }
         let end = kernel_now();
         losses.sort_unstable();
-        for (start, events, cause, confuses_pairing) in losses {
-            let gap = Gap::new(start.saturating_sub(origin), end - origin, events, cause);
-            self.gaps.push(gap);
-            self.blind.extend(confuses_pairing.then_some((start, end)));
+        for (start, events, cause) in losses {
+            self.gaps.push(Gap::new(
+                start.saturating_sub(ledger.origin),
+                end - ledger.origin,
+                events,
+                cause,
+            ));
+            self.blind.push_back((start, end));
         }
         self.drained_at = started;
         // Aims to come back when the fullest ring is an eighth full.
@@ -196,8 +200,8 @@ impl Tracer {
     }
 
     fn housekeep(&mut self, sink: &mut impl Sink) -> Result<(), Error> {
-        self.oldest_submit = self.assembler.oldest_in_flight(self.probes.sees_kernel_completion());
-        for device in self.assembler.files.new_devices.drain(..) {
+        self.oldest_submit = self.pairing.oldest_in_flight();
+        for device in self.pairing.ledger.files.new_devices.drain(..) {
             if !self.devices.contains(&device) {
                 self.devices.push(device);
             }
@@ -205,46 +209,29 @@ impl Tracer {
         let steal_ns = Host::steal_ns().saturating_sub(self.steal_at_start);
         if std::mem::replace(&mut self.steal_ns, steal_ns) != steal_ns {
             let mut sample = CpuSample::default();
-            (sample.time_ns, sample.steal_ns) =
-                (self.housekept_at - self.assembler.origin, steal_ns);
+            sample.time_ns = self.housekept_at - self.pairing.ledger.origin;
+            sample.steal_ns = steal_ns;
             sink.event(Event::Cpu(sample))?;
         }
-        let mut note = |text: &str, count: u64| match count {
-            0 => Ok(()),
-            _ => sink.event(Event::Note(Note::counted(text, count))),
-        };
         for (opcode, reported) in self.opcode_counts.iter_mut().enumerate() {
-            let total = self.rings.other_opcode_count(opcode);
+            let total = self.probes.rings.other_opcode_count(opcode);
             if total > *reported {
-                let text =
-                    format!("io_uring {} requests that are not file I/O", opcodes::name(opcode));
-                note(&text, total - std::mem::replace(reported, total))?;
+                let kind = NoteKind::OtherOpcode { opcode: opcodes::name(opcode) };
+                let note = kind.times(total - std::mem::replace(reported, total));
+                note.map_or(Ok(()), |note| sink.event(Event::Note(note)))?;
             }
         }
-        let odd = std::mem::take(&mut self.assembler.oddities);
-        note(
-            "io_uring submissions that the kernel refused, which are not requests",
-            odd.refused_sqes,
-        )?;
-        note(
-            "iocbs in flight twice with the same data, whose ends cannot be told apart",
-            odd.shared_keys,
-        )?;
-        note(
-            "submit times moved later, as their CPU was held up for over 30 ms",
-            odd.delayed_submits,
-        )?;
-        Ok(note("32-bit threads, whose system calls are not recorded", odd.compat_threads)?)
+        for note in self.pairing.ledger.take_notes() {
+            sink.event(Event::Note(note))?;
+        }
+        Ok(())
     }
 
     fn cover_new_processes(&mut self, sink: &mut impl Sink) -> Result<(), Error> {
-        for pid in std::mem::take(&mut self.assembler.new_processes) {
+        for pid in std::mem::take(&mut self.pairing.ledger.new_processes) {
             match self.with_uprobes(|uprobes, ebpf| uprobes.cover_process(ebpf, pid)) {
                 Ok(false) => {}
-                Ok(true) => {
-                    let text = "C libraries found late, whose first POSIX AIO may appear as synchronous calls";
-                    sink.event(Event::Note(Note::counted(text, 1)))?;
-                }
+                Ok(true) => self.pairing.ledger.count(NoteKind::LateLibraries),
                 Err(note) => sink.event(Event::Note(note))?,
             }
         }
@@ -261,10 +248,7 @@ impl Tracer {
         if covered.is_err() && !uprobes.any_attached() {
             self.uprobes = None;
         }
-        covered.map_err(|error| {
-            let cause = describe(&error);
-            Note::new(format!("POSIX AIO appears as synchronous calls: uprobes need CAP_SYS_ADMIN and CONFIG_UPROBE_EVENTS ({cause})"))
-        })
+        covered.map_err(|error| NoteKind::PosixAsSync { cause: describe(&error) }.into())
     }
 }
 

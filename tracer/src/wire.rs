@@ -1,29 +1,45 @@
 //! What the probes send. This mirrors `bpf/event.h`.
 
-use bytemuck::{Pod, Zeroable};
+use std::sync::atomic::AtomicU64;
 
-pub mod kind {
-    pub const SUBMIT: u8 = 1;
-    pub const CALL: u8 = 2;
-    pub const WAIT: u8 = 3;
-    pub const SLEEP: u8 = 4;
-    pub const RETURN: u8 = 5;
-    pub const POSIX_RETURN: u8 = 6;
-    pub const FINISHED: u8 = 7;
-    pub const CQE: u8 = 8;
-    pub const CQE_OVERFLOW: u8 = 9;
-    pub const REAPED: u8 = 10;
-    pub const RING_REAPED: u8 = 11;
-    pub const IO_WQ: u8 = 12;
-    pub const KEY_REUSED: u8 = 13;
-    pub const UNREADABLE: u8 = 14;
-    pub const QUEUE_GONE: u8 = 15;
-    pub const THREAD_GONE: u8 = 16;
-    pub const THREAD: u8 = 17;
-    pub const PATH: u8 = 18;
-    pub const FILESYSTEM: u8 = 19;
-    pub const FILE: u8 = 20;
+use bytemuck::{Pod, Zeroable};
+use iotape_traces::Api;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, strum::FromRepr)]
+#[repr(u8)]
+pub enum Kind {
+    None,
+    Submit,
+    Call,
+    Wait,
+    Sleep,
+    Return,
+    Finished,
+    Cqe,
+    CqeOverflow,
+    Reaped,
+    RingReaped,
+    IoWq,
+    Linked,
+    LinkEnds,
+    KeyReused,
+    Unreadable,
+    QueueGone,
+    ThreadGone,
+    Thread,
+    Path,
+    Filesystem,
+    File,
 }
+
+/// The bits of [`Body::flags`] that pairing looks at.
+pub mod flag {
+    pub const IMPLIED_OFFSET: u16 = 1 << 8;
+    pub const APPENDS: u16 = 1 << 14;
+    pub const CHOSEN_BUFFER: u16 = 1 << 15;
+}
+
+pub const UNRECORDED: u64 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -35,6 +51,26 @@ pub struct RawEvent {
     pub op: u8,
     pub lap: u8,
     pub body: Body,
+}
+
+impl RawEvent {
+    pub fn kind(&self) -> Kind {
+        Kind::from_repr(self.kind).unwrap_or(Kind::None)
+    }
+
+    pub fn api(&self) -> Api {
+        Api::ALL[usize::from(self.api)]
+    }
+
+    /// The queue, and the request within it.
+    pub fn key(&self) -> (u64, u64) {
+        (self.body.queue, self.body.key)
+    }
+
+    /// The file position that came with a request's end.
+    pub fn position(&self) -> Option<u64> {
+        Some(self.body.offset).filter(|&offset| offset <= i64::MAX as u64)
+    }
 }
 
 /// `struct request`. The union's other members are casts of this.
@@ -93,6 +129,18 @@ impl FileFacts {
 pub const URING_OPCODES: usize = 128;
 
 #[repr(C)]
+pub struct Cursor {
+    pub head: AtomicU64,
+    pub lost: AtomicU64,
+    pub first_lost_time: AtomicU64,
+    last_handled: AtomicU64,
+    padding: [u64; 4],
+    pub tail: AtomicU64,
+    more_padding: [u64; 7],
+    pub other_opcodes: [AtomicU64; URING_OPCODES],
+}
+
+#[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Config {
     pub target_id: u64,
@@ -101,7 +149,99 @@ pub struct Config {
     pub own_pid: u32,
     pub ring_shift: u32,
     pub async_only: u32,
+    pub through_perf: u64,
 }
 
 // SAFETY: `bytemuck::Pod`, derived above, makes the same promise: no padding, and any bits are valid.
 unsafe impl aya::Pod for Config {}
+
+#[cfg(test)]
+mod tests {
+    use iotape_traces::{Flags, Op};
+
+    use super::*;
+
+    /// The declarations between the braces that follow `opening` in the header, less comments.
+    fn members(opening: &str, separator: char) -> Vec<String> {
+        let code: String = HEADER
+            .split("/*")
+            .map(|part| part.split_once("*/").map_or(part, |cut| cut.1))
+            .collect();
+        let body =
+            code.split_once(&format!("{opening} {{")).unwrap().1.split(['{', '}']).next().unwrap();
+        body.split(separator)
+            .map(str::trim)
+            .filter(|member| !member.is_empty())
+            .map(Into::into)
+            .collect()
+    }
+
+    const HEADER: &str = include_str!("../bpf/event.h");
+
+    fn offset_in_c(structure: &str, field: &str) -> usize {
+        let mut offset = 0;
+        for member in members(&format!("struct {structure}"), ';') {
+            let words: Vec<_> = member.split([' ', '[', ']']).collect();
+            if words.get(1) == Some(&field) || words[0] == field {
+                return offset;
+            }
+            let bytes = words[0][1..].parse::<usize>().map_or(1, |bits| bits / 8);
+            offset += bytes * words.get(2).map_or(1, |count| count.parse().unwrap());
+        }
+        panic!("{structure} has no {field}");
+    }
+
+    macro_rules! assert_layout {
+        ($type:ty = $structure:literal: $($field:ident $(= $in_c:literal)?),*) => {$(
+            let name = *[stringify!($field) $(, $in_c)?].last().unwrap();
+            assert_eq!(std::mem::offset_of!($type, $field), offset_in_c($structure, name), "{name}");
+        )*};
+    }
+
+    #[test]
+    fn the_structures_agree_with_the_header() {
+        assert_layout!(RawEvent = "event": time, tid, kind, api, op, lap, body = "union");
+        assert_layout!(Body = "request": queue, key, file, offset, value = "length", tag, op_flags, setup_flags, flags, segments, priority, unused);
+        assert_layout!(Name = "name": process, own_tid, own_pid, text);
+        assert_layout!(FileFacts = "file_facts": fingerprint, inode, size, device, generation, open_flags, flags);
+        assert_layout!(Cursor = "cursor": head, lost, first_lost_time, tail, other_opcodes);
+        assert_layout!(Config = "config": target_id, pid_namespace, target, own_pid, ring_shift, async_only, through_perf);
+    }
+
+    #[test]
+    fn the_numbers_agree_with_the_header() {
+        let names = |opening| -> Vec<_> {
+            let bare = |member: &String| {
+                member.split_once('_').unwrap().1.replace(" = 1", "").replace('_', "")
+            };
+            members(opening, ',').iter().map(bare).collect()
+        };
+        let spelled = |value: &dyn std::fmt::Debug| format!("{value:?}").to_uppercase();
+        assert_eq!(
+            names("enum kind"),
+            Vec::from_iter((1..).map_while(Kind::from_repr).map(|kind| spelled(&kind)))
+        );
+        assert_eq!(names("enum op"), Vec::from_iter(Op::ALL.iter().map(|op| spelled(op))));
+        assert_eq!(names("enum api"), Vec::from_iter(Api::ALL[..4].iter().map(|api| spelled(api))));
+        let own = [
+            ("F_APPENDS", flag::APPENDS.into()),
+            ("F_CHOSEN_BUFFER", flag::CHOSEN_BUFFER.into()),
+            ("F_IMPLIED_OFFSET", flag::IMPLIED_OFFSET.into()),
+            ("FILE_BLOCK_DEVICE", FileFacts::BLOCK_DEVICE),
+            ("FILE_DELETED", FileFacts::DELETED),
+            ("FILE_PATH_CUT", FileFacts::PATH_CUT),
+        ];
+        let shared = Flags::all()
+            .iter_names()
+            .take(9)
+            .map(|(name, flag)| (format!("F_{name}"), flag.bits()));
+        let header = HEADER.split_whitespace().collect::<Vec<_>>().join(" ");
+        for (name, bit) in own.map(|(name, bit)| (name.to_owned(), bit)).into_iter().chain(shared) {
+            assert!(header.contains(&format!("#define {name} (1 << {})", bit.ilog2())), "{name}");
+        }
+        assert!(
+            header.contains(&format!("UNRECORDED {UNRECORDED} "))
+                && header.contains(&format!("URING_OPCODES {URING_OPCODES} "))
+        );
+    }
+}

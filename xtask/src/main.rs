@@ -3,14 +3,14 @@
 mod bench;
 mod bpf;
 mod dist;
+mod kernels;
 mod setup;
 mod shell;
 mod test;
 
 use anyhow::{Result, bail};
 
-const USAGE: &str =
-    "usage: cargo xtask test | bpf | bench [GROUP]... | samples | dist | valgrind | fuzz [SECONDS]";
+const USAGE: &str = "usage: cargo xtask test [NAME] | bpf | bench [GROUP]... | samples | dist | valgrind | fuzz [SECONDS]";
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -21,6 +21,7 @@ fn main() -> Result<()> {
     std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
     match arguments[..] {
         ["test"] => test::everything(),
+        ["test", filter] => test::system(filter),
         ["bpf"] => bpf::rebuild(),
         ["bench", ref groups @ ..] => bench::run(groups),
         ["samples"] => test::samples(),

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
-use crate::shell::{as_root, command, quoted, read, run, target};
+use crate::shell::{as_root, quoted, read, run, target};
 
 pub const FOR_PROBES: &str = "clang libbpf-dev llvm";
 pub const FOR_TESTS: &str = "blktrace e2fsprogs fio mariadb-client mariadb-server-core mount openssh-client \
     openssh-server python3-venv qemu-system-x86 qemu-utils strace util-linux xfsprogs zstd";
 
-fn apt_get(arguments: &str) -> Result<()> {
+pub fn apt_get(arguments: &str) -> Result<()> {
     let line = format!(
         "env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 {arguments}"
     );
@@ -45,39 +45,6 @@ pub fn packages(wanted: &str) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// A folder with Debian's 6.1 and 6.12, downloaded and not installed.
-pub fn kernels() -> Result<PathBuf> {
-    let folder = target("kernels")?;
-    for (version, metapackage) in
-        [("6.1", "linux-image-cloud-amd64"), ("6.12", "linux-image-6.12-cloud-amd64")]
-    {
-        let path = folder.join(format!("linux-{version}.deb"));
-        if path.exists() {
-            continue;
-        }
-        let download = || -> Result<()> {
-            let depends = read(&format!("apt-cache depends {metapackage}"))?;
-            let package = depends
-                .lines()
-                .find_map(|line| line.trim().strip_prefix("Depends: "))
-                .filter(|package| package.starts_with(&format!("linux-image-{version}.")));
-            let package = package.with_context(|| format!("apt offers no Linux {version}; save Debian 12's cloud kernel package as {path:?}"))?;
-            eprintln!("downloading {package} for the guests");
-            std::fs::create_dir_all(&folder)?;
-            let staging = tempfile::tempdir_in(&folder)?;
-            command(&format!("apt-get -qq download {package}"))?
-                .current_dir(staging.path())
-                .output()?;
-            let file = std::fs::read_dir(staging.path())?
-                .next()
-                .with_context(|| format!("failed: apt-get download {package}"))??;
-            Ok(std::fs::rename(file.path(), &path)?)
-        };
-        download().or_else(|_| apt_get("update").and_then(|()| download()))?;
-    }
-    Ok(folder)
 }
 
 /// A Python that has DuckDB.

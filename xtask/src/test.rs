@@ -1,7 +1,7 @@
 use anyhow::{Context, Result};
 
 use crate::shell::{as_root, in_ci, quoted, read, run, target};
-use crate::{bpf, setup};
+use crate::{bpf, kernels, setup};
 
 /// In CI a failure to set up is the end. Elsewhere the tests that needed it are skipped.
 fn optional<T>(outcome: Result<T>) -> Result<Option<T>> {
@@ -31,7 +31,7 @@ fn system_tests(settings: &str, filter: &str) -> Result<()> {
     let mut settings =
         format!("{settings} IOTAPE_SYSTEM_TESTS={}", if in_ci() { "all" } else { "available" });
     for (variable, path) in [
-        ("IOTAPE_KERNELS", optional(setup::kernels())?),
+        ("IOTAPE_KERNELS", optional(kernels::folder())?),
         ("IOTAPE_PYTHON", optional(setup::duckdb())?),
     ] {
         settings.extend(path.map(|path| format!(" {variable}={}", quoted(path))));
@@ -41,6 +41,12 @@ fn system_tests(settings: &str, filter: &str) -> Result<()> {
         "{} env {settings} IOTAPE_EXAMPLES={examples} timeout 1500 {program} {filter}",
         as_root().unwrap_or_default()
     ))
+}
+
+/// Runs the system tests whose names contain `filter`.
+pub fn system(filter: &str) -> Result<()> {
+    run("cargo build --locked --quiet --bins --examples --tests")?;
+    system_tests("", filter)
 }
 
 pub fn everything() -> Result<()> {

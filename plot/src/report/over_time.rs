@@ -203,7 +203,7 @@ impl Scales {
             marks += 1;
         }
         if slowest.is_none() && marks == 0 {
-            let has_any = analysis.by_op.iter().any(|(op, _)| Class::of(*op) == class);
+            let has_any = analysis.by_op.iter().any(|(op, _)| Class::timing(*op) == Some(class));
             frame.excuse(
                 page,
                 &if has_any {

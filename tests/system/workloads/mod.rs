@@ -1,5 +1,8 @@
 //! Small programs that do what applications do, for the tracer to watch. Each has a file of its own.
 
+mod calls;
+pub mod implied;
+
 use std::fs::File;
 use std::io::{IoSlice, IoSliceMut, Read, Seek, Write};
 use std::os::fd::AsRawFd;
@@ -9,9 +12,11 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use io_uring::squeue::{Entry, Flags};
+use io_uring::squeue::Flags;
 use io_uring::types::{Fd, Fixed, FsyncFlags};
 use io_uring::{IoUring, opcode};
+
+use self::calls::*;
 
 pub const LONG_NAME: &str = "a name that is much longer than one event can carry, so that it has to be sent in several pieces é";
 
@@ -36,71 +41,13 @@ pub fn run(name: &str) {
         "flood" => flood(),
         "tick" => tick(),
         "late" => late(),
+        "overlay" => overlay(),
+        "batches" => batches(),
+        "cached_aio" => cached_aio(),
+        "racing_appends" => implied::racing_appends(),
+        "batched_appends" => implied::batched_appends(),
+        "links" => implied::links(),
         _ => panic!("no workload {name}"),
-    }
-}
-
-fn filled(name: &str, flags: i32) -> File {
-    File::create(name)
-        .and_then(|mut file| file.write_all(&vec![7; 2 << 20]).and(file.sync_all()))
-        .unwrap();
-    File::options().read(true).write(true).custom_flags(flags).open(name).unwrap()
-}
-
-fn buffer() -> *mut u8 {
-    let bytes = vec![1_u8; 1 << 20].leak().as_mut_ptr();
-    bytes.wrapping_add(bytes.align_offset(4096))
-}
-
-fn vectors(lengths: &[usize]) -> &'static [libc::iovec] {
-    lengths
-        .iter()
-        .map(|&iov_len| libc::iovec { iov_base: buffer().cast(), iov_len })
-        .collect::<Vec<_>>()
-        .leak()
-}
-
-fn syscall(number: i64, [a, b, c, d, e]: [usize; 5]) -> i64 {
-    // SAFETY: every pointer that these workloads pass is to leaked memory, or outlives its use.
-    unsafe { libc::syscall(number, a, b, c, d, e, 0_usize) }
-}
-
-fn in_child(work: impl FnOnce()) {
-    // SAFETY: these programs have one thread when they fork.
-    unsafe {
-        let (child, mut status) = (libc::fork(), 0);
-        if child == 0 {
-            work();
-            libc::_exit(0);
-        }
-        assert!(libc::waitpid(child, &raw mut status, 0) == child && status == 0);
-    }
-}
-
-struct Aio(usize);
-
-impl Aio {
-    fn new() -> Self {
-        let mut id = 0_usize;
-        assert_eq!(syscall(libc::SYS_io_setup, [512, (&raw mut id) as usize, 0, 0, 0]), 0);
-        Self(id)
-    }
-
-    fn iocb(file: &File, opcode: u16, offset: i64, memory: usize, count: u64) -> libc::iocb {
-        // SAFETY: an iocb is plain integers.
-        let mut iocb: libc::iocb = unsafe { std::mem::zeroed() };
-        (iocb.aio_fildes, iocb.aio_lio_opcode) = (file.as_raw_fd() as u32, opcode);
-        (iocb.aio_offset, iocb.aio_buf, iocb.aio_nbytes) = (offset, memory as u64, count);
-        iocb
-    }
-
-    fn submit(&self, iocbs: &[libc::iocb]) -> i64 {
-        let list: Vec<_> = iocbs.iter().map(std::ptr::from_ref).collect();
-        syscall(libc::SYS_io_submit, [self.0, list.len(), list.as_ptr() as usize, 0, 0])
-    }
-
-    fn reap(&self, call: i64, count: usize) {
-        assert_eq!(syscall(call, [self.0, count, count, buffer() as usize, 0]), count as i64);
     }
 }
 
@@ -152,12 +99,6 @@ fn aio_ring() {
         head.store((head.load(SeqCst) + 1) % slots.load(SeqCst), SeqCst);
     }
     syscall(libc::SYS_io_destroy, [aio.0, 0, 0, 0, 0]);
-}
-
-fn submit(ring: &mut IoUring, entries: &[Entry], wait_for: usize) {
-    // SAFETY: every buffer is leaked.
-    unsafe { ring.submission().push_multiple(entries) }.unwrap();
-    ring.submit_and_wait(wait_for).unwrap();
 }
 
 fn uring() {
@@ -340,4 +281,69 @@ fn late() {
         std::thread::sleep(Duration::from_millis(50));
         aio.reap(libc::SYS_io_getevents, 1);
     }
+}
+
+/// Direct and buffered reads through overlayfs.
+fn overlay() {
+    use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+    assert_eq!(syscall(libc::SYS_unshare, [libc::CLONE_NEWNS as usize, 0, 0, 0, 0]), 0);
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
+    for folder in ["lower", "upper", "work", "merged"] {
+        std::fs::create_dir(folder).unwrap();
+    }
+    mount(
+        "none",
+        "merged",
+        "overlay",
+        MountFlags::empty(),
+        c"lowerdir=lower,upperdir=upper,workdir=work",
+    )
+    .unwrap();
+    let aio = Aio::new();
+    for file in [filled("merged/direct.data", libc::O_DIRECT), filled("merged/buffered.data", 0)] {
+        let reads: Vec<_> = (0..10)
+            .map(|block| Aio::iocb(&file, 0, block * 4096, buffer() as usize, 4096))
+            .collect();
+        assert_eq!(aio.submit(&reads), 10);
+        aio.reap(libc::SYS_io_getevents, 10);
+    }
+}
+
+/// Batches of eight, faster than a small buffer can take them, and then slowly.
+fn batches() {
+    let (file, mut ring, aio, memory) =
+        (filled("batches.data", 0), IoUring::new(8).unwrap(), Aio::new(), buffer());
+    let entries = vec![opcode::Read::new(Fd(file.as_raw_fd()), memory, 1).build(); 8];
+    let iocbs = [Aio::iocb(&file, 0, 0, memory as usize, 1); 8];
+    for round in 0..4020 {
+        submit(&mut ring, &entries, 8);
+        ring.completion().for_each(drop);
+        aio.submit(&iocbs);
+        syscall(libc::SYS_io_getevents, [aio.0, 8, 8, memory as usize, 0]);
+        if round >= 4000 {
+            std::thread::sleep(Duration::from_millis(30));
+        }
+    }
+}
+
+pub const CACHED_READS: usize = 3000;
+
+/// Five threads, whose reads the kernel completes inside their own calls.
+fn cached_aio() {
+    let file = filled("cached.data", 0);
+    std::thread::scope(|scope| {
+        for _ in 0..5 {
+            scope.spawn(|| {
+                let (mut ring, aio, memory) = (IoUring::new(8).unwrap(), Aio::new(), buffer());
+                let entries = vec![opcode::Read::new(Fd(file.as_raw_fd()), memory, 1).build(); 6];
+                let iocbs = [Aio::iocb(&file, 0, 0, memory as usize, 1); 6];
+                for _ in 0..CACHED_READS / 6 {
+                    aio.submit(&iocbs);
+                    syscall(libc::SYS_io_getevents, [aio.0, 6, 6, memory as usize, 0]);
+                    submit(&mut ring, &entries, 6);
+                    ring.completion().for_each(drop);
+                }
+            });
+        }
+    });
 }

@@ -145,7 +145,7 @@ pub fn guests(bench: &Bench) -> Result<()> {
     for version in ["6.1", "6.12"] {
         let line = format!(
             "iotape kernels t.iotape --emulate --runs 1 --json --kernel {}",
-            quoted(crate::setup::kernels()?.join(format!("linux-{version}.deb")))
+            quoted(crate::kernels::folder()?.join(format!("linux-{version}.deb")))
         );
         let [seconds] = interleaved(3, [line], |line| {
             Ok(at(&bench.run(line)?.json()?, "/candidates/0/startup_ns") / 1e9)

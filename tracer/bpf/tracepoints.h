@@ -1,0 +1,88 @@
+/* The tracepoints, taken directly, which costs least. perf.h has the same ones another way. */
+#pragma once
+
+SEC("tp_btf/task_newtask")
+int on_new_task(u64 *args)
+{
+	return task_begins(((struct task_struct *)args[0])->pid, args[1]);
+}
+
+SEC("tp_btf/sched_process_exit")
+int on_exit(u64 *args)
+{
+	return task_ends();
+}
+
+SEC("tp_btf/task_rename")
+int on_rename(u64 *args)
+{
+	return task_is_renamed(((struct task_struct *)args[0])->pid);
+}
+
+SEC("tp_btf/sys_enter")
+int on_syscall(u64 *args)
+{
+	return syscall_begins((void *)args[0], args[1]);
+}
+
+SEC("tp_btf/sys_exit")
+int on_syscall_return(u64 *args)
+{
+	return syscall_ends((void *)args[0], args[1]);
+}
+
+SEC("tp_btf/io_uring_submit_req")
+int on_uring_submit(u64 *args)
+{
+	return uring_submits((void *)args[0]);
+}
+
+/* From Linux 6.13 the tracepoint has the CQE, and before that its fields. Only one of these loads. */
+SEC("tp_btf/io_uring_complete")
+int on_uring_cqe(u64 *args)
+{
+	return uring_posts_cqe(args[0], (void *)args[1], ((struct io_uring_cqe *)args[2])->res);
+}
+
+SEC("tp_btf/io_uring_complete")
+int on_uring_cqe_fields(u64 *args)
+{
+	return uring_posts_cqe(args[0], (void *)args[1], args[3]);
+}
+
+SEC("tp_btf/io_uring_cqe_overflow")
+int on_uring_overflow(u64 *args)
+{
+	return uring_overflows(args[0], args[1], args[2]);
+}
+
+SEC("tp_btf/io_uring_req_failed")
+int on_uring_refused(u64 *args)
+{
+	return uring_refuses((void *)args[1], args[2]);
+}
+
+SEC("tp_btf/io_uring_queue_async_work")
+int on_uring_hand_off(u64 *args)
+{
+	return uring_news(EV_IO_WQ, (void *)args[0], 0);
+}
+
+SEC("tp_btf/io_uring_cqring_wait")
+int on_uring_sleep(u64 *args)
+{
+	return uring_sleeps(args[0]);
+}
+
+SEC("tp_btf/io_uring_create")
+int on_uring_create(u64 *args)
+{
+	return uring_is_created(args[1]);
+}
+
+/* Untyped, so that it attaches to several tracepoints, a module's among them. */
+SEC("raw_tp")
+int on_transfer(u64 *args)
+{
+	return offset_is_settled();
+}

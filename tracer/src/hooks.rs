@@ -1,0 +1,175 @@
+//! Attaches whichever hooks this kernel has.
+
+use std::os::fd::AsFd;
+
+use aya::programs::{Program, ProgramError};
+use aya::{Btf, Ebpf};
+
+use crate::error::{Error, describe, refusal};
+use crate::options::ProbeSet;
+use crate::skips::Skips;
+
+/// A program, and its tracepoint's system and name.
+type Tracepoint = (&'static str, &'static str, &'static str);
+
+/// In each list ends come before starts, so that nothing is seen to begin while its end would be missed.
+const TASKS: &[Tracepoint] = &[
+    ("on_new_task", "task", "task_newtask"),
+    ("on_rename", "task", "task_rename"),
+    ("on_exit", "sched", "sched_process_exit"),
+    ("on_syscall_return", "raw_syscalls", "sys_exit"),
+];
+const URING: &[Tracepoint] = &[
+    ("on_uring_overflow", "io_uring", "io_uring_cqe_overflow"),
+    ("on_uring_refused", "io_uring", "io_uring_req_failed"),
+    ("on_uring_hand_off", "io_uring", "io_uring_queue_async_work"),
+    ("on_uring_sleep", "io_uring", "io_uring_cqring_wait"),
+    ("on_uring_create", "io_uring", "io_uring_create"),
+];
+/// Where file systems begin a transfer, with the file locked.
+const TRANSFERS: &[Tracepoint] = &[
+    ("on_transfer", "ext4", "ext4_da_write_begin"),
+    ("on_transfer", "ext4", "ext4_write_begin"),
+    ("on_transfer", "xfs", "xfs_file_buffered_write"),
+    ("on_transfer", "iomap", "iomap_dio_rw_begin"),
+];
+
+/// What was attached.
+#[derive(Default)]
+pub struct Hooks {
+    pub names: Vec<&'static str>,
+    pub skips: Skips,
+    /// Why function probes are not in use, if they were wanted.
+    pub functions_refused: Option<String>,
+    pub has_uring: bool,
+}
+
+impl Hooks {
+    /// Whether the kernel's own completion of every native AIO request can be seen.
+    pub fn see_all_aio(&self) -> bool {
+        self.names.contains(&"aio_complete")
+    }
+}
+
+pub struct Attacher<'a> {
+    pub ebpf: &'a mut Ebpf,
+    pub btf: &'a Btf,
+    /// Whether a task can be preempted inside a function probe.
+    pub is_preemptible: bool,
+    /// Whether to use the programs of `bpf/perf.h`.
+    pub through_perf: bool,
+    pub hooks: Hooks,
+}
+
+impl Attacher<'_> {
+    pub fn attach_all(mut self, set: ProbeSet) -> Result<Hooks, Error> {
+        for &tracepoint in TASKS {
+            self.require(tracepoint)?;
+        }
+        self.completions(set);
+        for &tracepoint in TRANSFERS {
+            // Without one, offsets that race on that file system are inferred, and flagged so.
+            let _ = self.tracepoint(tracepoint);
+        }
+        self.hooks.has_uring = self.has("io_uring_complete");
+        if self.hooks.has_uring {
+            self.require(("on_uring_cqe", "io_uring", "io_uring_complete")).or_else(|_| {
+                self.require(("on_uring_cqe_fields", "io_uring", "io_uring_complete"))
+            })?;
+            for &tracepoint in URING {
+                self.require(tracepoint)?;
+            }
+        }
+        self.require(("on_syscall", "raw_syscalls", "sys_enter"))?;
+        if self.hooks.has_uring {
+            let name = if self.has("io_uring_submit_req") {
+                "io_uring_submit_req"
+            } else {
+                "io_uring_submit_sqe"
+            };
+            self.require(("on_uring_submit", "io_uring", name))?;
+        }
+        Ok(self.hooks)
+    }
+
+    fn has(&self, tracepoint: &str) -> bool {
+        let kind = aya_obj::btf::BtfKind::Typedef;
+        self.btf.id_by_type_name_kind(&format!("btf_trace_{tracepoint}"), kind).is_ok()
+    }
+
+    fn completions(&mut self, set: ProbeSet) {
+        if set == ProbeSet::Auto {
+            let aio = self
+                .function("on_aio_complete", "aio_complete")
+                .or_else(|_| self.function("on_aio_complete_rw", "aio_complete_rw"));
+            let uring = self.function("on_uring_complete_rw", "io_complete_rw");
+            self.hooks.functions_refused = aio.as_ref().err().map(|error| describe(error));
+            if aio.is_ok() && uring.is_ok() {
+                return;
+            }
+        }
+        // Missing before Linux 6.5, and where iomap is not built.
+        let _ = self.twins("on_direct_io_done", "iomap_dio_complete");
+    }
+
+    fn function(&mut self, program: &str, name: &'static str) -> Result<(), ProgramError> {
+        self.twins(program, name)?;
+        if self.is_preemptible {
+            // Without kprobes the twins do nearly as well, and what they miss is counted.
+            let _ = self.attach(&format!("{program}_kprobe"), "", name);
+        }
+        Ok(())
+    }
+
+    fn twins(&mut self, program: &str, name: &'static str) -> Result<(), ProgramError> {
+        self.attach(program, "", name)?;
+        self.attach(&format!("{program}_twin"), "", name)?;
+        self.hooks.names.push(name);
+        Ok(())
+    }
+
+    /// Attaches a tracepoint whose every event pairing needs.
+    fn require(&mut self, tracepoint: Tracepoint) -> Result<(), Error> {
+        let refused = |error: ProgramError| refusal(tracepoint.2, &error);
+        let program = self.tracepoint(tracepoint).map_err(refused)?;
+        if let Some(loaded) = self.ebpf.program(&program) {
+            self.hooks.skips.watch(loaded.fd().map_err(refused)?.as_fd());
+        }
+        Ok(())
+    }
+
+    /// Returns the name of the program that it used.
+    fn tracepoint(&mut self, (program, system, name): Tracepoint) -> Result<String, ProgramError> {
+        let program = format!("{program}{}", if self.through_perf { "_perf" } else { "" });
+        self.attach(&program, system, name)?;
+        self.hooks.names.push(name);
+        Ok(program)
+    }
+
+    fn attach(&mut self, program: &str, system: &str, name: &str) -> Result<(), ProgramError> {
+        let program = self.ebpf.program_mut(program).ok_or(ProgramError::NotLoaded)?;
+        let is_loaded = program.fd().is_ok();
+        match program {
+            Program::BtfTracePoint(probe) => {
+                probe.load(name, self.btf).and_then(|()| probe.attach()).map(drop)
+            }
+            Program::FEntry(probe) => {
+                probe.load(name, self.btf).and_then(|()| probe.attach()).map(drop)
+            }
+            Program::KProbe(probe) => probe.load().and_then(|()| probe.attach(name, 0)).map(drop),
+            Program::RawTracePoint(probe) => {
+                if !is_loaded {
+                    probe.load()?;
+                }
+                probe.attach(name).map(drop)
+            }
+            Program::TracePoint(probe) => {
+                if !is_loaded {
+                    probe.load()?;
+                }
+                probe.attach(system, name).map(drop)
+            }
+            _ => Err(ProgramError::UnexpectedProgramType),
+        }
+    }
+}

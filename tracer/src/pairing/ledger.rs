@@ -1,0 +1,360 @@
+//! What the interfaces share: threads and their calls, the numbering of things, and the tallies.
+
+use std::collections::BTreeMap;
+
+use iotape_traces::{
+    Api, Event, FileId, Flags, Gap, Note, NoteKind, Op, Queue, QueueId, Request, RequestId, Result,
+    Sink, Thread, ThreadId, Update, Wait, limits, text,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::offsets::{Cursor, Offsets};
+use crate::files::Files;
+use crate::status::Meter;
+use crate::wire::{Name, RawEvent, flag};
+
+/// With a call's return lost, requests further apart than this are taken for another call's.
+const BLIND_BATCH_NS: u64 = 100_000;
+
+/// A traced thread, and the asynchronous call that it is in.
+#[derive(Default)]
+pub struct Caller {
+    thread: Thread,
+    /// Given when it first appears in the trace.
+    id: Option<ThreadId>,
+    pub process: u64,
+    is_recorder: bool,
+    /// The call's batch, and when it last added to it.
+    batch: Option<(u64, u64)>,
+    pub submitted: Vec<Submitted>,
+    pub wait: Option<OpenWait>,
+}
+
+/// A request of the call in progress.
+#[derive(Clone, Copy)]
+pub struct Submitted {
+    pub id: RequestId,
+    pub key: (u64, u64),
+    /// The event's `tag`.
+    pub tag: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct OpenWait {
+    pub start: u64,
+    pub queue: u64,
+    pub minimum: u32,
+}
+
+/// A request that is now in the trace.
+pub struct Opened {
+    pub id: RequestId,
+    pub submit: u64,
+    /// Whether events are being lost, so that nothing can be paired with it.
+    pub is_blind: bool,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub origin: u64,
+    /// The recording thread, whose own I/O stays out.
+    pub own_tid: u32,
+    pub files: Files,
+    pub meter: Meter,
+    pub offsets: Offsets,
+    /// Processes first heard of, or renamed, since this was last emptied.
+    pub new_processes: FxHashSet<u32>,
+    counted: BTreeMap<NoteKind, u64>,
+    /// By file: native AIO requests whose completion no probe could see.
+    pub unhooked: FxHashMap<FileId, u64>,
+    callers: FxHashMap<u32, Caller>,
+    /// Until then events may be missing.
+    blind_until: u64,
+    last_submit: u64,
+    batches: u64,
+    threads: u32,
+    queues: u32,
+}
+
+impl Ledger {
+    pub fn new(origin: u64) -> Self {
+        Self { origin, ..Self::default() }
+    }
+
+    /// An event's time in the trace. It is never before the last submit, which may itself have
+    /// been moved up to keep the order.
+    pub fn time_of(&self, event: &RawEvent) -> u64 {
+        event.time.saturating_sub(self.origin).max(self.last_submit)
+    }
+
+    /// The last submit, by the clock of the events.
+    pub fn latest_time(&self) -> u64 {
+        self.origin + self.last_submit
+    }
+
+    pub fn is_blind(&self, event: &RawEvent) -> bool {
+        event.time.saturating_sub(self.origin) <= self.blind_until
+    }
+
+    pub fn go_blind(&mut self, until: u64) {
+        self.blind_until = self.blind_until.max(until.saturating_sub(self.origin));
+        self.offsets = Offsets::default();
+        for caller in self.callers.values_mut() {
+            caller.wait = None;
+            caller.submitted.clear();
+        }
+    }
+
+    pub fn count(&mut self, kind: NoteKind) {
+        *self.counted.entry(kind).or_default() += 1;
+    }
+
+    /// What has been counted since the last call.
+    pub fn take_notes(&mut self) -> impl Iterator<Item = Note> + use<> {
+        for (file, count) in self.unhooked.drain() {
+            let place = self.files.place(file).into();
+            *self.counted.entry(NoteKind::NoCompletionHook { place }).or_default() += count;
+        }
+        std::mem::take(&mut self.counted).into_iter().filter_map(|(kind, count)| kind.times(count))
+    }
+
+    pub fn name_thread(&mut self, event: &RawEvent) {
+        let name: Name = bytemuck::cast(event.body);
+        let mut thread = Thread::default();
+        thread.pid = (name.own_pid > 0).then_some(name.own_pid);
+        thread.tid = (name.own_tid > 0).then_some(name.own_tid);
+        thread.name = text::from_bytes(name.text());
+        self.new_processes.extend(thread.pid);
+        if event.op != 0 {
+            self.count(NoteKind::CompatThreads);
+        }
+        let is_recorder = name.own_tid == self.own_tid;
+        let caller = self.caller(event.tid);
+        if caller.thread != thread {
+            *caller = Caller { thread, process: name.process, is_recorder, ..Caller::default() };
+        }
+    }
+
+    /// Returns the thread's process, if it was that process's first.
+    pub fn remove_thread(&mut self, tid: u32) -> Option<u64> {
+        self.callers
+            .remove(&tid)
+            .map(|caller| caller.process)
+            .filter(|&process| process == u64::from(tid))
+    }
+
+    pub fn caller(&mut self, tid: u32) -> &mut Caller {
+        self.callers.entry(tid).or_default()
+    }
+
+    fn thread_id(&mut self, tid: u32, sink: &mut impl Sink) -> Result<Option<ThreadId>> {
+        let caller = self.callers.entry(tid).or_default();
+        if caller.id.is_none() && !caller.is_recorder {
+            let id = *caller.id.insert(ThreadId(self.threads));
+            self.threads += 1;
+            sink.event(Event::Thread(id, caller.thread.clone()))?;
+        }
+        Ok(caller.id)
+    }
+
+    /// A queue's id, which is defined in `sink` on first use.
+    pub fn queue_id(
+        &mut self,
+        known: &mut Option<QueueId>,
+        event: &RawEvent,
+        sink: &mut impl Sink,
+    ) -> Result<QueueId> {
+        if let Some(id) = *known {
+            return Ok(id);
+        }
+        let id = *known.insert(QueueId(self.queues));
+        self.queues += 1;
+        let mut queue = Queue::new(event.api());
+        queue.setup_flags = event.body.setup_flags;
+        sink.event(Event::Queue(id, queue)).map(|()| id)
+    }
+
+    /// The request that an event describes, with no time or batch yet. `None` for the recorder's own.
+    pub fn describe(&mut self, event: &RawEvent, sink: &mut impl Sink) -> Result<Option<Request>> {
+        let Some(thread) = self.thread_id(event.tid, sink)? else { return Ok(None) };
+        let body = &event.body;
+        let op = Op::ALL[usize::from(event.op)];
+        let longest = if op.transfers() { limits::TRANSFER_BYTES } else { i64::MAX as u64 };
+        let mut request = Request::new(0, thread, op, self.files.id(body.file, sink)?)
+            .at(body.offset.min(i64::MAX as u64), (body.value as u64).min(longest));
+        request.api = event.api();
+        request.flags =
+            Flags::from_bits_retain((body.flags & !(flag::APPENDS | flag::CHOSEN_BUFFER)).into());
+        request.op_flags = body.op_flags;
+        request.segments = body.segments;
+        request.priority = body.priority;
+        Ok(Some(request))
+    }
+
+    /// Gives a request that names no offset its likeliest. `position` stands for its open file.
+    pub fn place(
+        &mut self,
+        request: &mut Request,
+        event: &RawEvent,
+        position: u64,
+    ) -> Option<Cursor> {
+        if !request.flags.contains(Flags::IMPLIED_OFFSET) || self.is_blind(event) {
+            return None;
+        }
+        let cursor = match event.body.flags & flag::APPENDS {
+            0 => Cursor::Position(position),
+            _ => Cursor::End(self.files.inode(request.file)),
+        };
+        let thread = (event.api() != Api::Uring).then_some(event.tid);
+        request.offset = self.offsets.join(cursor, request.offset, request.length, thread);
+        Some(cursor)
+    }
+
+    /// Takes a request off its cursor, and flags it if its offset is still a guess.
+    pub fn unplace(&mut self, cursor: Option<Cursor>, update: &mut Update) {
+        let is_certain = cursor.is_none_or(|cursor| self.offsets.leave(cursor));
+        if !is_certain && update.offset.is_none() {
+            update.flags |= Flags::OFFSET_INFERRED;
+            self.count(NoteKind::InferredOffsets);
+        }
+    }
+
+    /// Writes a request that is a batch of its own, at the time of `event`.
+    pub fn open_alone(
+        &mut self,
+        mut request: Request,
+        event: &RawEvent,
+        sink: &mut impl Sink,
+    ) -> Result<Opened> {
+        request.batch = self.batches;
+        self.batches += 1;
+        self.open(request, event, sink)
+    }
+
+    /// Writes a request as part of its thread's call.
+    pub fn open_in_call(
+        &mut self,
+        mut request: Request,
+        event: &RawEvent,
+        sink: &mut impl Sink,
+    ) -> Result<Opened> {
+        let blind_until = self.origin + self.blind_until;
+        let caller = self.callers.entry(event.tid).or_default();
+        // The requests of a list share one time. io_uring stamps each.
+        let reach = if event.api() == Api::Uring { BLIND_BATCH_NS } else { 0 };
+        request.batch = match caller.batch {
+            Some((batch, last)) if last > blind_until || event.time <= last + reach => batch,
+            _ => {
+                self.batches += 1;
+                self.batches - 1
+            }
+        };
+        caller.batch = Some((request.batch, event.time));
+        if event.time > blind_until {
+            caller.submitted.push(Submitted {
+                id: self.meter.next_id(),
+                key: event.key(),
+                tag: event.body.tag,
+            });
+        }
+        self.open(request, event, sink)
+    }
+
+    fn open(
+        &mut self,
+        mut request: Request,
+        event: &RawEvent,
+        sink: &mut impl Sink,
+    ) -> Result<Opened> {
+        if event.time.saturating_sub(self.origin) < self.last_submit {
+            self.count(NoteKind::DelayedSubmits);
+        }
+        request.submit = self.time_of(event);
+        self.last_submit = request.submit;
+        let opened = Opened {
+            id: self.meter.next_request(),
+            submit: request.submit,
+            is_blind: self.is_blind(event),
+        };
+        if opened.is_blind {
+            request.flags |= Flags::END_UNSEEN;
+        }
+        sink.event(Event::Request(request)).map(|()| opened)
+    }
+
+    /// The submitting part of a thread's call ended, at `time` if that is known. `amend` may add
+    /// to what is said of each request.
+    pub fn accept(
+        &mut self,
+        tid: u32,
+        time: Option<u64>,
+        sink: &mut impl Sink,
+        mut amend: impl FnMut(&mut Self, Submitted, &mut Update),
+    ) -> Result<()> {
+        let caller = self.caller(tid);
+        caller.batch = None;
+        if caller.submitted.is_empty() {
+            return Ok(());
+        }
+        if let (Some(wait), Some(time)) = (&mut caller.wait, time) {
+            wait.start = time;
+        }
+        let mut submitted = std::mem::take(&mut caller.submitted);
+        for request in submitted.drain(..) {
+            let mut update = Update::new(request.id);
+            update.accept = time;
+            amend(self, request, &mut update);
+            sink.event(Event::Update(update))?;
+        }
+        self.caller(tid).submitted = submitted;
+        Ok(())
+    }
+
+    /// Returns the wait's minimum.
+    pub fn begin_wait(&mut self, event: &RawEvent) -> u32 {
+        let minimum = event.body.value.clamp(0, u32::MAX.into()) as u32;
+        if !self.is_blind(event) {
+            let start = event.time.saturating_sub(self.origin);
+            self.caller(event.tid).wait =
+                Some(OpenWait { start, queue: event.body.queue, minimum });
+        }
+        minimum
+    }
+
+    /// Writes the wait that a returning call made, if it made one. A queue that never carried file
+    /// I/O has no id, and no place in the trace.
+    pub fn end_wait(
+        &mut self,
+        event: &RawEvent,
+        id_of: impl FnOnce(u64) -> Option<QueueId>,
+        reaped: Option<u32>,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let open = self.caller(event.tid).wait.take();
+        if let Some(open) = open.filter(|open| open.minimum > 0 || reaped > Some(0))
+            && let Some(queue) = id_of(open.queue)
+            && let Some(thread) = self.thread_id(event.tid, sink)?
+        {
+            let mut wait = Wait::new(open.start, self.time_of(event), thread, queue, open.minimum);
+            wait.reaped = reaped;
+            sink.event(Event::Wait(wait))?;
+        }
+        Ok(())
+    }
+
+    /// Some requests were made, and the probe could not read what they were.
+    pub fn unreadable(
+        &mut self,
+        event: &RawEvent,
+        requests: u64,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let time = self.time_of(event);
+        sink.event(self.meter.lost(Gap::new(
+            time,
+            time,
+            requests,
+            "a request's details could not be read",
+        )))
+    }
+}

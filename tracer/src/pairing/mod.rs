@@ -1,0 +1,83 @@
+//! Turns the probes' events, in time order, into a trace's.
+//!
+//! Each interface has a state machine of its own. They share a [`Ledger`], and do no I/O.
+
+mod aio;
+mod in_flight;
+mod ledger;
+mod offsets;
+mod posix;
+mod sync;
+#[cfg(test)]
+mod tests;
+mod uring;
+
+use iotape_traces::{Api, Result, Sink};
+
+use self::aio::Aio;
+pub use self::ledger::Ledger;
+use self::posix::Posix;
+use self::sync::Synchronous;
+use self::uring::Uring;
+use crate::wire::{Kind, RawEvent};
+
+#[derive(Default)]
+pub struct Pairing {
+    pub ledger: Ledger,
+    aio: Aio,
+    uring: Uring,
+    posix: Posix,
+    sync: Synchronous,
+}
+
+impl Pairing {
+    /// `sees_all_aio` says whether a probe sees the kernel finish every native AIO request.
+    pub fn new(origin: u64, async_only: bool, sees_all_aio: bool) -> Self {
+        Self {
+            ledger: Ledger::new(origin),
+            aio: Aio::new(sees_all_aio),
+            sync: Synchronous::new(async_only),
+            ..Self::default()
+        }
+    }
+
+    pub fn take(&mut self, event: &RawEvent, sink: &mut impl Sink) -> Result<()> {
+        let ledger = &mut self.ledger;
+        match (event.kind(), event.api()) {
+            (Kind::Thread, _) => {
+                ledger.name_thread(event);
+                Ok(())
+            }
+            (Kind::ThreadGone, _) => match ledger.remove_thread(event.tid) {
+                Some(process) => self.posix.process_exits(process, ledger, sink),
+                None => Ok(()),
+            },
+            (_, Api::Aio) => self.aio.take(event, ledger, sink),
+            (_, Api::Uring) => self.uring.take(event, ledger, sink),
+            (_, Api::Posix) => self.posix.take(event, ledger, sink),
+            _ => self.sync.take(event, &mut self.posix, ledger, sink),
+        }
+    }
+
+    /// Events were lost from now until `until`. A key may have changed hands unseen, so every
+    /// request in flight is given up, rather than risk pairing one with another's end.
+    pub fn go_blind(&mut self, until: u64, sink: &mut impl Sink) -> Result<()> {
+        self.ledger.go_blind(until);
+        self.aio.give_up(sink)?;
+        self.uring.give_up(&mut self.ledger, sink)?;
+        self.posix.give_up(sink)?;
+        self.sync.give_up(sink)
+    }
+
+    /// When the oldest request that is known to be in flight was submitted.
+    pub fn oldest_in_flight(&self) -> Option<u64> {
+        let each =
+            [self.aio.oldest(), self.uring.oldest(), self.posix.oldest(), self.sync.oldest()];
+        each.into_iter().flatten().min()
+    }
+
+    /// Ends the recording. Where nothing would have shown a request's end, says so.
+    pub fn finish(&mut self, sink: &mut impl Sink) -> Result<()> {
+        self.aio.finish(sink)
+    }
+}

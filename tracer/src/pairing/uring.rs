@@ -1,0 +1,318 @@
+//! io_uring: prepared, perhaps held behind another request, perhaps seen to finish, and given a CQE.
+
+use iotape_traces::{Event, Flags, NoteKind, QueueId, Request, Result, Sink, Update};
+use rustc_hash::FxHashMap;
+
+use super::in_flight::{Flying, InFlight, Key};
+use super::ledger::Ledger;
+use crate::wire::{Kind, RawEvent, UNRECORDED, flag};
+
+const SETUP_IOPOLL: u32 = 1 << 0;
+const SETUP_SQPOLL: u32 = 1 << 1;
+
+#[derive(Default)]
+struct Ring {
+    id: Option<QueueId>,
+    setup_flags: u32,
+    /// The minimum of the wait in progress, or of the last one that asked for any.
+    minimum: u32,
+    /// The next request, and what it waits for.
+    link: Option<(u64, u64)>,
+    /// The request that the ring drains for, while it is held.
+    draining: Option<u64>,
+}
+
+/// A request behind something that is not file I/O, such as a timeout. The wait is none of the
+/// storage's doing, so it enters the trace when the kernel picks it up.
+struct Held {
+    request: Request,
+    event: RawEvent,
+}
+
+#[derive(Default)]
+pub struct Uring {
+    rings: FxHashMap<u64, Ring>,
+    in_flight: InFlight,
+    held: FxHashMap<Key, Held>,
+    /// For a request that has a held one behind it, that one's address.
+    followers: FxHashMap<Key, u64>,
+}
+
+impl Uring {
+    pub fn take(
+        &mut self,
+        event: &RawEvent,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let (queue, address) = event.key();
+        match event.kind() {
+            Kind::Submit => self.submit(event, ledger, sink),
+            Kind::Finished | Kind::Cqe | Kind::IoWq => self.news(event, ledger, sink),
+            Kind::LinkEnds => self.release_follower(event, ledger, sink),
+            Kind::CqeOverflow => self.overflow(event, ledger, sink),
+            Kind::Sleep => self.accept(event.tid, Some(ledger.time_of(event)), ledger, sink),
+            Kind::Return => self.call_returns(event, ledger, sink),
+            Kind::Linked => {
+                self.rings.entry(queue).or_default().link =
+                    Some((address, event.body.value as u64));
+                Ok(())
+            }
+            Kind::Wait => {
+                if let minimum @ 1.. = ledger.begin_wait(event) {
+                    self.rings.entry(queue).or_default().minimum = minimum;
+                }
+                Ok(())
+            }
+            Kind::KeyReused | Kind::Unreadable => {
+                if event.kind() == Kind::Unreadable {
+                    ledger.unreadable(event, 1, sink)?;
+                } else if event.body.value < 0 {
+                    ledger.count(NoteKind::RefusedSqes);
+                }
+                if let Some(ring) = self.rings.get_mut(&queue) {
+                    ring.link = None;
+                }
+                self.in_flight.forget(event.key(), ledger, sink)
+            }
+            Kind::QueueGone if self.rings.remove(&queue).is_some() => {
+                self.held.retain(|key, _| key.0 != queue);
+                self.followers.retain(|key, _| key.0 != queue);
+                self.in_flight.forget_queue(queue, ledger, sink)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn submit(
+        &mut self,
+        event: &RawEvent,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let Some(mut request) = ledger.describe(event, sink)? else { return Ok(()) };
+        let (queue, address) = event.key();
+        let ring = self.rings.entry(queue).or_default();
+        ring.setup_flags = event.body.setup_flags;
+        request.queue = Some(ledger.queue_id(&mut ring.id, event, sink)?);
+        request.flags.set(Flags::END_UNSEEN, request.flags.contains(Flags::SKIP_CQE));
+
+        let awaited = ring.link.take().filter(|link| link.0 == address).map(|link| link.1);
+        let is_held = match awaited {
+            _ if ledger.is_blind(event) => false,
+            Some(0) => {
+                ring.draining = Some(address);
+                true
+            }
+            Some(before) if self.in_flight.requests.contains_key(&(queue, before)) => {
+                request.flags |= Flags::AFTER_LINK;
+                false
+            }
+            Some(before) => {
+                request.flags.set(Flags::AFTER_LINK, self.held.contains_key(&(queue, before)));
+                self.followers.insert((queue, before & !UNRECORDED), address);
+                true
+            }
+            // The kernel makes whatever follows a drain go to io-wq, once the drain is over.
+            None => ring.draining.is_some() && request.flags.contains(Flags::FORCE_ASYNC),
+        };
+        if is_held {
+            self.held.insert(event.key(), Held { request, event: *event });
+            return self.in_flight.forget(event.key(), ledger, sink);
+        }
+        // No call surrounds what a polling kernel thread picks up.
+        self.start(request, event, event.body.setup_flags & SETUP_SQPOLL == 0, ledger, sink)
+    }
+
+    fn start(
+        &mut self,
+        mut request: Request,
+        event: &RawEvent,
+        is_in_call: bool,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        // With no CQE and no return to come, nothing would ever take it off a cursor.
+        let cursor = if request.flags.contains(Flags::END_UNSEEN) && !is_in_call {
+            request
+                .flags
+                .set(Flags::OFFSET_INFERRED, request.flags.contains(Flags::IMPLIED_OFFSET));
+            None
+        } else {
+            ledger.place(&mut request, event, event.body.file)
+        };
+        let opened = match is_in_call {
+            true => ledger.open_in_call(request, event, sink)?,
+            false => ledger.open_alone(request, event, sink)?,
+        };
+        if opened.is_blind {
+            return Ok(());
+        }
+        self.in_flight.insert(
+            event.key(),
+            Flying::new(&opened, &request, event, cursor),
+            ledger,
+            sink,
+        )
+    }
+
+    /// Lets a held request go at `time`, with those linked behind it.
+    fn release(
+        &mut self,
+        mut key: Key,
+        time: u64,
+        flags: Flags,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        if let Some(ring) = self.rings.get_mut(&key.0) {
+            ring.draining.take_if(|address| *address == key.1);
+        }
+        while let Some(Held { mut request, event }) = self.held.remove(&key) {
+            request.flags |= flags;
+            self.start(request, &RawEvent { time, ..event }, false, ledger, sink)?;
+            let Some(follower) = self.followers.remove(&key) else { break };
+            key.1 = follower;
+        }
+        Ok(())
+    }
+
+    fn release_follower(
+        &mut self,
+        event: &RawEvent,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        match self.followers.remove(&event.key()) {
+            Some(follower) => {
+                self.release((event.body.queue, follower), event.time, Flags::empty(), ledger, sink)
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn news(&mut self, event: &RawEvent, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
+        let key = event.key();
+        // What it waited for left no CQE. If this is its end already, it has no known latency.
+        let is_untimed = self.held.contains_key(&key) && event.kind() != Kind::IoWq;
+        if self.held.contains_key(&key) {
+            self.followers.retain(|before, follower| (before.0, *follower) != key);
+            self.release(key, event.time, Flags::empty(), ledger, sink)?;
+        }
+        let Some(flying) = self.in_flight.requests.get_mut(&key) else {
+            // A read of a pipe or a socket.
+            return if event.kind() == Kind::Cqe {
+                self.release_follower(event, ledger, sink)
+            } else {
+                Ok(())
+            };
+        };
+        match event.kind() {
+            Kind::IoWq => {
+                return sink.event(Event::Update(Update::flagged(flying.id, Flags::IO_WQ)));
+            }
+            Kind::Finished if !is_untimed => return flying.finish(event, ledger, sink),
+            _ => {}
+        }
+        let mut update = flying.ends(event, ledger);
+        flying.settle_offset(event, &mut update, ledger);
+        if is_untimed {
+            update.flags |= Flags::END_UNSEEN;
+        } else if flying.finished.is_none() {
+            update.complete = Some(ledger.time_of(event));
+            update.flags |= Flags::CQE_TIME;
+        }
+        if flying.flags & flag::CHOSEN_BUFFER != 0
+            && event.kind() == Kind::Cqe
+            && event.position().is_some()
+        {
+            update.length = Some(event.body.tag.min(iotape_traces::limits::TRANSFER_BYTES));
+        }
+        update.reap_minimum = self.rings.get(&key.0).map_or(0, |ring| ring.minimum);
+        self.in_flight.requests.remove(&key);
+        sink.event(Event::Update(update))
+    }
+
+    /// An overflowed CQE has only its `user_data` to go by, which an unrecorded request may share.
+    fn overflow(
+        &mut self,
+        event: &RawEvent,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let (queue, user_data) = event.key();
+        let requests = self.in_flight.requests.iter_mut();
+        let mut matches: Vec<_> = requests
+            .filter(|(key, flying)| key.0 == queue && flying.tag == user_data && !flying.is_over)
+            .collect();
+        let is_mixed = event.op != 0;
+        if let ([(_, flying)], false) = (&mut matches[..], is_mixed) {
+            let mut update = flying.ends(event, ledger);
+            update.flags = Flags::CQE_OVERFLOW;
+            if flying.finished.is_none() {
+                update.complete = Some(ledger.time_of(event));
+                update.flags |= Flags::CQE_TIME;
+            }
+            if flying.flags & flag::CHOSEN_BUFFER != 0 {
+                update.length = u64::try_from(event.body.value).ok();
+            }
+            ledger.unplace(flying.cursor.take(), &mut update);
+            flying.is_over = true;
+            return sink.event(Event::Update(update));
+        }
+        for (_, flying) in matches {
+            // It stays pairable by address, but may be over.
+            flying.may_end_unseen = true;
+            let mut update = Update::flagged(flying.id, Flags::END_UNSEEN);
+            ledger.unplace(flying.cursor.take(), &mut update);
+            sink.event(Event::Update(update))?;
+        }
+        Ok(())
+    }
+
+    fn accept(
+        &mut self,
+        tid: u32,
+        time: Option<u64>,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        ledger.accept(tid, time, sink, |ledger, request, update| {
+            if !ledger.offsets.is_empty()
+                && let Some(flying) = self.in_flight.requests.get_mut(&request.key)
+                && flying.may_end_unseen
+            {
+                ledger.unplace(flying.cursor.take(), update);
+            }
+        })
+    }
+
+    fn call_returns(
+        &mut self,
+        event: &RawEvent,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        // A polled ring waits without a tracepoint, so the end of its submitting is not seen.
+        let waited_on = ledger.caller(event.tid).wait.and_then(|wait| self.rings.get(&wait.queue));
+        let has_polled = waited_on.is_some_and(|ring| ring.setup_flags & SETUP_IOPOLL != 0);
+        let accept = (!has_polled).then(|| ledger.time_of(event));
+        self.accept(event.tid, accept, ledger, sink)?;
+        ledger.end_wait(event, |queue| self.rings.get(&queue)?.id, None, sink)
+    }
+
+    pub fn give_up(&mut self, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
+        self.followers.clear();
+        let mut held: Vec<_> =
+            self.held.iter().map(|(&key, held)| (held.event.time, key)).collect();
+        held.sort_unstable();
+        for (_, key) in held {
+            self.release(key, ledger.latest_time(), Flags::END_UNSEEN, ledger, sink)?;
+        }
+        self.in_flight.give_up(|_| true, sink)
+    }
+
+    pub fn oldest(&self) -> Option<u64> {
+        self.in_flight.oldest(|_| true)
+    }
+}
