@@ -1,8 +1,6 @@
 //! Memory for the kernel to read into and write from. Rust never looks at it afterwards.
 
-use std::ptr::NonNull;
-
-use rustix::mm::{MapFlags, ProtFlags};
+use memmap2::{MmapMut, MmapOptions, MmapRaw};
 
 use crate::Error;
 use crate::error::Doing;
@@ -10,62 +8,43 @@ use crate::error::Doing;
 const PAGE: usize = 4096;
 
 /// Page-aligned memory that many requests may use at once.
-pub struct Arena {
-    start: NonNull<u8>,
-    bytes: usize,
-}
-
-// SAFETY: only raw pointers are handed out, and only the kernel follows them.
-unsafe impl Send for Arena {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Arena {}
+pub struct Arena(MmapRaw);
 
 impl Arena {
     /// Room for one request of `longest` bytes, and `spread` more so that they seldom overlap.
     pub fn for_reads(longest: u64, spread: u64) -> Result<Self, Error> {
-        let bytes = (longest + spread + 1).next_multiple_of(PAGE as u64) as usize;
-        // Touched now, so that no request pays for a page fault, unless most of it may never be used.
-        let touch = if bytes <= 64 << 20 { MapFlags::POPULATE } else { MapFlags::empty() };
-        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | touch);
-        // SAFETY: the kernel chooses the address, so no existing memory is replaced.
-        let start =
-            unsafe { rustix::mm::mmap_anonymous(std::ptr::null_mut(), bytes, access, flags) };
-        let start =
-            start.and_then(|start| NonNull::new(start.cast()).ok_or(rustix::io::Errno::NOMEM));
-        let size = iotape_traces::text::bytes(bytes as u64);
-        Ok(Self {
-            start: start.doing(format_args!("allocate {size} for the trace's requests"))?,
-            bytes,
-        })
+        Ok(Self(memory(longest + spread + 1)?.into()))
     }
 
     /// The same, filled with bytes that do not compress.
     pub fn for_writes(longest: u64, spread: u64) -> Result<Self, Error> {
-        let mut arena = Self::for_reads(longest, spread)?;
-        fastrand::Rng::new().fill(arena.bytes_mut());
-        Ok(arena)
-    }
-
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the mapping is this long, and whoever has the arena mutably has no request in flight on it.
-        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.bytes) }
+        let mut memory = memory(longest + spread + 1)?;
+        fastrand::Rng::new().fill(&mut memory);
+        Ok(Self(memory.into()))
     }
 
     /// `length` bytes, at about `hint` bytes in. `length` is at most the `longest` given.
     #[inline]
     pub fn at(&self, hint: u64, length: u64) -> *mut u8 {
         let room =
-            (self.bytes as u64).checked_sub(length).expect("the survey found the longest request");
+            (self.0.len() as u64).checked_sub(length).expect("the plan found the longest request");
         let offset = if hint <= room { hint } else { hint % (room + 1) };
-        self.start.as_ptr().wrapping_add(offset as usize & !(PAGE - 1))
+        self.0.as_mut_ptr().wrapping_add(offset as usize & !(PAGE - 1))
     }
 }
 
-impl Drop for Arena {
-    fn drop(&mut self) {
-        // SAFETY: this is the whole mapping. A run with requests still in flight leaks its arenas.
-        let _ = unsafe { rustix::mm::munmap(self.start.as_ptr().cast(), self.bytes) };
+/// At least `bytes` of page-aligned memory.
+pub fn memory(bytes: u64) -> Result<MmapMut, Error> {
+    let mut options = MmapOptions::new();
+    options.len(bytes.next_multiple_of(PAGE as u64) as usize);
+    // Touched now, so that no request pays for a page fault, unless most of it may never be used.
+    if bytes <= 64 << 20 {
+        options.populate();
     }
+    options.map_anon().doing(format_args!(
+        "allocate {} for the trace's requests",
+        iotape_traces::text::bytes(bytes)
+    ))
 }
 
 /// One request's vectors, which stay where they are until it is reaped.

@@ -26,23 +26,24 @@
 
 mod buffers;
 mod clock;
-mod conduct;
-mod cpu;
-mod engine;
 mod error;
 mod mechanism;
-mod meter;
 mod options;
+mod plan;
 mod policy;
+mod progress;
 mod replayer;
+mod result;
+mod run;
 mod scratch;
-mod shape;
-mod soak;
-mod survey;
+#[cfg(test)]
+mod simulation;
 #[cfg(feature = "unstable")]
 pub mod unstable;
 
 pub use error::Error;
-pub use options::{Batch, Cache, IoMode, Mechanism, Options, Pace, Placement, Timer};
-pub use replayer::{Outcome, Progress, Replayer};
-pub use soak::Soaker;
+pub use options::{Batch, Cache, IoMode, Mechanism, Options, Pace, Placement, Setting, Timer};
+pub use progress::{Outcome, Progress};
+pub use replayer::Replayer;
+pub use result::soaker::Soaker;
+pub use scratch::DirectIo;

@@ -125,7 +125,7 @@ words! {
 }
 
 words! {
-    /// What the page cache holds of the scratch files when a run starts.
+    /// What the page cache holds of the files, mapped ones too, when a run starts.
     Cache {
         /// Nothing.
         Cold = "cold",
@@ -133,6 +133,32 @@ words! {
         Warm = "warm",
         /// Whatever filling them, or the last run, left there.
         Keep = "keep",
+    }
+}
+
+words! {
+    /// One of the [`Options`] that a user compares runs by.
+    Setting {
+        /// [`Options::mechanism`]
+        Mechanism = "mechanism",
+        /// [`Options::submit_batch`]
+        SubmitBatch = "submit-batch",
+        /// [`Options::submit_window`]
+        SubmitWindow = "submit-window",
+        /// [`Options::reap_batch`]
+        ReapBatch = "reap-batch",
+        /// [`Options::reap_window`]
+        ReapWindow = "reap-window",
+        /// [`Options::pace`]
+        Pace = "pace",
+        /// [`Options::speed`]
+        Speed = "speed",
+        /// [`Options::depth`]
+        Depth = "depth",
+        /// [`Options::timer`]
+        Timer = "timer",
+        /// [`Options::cache`]
+        Cache = "cache",
     }
 }
 
@@ -282,13 +308,12 @@ pub struct Placement {
 impl Placement {
     /// Scratch files under `dir`, removed afterwards.
     pub fn under(dir: impl Into<PathBuf>) -> Self {
-        let (map, io) = (Vec::new(), IoMode::Recorded);
         Self {
             dir: dir.into(),
-            map,
+            map: Vec::new(),
             raw: None,
             allow_writes: false,
-            io,
+            io: IoMode::Recorded,
             fold: None,
             round: false,
             keep: false,

@@ -1,63 +1,30 @@
-use std::collections::BTreeSet;
+//! Takes a trace through the three steps: plan, run and result.
+
+use std::collections::HashMap;
 use std::io::Write;
-use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use iotape_traces::{
-    Api, Event, Header, Host, Note, Origin, Queue, QueueId, ReplaySettings, Trace, text,
-};
+use iotape_traces::{Api, Header, Note, NoteKind, Origin, Trace};
 
-use crate::buffers::Arena;
-use crate::clock::nanoseconds;
-use crate::conduct::Conductor;
-use crate::engine::feeder::{Descriptors, Feeder};
-use crate::engine::{self, LEAD_NS, Run};
 use crate::mechanism::{self, Kin};
+use crate::plan::assignment::{Assignment, QueuePlan};
+use crate::plan::reach::Reach;
+use crate::plan::usage::Usage;
 use crate::policy::Policy;
-use crate::scratch::{Facts, Scratch};
-use crate::shape::Shape;
-use crate::survey::Survey;
-use crate::{Error, Mechanism, Options, Pace, Placement};
+use crate::progress::{Outcome, Progress};
+use crate::result::description;
+use crate::result::recorder::Recorder;
+use crate::run::descriptors::Descriptors;
+use crate::run::feeder::Feeder;
+use crate::run::guard::Guard;
+use crate::run::shared::Run;
+use crate::scratch::Scratch;
+use crate::{Error, Mechanism, Options, Pace, Placement, Setting};
 
-/// Buffers beyond the longest request's own, for each queue and for writes.
-const SPREAD_BYTES: u64 = 4 << 20;
-const MOST_BUFFER_BYTES: u64 = 8 << 30;
 /// Rounding may add a block at each end of a request.
 const ROUNDING_BYTES: u64 = 128 << 10;
-
-/// What a replay is busy with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Progress {
-    /// Filling the scratch files, or reading them into the cache.
-    Filling {
-        /// Bytes so far.
-        done: u64,
-        /// Bytes in all.
-        total: u64,
-    },
-    /// The timed part.
-    Replaying {
-        /// Requests submitted so far.
-        done: u64,
-        /// Requests in all.
-        total: u64,
-    },
-}
-
-/// How a run ended. Its figures are in the trace that it wrote.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// How many requests were submitted.
-    pub requests: u64,
-    /// Whether it stopped before the end of the trace.
-    pub interrupted: bool,
-    /// A sentence for each request, up to eight, that passed the timeout and so ended the run.
-    pub stuck: Vec<String>,
-}
 
 /// Opens a queue of a given depth.
 pub(crate) type Opener = dyn Fn(u32) -> std::io::Result<Box<dyn mechanism::Queue>> + Send;
@@ -67,7 +34,7 @@ pub(crate) type Opener = dyn Fn(u32) -> std::io::Result<Box<dyn mechanism::Queue
 /// The scratch files are made by the first run that needs them, and removed on drop.
 pub struct Replayer {
     trace: Trace,
-    survey: Survey,
+    usage: Usage,
     placement: Placement,
     scratch: Option<Scratch>,
     stop: Arc<AtomicBool>,
@@ -81,7 +48,7 @@ impl Replayer {
     /// Reads the trace through once. Nothing is created yet.
     pub fn new(trace: &Trace, placement: &Placement) -> Result<Self, Error> {
         Ok(Self {
-            survey: Survey::of(trace)?,
+            usage: Usage::of(trace)?,
             trace: trace.clone(),
             placement: placement.clone(),
             scratch: None,
@@ -116,8 +83,13 @@ impl Replayer {
 
     /// An upper bound on the bytes that the trace's files span, holes included, after any folding.
     pub fn span_bytes(&self) -> u64 {
-        let spans = self.survey.files.values().map(|file| file.extent.saturating_add(2 << 20));
-        let longest = self.survey.files.values().map(|file| file.longest + (2 << 20)).sum::<u64>();
+        // An append adds to its file even where the recording had cut that short in between.
+        let spans = self
+            .usage
+            .files
+            .values()
+            .map(|file| file.extent.saturating_add(file.appended).saturating_add(2 << 20));
+        let longest = self.usage.files.values().map(|file| file.longest + (2 << 20)).sum::<u64>();
         spans
             .fold(0, u64::saturating_add)
             .min(self.placement.fold.map_or(u64::MAX, |fold| fold.saturating_add(longest)))
@@ -125,18 +97,18 @@ impl Replayer {
 
     /// How many requests the trace has.
     pub fn requests(&self) -> u64 {
-        self.survey.requests
+        self.usage.requests
     }
 
     /// The time from its first submit to its last.
     pub fn recorded_span(&self) -> std::time::Duration {
-        std::time::Duration::from_nanos(self.survey.last_submit - self.survey.first_submit)
+        std::time::Duration::from_nanos(self.usage.last_submit - self.usage.first_submit)
     }
 
     /// Checks that the scratch files are allowed and will fit, and returns the bytes they need.
     pub fn plan(&mut self) -> Result<u64, Error> {
         if self.scratch.is_none() {
-            self.scratch = Some(Scratch::plan(&self.trace, &self.survey, &self.placement)?);
+            self.scratch = Some(Scratch::plan(&self.trace, &self.usage, &self.placement)?);
         }
         Ok(self.scratch.as_ref().map_or(0, |scratch| scratch.bytes_needed))
     }
@@ -153,265 +125,96 @@ impl Replayer {
         if options.mechanism != Mechanism::Null {
             self.plan()?;
         }
-        match self.why_not_polled().filter(|_| options.mechanism == Mechanism::UringIopoll) {
-            Some(reason) => {
-                Err(Error::Unsupported { mechanism: options.mechanism.name().into(), reason })
-            }
-            None => Ok(()),
-        }
+        self.check_mechanism(options.mechanism)
+    }
+
+    /// A warning, if `setting` would have a bearing on none or few of the requests in such a run.
+    pub fn shortfall(&self, setting: Setting, options: &Options) -> Option<Note> {
+        self.reach(options).shortfall(setting)
     }
 
     /// Replays the trace once, and writes the result to `out` as a trace.
     pub fn run(&mut self, options: &Options, out: impl Write) -> Result<Outcome, Error> {
-        let (mut options, mut header) = (options.clone(), self.header.clone());
+        let mut header = self.header.clone();
+        header.notes.extend(self.reach(options).notes());
+        let mut options = options.clone();
         if self.custom_mechanism.is_some() {
             // For its shape: a queue for each thread.
             options.mechanism = Mechanism::Sync;
         }
-        if self.trace.header().untimed && options.pace != Pace::Max {
-            (options.pace, options.speed) = (Pace::Max, 1.0);
-            header
-                .notes
-                .push(Note::new("the trace has no times, so it was replayed with --pace max"));
+        if self.usage.untimed && options.pace != Pace::Max {
+            options.pace = Pace::Max;
+            options.speed = 1.0;
+            header.notes.push(NoteKind::Untimed.into());
         }
         self.check(&options)?;
-        let is_null = options.mechanism == Mechanism::Null;
-        let is_usable = |mechanism: Mechanism| {
-            mechanism.check().is_ok()
-                && (mechanism != Mechanism::UringIopoll || self.why_not_polled().is_none())
-        };
-        let verdicts = std::cell::RefCell::new(std::collections::HashMap::new());
-        let shape = Shape::of(&self.survey, &options, |mechanism| {
-            *verdicts.borrow_mut().entry(mechanism).or_insert_with(|| is_usable(mechanism))
+        let mut usable = HashMap::new();
+        let assignment = Assignment::of(&self.usage, &options, |mechanism| {
+            *usable.entry(mechanism).or_insert_with(|| self.check_mechanism(mechanism).is_ok())
         });
-        let run = Arc::new(self.set_up(&shape, &options)?);
-        self.describe(&shape, &options, &mut header);
+        let mut run = self.open_queues(&assignment, &options)?;
 
-        let (stop, report) = (&self.stop, &mut self.on_progress);
         let mut monitor = |progress| {
-            report(progress);
-            if stop.load(Ordering::Relaxed) { Err(Error::Stopped) } else { Ok(()) }
+            (self.on_progress)(progress);
+            if self.stop.load(Ordering::Relaxed) { Err(Error::Stopped) } else { Ok(()) }
         };
-        let mut scratch = self.scratch.as_mut().filter(|_| !is_null);
-        scratch.iter_mut().try_for_each(|scratch| scratch.reset(options.cache, &mut monitor))?;
+        let mut scratch = self.scratch.as_mut().filter(|_| !run.is_null);
+        if let Some(scratch) = &mut scratch {
+            header.notes.extend(scratch.reset(options.cache, &mut monitor)?);
+            run.descriptors = Descriptors::open(&self.usage, &assignment, scratch)?;
+        }
         let scratch = scratch.as_deref();
-        header.notes.extend(scratch.into_iter().flat_map(|scratch| scratch.notes.clone()));
-        let (files, descriptors) = scratch
-            .map(|scratch| open_files(&self.survey, &shape, scratch))
-            .transpose()?
-            .unwrap_or_default();
-        let definitions = definitions(&self.survey, &run, scratch)?;
-
-        let (layout, is_raw) = (
-            scratch.map(|scratch| &scratch.layout),
-            scratch.is_some_and(|scratch| scratch.raw.is_some()),
-        );
+        let has_real_time = self.usage.queues.values().any(|queue| queue.real_time > 0);
         let feeder = Feeder {
-            survey: &self.survey,
-            shape: &shape,
-            layout,
-            descriptors: &descriptors,
+            trace: &self.trace,
+            usage: &self.usage,
+            assignment: &assignment,
+            layout: scratch.map(|scratch| &scratch.layout),
             options: &options,
-            is_raw,
+            lowers_real_time: has_real_time && !mechanism::allows_real_time(),
         };
-        let conductor =
-            Conductor { trace: &self.trace, feeder, run: Arc::clone(&run), header, definitions };
-        let (outcome, is_abandoned) = conductor.conduct(out, &mut monitor);
-        if is_abandoned {
-            // The kernel may yet write to these buffers, and a thread may yet use these descriptors.
-            std::mem::forget((run, files));
+
+        let settings = header.replay.insert(description::settings(&feeder, self.placement.io));
+        if let Some((name, _)) = &self.custom_mechanism {
+            settings.mechanism.clone_from(name);
         }
-        outcome
+        if self.custom_policy.is_some() {
+            settings.submit_batch = "custom".into();
+            settings.reap_batch = "custom".into();
+        }
+        header.host.libc = Some(mechanism::libc_version());
+        header.notes.extend(description::notes(&feeder));
+        let definitions = description::definitions(&feeder, &run, scratch)?;
+        Recorder { feeder, run: Arc::new(Guard::new(run)), header, definitions }
+            .record(out, &mut monitor)
     }
 
-    fn set_up(&self, shape: &Shape, options: &Options) -> Result<Run, Error> {
-        let is_null = options.mechanism == Mechanism::Null;
-        let slack = if self.placement.round { ROUNDING_BYTES } else { 0 };
-        let buffers =
-            shape.slots.iter().map(|slot| slot.longest.min(self.survey.longest_read)).sum::<u64>();
-        if buffers > MOST_BUFFER_BYTES {
-            let needed = text::bytes(buffers);
-            return Err(Error::Invalid(format!(
-                "the trace's queues need {needed} of buffers, and the limit is 8 GiB; cut it with `iotape filter`"
-            )));
+    fn reach<'a>(&'a self, options: &'a Options) -> Reach<'a> {
+        Reach { usage: &self.usage, options, io: self.placement.io }
+    }
+
+    fn check_mechanism(&self, mechanism: Mechanism) -> Result<(), Error> {
+        mechanism.check()?;
+        let scratch = self.scratch.as_ref().filter(|_| mechanism == Mechanism::UringIopoll);
+        match scratch.and_then(|scratch| scratch.why_not_polled(&self.usage)) {
+            Some(reason) => Err(Error::Unsupported { mechanism: mechanism.to_string(), reason }),
+            None => Ok(()),
         }
+    }
+
+    fn open_queues(&self, assignment: &Assignment, options: &Options) -> Result<Run, Error> {
         let mut kin = Kin::default();
-        let mut open = |slot: &crate::shape::Slot| {
-            let (queue, api) = match &self.custom_mechanism {
-                Some((name, open)) => {
-                    let refusal = |cause: std::io::Error| Error::Unsupported {
-                        mechanism: name.clone(),
-                        reason: cause.to_string(),
-                    };
-                    (open(slot.depth).map_err(refusal)?, Api::Imported)
+        let mut open = |plan: &QueuePlan| match &self.custom_mechanism {
+            Some((name, open)) => match open(plan.depth) {
+                Ok(queue) => Ok((queue, Api::Imported)),
+                Err(cause) => {
+                    Err(Error::Unsupported { mechanism: name.clone(), reason: cause.to_string() })
                 }
-                None => (slot.mechanism.open(slot.depth, &mut kin)?, slot.mechanism.api()),
-            };
-            let stride = slot.longest.next_multiple_of(4096);
-            let spread = (stride * u64::from(slot.usual_depth.min(slot.depth)))
-                .min(SPREAD_BYTES / shape.slots.len().div_ceil(4) as u64);
-            let reads =
-                Arena::for_reads(slot.longest.min(self.survey.longest_read) + slack, spread)?;
-            let (depth, inline, waiter) = (slot.depth, slot.inline, slot.waiter);
-            let (reserved, in_flight, recorded_minimum, tickets, reaper) = Default::default();
-            Ok(engine::Slot {
-                queue,
-                api,
-                depth,
-                inline,
-                waiter,
-                reserved,
-                in_flight,
-                recorded_minimum,
-                tickets,
-                reads,
-                stride,
-                reaper,
-            })
+            },
+            None => Ok((plan.mechanism.open(plan.depth, &mut kin)?, plan.mechanism.api())),
         };
-        let (longest_read, longest_write) =
-            (self.survey.longest_read + slack, self.survey.longest_write + slack);
-        Ok(Run {
-            slots: shape.slots.iter().map(&mut open).collect::<Result<_, Error>>()?,
-            posts: (0..shape.workers).map(|_| engine::Post::default()).collect(),
-            policy: self.custom_policy.clone().unwrap_or_else(|| Arc::new(options.clone())),
-            timer: options.timer,
-            is_null,
-            sync_reads: Arena::for_reads(
-                longest_read,
-                (longest_read * shape.workers as u64).min(SPREAD_BYTES),
-            )?,
-            writes: Arena::for_writes(
-                longest_write,
-                if self.survey.longest_write > 0 { SPREAD_BYTES } else { 0 },
-            )?,
-            state: engine::State::default(),
-        })
+        let policy = self.custom_policy.clone().unwrap_or_else(|| Arc::new(options.clone()));
+        let slack = if self.placement.round { ROUNDING_BYTES } else { 0 };
+        Run::new(&self.usage, assignment, options, policy, slack, &mut open)
     }
-
-    fn describe(&self, shape: &Shape, options: &Options, header: &mut Header) {
-        let with_window = |batch: crate::Batch, window: Option<std::time::Duration>| match (
-            &self.custom_policy,
-            window,
-        ) {
-            (Some(_), _) => "custom".into(),
-            (None, Some(window)) => {
-                format!("{batch} within {}", text::duration(nanoseconds(window)))
-            }
-            (None, None) => batch.to_string(),
-        };
-        let used: BTreeSet<_> = shape.slots.iter().map(|slot| slot.mechanism.name()).collect();
-        let mut settings = ReplaySettings::default();
-        settings.mechanism = match &self.custom_mechanism {
-            Some((name, _)) => name.clone(),
-            None if used.is_empty() && options.mechanism != Mechanism::Null => "sync".into(),
-            None if used.is_empty() => options.mechanism.name().into(),
-            None => Vec::from_iter(used).join("+"),
-        };
-        settings.submit_batch = with_window(options.submit_batch, options.submit_window);
-        settings.reap_batch = with_window(options.reap_batch, options.reap_window);
-        (settings.pace, settings.speed, settings.depth) =
-            (options.pace.to_string(), options.speed, options.depth);
-        (settings.timer, settings.cache) = (options.timer.to_string(), options.cache.to_string());
-        settings.io = self.placement.io.to_string();
-        settings.warmup_ns =
-            if options.warmup.is_zero() { 0 } else { LEAD_NS + nanoseconds(options.warmup) };
-        header.replay = Some(settings);
-        // SAFETY: glibc returns a pointer to a static string that ends in a zero.
-        let version = unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) };
-        header.host.libc = Some(format!("glibc {}", version.to_string_lossy()));
-
-        let inherited = self
-            .survey
-            .caveats
-            .losses()
-            .into_iter()
-            .map(|loss| Note::new(format!("in the input, {loss}")).into_warning());
-        let unlinked = (self.survey.linked > 0)
-            .then(|| Note::counted("linked requests sent without their links", self.survey.linked));
-        header.notes.extend(shape.notes.iter().cloned().chain(inherited).chain(unlinked));
-    }
-
-    /// Linux 6.1 quietly falls back on interrupts, so the device is asked beforehand.
-    fn why_not_polled(&self) -> Option<String> {
-        let scratch = self.scratch.as_ref()?;
-        let queued = self.survey.pairs.iter().filter(|(_, lane)| lane.is_some());
-        let targets: BTreeSet<_> = queued.map(|(file, _)| scratch.layout.files[file]).collect();
-        let host = Host::detect();
-        targets.into_iter().find_map(|(target, flags)| {
-            if flags & libc::O_DIRECT == 0 {
-                return Some("it needs direct I/O; pass --io direct".into());
-            }
-            let path = scratch.path(target);
-            let holder = if path.exists() { &path } else { scratch.folder()? };
-            let device = rustix::fs::stat(holder)
-                .ok()
-                .map(|found| if found.st_rdev != 0 { found.st_rdev } else { found.st_dev })?;
-            let device = host.device((rustix::fs::major(device), rustix::fs::minor(device)));
-            let name = device.map_or("the target", |device| &device.disk);
-            (!device.is_some_and(|device| device.polled)).then(|| {
-                format!("{name} has no poll queues; for NVMe, boot with nvme.poll_queues=N")
-            })
-        })
-    }
-}
-
-fn open_files(
-    survey: &Survey,
-    shape: &Shape,
-    scratch: &Scratch,
-) -> Result<(Vec<std::fs::File>, Descriptors), Error> {
-    // glibc runs one request at a time on a descriptor, so each POSIX queue gets its own.
-    let posix: Vec<_> = shape
-        .slot_of
-        .iter()
-        .filter(|(_, slot)| shape.slots[**slot].mechanism.api() == Api::Posix)
-        .collect();
-    let own = survey.pairs.iter().flat_map(|&(file, lane)| {
-        posix
-            .iter()
-            .filter(move |((used, _), _)| Some(*used) == lane)
-            .map(move |(_, slot)| (file, Some(**slot)))
-    });
-    let wanted: BTreeSet<_> = survey.files.keys().map(|&file| (file, None)).chain(own).collect();
-    let mut limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    if limit.current.is_some_and(|current| current < wanted.len() as u64 + 512) {
-        limit.current = limit.maximum;
-        // If it cannot be raised, opening will say so.
-        let _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, limit);
-    }
-    let (mut files, mut descriptors) = (Vec::new(), Descriptors::default());
-    for key in wanted {
-        let file = scratch.open(key.0)?;
-        let is_device = file.metadata().is_ok_and(|found| !found.is_file());
-        descriptors.insert(key, (file.as_raw_fd(), is_device));
-        files.push(file);
-    }
-    Ok((files, descriptors))
-}
-
-/// The result keeps the recorded paths and threads as labels, and says what really stood in.
-fn definitions(survey: &Survey, run: &Run, scratch: Option<&Scratch>) -> Result<Vec<Event>, Error> {
-    let mut events: Vec<_> =
-        survey.catalog.threads().map(|(id, thread)| Event::Thread(id, thread.clone())).collect();
-    events.extend(
-        (0..).zip(&run.slots).map(|(id, slot)| Event::Queue(QueueId(id), Queue::new(slot.api))),
-    );
-    for &id in survey.files.keys() {
-        let mut file = survey.catalog[id].clone();
-        (file.identity, file.filesystem, file.deleted) = (None, None, false);
-        if let Some(scratch) = scratch {
-            let (target, flags) = scratch.layout.files[&id];
-            let facts = Facts::of(&scratch.path(target))?;
-            let mut identity = facts.identity;
-            // Files that share a raw device are still different files.
-            identity.generation = if facts.block_device { target as u32 } else { 0 };
-            (file.identity, file.filesystem, file.block_device) =
-                (Some(identity), facts.filesystem, facts.block_device);
-            (file.open_flags, file.size) =
-                (Some(flags as u32), Some(scratch.layout.targets[target].size));
-        }
-        events.push(Event::File(id, file));
-    }
-    Ok(events)
 }

@@ -122,9 +122,7 @@ fn every_request_is_made_once_in_order_under_any_shape_pace_and_batching() {
                 by_thread(trace.requests().map(Result::unwrap).collect())
             );
             assert_eq!(analysis.header.replay.unwrap().mechanism, mechanism.name());
-            // On a loaded machine, or under valgrind, a few notifications are late enough to count.
-            let rescued = analysis.caveats.notes.iter().find(|note| note.text.contains("was lost"));
-            assert!(rescued.and_then(|note| note.count) < Some(150), "{rescued:?}");
+            assert_eq!(analysis.caveats.count_of(&NoteKind::NotificationsLost), 0);
         }
     }
 }
@@ -165,13 +163,7 @@ fn thousands_of_brief_threads_share_a_bounded_pool() {
         requests.len() == 3000
             && requests.iter().map(|request| request.queue).collect::<BTreeSet<_>>().len() <= 64
     );
-    assert!(
-        analysis
-            .caveats
-            .notes
-            .iter()
-            .any(|note| note.text.starts_with("3,000 recorded threads ran on"))
-    );
+    assert_eq!(analysis.caveats.count_of(&NoteKind::PooledThreads { recorded: 3000, used: 31 }), 1);
 }
 
 #[test]

@@ -67,13 +67,14 @@ static __always_inline bool resolve_slot(struct event *event, struct io_ring_ctx
 	return recall_file(event, ~slot) || resolve_file(event, registered_file(ring, slot), ~slot);
 }
 
-static __always_inline void count_other_opcode(struct io_ring_ctx *ring, u8 opcode)
+static __always_inline void count_other_opcode(struct io_ring_ctx *ring, u64 opcode)
 {
 	struct cursor *cursor = cursor_of(bpf_get_smp_processor_id());
 
 	/* It may open or close a file. */
 	recent_file_of(current_tid())->check = 0;
 	mark_queue((u64)ring, MIXED_RING);
+	barrier_var(opcode);
 	if (cursor)
 		cursor->other_opcodes[opcode % URING_OPCODES]++;
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use iotape_traces::Op;
 
-use super::{Completion, Io, Queue, or_errno};
+use super::calls::or_errno;
+use super::queue::{Completion, Io, Queue};
 use crate::clock::{count_syscall, timespec};
 
 const IOCB_FLAG_RESFD: u32 = 1;

@@ -5,8 +5,9 @@ use std::os::fd::RawFd;
 use std::time::Duration;
 
 use super::aio::{Context, Reaper};
+use super::calls::wait_until;
 use super::eventfd::Watched;
-use super::{Completion, wait_until};
+use super::queue::Completion;
 
 pub struct Signalled(Watched);
 

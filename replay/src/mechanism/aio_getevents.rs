@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use super::Completion;
 use super::aio::{Context, Reaper};
+use super::queue::Completion;
 
 pub struct Getevents;
 

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use super::aio::{Context, IoEvent, Reaper};
-use super::{Completion, poll_until};
+use super::calls::poll_until;
+use super::queue::Completion;
 
 const MAGIC: u32 = 0xa10a_10a1;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::io::Errno;
 
-use super::or_errno;
+use super::calls::or_errno;
 use crate::clock::{count_syscall, timespec};
 
 pub struct Watched {

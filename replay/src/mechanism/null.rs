@@ -6,7 +6,7 @@ use std::time::Duration;
 use iotape_traces::Op;
 use parking_lot::Mutex;
 
-use super::{Completion, Io, Queue};
+use super::queue::{Completion, Io, Queue};
 
 #[derive(Default)]
 pub struct Null(Mutex<Vec<Completion>>);

@@ -7,7 +7,8 @@ use std::time::Duration;
 use iotape_traces::Op;
 use parking_lot::Mutex;
 
-use super::{Completion, Io, Queue, or_errno};
+use super::calls::or_errno;
+use super::queue::{Completion, Io, Queue};
 
 /// The control blocks, by token, and which of them are in flight.
 pub struct Blocks {

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use rustix::thread::futex;
 
+use super::calls::{or_errno, wait_until};
 use super::posix::{Blocks, Notice, Posix};
-use super::{Completion, or_errno, wait_until};
+use super::queue::Completion;
 use crate::clock::{monotonic_ns, timespec};
 use crate::options::MOST_DEPTH;
 
@@ -103,9 +104,12 @@ impl Notified {
             let before = done.len();
             blocks.collect(|token| suspects.contains(&token), done);
             self.rescued.fetch_add((done.len() - before) as u64, Ordering::Relaxed);
-            // SAFETY: every listed block was submitted and has not been returned.
-            let is_over =
-                |token: &u32| unsafe { libc::aio_error(blocks.get(*token)) } != libc::EINPROGRESS;
+            let is_over = |token: &u32| {
+                // SAFETY: every listed block was submitted and has not been returned.
+                let error = unsafe { libc::aio_error(blocks.get(*token)) };
+                // A signal that could not be sent leaves this mark. Any other is only late.
+                if self.by_signal { error == libc::EAGAIN } else { error != libc::EINPROGRESS }
+            };
             *suspects = blocks.in_flight.lock().iter().copied().filter(is_over).collect();
             self.rescue_at.store(now + RESCUE_EVERY_NS, Ordering::Relaxed);
         }

@@ -3,8 +3,9 @@
 use std::io;
 use std::time::Duration;
 
+use super::calls::wait_until;
 use super::posix::{Blocks, Notice};
-use super::{Completion, wait_until};
+use super::queue::Completion;
 
 pub struct Suspend;
 

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use iotape_traces::Op;
 
+use super::calls::or_errno;
 pub use super::null::pretend;
-use super::{Completion, Io, Queue, or_errno};
+use super::queue::{Completion, Io, Queue};
 use crate::clock::count_syscall;
 
 const BLKDISCARD: libc::Ioctl = 0x1277;

@@ -8,7 +8,7 @@ use io_uring::{Builder, EnterFlags, IoUring, opcode, squeue};
 use iotape_traces::Op;
 use parking_lot::Mutex;
 
-use super::{Completion, Io, Queue};
+use super::queue::{Completion, Io, Queue};
 use crate::clock::{count_syscall, relax};
 
 pub struct Ring {

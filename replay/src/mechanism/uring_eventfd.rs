@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use io_uring::IoUring;
 
+use super::calls::wait_until;
 use super::eventfd::Watched;
 use super::uring::{Ring, Uring, Waiter};
-use super::wait_until;
 
 pub struct Signalled(Watched);
 

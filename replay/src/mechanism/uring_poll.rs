@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use io_uring::IoUring;
 
-use super::poll_until;
+use super::calls::poll_until;
 use super::uring::{Ring, Uring, Waiter};
 
 pub struct Poll;

@@ -36,11 +36,12 @@ impl Folder {
     /// The folder for exactly this layout, made if need be.
     pub fn kept(dir: &Path, layout: &Layout) -> Result<Self, Error> {
         let mut hasher = rustc_hash::FxHasher::default();
-        layout
-            .targets
-            .iter()
-            .for_each(|target| (target.size, target.existing.is_some()).hash(&mut hasher));
-        layout.to_fill().for_each(|range| range.hash(&mut hasher));
+        for target in &layout.targets {
+            (target.size, target.existing.is_some()).hash(&mut hasher);
+        }
+        for range in layout.touched() {
+            range.hash(&mut hasher);
+        }
         let path = dir.join(format!("iotape-scratch-{:016x}", hasher.finish()));
         let made = fs::DirBuilder::new().mode(0o700).create(&path);
         let found = fs::symlink_metadata(&path)

@@ -1,15 +1,18 @@
 //! Decides what stands in for each recorded file, and how offsets change on the way.
 
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
 use iotape_traces::{FileId, Op, Request, Trace, text};
 use rustc_hash::FxHashMap;
 
 use super::ranges::Ranges;
-use crate::survey::{FileUse, Survey};
+use crate::plan::usage::{FileUse, Usage};
 use crate::{Error, IoMode, Placement};
 
 const MIB: u64 = 1 << 20;
+/// Space is taken in these, and direct writes of this alignment suit any device.
+pub const BLOCK: u64 = 4096;
 
 /// A file or device that requests will really go to.
 #[derive(Default)]
@@ -22,9 +25,13 @@ pub struct Target {
     /// The alignment bits of its direct I/O, if it has any.
     pub direct_bits: Option<u64>,
     pub recorded_size: Option<u64>,
-    /// Its size when a run starts, and what its allocations may add to the space that it takes.
+    pub is_device: bool,
+    /// Its size when a run starts, and the most that it reaches.
     pub size: u64,
-    pub growth: u64,
+    pub peak: u64,
+    /// The bytes of its allocations, and of the blocks that it writes beyond its first size.
+    pub allocated: u64,
+    pub written_beyond: u64,
     /// Whether a run leaves holes in it, or cuts it short.
     pub is_eroded: bool,
     /// Offsets wrap here.
@@ -40,26 +47,27 @@ pub struct Layout {
     pub targets: Vec<Target>,
     /// For each recorded file: its target, and the flags to open that with.
     pub files: FxHashMap<FileId, (usize, i32)>,
-    pub ranges: Ranges,
+    ranges: Ranges,
+    /// Whether the targets lie end to end on one device.
+    pub is_stacked: bool,
 }
 
 impl Layout {
-    pub fn new(survey: &Survey, placement: &Placement) -> Result<Self, Error> {
-        let (mut layout, mut by_identity) = (Self::default(), FxHashMap::default());
+    pub fn new(usage: &Usage, placement: &Placement) -> Result<Self, Error> {
+        let mut layout = Self::default();
+        let mut by_identity = FxHashMap::default();
         let mut mapping_used = vec![false; placement.map.len()];
-        for (&id, used) in &survey.files {
-            let file = &survey.catalog[id];
+        for (&id, used) in &usage.files {
+            let file = &usage.catalog[id];
             let existing = mapped(&file.path, &placement.map, &mut mapping_used)?;
             let key =
                 (file.identity, file.identity.is_none().then_some(&file.path), existing.clone());
             let index = *by_identity.entry(key).or_insert(layout.targets.len());
             if index == layout.targets.len() {
-                let (recorded_path, recorded_size) =
-                    (file.path.clone(), file.size.map(|size| size.min(i64::MAX as u64)));
                 layout.targets.push(Target {
-                    recorded_path,
+                    recorded_path: file.path.clone(),
                     existing,
-                    recorded_size,
+                    recorded_size: file.size.map(|size| size.min(i64::MAX as u64)),
                     ..Target::default()
                 });
             }
@@ -109,55 +117,15 @@ impl Layout {
         while let Some(chunk) = reader.next_chunk()? {
             for request in chunk.requests {
                 let (index, flags) = self.files[&request.file];
-                let (target, size) = (&mut self.targets[index], &mut sizes[index]);
-                let (offset, length) = target.place(request, flags);
-                let end = offset + length;
-                match request.op {
-                    _ if request.failed() => {}
-                    Op::Read if request.bytes() > 0 || request.result.is_none() => {
-                        // It found data that no recorded write put there.
-                        let found = offset
-                            + if request.result.is_some() {
-                                request.bytes().min(length)
-                            } else {
-                                length
-                            };
-                        if found > *size {
-                            (*size, target.size) = (found, target.size.max(found));
-                        }
-                    }
-                    Op::Write => *size = end.max(*size),
-                    Op::Allocate => {
-                        target.growth =
-                            target.growth.saturating_add(length).min(target.used.extent);
-                        *size = end.max(*size);
-                    }
-                    Op::Truncate => *size = offset,
-                    _ => {}
-                }
-                target.is_eroded |= request.op.modifies() && request.op != Op::Write;
-                if request.op.transfers() && target.existing.is_none() {
-                    // A read that ran past the end of its file touched nothing there.
-                    self.ranges.add(
-                        index,
-                        offset..if request.op == Op::Read { end.min(*size) } else { end },
-                    );
-                }
+                let touched = self.targets[index].follow(request, flags, &mut sizes[index]);
+                self.ranges.add(index, touched);
             }
         }
         Ok(())
     }
 
-    /// The bytes that a run may write beyond the files' first sizes.
-    pub fn bytes_to_extend(&self) -> u64 {
-        let beyond = self.ranges.sorted().map(|(index, range)| {
-            range.end.saturating_sub(range.start.max(self.targets[index].size))
-        });
-        beyond.fold(0, u64::saturating_add)
-    }
-
-    /// The ranges to fill with data before a run.
-    pub fn to_fill(&self) -> impl Iterator<Item = (usize, std::ops::Range<u64>)> {
+    /// The ranges that hold data when a run starts, and that it touches.
+    pub fn touched(&self) -> impl Iterator<Item = (usize, Range<u64>)> {
         let clipped = self
             .ranges
             .sorted()
@@ -165,25 +133,92 @@ impl Layout {
         clipped.filter(|(_, range)| !range.is_empty())
     }
 
+    /// The space that our files take when a run starts.
+    pub fn bytes_to_fill(&self) -> u64 {
+        let ours = self.touched().filter(|(index, _)| self.targets[*index].existing.is_none());
+        ours.map(|(_, range)| in_blocks(range)).fold(0, u64::saturating_add)
+    }
+
+    /// The most that a run adds to that.
+    pub fn bytes_to_grow(&self) -> u64 {
+        let mut extended = vec![0_u64; self.targets.len()];
+        for (index, range) in self.ranges.sorted() {
+            let Target { size, peak, .. } = self.targets[index];
+            let beyond = range.start.max(size.next_multiple_of(BLOCK))..range.end.min(peak);
+            extended[index] = extended[index].saturating_add(in_blocks(beyond));
+        }
+        let ours =
+            self.targets.iter().zip(extended).filter(|(target, _)| target.existing.is_none());
+        let growth = |(target, extended): (&Target, u64)| {
+            let added = extended.min(target.written_beyond).saturating_add(target.allocated);
+            added.min(in_blocks(0..target.peak.max(target.used.extent)))
+        };
+        ours.map(growth).fold(0, u64::saturating_add)
+    }
+
     /// Lays the targets end to end, and returns where the last one ends.
     pub fn stack(&mut self) -> u64 {
-        self.targets.iter_mut().filter(|target| target.existing.is_none()).fold(
-            0_u64,
-            |base, target| {
-                target.base = base;
-                target.size = target
-                    .used
-                    .extent
-                    .min(target.fold.unwrap_or(u64::MAX))
-                    .min(1 << 62)
-                    .next_multiple_of(MIB);
-                base.saturating_add(target.size)
-            },
-        )
+        self.is_stacked = true;
+        let mut end = 0_u64;
+        for target in self.targets.iter_mut().filter(|target| target.existing.is_none()) {
+            target.base = end;
+            target.size =
+                target.used.extent.min(target.fold.unwrap_or(1 << 62)).next_multiple_of(MIB);
+            end = end.saturating_add(target.size);
+        }
+        end
+    }
+}
+
+/// The bytes of the blocks that a range touches.
+fn in_blocks(range: Range<u64>) -> u64 {
+    if range.is_empty() {
+        0
+    } else {
+        (range.end.div_ceil(BLOCK) - range.start / BLOCK).saturating_mul(BLOCK)
     }
 }
 
 impl Target {
+    /// Notes what a request does to a file of `size`, and returns the range whose data it touches.
+    fn follow(&mut self, request: &Request, open_flags: i32, size: &mut u64) -> Range<u64> {
+        let (mut offset, length) = self.place(request, open_flags);
+        let flags = request.op_flags as i32;
+        // An append goes to the file's end here, even where the recording had cut it short unseen.
+        let appends = flags & libc::RWF_APPEND != 0
+            || open_flags & libc::O_APPEND != 0 && flags & libc::RWF_NOAPPEND == 0;
+        if request.op == Op::Write && appends {
+            offset = *size;
+        }
+        let end = offset.saturating_add(length).min(i64::MAX as u64);
+        match request.op {
+            Op::Write => {
+                *size = end.max(*size);
+                let beyond = in_blocks(offset.max(self.size)..end);
+                self.written_beyond = self.written_beyond.saturating_add(beyond);
+            }
+            _ if request.failed() => {}
+            Op::Read => {
+                // It found data that no recorded write put there.
+                let found = request.result.map_or(length, |_| request.bytes().min(length));
+                if found > 0 && offset + found > *size {
+                    *size = offset + found;
+                    self.size = self.size.max(*size);
+                }
+            }
+            Op::Allocate => {
+                self.allocated = self.allocated.saturating_add(length);
+                *size = end.max(*size);
+            }
+            Op::Truncate => *size = offset,
+            _ => {}
+        }
+        self.peak = self.peak.max(*size);
+        self.is_eroded |= request.op.modifies() && request.op != Op::Write;
+        // A read that ran past the end of its file touched nothing there.
+        if request.op.transfers() { offset..end.min(*size) } else { 0..0 }
+    }
+
     /// A request's offset and length in this target.
     #[inline]
     pub fn place(&self, request: &Request, open_flags: i32) -> (u64, u64) {

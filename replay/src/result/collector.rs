@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering;
 use iotape_traces::{Event, Request, RequestId, Result, Sink, Update, Wait};
 use rustc_hash::FxHashMap;
 
-use super::Run;
-use super::journal::Counters;
+use crate::run::journal::Counters;
+use crate::run::shared::Run;
 
 #[derive(Default)]
 struct Inflow {
@@ -22,6 +22,8 @@ pub struct Collector {
     inflows: Vec<Inflow>,
     spare: (Vec<Request>, Vec<Update>, Vec<Wait>),
     pub written: u64,
+    /// When the first of those was submitted, from which people are told times.
+    pub origin: Option<u64>,
     /// The workers' and reapers' totals at the last visit.
     pub counters: Counters,
 }
@@ -33,12 +35,19 @@ fn is_over(row: &Request) -> bool {
 impl Collector {
     pub fn new(workers: usize) -> Self {
         let inflows = (0..workers).map(|_| Inflow::default()).collect();
-        Self { inflows, spare: Default::default(), written: 0, counters: Counters::default() }
+        Self {
+            inflows,
+            spare: Default::default(),
+            written: 0,
+            origin: None,
+            counters: Counters::default(),
+        }
     }
 
     /// Passes on every request submitted up to `horizon`, a time that has already come.
     pub fn collect(&mut self, run: &Run, horizon: u64, sink: &mut impl Sink) -> Result<()> {
         self.counters = *run.state.reapers.lock();
+        let taken = run.state.taken.load(Ordering::Relaxed);
         let (rows, late, waits) = &mut self.spare;
         for (inflow, post) in self.inflows.iter_mut().zip(&run.posts) {
             let mut journal = post.journal.lock();
@@ -50,9 +59,14 @@ impl Collector {
             drop(journal);
             inflow.rows.extend(rows.iter());
             rows.clear();
-            late.drain(..).try_for_each(|update| inflow.update(update, sink))?;
-            waits.drain(..).try_for_each(|wait| sink.event(Event::Wait(wait)))?;
+            for update in late.drain(..) {
+                inflow.update(update, sink)?;
+            }
+            for wait in waits.drain(..) {
+                sink.event(Event::Wait(wait))?;
+            }
         }
+        run.state.collected.store(taken, Ordering::Relaxed);
         loop {
             let mut fronts = (0..)
                 .zip(&self.inflows)
@@ -64,6 +78,7 @@ impl Collector {
             if oldest > horizon {
                 break;
             }
+            self.origin.get_or_insert(oldest);
             let inflow: &mut Inflow = &mut self.inflows[index];
             while let Some(row) = inflow.rows.pop_front_if(|row| row.submit <= next) {
                 if !is_over(&row) {
@@ -72,13 +87,8 @@ impl Collector {
                 sink.event(Event::Request(row))?;
                 inflow.first += 1;
                 self.written += 1;
-                // The feeder may be waiting for room.
-                if self.written.is_multiple_of(4096) {
-                    run.state.written.store(self.written, Ordering::Relaxed);
-                }
             }
         }
-        run.state.written.store(self.written, Ordering::Relaxed);
         Ok(())
     }
 

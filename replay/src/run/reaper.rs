@@ -6,7 +6,7 @@ use std::time::Duration;
 use iotape_traces::{QueueId, Wait};
 
 use super::journal::Counters;
-use super::{Run, Slot};
+use super::shared::{Run, Slot};
 use crate::Error;
 use crate::clock::{Clock, NEVER, nanoseconds, take_syscalls};
 use crate::error::Doing;
@@ -36,7 +36,7 @@ struct Wanted {
 
 impl Wanted {
     fn new(run: &Run, slot: &Slot, now: u64) -> Self {
-        let in_flight = slot.in_flight.load(Ordering::SeqCst).max(1);
+        let in_flight = slot.in_flight().max(1);
         let recorded = slot.recorded_minimum.load(Ordering::Relaxed).max(1);
         let minimum = run.policy.reap_minimum(in_flight, recorded).clamp(1, in_flight);
         let window = run.policy.reap_window().filter(|_| minimum > 1);
@@ -62,10 +62,6 @@ impl<'a> Reaper<'a> {
         Self { run, index, slot: &run.slots[index], done: Vec::new(), batch: None, waits: 0 }
     }
 
-    pub fn in_flight(&self) -> u32 {
-        self.slot.in_flight.load(Ordering::SeqCst)
-    }
-
     /// Waits for a batch of completions until `deadline` at the latest, and returns the time then.
     pub fn reap(
         &mut self,
@@ -76,10 +72,11 @@ impl<'a> Reaper<'a> {
     ) -> Result<u64, Error> {
         let batch = self.batch.get_or_insert_with(|| Wanted::new(self.run, self.slot, now));
         // A request that the kernel refused left the queue without ever being reaped.
-        batch.minimum = batch.minimum.min(self.slot.in_flight.load(Ordering::SeqCst).max(1));
+        batch.minimum = batch.minimum.min(self.slot.in_flight().max(1));
         let (minimum, closes) =
             if now < batch.closes { (batch.minimum, batch.closes) } else { (1, NEVER) };
-        let (began, before) = (batch.since, self.done.len());
+        let began = batch.since;
+        let before = self.done.len();
         let timeout = deadline.min(closes).min(now + PATIENCE_NS).saturating_sub(now);
         let missing = minimum.saturating_sub(before as u32);
         let timeout = Duration::from_nanos(if missing == 0 { 0 } else { timeout });
@@ -88,7 +85,8 @@ impl<'a> Reaper<'a> {
         if missing > 0 {
             self.slot.queue.reap(missing, timeout, &mut self.done).doing("wait for completions")?;
         }
-        let (end, count) = (clock.now(), (self.done.len() - before) as u64);
+        let end = clock.now();
+        let count = (self.done.len() - before) as u64;
         if count > 0 {
             let slept = watched.is_some_and(|before| sleeps_so_far() > before);
             counters.sampled += if watched.is_some() { count } else { 0 };
@@ -103,25 +101,25 @@ impl<'a> Reaper<'a> {
             return Ok(end);
         }
         self.batch = None;
-        let mut wait = Wait::new(began, end, self.slot.waiter, QueueId(self.index as u32), minimum);
+        let mut wait =
+            Wait::new(began, end, self.slot.plan.waiter, QueueId(self.index as u32), minimum);
         wait.reaped = Some(self.done.len() as u32);
         settle(self.run, self.slot, &mut self.done, end, Some(wait));
         Ok(end)
     }
 
-    /// The life of a reaping thread.
-    pub fn serve(mut self, clock: &impl Clock) -> Result<(), Error> {
-        while !self.run.state.over.load(Ordering::SeqCst) {
-            let (now, mut counters) = (clock.now(), Counters::default());
-            if self.in_flight() == 0 && self.slot.queue.spins() {
-                clock.sleep_until(now + PATIENCE_NS);
-            } else {
-                self.reap(clock, now, NEVER, &mut counters)?;
-            }
-            counters.syscalls = take_syscalls();
-            let mut totals = self.run.state.reapers.lock();
-            *totals = totals.combine(counters, u64::wrapping_add);
+    /// One turn of a reaping thread.
+    pub fn serve(&mut self, clock: &impl Clock) -> Result<(), Error> {
+        let now = clock.now();
+        let mut counters = Counters::default();
+        if self.slot.in_flight() == 0 && self.slot.queue.spins() {
+            clock.sleep_until(now + PATIENCE_NS);
+        } else {
+            self.reap(clock, now, NEVER, &mut counters)?;
         }
+        counters.syscalls = take_syscalls();
+        let mut totals = self.run.state.reapers.lock();
+        *totals = totals.combine(counters, u64::wrapping_add);
         Ok(())
     }
 }
@@ -134,7 +132,8 @@ pub fn settle(
     time: u64,
     mut wait: Option<Wait>,
 ) {
-    let (count, minimum) = (done.len() as u32, wait.map_or(0, |wait| wait.minimum));
+    let count = done.len() as u32;
+    let minimum = wait.map_or(0, |wait| wait.minimum);
     let tickets = &mut *slot.tickets.lock();
     let worker_of = |completion: &Completion| tickets.issued[completion.token as usize].worker;
     for group in done.chunk_by(|a, b| worker_of(a) == worker_of(b)) {
@@ -143,16 +142,22 @@ pub fn settle(
         for completion in group {
             let ticket = &tickets.issued[completion.token as usize];
             journal.update(ticket.sequence, |update| {
-                (update.reap, update.result, update.reap_minimum) =
-                    (Some(time), Some(completion.result), minimum);
+                update.reap = Some(time);
+                update.result = Some(completion.result);
+                update.reap_minimum = minimum;
             });
-            ticket.membership.iter().for_each(|member| run.finish(member, time));
+            if let Some(member) = &ticket.membership {
+                run.finish(member, time);
+            }
         }
     }
-    tickets.free.extend(done.drain(..).map(|completion| completion.token));
+    for completion in done.drain(..) {
+        tickets.issued[completion.token as usize].file = None;
+        tickets.free.push(completion.token);
+    }
     slot.reserved.fetch_sub(count, Ordering::SeqCst);
     slot.in_flight.fetch_sub(count, Ordering::SeqCst);
-    if run.posts.len() > 1 || slot.inline.is_none() {
-        run.wake_workers(false);
+    if run.posts.len() > 1 || slot.plan.inline.is_none() {
+        run.wake_blocked_workers();
     }
 }

@@ -4,8 +4,7 @@
 
 use std::fs;
 
-/// Threads that do the replay's I/O have this name, and glibc's helpers inherit it.
-pub const IO_THREAD: &str = "iotape-io";
+use crate::run::threads::IO_THREAD;
 
 /// The kinds of CPU clock, as `clock_getcpuclockid` encodes them.
 const TICKED_TOTAL: i32 = 0;

@@ -12,7 +12,7 @@ use crate::options::MOST_DEPTH;
 const MOST_RELATIONS: usize = 2_000_000;
 
 #[derive(Default)]
-pub struct Survey {
+pub struct Usage {
     pub catalog: Catalog,
     pub caveats: Caveats,
     pub requests: u64,
@@ -27,8 +27,18 @@ pub struct Survey {
     pub longest_read: u64,
     pub longest_write: u64,
     pub linked: u64,
+    /// Whether the requests have an order but no times.
+    pub untimed: bool,
     /// How many times a thread is listed under a queue.
     relations: usize,
+}
+
+/// The top three bits of an I/O priority are its class.
+pub const REAL_TIME_PRIORITY: u16 = 1 << 13;
+pub const BEST_ORDINARY_PRIORITY: u16 = 2 << 13;
+
+pub fn is_real_time(priority: u16) -> bool {
+    priority & 7 << 13 == REAL_TIME_PRIORITY
 }
 
 /// A recorded queue, or the one that a thread's asynchronous requests imply if they name none.
@@ -53,6 +63,9 @@ pub struct QueueUse {
     pub waiters: BTreeSet<ThreadId>,
     /// Every flag that any of its requests had.
     pub flags: Flags,
+    pub requests: u64,
+    /// Those with a real-time I/O priority.
+    pub real_time: u64,
     /// The most in flight at once, or 0 if no end was observed.
     pub depth: u32,
     pub largest_batch: u32,
@@ -71,23 +84,31 @@ pub struct FileUse {
     pub longest: u64,
     /// The offsets and lengths of its reads and writes, or-ed together.
     pub alignment_bits: u64,
+    pub transfers: u64,
+    /// The bytes of its writes that named no offset.
+    pub appended: u64,
+    /// Discards that were not holes punched in a file: the synchronous ones, and the queued.
+    pub device_discards: [u64; 2],
 }
 
-impl Survey {
+impl Usage {
     pub fn of(trace: &Trace) -> Result<Self, Error> {
-        let (mut survey, mut reader) = (Self::default(), trace.reader());
+        let mut usage = Self { untimed: trace.header().untimed, ..Self::default() };
+        let mut reader = trace.reader();
         let mut waiters = FxHashMap::<QueueId, BTreeSet<ThreadId>>::default();
         while let Some(chunk) = reader.next_chunk()? {
             // Neighbours are mostly alike, so the maps are searched once for each run of them.
             let alike = |a: &Request, b: &Request| {
                 (a.thread, a.queue, a.api, a.file) == (b.thread, b.queue, b.api, b.file)
             };
-            chunk.requests.chunk_by(alike).for_each(|run| survey.add(run));
+            for run in chunk.requests.chunk_by(alike) {
+                usage.add(run);
+            }
             for wait in chunk.waits {
-                survey.relations +=
+                usage.relations +=
                     usize::from(waiters.entry(wait.queue).or_default().insert(wait.thread));
             }
-            if survey.relations + survey.pairs.len() > MOST_RELATIONS {
+            if usage.relations + usage.pairs.len() > MOST_RELATIONS {
                 let what = "pairings of files, threads and queues";
                 return Err(
                     iotape_traces::Error::Limit { what, limit: MOST_RELATIONS as u64 }.into()
@@ -95,11 +116,14 @@ impl Survey {
             }
         }
         for (id, waiters) in waiters {
-            survey.queues.entry(Lane::Queue(id)).and_modify(|queue| queue.waiters = waiters);
+            usage.queues.entry(Lane::Queue(id)).and_modify(|queue| queue.waiters = waiters);
         }
-        survey.queues.values_mut().for_each(|queue| queue.ends = BinaryHeap::new());
-        (survey.catalog, survey.caveats) = (reader.catalog().clone(), reader.caveats().clone());
-        if survey.requests == 0 { Err(Error::NoRequests) } else { Ok(survey) }
+        for queue in usage.queues.values_mut() {
+            queue.ends = BinaryHeap::new();
+        }
+        usage.catalog = reader.catalog().clone();
+        usage.caveats = reader.caveats().clone();
+        if usage.requests == 0 { Err(Error::NoRequests) } else { Ok(usage) }
     }
 
     fn add(&mut self, run: &[Request]) {
@@ -120,7 +144,9 @@ impl Survey {
         for request in run {
             active.1 = active.1.max(request.end().unwrap_or(request.submit));
             file.add(request);
-            queue.iter_mut().for_each(|queue| queue.add(request));
+            if let Some(queue) = &mut queue {
+                queue.add(request);
+            }
             self.linked += u64::from(request.flags.contains(Flags::LINKED));
             match request.op {
                 Op::Read => self.longest_read = self.longest_read.max(request.length),
@@ -137,7 +163,14 @@ impl FileUse {
         if !request.op.syncs() && !request.failed() {
             self.extent = self.extent.max(request.offset + request.length);
         }
+        if request.op == Op::Discard && request.op_flags & libc::FALLOC_FL_PUNCH_HOLE as u32 == 0 {
+            self.device_discards[usize::from(request.api != Api::Sync)] += 1;
+        }
         if request.op.transfers() {
+            self.transfers += 1;
+            if request.op == Op::Write && request.flags.contains(Flags::IMPLIED_OFFSET) {
+                self.appended = self.appended.saturating_add(request.length);
+            }
             self.longest = self.longest.max(request.length);
             self.alignment_bits |=
                 if request.failed() { 0 } else { request.offset | request.length };
@@ -148,6 +181,8 @@ impl FileUse {
 impl QueueUse {
     fn add(&mut self, request: &Request) {
         self.flags |= request.flags;
+        self.requests += 1;
+        self.real_time += u64::from(is_real_time(request.priority));
         self.elaborate += u64::from(
             request.op.transfers()
                 && (request.segments | request.priority != 0 || request.op_flags != 0),

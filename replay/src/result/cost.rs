@@ -2,9 +2,9 @@
 
 use iotape_traces::{Cost, CpuSample, Host};
 
-use crate::Soaker;
-use crate::cpu::{Accountant, Usage};
-use crate::engine::journal::Counters;
+use super::cpu_accounting::{Accountant, Usage};
+use super::soaker::Soaker;
+use crate::run::journal::Counters;
 
 #[derive(Clone, Copy, Default)]
 struct Reading {
@@ -24,8 +24,9 @@ pub struct Meter {
 
 impl Meter {
     pub fn start(bookkeepers: [i32; 2], soaker: Option<Soaker>) -> Self {
-        let (start, warm) = Default::default();
-        let mut meter = Self { accountant: Accountant::new(bookkeepers), soaker, start, warm };
+        let accountant = Accountant::new(bookkeepers);
+        let mut meter =
+            Self { accountant, soaker, start: Reading::default(), warm: Reading::default() };
         meter.end_warmup(Counters::default());
         meter.start = meter.warm;
         meter
@@ -38,7 +39,9 @@ impl Meter {
     }
 
     pub fn end_warmup(&mut self, counters: Counters) {
-        self.soaker.iter_mut().for_each(Soaker::restart);
+        if let Some(soaker) = &mut self.soaker {
+            soaker.restart();
+        }
         self.warm = self.read(counters);
     }
 
@@ -46,18 +49,17 @@ impl Meter {
         let now = self.read(Counters::default());
         let (user_ns, system_ns) = now.usage.less(self.start.usage).split();
         let mut sample = CpuSample::default();
-        (sample.time_ns, sample.user_ns, sample.system_ns) =
-            (time_ns, Some(user_ns), Some(system_ns));
+        sample.time_ns = time_ns;
+        sample.user_ns = Some(user_ns);
+        sample.system_ns = Some(system_ns);
         sample.steal_ns = now.steal_ns.saturating_sub(self.start.steal_ns);
         sample
     }
 
     pub fn finish(mut self, counters: Counters, knows_syscalls: bool) -> Cost {
         let now = self.read(counters);
-        let (usage, counters) = (
-            now.usage.less(self.warm.usage),
-            counters.combine(self.warm.counters, u64::saturating_sub),
-        );
+        let usage = now.usage.less(self.warm.usage);
+        let counters = counters.combine(self.warm.counters, u64::saturating_sub);
         let mut cost = Cost::default();
         (cost.user_ns, cost.system_ns) = usage.split();
         cost.context_switches = usage.switches;

@@ -1,0 +1,7 @@
+//! The first step: what the trace needs, as plain data. Nothing here opens a file or starts a thread.
+
+pub mod assignment;
+pub mod dependencies;
+pub mod reach;
+pub mod schedule;
+pub mod usage;

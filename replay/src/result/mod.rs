@@ -1,0 +1,8 @@
+//! The third step: the workers' journals become a trace, with what the run cost and what it changed.
+
+pub mod collector;
+mod cost;
+mod cpu_accounting;
+pub mod description;
+pub mod recorder;
+pub mod soaker;

@@ -1,0 +1,199 @@
+//! The calling thread's part in a run: it starts the clock, and writes the result as it comes.
+
+use std::io::Write;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use iotape_traces::{Api, Event, Header, Note, NoteKind, Request, Sink, Summary, Writer, text};
+
+use super::collector::Collector;
+use super::cost::Meter;
+use super::soaker::Soaker;
+use crate::Error;
+use crate::clock::{Clock, Monotonic, monotonic_ns, nanoseconds};
+use crate::error::Doing;
+use crate::mechanism::SignalShield;
+use crate::progress::{Monitor, Outcome, Progress};
+use crate::run::feeder::Feeder;
+use crate::run::guard::Guard;
+use crate::run::threads::Threads;
+
+const SAMPLE_EVERY_NS: u64 = 50_000_000;
+
+/// A run that is set up and not yet started.
+pub struct Recorder<'a> {
+    pub feeder: Feeder<'a>,
+    pub run: Arc<Guard>,
+    pub header: Header,
+    /// The result's files, threads and queues.
+    pub definitions: Vec<Event>,
+}
+
+fn tid() -> i32 {
+    rustix::thread::gettid().as_raw_nonzero().get()
+}
+
+impl Recorder<'_> {
+    pub fn record(&self, out: impl Write, monitor: Monitor) -> Result<Outcome, Error> {
+        let run = &**self.run;
+        let skipped = &OnceLock::new();
+        thread::scope(|scope| {
+            // However this closure ends, dropping these ends the run, and with it the reader.
+            let (threads, inboxes) = Threads::start(&self.run)?;
+            let _shield = SignalShield::raise();
+            let soaker = self.feeder.options.soak.then(Soaker::start).transpose()?;
+            let (tell, told) = mpsc::channel();
+            let read = move || {
+                let _ = tell.send(tid());
+                let fed = self.feeder.feed(run, inboxes).map_err(|error| run.fail(error));
+                skipped.get_or_init(|| fed.unwrap_or(0));
+                run.wake_all_workers();
+                // Its CPU time can be read, and left out, only while it lives.
+                while !run.is_over() {
+                    thread::sleep(Duration::from_millis(20));
+                }
+            };
+            thread::Builder::new()
+                .name("iotape-reader".into())
+                .spawn_scoped(scope, read)
+                .doing("start the reader")?;
+            let reader = told.recv().unwrap_or(0);
+            while !threads.are_ready() || skipped.get().is_none() && !run.lookahead_is_full() {
+                thread::sleep(Duration::from_micros(500));
+            }
+            self.timed_part(out, monitor, Meter::start([tid(), reader], soaker), skipped)
+        })
+    }
+
+    fn timed_part(
+        &self,
+        out: impl Write,
+        monitor: Monitor,
+        mut meter: Meter,
+        skipped: &OnceLock<u64>,
+    ) -> Result<Outcome, Error> {
+        let run = &**self.run;
+        let total = self.feeder.usage.requests;
+        let mut header = self.header.clone();
+        let warmup_ns = header.replay.as_ref().map_or(0, |replay| replay.warmup_ns);
+        header.started_unix_ns =
+            std::time::UNIX_EPOCH.elapsed().ok().map(|elapsed| elapsed.as_nanos() as u64);
+        let clock = Monotonic(*header.started_monotonic_ns.insert(monotonic_ns()));
+        run.state.origin.get_or_init(|| clock.0);
+        let mut writer = Writer::new(out, &header)?;
+        for event in &self.definitions {
+            writer.event(event.clone())?;
+        }
+
+        let mut collector = Collector::new(run.posts.len());
+        let mut outcome = Outcome::default();
+        let mut sampled_at = 0;
+        let mut is_warm = warmup_ns == 0;
+        loop {
+            let is_last = run.is_drained() || run.is_over() || !outcome.stuck.is_empty();
+            let now = clock.now();
+            let before = collector.written;
+            collector.collect(run, now, &mut writer)?;
+            if !is_warm && now >= warmup_ns {
+                meter.end_warmup(collector.counters);
+                is_warm = true;
+            }
+            // Sampled more rarely as the run goes on, since a chart has only so many columns.
+            if is_last || now >= sampled_at + SAMPLE_EVERY_NS.max(now / 1000) {
+                sampled_at = now;
+                writer.event(Event::Cpu(meter.sample(now)))?;
+            }
+            if is_last {
+                break;
+            }
+            outcome.stuck = self.overdue(&collector, now);
+            if monitor(Progress::Replaying { done: collector.written, total }).is_err()
+                || !outcome.stuck.is_empty()
+            {
+                run.stop();
+            }
+            writer.advance(now)?;
+            let pause = match collector.written - before {
+                ..2000 => 10,
+                2000..16_000 => 1,
+                _ => 0,
+            };
+            let until_warm = if is_warm { u64::MAX } else { warmup_ns - now };
+            thread::sleep(Duration::from_millis(pause).min(Duration::from_nanos(until_warm)));
+        }
+        if let Some(error) = run.state.failure.lock().take() {
+            return Err(error);
+        }
+        if !is_warm && !run.state.stopping.load(Ordering::SeqCst) {
+            let length = text::duration(clock.now());
+            return Err(Error::Invalid(format!(
+                "--warmup is longer than the whole replay, which took {length}; shorten it"
+            )));
+        }
+
+        let mut summary = Summary::default();
+        summary.cpu = Some(
+            meter.finish(collector.counters, run.slots.iter().all(|slot| slot.api != Api::Posix)),
+        );
+        // Drained workers have seen the feeder hang up, so its count is a moment away at most.
+        let skipped = if run.state.stopping.load(Ordering::SeqCst) {
+            skipped.get()
+        } else {
+            Some(skipped.wait())
+        };
+        let skipped = skipped.copied().unwrap_or(0);
+        outcome.requests = collector.written;
+        outcome.interrupted = collector.written + skipped < total;
+        summary.interrupted = outcome.interrupted;
+        for note in self.closing_notes(&collector, &outcome, skipped, &summary) {
+            writer.event(Event::Note(note))?;
+        }
+        writer.finish(&summary)?;
+        Ok(outcome)
+    }
+
+    /// A sentence for each request, up to eight, that has passed the timeout.
+    fn overdue(&self, collector: &Collector, now: u64) -> Vec<String> {
+        let timeout = nanoseconds(self.feeder.options.timeout);
+        let describe = |row: &Request| {
+            format!(
+                "a {} of {} at offset {} of {}, submitted at {}, did not complete within {}",
+                row.op,
+                text::bytes(row.length),
+                row.offset,
+                text::shortened(&self.feeder.usage.catalog[row.file].path, 200),
+                text::duration(row.submit - collector.origin.unwrap_or(0)),
+                text::duration(timeout)
+            )
+        };
+        collector.open().filter(|row| now - row.submit > timeout).take(8).map(describe).collect()
+    }
+
+    fn closing_notes(
+        &self,
+        collector: &Collector,
+        outcome: &Outcome,
+        skipped: u64,
+        summary: &Summary,
+    ) -> Vec<Note> {
+        let counters = collector.counters;
+        let if_many = |count: u64| if count > collector.written / 100 { count } else { 0 };
+        let soak = summary.cpu.as_ref().and_then(|cpu| cpu.soak);
+        let robbed = soak.filter(|soak| soak.steal_ns > soak.elapsed_ns / 20);
+        let notes = [
+            NoteKind::LateByReplayer.times(if_many(counters.late_by_us)),
+            NoteKind::LateByTarget.times(if_many(counters.late_by_target)),
+            robbed.map(|soak| NoteKind::SoakerRobbed { steal_ns: soak.steal_ns }.into()),
+            NoteKind::MadeSynchronous.times(counters.substituted),
+            NoteKind::ResizesLeftOut.times(skipped),
+            NoteKind::NotificationsLost
+                .times(self.run.slots.iter().map(|slot| slot.queue.rescued()).sum()),
+            self.run.descriptors.note(),
+        ];
+        let stuck =
+            outcome.stuck.iter().map(|request| NoteKind::Stuck { request: request.clone() }.into());
+        notes.into_iter().flatten().chain(stuck).collect()
+    }
+}

@@ -1,0 +1,50 @@
+//! A request on its way to a worker.
+
+use std::os::fd::RawFd;
+
+use iotape_traces::{Flags, Op, Request};
+
+use super::descriptors::Descriptor;
+use crate::buffers::Vectors;
+use crate::mechanism::Io;
+use crate::plan::schedule::Timing;
+
+pub struct Job {
+    /// The result's row, with no times yet and with the recorded batch.
+    pub row: Request,
+    /// Its queue, or `None` for a synchronous call.
+    pub slot: Option<u16>,
+    pub descriptor: Descriptor,
+    /// Added to the row's offset.
+    pub base: u64,
+    pub block_device: bool,
+    pub timing: Timing,
+}
+
+impl Job {
+    /// The request as a mechanism takes it. `vectors` must stay as they are until it is over.
+    #[inline]
+    pub fn io(&self, token: u32, fd: RawFd, buffer: *mut u8, vectors: &mut Vectors) -> Io {
+        let row = &self.row;
+        let (vectors, segments) = match row.op {
+            Op::Read | Op::Write if row.segments > 0 => {
+                vectors.cut(buffer, row.length, row.segments)
+            }
+            _ => (std::ptr::null(), 0),
+        };
+        Io {
+            token,
+            op: row.op,
+            fd,
+            offset: row.offset + self.base,
+            length: row.length,
+            buffer,
+            vectors,
+            segments,
+            op_flags: row.op_flags,
+            priority: row.priority,
+            force_async: row.flags.contains(Flags::FORCE_ASYNC),
+            block_device: self.block_device,
+        }
+    }
+}

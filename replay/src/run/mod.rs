@@ -1,0 +1,19 @@
+//! The second step: threads that make the requests.
+//!
+//! The [feeder] reads the trace and hands out [jobs](job). Each [worker] asks its [pacer] when a job
+//! is due and its [batcher] when to let go, and has its [submitter] give the batch to a mechanism.
+//! A [reaper] collects the completions. All of it is written down in [journals](journal).
+
+pub mod batcher;
+pub mod descriptors;
+pub mod feeder;
+pub mod gates;
+pub mod guard;
+pub mod job;
+pub mod journal;
+pub mod pacer;
+pub mod reaper;
+pub mod shared;
+pub mod submitter;
+pub mod threads;
+pub mod worker;

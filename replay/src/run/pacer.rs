@@ -1,0 +1,159 @@
+//! Says when a worker's next request may go. It is told the time, and does no waiting itself.
+
+use crate::Timer;
+use crate::clock::NEVER;
+use crate::plan::dependencies::Precondition;
+use crate::plan::schedule::{LEAD_NS, Timing};
+
+/// A request this late counts toward a warning.
+const LATE_NS: u64 = 1_000_000;
+const MARGIN_STEP_NS: u64 = 100;
+const MARGIN_LIMITS_NS: (u64, u64) = (2_000, 200_000);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    /// It may go, and was due then.
+    Now(Option<u64>),
+    NotBefore(u64),
+    /// It waits for another request to finish.
+    Gated,
+}
+
+/// Who made a request late.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    Replayer,
+    Target,
+}
+
+pub struct Pacer {
+    /// When the next request is due, once its gate has opened.
+    due: Option<u64>,
+    /// When the previous request was done with submitting: think time counts from there.
+    free_at: u64,
+    /// Who caused the present backlog.
+    blame: Blame,
+    /// How early to wake, and spin: about the 95th percentile of how late sleeps end.
+    margin: Option<u64>,
+}
+
+impl Pacer {
+    pub fn new(timer: Timer) -> Self {
+        let margin = (timer == Timer::Precise).then_some(40_000);
+        Self { due: None, free_at: LEAD_NS, blame: Blame::Replayer, margin }
+    }
+
+    /// `opened` says when the last of what a request waits for finished, if it has.
+    #[inline]
+    pub fn turn(
+        &mut self,
+        timing: &Timing,
+        now: u64,
+        opened: impl FnOnce(&Precondition) -> Option<u64>,
+    ) -> Turn {
+        let due = match (self.due, timing) {
+            (_, Timing::AtOnce) => return Turn::Now(None),
+            (Some(due), _) | (_, &Timing::At(due)) => due,
+            (None, Timing::After(causal)) => {
+                let Some(opened) = opened(&causal.0) else { return Turn::Gated };
+                *self.due.insert(opened.max(self.free_at) + causal.0.think_ns)
+            }
+        };
+        if due > now { Turn::NotBefore(due) } else { Turn::Now(Some(due)) }
+    }
+
+    /// The request whose turn it was has been taken. Says who is to blame if it is late.
+    #[inline]
+    pub fn taken(&mut self, due: Option<u64>, now: u64) -> Option<Blame> {
+        self.due = None;
+        self.free_at = due?;
+        if now - self.free_at <= LATE_NS {
+            self.blame = Blame::Replayer;
+            return None;
+        }
+        Some(self.blame)
+    }
+
+    /// The worker was in the kernel, submitting, from `began` until `now`.
+    #[inline]
+    pub fn submitted(&mut self, began: u64, now: u64) {
+        self.free_at = now;
+        if now - began > LATE_NS {
+            self.held_up();
+        }
+    }
+
+    /// The target kept the worker waiting, with a full queue or in a synchronous call.
+    #[inline]
+    pub fn held_up(&mut self) {
+        self.blame = Blame::Target;
+    }
+
+    /// When to stop sleeping for a deadline. The rest is spun.
+    #[inline]
+    pub fn wake_for(&self, deadline: u64) -> u64 {
+        if deadline == NEVER { NEVER } else { deadline.saturating_sub(self.margin.unwrap_or(0)) }
+    }
+
+    /// A sleep that was to end at `planned` ended at `now`.
+    pub fn woke(&mut self, planned: u64, now: u64) {
+        if let (Some(margin), Some(late)) = (&mut self.margin, now.checked_sub(planned)) {
+            let moved = if late > *margin {
+                *margin + 19 * MARGIN_STEP_NS
+            } else {
+                *margin - MARGIN_STEP_NS
+            };
+            *margin = moved.clamp(MARGIN_LIMITS_NS.0, MARGIN_LIMITS_NS.1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    #[test]
+    fn think_time_counts_from_the_gate_or_from_the_last_submit_whichever_is_later() {
+        let timing = Timing::After(Box::new((
+            Precondition { began: (0, 0), streams: [None; 3], think_ns: MS },
+            None,
+        )));
+        let mut pacer = Pacer::new(Timer::Sleep);
+        assert_eq!(pacer.turn(&timing, 5 * MS, |_| None), Turn::Gated);
+        assert_eq!(pacer.turn(&timing, 9 * MS, |_| Some(9 * MS)), Turn::NotBefore(10 * MS));
+        assert_eq!(
+            pacer.turn(&timing, 10 * MS, |_| panic!("asked twice")),
+            Turn::Now(Some(10 * MS))
+        );
+        pacer.taken(Some(10 * MS), 10 * MS);
+        pacer.submitted(10 * MS, 12 * MS);
+        assert_eq!(pacer.turn(&timing, 12 * MS, |_| Some(9 * MS)), Turn::NotBefore(13 * MS));
+    }
+
+    #[test]
+    fn a_backlog_is_the_targets_until_it_is_cleared() {
+        let mut pacer = Pacer::new(Timer::Sleep);
+        assert_eq!(pacer.taken(Some(0), 2 * MS), Some(Blame::Replayer));
+        pacer.submitted(2 * MS, 9 * MS);
+        assert_eq!(
+            [3, 4, 9].map(|due| pacer.taken(Some(due * MS), 9 * MS)),
+            [Some(Blame::Target), Some(Blame::Target), None]
+        );
+        assert_eq!(
+            [Some(10 * MS), None].map(|due| pacer.taken(due, 20 * MS)),
+            [Some(Blame::Replayer), None]
+        );
+    }
+
+    #[test]
+    fn the_margin_settles_where_one_sleep_in_twenty_ends_later() {
+        let (mut pacer, mut rng) = (Pacer::new(Timer::Precise), fastrand::Rng::with_seed(1));
+        for _ in 0..20_000 {
+            pacer.woke(MS, MS + rng.u64(..100_000));
+        }
+        assert!((88_000..102_000).contains(&(MS - pacer.wake_for(MS))));
+        assert_eq!((pacer.wake_for(NEVER), Pacer::new(Timer::Sleep).wake_for(MS)), (NEVER, MS));
+    }
+}

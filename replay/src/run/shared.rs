@@ -1,0 +1,249 @@
+//! What the threads of a run share.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use iotape_traces::{Api, text};
+use parking_lot::Mutex;
+
+use super::descriptors::{Descriptors, Hold};
+use super::gates::Gates;
+use super::journal::{Counters, Journal};
+use crate::buffers::{Arena, Vectors};
+use crate::mechanism::Queue;
+use crate::plan::assignment::{Assignment, QueuePlan};
+use crate::plan::dependencies::Membership;
+use crate::plan::usage::Usage;
+use crate::policy::Policy;
+use crate::{Error, Mechanism, Options, Timer};
+
+/// How many requests the feeder keeps ahead of the workers.
+pub const LOOKAHEAD: u64 = 32_768;
+/// Buffers beyond the longest request's own, for each queue and for writes.
+const SPREAD_BYTES: u64 = 4 << 20;
+const MOST_BUFFER_BYTES: u64 = 8 << 30;
+
+/// Wakes a thread that sleeps, once it has said how.
+#[derive(Default)]
+pub struct Bell(pub OnceLock<Waker>);
+
+impl Bell {
+    pub fn ring(&self) {
+        if let Some(waker) = self.0.get() {
+            waker.wake_by_ref();
+        }
+    }
+}
+
+/// A queue, and the requests in flight on it.
+pub struct Slot {
+    pub queue: Box<dyn Queue>,
+    pub api: Api,
+    pub plan: QueuePlan,
+    /// Requests in flight or held for a batch.
+    pub reserved: AtomicU32,
+    pub in_flight: AtomicU32,
+    /// What the application asked for when it reaped the latest request.
+    pub recorded_minimum: AtomicU32,
+    pub tickets: Mutex<Tickets>,
+    pub reads: Arena,
+    /// How far apart neighbouring tokens' buffers are.
+    pub stride: u64,
+    pub reaper: Bell,
+}
+
+impl Slot {
+    /// Takes a place for one more request, if the queue's depth allows.
+    #[inline]
+    pub fn reserve(&self) -> bool {
+        let one_more = |reserved: u32| (reserved < self.plan.depth).then_some(reserved + 1);
+        self.reserved.fetch_update(Ordering::SeqCst, Ordering::SeqCst, one_more).is_ok()
+    }
+
+    #[inline]
+    pub fn in_flight(&self) -> u32 {
+        self.in_flight.load(Ordering::SeqCst)
+    }
+}
+
+/// Who is waiting for each token. The latest freed is reused first, while its buffer is warm.
+#[derive(Default)]
+pub struct Tickets {
+    pub issued: Vec<Ticket>,
+    pub free: Vec<u32>,
+}
+
+#[derive(Default)]
+pub struct Ticket {
+    pub worker: usize,
+    pub sequence: u64,
+    pub membership: Option<Membership>,
+    pub vectors: Vectors,
+    pub file: Hold,
+}
+
+/// What other threads know of a worker.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Post {
+    pub journal: Mutex<Journal>,
+    pub bell: Bell,
+    /// Whether it waits for completions on a queue that another thread reaps.
+    pub is_blocked: AtomicBool,
+}
+
+pub struct Run {
+    pub slots: Vec<Slot>,
+    pub posts: Vec<Post>,
+    pub policy: Arc<dyn Policy>,
+    pub timer: Timer,
+    /// Whether even synchronous calls are only pretended.
+    pub is_null: bool,
+    pub sync_reads: Arena,
+    pub writes: Arena,
+    pub descriptors: Descriptors,
+    pub state: State,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub gates: Mutex<Gates>,
+    /// `CLOCK_MONOTONIC` at time zero. Setting it starts the run.
+    pub origin: OnceLock<u64>,
+    /// Jobs handed out, and taken by workers.
+    pub fed: AtomicU64,
+    pub taken: AtomicU64,
+    /// How many had been taken when the journals were last emptied.
+    pub collected: AtomicU64,
+    pub ready_threads: AtomicUsize,
+    pub finished_workers: AtomicUsize,
+    /// Submit nothing more.
+    pub stopping: AtomicBool,
+    /// Wait for nothing more.
+    pub over: AtomicBool,
+    pub failure: Mutex<Option<Error>>,
+    /// The reaping threads' counters; each worker's are in its journal.
+    pub reapers: Mutex<Counters>,
+}
+
+/// Opens a planned queue, and says which interface it is of.
+pub type OpenQueue<'a> = &'a mut dyn FnMut(&QueuePlan) -> Result<(Box<dyn Queue>, Api), Error>;
+
+impl Run {
+    /// Opens the queues and makes the buffers. `slack` is what placing a request may add to its length.
+    pub fn new(
+        usage: &Usage,
+        assignment: &Assignment,
+        options: &Options,
+        policy: Arc<dyn Policy>,
+        slack: u64,
+        open: OpenQueue,
+    ) -> Result<Self, Error> {
+        let longest_read = |plan: &QueuePlan| plan.longest.min(usage.longest_read);
+        let needed = assignment.slots.iter().map(longest_read).sum();
+        if needed > MOST_BUFFER_BYTES {
+            return Err(Error::Invalid(format!(
+                "the trace's queues need {} of buffers, and the limit is 8 GiB; cut it with `iotape filter`",
+                text::bytes(needed)
+            )));
+        }
+        let mut slots = Vec::new();
+        for plan in &assignment.slots {
+            let (queue, api) = open(plan)?;
+            let stride = plan.longest.next_multiple_of(4096);
+            let spread = (stride * u64::from(plan.usual_depth.min(plan.depth)))
+                .min(SPREAD_BYTES / assignment.slots.len().div_ceil(4) as u64);
+            slots.push(Slot {
+                queue,
+                api,
+                plan: *plan,
+                reserved: AtomicU32::new(0),
+                in_flight: AtomicU32::new(0),
+                recorded_minimum: AtomicU32::new(0),
+                tickets: Mutex::default(),
+                reads: Arena::for_reads(longest_read(plan) + slack, spread)?,
+                stride,
+                reaper: Bell::default(),
+            });
+        }
+        let sync_read = usage.longest_read + slack;
+        let write_spread = if usage.longest_write > 0 { SPREAD_BYTES } else { 0 };
+        Ok(Self {
+            slots,
+            posts: (0..assignment.workers).map(|_| Post::default()).collect(),
+            policy,
+            timer: options.timer,
+            is_null: options.mechanism == Mechanism::Null,
+            sync_reads: Arena::for_reads(
+                sync_read,
+                (sync_read * assignment.workers as u64).min(SPREAD_BYTES),
+            )?,
+            writes: Arena::for_writes(usage.longest_write + slack, write_spread)?,
+            descriptors: Descriptors::default(),
+            state: State::default(),
+        })
+    }
+
+    pub fn wake_blocked_workers(&self) {
+        for post in self.posts.iter().filter(|post| post.is_blocked.load(Ordering::SeqCst)) {
+            post.bell.ring();
+        }
+    }
+
+    pub fn wake_all_workers(&self) {
+        for post in &self.posts {
+            post.bell.ring();
+        }
+    }
+
+    /// Under causal pacing, wakes the workers whose next request waited only for this one.
+    pub fn finish(&self, member: &Membership, now: u64) {
+        let workers = self.state.gates.lock().finish(member, now);
+        for worker in workers {
+            self.posts[worker].bell.ring();
+        }
+    }
+
+    pub fn stop(&self) {
+        self.state.stopping.store(true, Ordering::SeqCst);
+        self.wake_all_workers();
+    }
+
+    /// Ends the run. The first error is the one reported.
+    pub fn fail(&self, error: Error) {
+        self.state.failure.lock().get_or_insert(error);
+        self.stop();
+    }
+
+    /// Lets every thread go.
+    pub fn end(&self) {
+        self.state.over.store(true, Ordering::SeqCst);
+        self.stop();
+        for slot in &self.slots {
+            slot.reaper.ring();
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.state.over.load(Ordering::SeqCst)
+    }
+
+    pub fn has_queued_requests(&self) -> bool {
+        self.slots.iter().any(|slot| slot.in_flight() > 0)
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.state.finished_workers.load(Ordering::SeqCst) == self.posts.len()
+            && !self.has_queued_requests()
+    }
+
+    /// Whether the feeder can hand out nothing until some worker gets on with what it already has.
+    pub fn lookahead_is_full(&self) -> bool {
+        self.state
+            .fed
+            .load(Ordering::Relaxed)
+            .saturating_sub(self.state.taken.load(Ordering::Relaxed))
+            >= LOOKAHEAD
+    }
+}

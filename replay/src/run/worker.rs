@@ -1,0 +1,256 @@
+//! One replaying thread. It joins a pacer and a batcher to the mechanisms, and does the waiting.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{Receiver, TryRecvError};
+
+use super::batcher::Batcher;
+use super::job::Job;
+use super::pacer::{Blame, Pacer, Turn};
+use super::reaper::{PATIENCE_NS, Reaper};
+use super::shared::{Run, Slot};
+use super::submitter::Submitter;
+use crate::Error;
+use crate::clock::{Clock, NEVER, Spinning};
+
+/// A thread that is blocked in the kernel cannot be woken by another, so it looks up this often.
+const GLANCE_NS: u64 = 200_000;
+
+/// Why a worker cannot take its next job.
+#[derive(Clone, Copy, PartialEq)]
+enum Obstacle {
+    NotDue(u64),
+    /// It waits for another request to finish.
+    Gated,
+    QueueFull(u16),
+    /// The feeder has not brought it yet.
+    Starved,
+    NoMoreJobs,
+}
+
+pub struct Worker<'a, C> {
+    run: &'a Run,
+    index: usize,
+    clock: C,
+    /// The latest reading of the clock.
+    now: u64,
+    inbox: Receiver<Vec<Job>>,
+    jobs: VecDeque<Job>,
+    pacer: Pacer,
+    batcher: Batcher<'a, Job>,
+    submitter: Submitter<'a>,
+    /// For the queue that it reaps between submits.
+    reaper: Option<Reaper<'a>>,
+}
+
+impl<'a, C: Clock> Worker<'a, C> {
+    pub fn new(run: &'a Run, index: usize, clock: C, inbox: Receiver<Vec<Job>>) -> Self {
+        let own_queue = run.slots.iter().position(|slot| slot.plan.inline == Some(index));
+        Self {
+            run,
+            index,
+            now: clock.now(),
+            clock,
+            inbox,
+            jobs: VecDeque::new(),
+            pacer: Pacer::new(run.timer),
+            batcher: Batcher::new(&*run.policy),
+            submitter: Submitter::new(run, index),
+            reaper: own_queue.map(|slot| Reaper::new(run, slot)),
+        }
+    }
+
+    /// Submits all that it can, and then waits once. Returns false when every job is submitted and
+    /// its own queue is empty.
+    pub fn step(&mut self) -> Result<bool, Error> {
+        self.now = self.clock.now();
+        let obstacle = self.admit()?;
+        if self.now >= self.batcher.deadline() || self.only_submitting_helps(obstacle) {
+            self.flush()?;
+        } else if obstacle == Obstacle::NoMoreJobs
+            && (!self.has_completions_due() || self.run.is_over())
+        {
+            self.run.posts[self.index].is_blocked.store(false, Ordering::SeqCst);
+            self.submitter.finish();
+            self.run.state.finished_workers.fetch_add(1, Ordering::SeqCst);
+            return Ok(false);
+        } else {
+            self.wait(obstacle)?;
+        }
+        Ok(true)
+    }
+
+    fn slot(&self, index: u16) -> &'a Slot {
+        &self.run.slots[usize::from(index)]
+    }
+
+    fn has_completions_due(&self) -> bool {
+        self.reaper.as_ref().is_some_and(|reaper| reaper.slot.in_flight() > 0)
+    }
+
+    /// Whether a partial batch is held, and nothing else can bring progress.
+    fn only_submitting_helps(&self, obstacle: Obstacle) -> bool {
+        self.batcher.queue().is_some_and(|queue| match obstacle {
+            Obstacle::NotDue(_) => false,
+            Obstacle::Gated | Obstacle::QueueFull(_) => self.slot(queue).in_flight() == 0,
+            Obstacle::Starved => self.run.lookahead_is_full(),
+            Obstacle::NoMoreJobs => true,
+        })
+    }
+
+    /// Makes sure that `jobs` has a first.
+    #[inline]
+    fn refill(&mut self) -> Result<(), Obstacle> {
+        if self.jobs.is_empty() {
+            let jobs = self.inbox.try_recv().map_err(|error| match error {
+                TryRecvError::Empty => Obstacle::Starved,
+                TryRecvError::Disconnected => Obstacle::NoMoreJobs,
+            })?;
+            self.run.state.taken.fetch_add(jobs.len() as u64, Ordering::Relaxed);
+            self.jobs = jobs.into();
+        }
+        Ok(())
+    }
+
+    /// When the next job was due, if it may go now.
+    #[inline]
+    fn next_due(&mut self) -> Result<Option<u64>, Obstacle> {
+        let state = &self.run.state;
+        if state.stopping.load(Ordering::Relaxed) {
+            return Err(Obstacle::NoMoreJobs);
+        }
+        self.refill()?;
+        match self
+            .pacer
+            .turn(&self.jobs[0].timing, self.now, |gate| state.gates.lock().pass(self.index, gate))
+        {
+            Turn::Now(due) => Ok(due),
+            Turn::NotBefore(due) => Err(Obstacle::NotDue(due)),
+            Turn::Gated => Err(Obstacle::Gated),
+        }
+    }
+
+    /// Takes jobs, and submits whole batches, until something is in the way.
+    fn admit(&mut self) -> Result<Obstacle, Error> {
+        let is_blocked = &self.run.posts[self.index].is_blocked;
+        loop {
+            let due = match self.next_due() {
+                Ok(due) => due,
+                Err(obstacle) => return Ok(obstacle),
+            };
+            let queue = self.jobs[0].slot;
+            if self.batcher.must_go_before(queue) {
+                self.flush()?;
+            }
+            if let Some(full) = queue.filter(|&queue| !self.slot(queue).reserve()) {
+                self.pacer.held_up();
+                return Ok(Obstacle::QueueFull(full));
+            }
+            let Some(mut job) = self.jobs.pop_front() else { continue };
+            job.row.due = due;
+            match self.pacer.taken(due, self.now) {
+                Some(Blame::Replayer) => self.submitter.counters.late_by_us += 1,
+                Some(Blame::Target) => self.submitter.counters.late_by_target += 1,
+                None => {}
+            }
+            if is_blocked.load(Ordering::Relaxed) {
+                is_blocked.store(false, Ordering::Relaxed);
+            }
+            let ends_recorded_batch =
+                self.refill().is_err() || self.jobs[0].row.batch != job.row.batch;
+            if self.batcher.add(job, queue, ends_recorded_batch, self.now) {
+                self.flush()?;
+                // A paced worker that is behind must still reap, or its lag would show as latency.
+                if due.is_some() && self.next_due().is_ok() {
+                    self.reap_until(0)?;
+                }
+            }
+        }
+    }
+
+    fn flush(&mut self) -> Result<(), Error> {
+        let slot = self.batcher.queue().map(|queue| self.slot(queue));
+        let is_queued = |job: &Job| slot.is_some_and(|slot| slot.queue.supports(job.row.op));
+        for group in
+            self.batcher.held.chunk_by(|a, b| a.row.op == b.row.op || is_queued(a) == is_queued(b))
+        {
+            if let Some(slot) = slot.filter(|_| is_queued(&group[0])) {
+                let (began, now) = self.submitter.submit(slot, group, &self.clock)?;
+                self.now = now;
+                self.pacer.submitted(began, now);
+                continue;
+            }
+            for job in group {
+                self.now = self.submitter.call(job, &self.clock)?;
+            }
+            self.pacer.submitted(self.now, self.now);
+            self.pacer.held_up();
+        }
+        self.batcher.clear();
+        Ok(())
+    }
+
+    /// Returns whether it had anything to reap.
+    #[inline]
+    fn reap_until(&mut self, deadline: u64) -> Result<bool, Error> {
+        let Some(reaper) = self.reaper.as_mut().filter(|reaper| reaper.slot.in_flight() > 0) else {
+            return Ok(false);
+        };
+        self.now = reaper.reap(&self.clock, self.now, deadline, &mut self.submitter.counters)?;
+        Ok(true)
+    }
+
+    /// Waits, reaping meanwhile, until the obstacle may have gone.
+    fn wait(&mut self, obstacle: Obstacle) -> Result<(), Error> {
+        let is_holding = self.batcher.queue().is_some();
+        let is_alone =
+            self.run.posts.len() == 1 && self.run.slots.len() == 1 && self.reaper.is_some();
+        // A gate wakes its own worker. But a held batch must go as soon as its queue runs empty.
+        let watches_queue =
+            matches!(obstacle, Obstacle::QueueFull(_)) || obstacle == Obstacle::Gated && is_holding;
+        let is_blocked = &self.run.posts[self.index].is_blocked;
+        if watches_queue && !is_alone && !is_blocked.load(Ordering::Relaxed) {
+            // Look once more after raising the flag, or a wake-up just before it would be lost.
+            is_blocked.store(true, Ordering::SeqCst);
+            return Ok(());
+        }
+        let due = if let Obstacle::NotDue(due) = obstacle { due } else { NEVER };
+        let deadline = due.min(self.batcher.deadline());
+        let planned = self.pacer.wake_for(deadline);
+        if planned <= self.now {
+            return self.spin_until(deadline);
+        }
+
+        let wake_at = planned.min(self.now + 20 * PATIENCE_NS);
+        let glance_at = wake_at.min(self.now + GLANCE_NS);
+        let awaits_another_thread = match obstacle {
+            Obstacle::Starved => !self.run.lookahead_is_full(),
+            Obstacle::Gated => !is_alone,
+            Obstacle::QueueFull(queue) => self.slot(queue).plan.inline.is_none(),
+            _ => false,
+        };
+        if !self.reap_until(if awaits_another_thread { glance_at } else { wake_at })? {
+            // Nobody announces that the feeder has run out of room.
+            self.clock.sleep_until(if obstacle == Obstacle::Starved && is_holding {
+                glance_at
+            } else {
+                wake_at
+            });
+            self.now = self.clock.now();
+        }
+        self.pacer.woke(planned, self.now);
+        Ok(())
+    }
+
+    fn spin_until(&mut self, deadline: u64) -> Result<(), Error> {
+        let _spinning = Spinning::begin();
+        // Time past the deadline is more likely a preemption than spinning.
+        self.submitter.counters.spin_ns += deadline.saturating_sub(self.now);
+        while self.now < deadline {
+            self.reap_until(0)?;
+            self.clock.relax();
+            self.now = self.clock.now();
+        }
+        Ok(())
+    }
+}

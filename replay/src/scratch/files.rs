@@ -1,0 +1,219 @@
+//! Settles where each recorded file goes, and checks that it is allowed there and will fit.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use iotape_traces::{FileId, Host, Note, NoteKind, Trace, text};
+use rustix::fs::{Mode, OFlags};
+
+use super::folder::Folder;
+use super::layout::Layout;
+use super::storage::{self, Claim, DirectIo};
+use crate::error::Doing;
+use crate::plan::usage::Usage;
+use crate::{Error, Placement};
+
+/// What a file takes beside its data.
+const INODE_BYTES: u64 = 512;
+
+/// How to open a file as the trace did.
+pub struct Source {
+    path: PathBuf,
+    flags: OFlags,
+}
+
+impl Source {
+    pub fn open(&self) -> Result<fs::File, Error> {
+        let opened = rustix::fs::open(&self.path, self.flags, Mode::empty()).map(fs::File::from);
+        let remedy = match opened {
+            Err(rustix::io::Errno::INVAL) => " for direct I/O (try --io buffered)",
+            Err(rustix::io::Errno::MFILE) => {
+                " (raise the limit on open files with ulimit -n, or lower --depth)"
+            }
+            _ => "",
+        };
+        opened.doing(format_args!("open {:?}{remedy}", self.path))
+    }
+}
+
+pub struct Scratch {
+    pub layout: Layout,
+    pub(super) notes: Vec<Note>,
+    pub(super) raw: Option<PathBuf>,
+    /// The space that the files will take.
+    pub bytes_needed: u64,
+    pub(super) folder: Option<Folder>,
+    /// The user's own files and devices.
+    claims: BTreeMap<PathBuf, Claim>,
+    pub(super) is_filled: bool,
+    pub(super) fills_directly: bool,
+}
+
+impl Scratch {
+    /// Plans the files and checks that they are allowed and will fit. No data is written yet.
+    pub fn plan(trace: &Trace, usage: &Usage, placement: &Placement) -> Result<Self, Error> {
+        let mut scratch = Self {
+            layout: Layout::new(usage, placement)?,
+            notes: Vec::new(),
+            raw: placement.raw.clone(),
+            bytes_needed: 0,
+            folder: None,
+            claims: BTreeMap::new(),
+            is_filled: false,
+            fills_directly: false,
+        };
+        scratch.claim(placement)?;
+        if scratch.raw.is_none()
+            && scratch.layout.targets.iter().any(|target| target.existing.is_none())
+        {
+            fs::create_dir_all(&placement.dir)
+                .doing(format_args!("make the folder {:?}", placement.dir))?;
+            scratch.folder = Some(Folder::temporary(&placement.dir)?);
+        }
+        scratch.align(placement)?;
+        scratch.layout.measure(trace)?;
+        scratch.check_users_sizes()?;
+        if scratch.folder.is_some() {
+            if placement.keep {
+                let folder = Folder::kept(&placement.dir, &scratch.layout)?;
+                scratch.is_filled = folder.filled_marker().exists();
+                scratch.folder = Some(folder);
+            }
+            scratch.check_space(&placement.dir)?;
+        }
+        if let Some(bytes) = placement
+            .fold
+            .filter(|_| scratch.layout.targets.iter().any(|target| target.fold.is_some()))
+        {
+            scratch.notes.push(NoteKind::Folded { bytes }.into());
+        }
+        Ok(scratch)
+    }
+
+    fn claim(&mut self, placement: &Placement) -> Result<(), Error> {
+        let mapped = self
+            .layout
+            .targets
+            .iter()
+            .filter_map(|target| Some((target.existing.as_ref()?, target.used.modified)));
+        for (path, written) in mapped.chain(self.raw.iter().map(|raw| (raw, true))) {
+            if !self.claims.contains_key(path) {
+                self.claims.insert(path.clone(), Claim::of(path)?);
+            }
+            if written && !placement.allow_writes {
+                return Err(Error::WritesNotAllowed(path.clone()));
+            }
+        }
+        for target in &mut self.layout.targets {
+            let users = target.existing.as_ref().or(self.raw.as_ref());
+            target.is_device = users.is_some_and(|path| self.claims[path].is_device());
+        }
+        Ok(())
+    }
+
+    fn align(&mut self, placement: &Placement) -> Result<(), Error> {
+        let ours = match (&self.raw, &self.folder) {
+            (Some(raw), _) => Some(DirectIo::on(raw)),
+            (_, Some(folder)) => Some(DirectIo::in_folder(&folder.path)?),
+            _ => None,
+        };
+        self.fills_directly = ours.as_ref().is_some_and(|direct| direct.is_allowed);
+        let mut rounded = 0;
+        let mut doubtful = BTreeMap::<String, u64>::new();
+        for target in &mut self.layout.targets {
+            let Some(bits) = target.direct_bits else { continue };
+            let users = target.existing.as_deref().map(DirectIo::on);
+            let Some(direct) = users.as_ref().or(ours.as_ref()) else { continue };
+            if let Some(filesystem) = direct.doubtful_filesystem.clone() {
+                *doubtful.entry(filesystem).or_default() += 1;
+            }
+            if !bits.is_multiple_of(direct.alignment) {
+                if !placement.round {
+                    let path = text::shortened(&target.recorded_path, 200);
+                    return Err(Error::Misaligned { path, alignment: direct.alignment });
+                }
+                target.round = direct.alignment;
+                rounded += 1;
+            }
+        }
+        self.notes.extend(NoteKind::Widened.times(rounded));
+        for (filesystem, files) in doubtful {
+            self.notes.extend(NoteKind::NotDirect { filesystem }.times(files));
+        }
+        Ok(())
+    }
+
+    fn check_users_sizes(&mut self) -> Result<(), Error> {
+        let stacked = self.raw.clone().map(|raw| (raw, self.layout.stack()));
+        let mapped = self.layout.targets.iter().filter_map(|target| {
+            Some((target.existing.clone()?, target.size.min(target.used.extent)))
+        });
+        for (path, needed) in mapped.chain(stacked) {
+            if needed > self.claims[&path].size {
+                let [size, needed] = [self.claims[&path].size, needed].map(text::bytes);
+                return Err(Error::Invalid(format!(
+                    "{path:?} holds {size}, and the trace reaches {needed} into it; use a larger one, or --fold SIZE"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_space(&mut self, dir: &Path) -> Result<(), Error> {
+        let files =
+            self.layout.targets.iter().filter(|target| target.existing.is_none()).count() as u64;
+        let growth = self.layout.bytes_to_grow().saturating_add(files * INODE_BYTES);
+        self.bytes_needed = self.layout.bytes_to_fill().saturating_add(growth);
+        let needed = if self.is_filled { growth } else { self.bytes_needed };
+        let space = rustix::fs::statvfs(dir).doing(format_args!("measure the space in {dir:?}"))?;
+        let free = space.f_bavail.saturating_mul(space.f_frsize);
+        if needed > free && space.f_blocks > 0 {
+            return Err(Error::NoSpace { dir: dir.into(), needed, free });
+        }
+        if matches!(storage::filesystem(dir).as_deref(), Some("tmpfs" | "ramfs")) {
+            self.notes.push(NoteKind::ScratchInMemory.into());
+        }
+        Ok(())
+    }
+
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_ref().map(|folder| folder.path.as_path())
+    }
+
+    pub fn path(&self, target: usize) -> PathBuf {
+        let users = self.layout.targets[target].existing.clone().or_else(|| self.raw.clone());
+        users.or_else(|| Some(self.folder.as_ref()?.file(target))).unwrap_or_default()
+    }
+
+    pub fn source(&self, file: FileId) -> Source {
+        let (target, flags) = self.layout.files[&file];
+        let mut flags = OFlags::from_bits_retain(flags as u32) | OFlags::CLOEXEC;
+        flags.set(
+            OFlags::NOFOLLOW,
+            self.layout.targets[target].existing.is_none() && self.raw.is_none(),
+        );
+        Source { path: self.path(target), flags }
+    }
+
+    /// Linux 6.1 quietly falls back on interrupts, so the device is asked beforehand.
+    pub fn why_not_polled(&self, usage: &Usage) -> Option<String> {
+        let queued = usage.pairs.iter().filter(|(_, lane)| lane.is_some());
+        let targets: BTreeSet<_> = queued.map(|(file, _)| self.layout.files[file]).collect();
+        let host = Host::detect();
+        targets.into_iter().find_map(|(target, flags)| {
+            if flags & libc::O_DIRECT == 0 {
+                return Some("it needs direct I/O; pass --io direct".into());
+            }
+            let path = self.path(target);
+            let found =
+                rustix::fs::stat(if path.exists() { &path } else { self.folder()? }).ok()?;
+            let device = if found.st_rdev != 0 { found.st_rdev } else { found.st_dev };
+            let device = host.device((rustix::fs::major(device), rustix::fs::minor(device)));
+            let name = device.map_or("the target", |device| &device.disk);
+            (!device.is_some_and(|device| device.polled)).then(|| {
+                format!("{name} has no poll queues; for NVMe, boot with nvme.poll_queues=N")
+            })
+        })
+    }
+}
