@@ -77,7 +77,7 @@ fn worst(side: &Side) -> String {
 }
 
 fn ratios(page: &mut Page, top: f32, comparison: &Comparison) -> f32 {
-    let rows = &comparison.figures;
+    let rows: Vec<_> = comparison.rows().collect();
     let band = [(1.0 - comparison.threshold).max(0.1), 1.0 + comparison.threshold];
     let bounds = |row: &Row| row.interval.unwrap_or((row.ratio, row.ratio));
     // One wild interval should not squeeze the rest; it runs off the edge instead.
@@ -85,7 +85,8 @@ fn ratios(page: &mut Page, top: f32, comparison: &Comparison) -> f32 {
         .iter()
         .flat_map(|row| [bounds(row).0.max(row.ratio / 3.0), bounds(row).1.min(row.ratio * 3.0)]);
     let axis = Axis::log(reach.chain([band[0] / 1.1, band[1] * 1.1]), Unit::Ratio);
-    let labels: Vec<_> = rows.iter().map(|row| row.figure.label()).collect();
+    let labels: Vec<_> = rows.iter().map(|row| row.label()).collect();
+    let labels: Vec<_> = labels.iter().map(String::as_str).collect();
     let title = format!(
         "Candidate over baseline, with 95% intervals; percentiles are of {}",
         comparison.measure

@@ -43,7 +43,7 @@ pub struct Rules {
     /// The smallest change that matters
     #[arg(long, default_value = "10%", value_parser = units::percent, value_name = "PERCENT")]
     threshold: f64,
-    /// The figures that decide [default: p50, p99 and, in a closed loop, throughput]
+    /// The figures that decide [default: p50 and p99 of each operation and, in a closed loop, throughput]
     #[arg(long, value_delimiter = ',', value_parser = units::one_of(Figure::ALL, Figure::name), value_name = "FIGURES")]
     by: Option<Vec<Figure>>,
     /// Let times decide even where the CPU was emulated
@@ -54,8 +54,9 @@ pub struct Rules {
 impl Rules {
     pub fn options(&self) -> Options {
         let mut options = Options::default();
-        (options.threshold, options.by, options.emulated_times) =
-            (self.threshold, self.by.clone(), self.times);
+        options.threshold = self.threshold;
+        options.by = self.by.clone();
+        options.emulated_times = self.times;
         options
     }
 }
@@ -107,9 +108,10 @@ pub fn say_comparison(sides: [(&str, &str); 2], comparison: &Comparison) -> Resu
         let interval = row
             .interval
             .map_or("-".into(), |(low, high)| format!("{} to {}", number(low), number(high)));
-        let (figure, decides) = (row.figure, if row.decides { row.verdict.name() } else { "" });
+        let figure = row.figure;
+        let decides = if row.decides { row.verdict.name() } else { "" };
         vec![
-            figure.label().into(),
+            row.label(),
             figure.format(row.baseline),
             figure.format(row.candidate),
             number(row.ratio),
@@ -128,7 +130,7 @@ pub fn say_comparison(sides: [(&str, &str); 2], comparison: &Comparison) -> Resu
         "95% interval",
         "decides",
     ])];
-    rows.extend(comparison.figures.iter().map(figure));
+    rows.extend(comparison.rows().map(figure));
     rows.extend([
         both("max", |side| time(side.max_ns)),
         both("stalls", |side| count(side.stalls)),

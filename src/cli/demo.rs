@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use iotape::lab::{Output, RunFolder, replay_into};
-use iotape_replay::{IoMode, Mechanism, Options, Placement, Replayer};
+use iotape_replay::{DirectIo, IoMode, Mechanism, Options, Placement, Replayer};
 use iotape_tracer::{Target, Tracer};
 use iotape_traces::stats::Analysis;
 use iotape_traces::synth::{Arrivals, Workload};
@@ -31,12 +31,9 @@ pub struct Args {
 
 /// Scratch files in `folder`, through the page cache if it allows nothing else.
 fn placement(folder: &Path) -> Result<Placement> {
-    use std::os::unix::fs::OpenOptionsExt;
-    let (mut placement, sample) =
-        (Placement::under(folder), tempfile::NamedTempFile::new_in(folder)?);
+    let mut placement = Placement::under(folder);
     placement.round = true;
-    if std::fs::File::options().read(true).custom_flags(libc::O_DIRECT).open(sample.path()).is_err()
-    {
+    if !DirectIo::in_folder(folder)?.is_allowed {
         placement.io = IoMode::Buffered;
     }
     Ok(placement)

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use iotape::lab::grid::{Choice, Grid};
 use iotape_replay::{Batch, Cache, IoMode, Mechanism, Options, Pace, Placement, Timer};
 
 use crate::units::{self, one_of};
@@ -39,7 +40,7 @@ pub struct Settings {
     /// Whether to spin for the last microseconds before a deadline [default: precise for replay, else sleep]
     #[arg(long, value_delimiter = ',', value_parser = one_of(Timer::ALL, Timer::name))]
     timer: Vec<Timer>,
-    /// What the page cache holds of the scratch files at the start [default: cold]
+    /// What the page cache holds of the files, mapped ones too, at the start [default: cold]
     #[arg(long, value_delimiter = ',', value_parser = one_of(Cache::ALL, Cache::name))]
     cache: Vec<Cache>,
     /// Leave the start of each run out of its figures
@@ -56,83 +57,25 @@ pub struct Settings {
     pub observe: bool,
 }
 
-/// One combination of the settings.
-#[derive(Clone)]
-pub struct Choice {
-    pub options: Options,
-    /// The flags that ask for it.
-    pub flags: Vec<String>,
-    /// The values that set it apart from the others.
-    pub name: Vec<String>,
-}
-
-fn branch<T: Copy>(
-    choices: &mut Vec<Choice>,
-    flag: &str,
-    values: &[T],
-    show: fn(T) -> String,
-    set: fn(&mut Options, T),
-) {
-    let with = |choice: &Choice, value: T| {
-        let mut choice = choice.clone();
-        set(&mut choice.options, value);
-        choice.flags.extend([format!("--{flag}"), show(value)]);
-        let label = if flag == "mechanism" {
-            show(value)
-        } else {
-            format!("{} {}", flag.trim_end_matches("-batch"), show(value))
-        };
-        choice.name.extend((values.len() > 1 || flag == "mechanism").then_some(label));
-        choice
-    };
-    if !values.is_empty() {
-        *choices = choices
-            .iter()
-            .flat_map(|choice| values.iter().map(|&value| with(choice, value)))
-            .collect();
-    }
-}
-
 impl Settings {
+    /// `timer` is the one to use if none was asked for.
     pub fn choices(&self, timer: Timer) -> Result<Vec<Choice>> {
-        fn plain(value: impl ToString) -> String {
-            value.to_string()
-        }
-        let time = |time| humantime::format_duration(time).to_string().replace(' ', "");
-        let mut options = Options::default();
-        (options.timer, options.timeout, options.soak, options.warmup) =
-            (timer, self.timeout, self.soak, self.warmup.unwrap_or_default());
-        let choices = &mut vec![Choice { options, flags: Vec::new(), name: Vec::new() }];
-        branch(choices, "mechanism", &self.mechanism, plain, |options, value| {
-            options.mechanism = value
-        });
-        branch(choices, "submit-batch", &self.submit_batch, plain, |options, value| {
-            options.submit_batch = value
-        });
-        branch(choices, "submit-window", &self.submit_window, time, |options, value| {
-            options.submit_window = Some(value)
-        });
-        branch(choices, "reap-batch", &self.reap_batch, plain, |options, value| {
-            options.reap_batch = value
-        });
-        branch(choices, "reap-window", &self.reap_window, time, |options, value| {
-            options.reap_window = Some(value)
-        });
-        branch(choices, "pace", &self.pace, plain, |options, value| options.pace = value);
-        branch(choices, "speed", &self.speed, plain, |options, value| options.speed = value);
-        branch(choices, "depth", &self.depth, plain, |options, value| options.depth = Some(value));
-        branch(
-            choices,
-            "timer",
-            if self.timer.is_empty() { std::slice::from_ref(&timer) } else { &self.timer },
-            plain,
-            |options, value| options.timer = value,
-        );
-        branch(choices, "cache", &self.cache, plain, |options, value| options.cache = value);
-        choices.iter().try_for_each(|choice| choice.options.check())?;
-        let mut seen = std::collections::BTreeSet::new();
-        choices.retain(|choice| seen.insert(choice.flags.clone()));
-        Ok(std::mem::take(choices))
+        let mut base = Options::default();
+        base.timeout = self.timeout;
+        base.soak = self.soak;
+        base.warmup = self.warmup.unwrap_or_default();
+        let mut grid = Grid::default();
+        grid.mechanism = self.mechanism.clone();
+        grid.submit_batch = self.submit_batch.clone();
+        grid.submit_window = self.submit_window.clone();
+        grid.reap_batch = self.reap_batch.clone();
+        grid.reap_window = self.reap_window.clone();
+        grid.pace = self.pace.clone();
+        grid.speed = self.speed.clone();
+        grid.depth = self.depth.clone();
+        grid.timer = if self.timer.is_empty() { vec![timer] } else { self.timer.clone() };
+        grid.cache = self.cache.clone();
+        Ok(grid.choices(&base)?)
     }
 
     pub fn single(&self, timer: Timer) -> Result<Options> {
@@ -182,10 +125,13 @@ fn mapping(text: &str) -> Result<(String, PathBuf), String> {
 impl Files {
     pub fn placement(&self) -> Placement {
         let mut placement = Placement::under(&self.dir);
-        (placement.map, placement.raw, placement.allow_writes) =
-            (self.map.clone(), self.raw.clone(), self.allow_writes);
-        (placement.io, placement.fold, placement.round, placement.keep) =
-            (self.io, self.fold, self.round, self.keep_files);
+        placement.map = self.map.clone();
+        placement.raw = self.raw.clone();
+        placement.allow_writes = self.allow_writes;
+        placement.io = self.io;
+        placement.fold = self.fold;
+        placement.round = self.round;
+        placement.keep = self.keep_files;
         placement
     }
 

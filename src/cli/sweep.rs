@@ -1,14 +1,15 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use iotape::lab::grid::{Choice, spell};
 use iotape::lab::sweep::Sweep;
-use iotape_replay::{Mechanism, Pace, Timer};
+use iotape_replay::{Mechanism, Pace, Setting, Timer};
 use iotape_traces::text::plural;
 use serde_json::json;
 
 use crate::console::{self, say, span, tell};
 use crate::input::{self, Reading};
-use crate::replay_flags::{Choice, Files, Settings};
+use crate::replay_flags::{Files, Settings};
 
 pub const EXAMPLES: &str = "iotape sweep app.iotape
 iotape sweep app.iotape --mechanism aio-getevents,uring-wait --submit-batch 1,8,32 --reap-batch 1,8
@@ -38,10 +39,6 @@ pub struct Args {
     reading: Reading,
 }
 
-fn name(choice: &Choice) -> String {
-    if choice.name.is_empty() { "recorded".into() } else { choice.name.join(", ") }
-}
-
 pub fn run(mut args: Args) -> Result<u8> {
     if args.settings.mechanism.is_empty() && args.settings.choices(Timer::Sleep)?.len() == 1 {
         args.settings.mechanism = Mechanism::ALL
@@ -54,9 +51,11 @@ pub fn run(mut args: Args) -> Result<u8> {
     input::check_outside(&args.output, &args.trace)?;
     let (trace, watcher) = (args.reading.open(&args.trace)?, console::watcher()?);
     let mut replayer = crate::replay::prepare(&trace, &args.files.placement(), true)?;
-    let mut sweep =
-        Sweep::new(choices.iter().map(|choice| (name(choice), choice.options.clone())).collect());
-    (sweep.runs, sweep.observe) = (args.runs, args.settings.observe);
+    let mut sweep = Sweep::new(
+        choices.iter().map(|choice| (choice.name.clone(), choice.options.clone())).collect(),
+    );
+    sweep.runs = args.runs;
+    sweep.observe = args.settings.observe;
 
     let runs = |choice: &Choice| f64::from(args.runs) * if choice.options.soak { 2.0 } else { 1.0 };
     let paced: f64 = choices.iter().map(|choice| runs(choice) / choice.options.speed).sum();
@@ -74,22 +73,23 @@ pub fn run(mut args: Args) -> Result<u8> {
 
     let best = choices
         .iter()
-        .find(|choice| experiment.details["leaders"].get(0) == Some(&json!(name(choice))));
+        .find(|choice| experiment.details["leaders"].get(0) == Some(&json!(choice.name)));
     let words = |choice: &Choice| {
-        [
-            vec!["iotape".into(), "replay".into(), args.trace.to_string_lossy().into()],
-            choice.flags.clone(),
-            args.files.flags(),
-        ]
-        .concat()
+        let mut words = vec!["iotape".into(), "replay".into(), args.trace.to_string_lossy().into()];
+        for &setting in &choice.settings {
+            // The timer is always given, as `replay` has another default.
+            if setting == Setting::Timer || replayer.shortfall(setting, &choice.options).is_none() {
+                words.extend([format!("--{setting}"), spell(setting, &choice.options)]);
+            }
+        }
+        words.extend(args.files.flags());
+        shlex::try_join(words.iter().map(String::as_str))
     };
-    let command =
-        best.map(|choice| shlex::try_join(words(choice).iter().map(String::as_str))).transpose()?;
+    let command = best.map(words).transpose()?;
     experiment.details.insert("command".into(), json!(command));
     crate::experiment::present(&experiment, &args.output.join("sweep.png"), args.json)?;
-    command
-        .filter(|_| !args.json)
-        .into_iter()
-        .try_for_each(|command| say(format!("    {command}")))?;
+    if let Some(command) = command.filter(|_| !args.json) {
+        say(format!("    {command}"))?;
+    }
     Ok(0)
 }

@@ -3,40 +3,15 @@
 //! An executable given to this library must pass its arguments to [`serve`] before anything else.
 
 use std::ffi::OsString;
-use std::io::{Read, Write};
-use std::path::PathBuf;
+use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use iotape_replay::{Options, Placement, Progress, Replayer};
+use iotape_replay::{Progress, Replayer};
 use iotape_traces::Trace;
-use serde::{Deserialize, Serialize};
 
+use super::protocol::{INIT, Job, PING, REPLAY, say};
 use super::{Result, cannot, replay_into};
-
-pub(super) const REPLAY: &str = "--as-replay-agent";
-pub(super) const INIT: &str = "--as-guest-init";
-pub(super) const PING: &str = "--as-ping";
-
-/// Lines that start with this tell the near end how things stand.
-pub(super) const SAYS: &str = "iotape-agent: ";
-
-/// One run to make.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Job {
-    pub trace: PathBuf,
-    pub result: PathBuf,
-    pub options: Options,
-    pub placement: Placement,
-    pub observe: bool,
-    /// Whether the end of standard input means that nobody is waiting any more.
-    pub is_tethered: bool,
-}
-
-pub(super) fn say(status: &str) {
-    // If nobody is listening, there is nobody to tell.
-    let _ = writeln!(std::io::stdout(), "\n{SAYS}{}", iotape_traces::text::printable(status));
-}
 
 /// Does what `arguments`, which start with the program's name, ask of an agent, and returns the
 /// exit code. `None` if they are not meant for one. An agent talks on standard output.
@@ -75,6 +50,8 @@ fn replay(job: &std::path::Path) -> Result<()> {
         }
     });
     let (outcome, _) = replay_into(&mut replayer, &job.options, job.observe, Some(&job.result))?;
-    outcome.stuck.first().into_iter().for_each(|stuck| say(&format!("hung {stuck}")));
+    if let Some(stuck) = outcome.stuck.first() {
+        say(&format!("hung {stuck}"));
+    }
     Ok(())
 }

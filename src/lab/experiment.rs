@@ -1,15 +1,12 @@
-//! What sweeps and studies share: settings replayed in turn, and a table of their figures.
+//! What sweeps and studies share: settings' runs, and a table of their figures.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use iotape_plot::{Sheet, Spread, Unit};
-use iotape_replay::{Options, Replayer};
+use iotape_traces::compare::Rounds;
 use iotape_traces::stats::Analysis;
 use iotape_traces::{Cost, text};
 use serde::Serialize;
-
-use super::runs::folder_name;
-use super::{Error, Result, RunFolder, Watcher, replay_into};
 
 /// One setting, and its runs.
 #[derive(Clone, Debug, Serialize)]
@@ -92,10 +89,17 @@ const STEAL: Measure = Measure {
 };
 
 impl Candidate {
+    fn values(&self, measure: Measure) -> Vec<f64> {
+        let plain: Vec<_> = self.runs.iter().filter_map(measure.read).collect();
+        if plain.is_empty() {
+            self.soak_runs.iter().filter_map(measure.read).collect()
+        } else {
+            plain
+        }
+    }
+
     pub(super) fn spread(&self, measure: Measure) -> Option<Spread> {
-        [&self.runs, &self.soak_runs]
-            .into_iter()
-            .find_map(|runs| Spread::of(runs.iter().filter_map(measure.read)))
+        Spread::of(self.values(measure))
     }
 
     pub(super) fn median(&self, measure: Measure) -> f64 {
@@ -103,10 +107,21 @@ impl Candidate {
     }
 }
 
-/// Whether all the runs of one lie to one side of all the other's.
-pub(super) fn are_apart(a: Spread, b: Spread) -> bool {
-    let is_single = |spread: Spread| spread.low == spread.high;
-    !(is_single(a) && is_single(b)) && (a.high < b.low || b.high < a.low)
+/// One figure of settings that ran in turn, as one of an experiment's `comparisons`.
+pub(super) fn rounds<'a>(
+    candidates: impl IntoIterator<Item = &'a Candidate>,
+    measure: Measure,
+    comparisons: usize,
+) -> Rounds {
+    Rounds::new(
+        candidates.into_iter().map(|candidate| candidate.values(measure)).collect(),
+        comparisons,
+    )
+}
+
+/// How many comparisons it takes to rank this many settings.
+pub(super) fn pairs_among(settings: usize) -> usize {
+    settings * settings.saturating_sub(1) / 2
 }
 
 /// The median, and half the range as a share of it.
@@ -131,7 +146,9 @@ impl Experiment {
     pub(super) fn tabulate(&mut self, measures: &[Measure]) {
         self.table = vec![vec!["setting".into()]];
         self.table.extend(self.candidates.iter().map(|candidate| vec![candidate.name.clone()]));
-        measures.iter().for_each(|&measure| self.add_measure(measure));
+        for &measure in measures {
+            self.add_measure(measure);
+        }
     }
 
     fn add_measure(&mut self, measure: Measure) {
@@ -152,7 +169,9 @@ impl Experiment {
     pub(super) fn add_column(&mut self, heading: &str, unit: Unit, spreads: &[Option<Spread>]) {
         let cells =
             [heading.into()].into_iter().chain(spreads.iter().map(|&spread| cell(spread, unit)));
-        self.table.iter_mut().zip(cells).for_each(|(row, cell)| row.push(cell));
+        for (row, cell) in self.table.iter_mut().zip(cells) {
+            row.push(cell);
+        }
     }
 
     /// Adds the soaker's columns, and says on the sheet where and how the figures were taken.
@@ -180,117 +199,5 @@ impl Experiment {
         self.sheet.notes.extend(
             self.skipped.iter().take(4).map(|(name, reason)| format!("skipped {name}: {reason}")),
         );
-    }
-}
-
-/// Carries out an experiment's runs, and counts them for its watcher.
-pub(super) struct Runner<'a> {
-    pub out: &'a Path,
-    pub runs: u32,
-    pub observe: bool,
-    pub watcher: &'a Watcher,
-    pub done: u64,
-    pub total: u64,
-    pub experiment: Experiment,
-}
-
-impl<'a> Runner<'a> {
-    pub fn new(out: &'a Path, runs: u32, watcher: &'a Watcher) -> Self {
-        Self {
-            out,
-            runs,
-            observe: false,
-            watcher,
-            done: 0,
-            total: 0,
-            experiment: Experiment::default(),
-        }
-    }
-
-    /// Keeps the settings that can run here, and notes why the others cannot.
-    pub fn admit(
-        &mut self,
-        replayer: &mut Replayer,
-        settings: Vec<(String, Options)>,
-    ) -> Result<Vec<(String, Options)>> {
-        use iotape_replay::Error::{Misaligned, Unsupported};
-        let mut admitted = Vec::new();
-        for (name, options) in settings {
-            match replayer.check(&options) {
-                Ok(()) => {
-                    self.total += u64::from(self.runs) * (1 + u64::from(options.soak));
-                    admitted.push((name, options));
-                }
-                Err(Unsupported { reason, .. }) => self.experiment.skipped.push((name, reason)),
-                Err(Misaligned { alignment, .. })
-                    if replayer.trace().header().origin == iotape_traces::Origin::Synthetic =>
-                {
-                    self.experiment.skipped.push((
-                        name,
-                        format!("direct I/O here must be aligned to {alignment} bytes"),
-                    ));
-                }
-                Err(other) => return Err(other.into()),
-            }
-        }
-        Ok(admitted)
-    }
-
-    /// Runs each setting once, and then each again, so that drift falls on all alike.
-    pub fn interleave(
-        &mut self,
-        replayer: &mut Replayer,
-        settings: &[(String, Options)],
-    ) -> Result<()> {
-        replayer.stop_on(self.watcher.stop.clone());
-        let first = self.experiment.candidates.len();
-        for (name, _) in settings {
-            let folder = self.out.join(folder_name(name));
-            self.experiment.candidates.push(Candidate {
-                name: name.clone(),
-                folder,
-                runs: Vec::new(),
-                soak_runs: Vec::new(),
-            });
-        }
-        for run in 1..=self.runs {
-            // Every other round goes backwards, so that no setting always follows the same one.
-            let order = (0..settings.len())
-                .map(|index| if run % 2 == 0 { settings.len() - 1 - index } else { index });
-            for index in order {
-                let (name, mut options) = settings[index].clone();
-                for soak in [false, true].into_iter().take(1 + usize::from(options.soak)) {
-                    self.watcher.step(self.done, self.total, &name)?;
-                    let candidate = &mut self.experiment.candidates[first + index];
-                    let folder = RunFolder::create(&if soak {
-                        candidate.folder.join("soak")
-                    } else {
-                        candidate.folder.clone()
-                    })?;
-                    options.soak = soak;
-                    let (outcome, trace) =
-                        replay_into(replayer, &options, self.observe, Some(&folder.run(run)))?;
-                    folder.discard_after(
-                        run - u32::from(outcome.interrupted && outcome.stuck.is_empty()),
-                    )?;
-                    if let Some(stuck) = outcome.stuck.first() {
-                        return Err(Error::Invalid(format!("{name}: {stuck}")));
-                    }
-                    (if soak { &mut candidate.soak_runs } else { &mut candidate.runs })
-                        .push(Analysis::of(&trace)?);
-                    self.done += 1;
-                }
-            }
-        }
-        self.watcher.check()
-    }
-
-    pub fn finish(self) -> Result<Experiment> {
-        match self.experiment.skipped.first() {
-            Some((name, reason)) if self.experiment.candidates.is_empty() => {
-                Err(Error::Invalid(format!("nothing can run here; {name}: {reason}")))
-            }
-            _ => Ok(self.experiment),
-        }
     }
 }

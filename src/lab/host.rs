@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use iotape_traces::text;
 
-use super::agent::{self, SAYS};
-use super::kernels::{Failure, FailureKind};
+use super::failure::{Failure, FailureKind};
+use super::protocol::{self, SAYS};
 use super::{Output, Watcher};
 
 /// The code that ssh keeps for its own failures.
@@ -66,7 +66,7 @@ impl<'a> Host<'a> {
                 Some(File::open(source).map_err(local)?),
             )?;
         }
-        host.ask(&format!("cd {} && ./iotape {}", host.folder, agent::PING), None).map_err(|failure| match failure.kind {
+        host.ask(&format!("cd {} && ./iotape {}", host.folder, protocol::PING), None).map_err(|failure| match failure.kind {
             FailureKind::Error => local(format!("the executable does not run there ({}); give a static build with --binary, or another --dir if that one is noexec", failure.cause)),
             _ => failure,
         })?;
@@ -76,7 +76,7 @@ impl<'a> Host<'a> {
     /// Makes one run, and fetches its result to `result`.
     pub fn replay(&self, result: &Path) -> Result<(), Failure> {
         let said_in_run = self.ask(
-            &format!("cd {} && exec ./iotape {} job.json", self.folder, agent::REPLAY),
+            &format!("cd {} && exec ./iotape {} job.json", self.folder, protocol::REPLAY),
             None,
         )?;
         if let Some(stuck) = said(&said_in_run).find_map(|status| status.strip_prefix("hung ")) {

@@ -11,9 +11,10 @@ use iotape_traces::compare::{self, Comparison, Run, Verdict};
 use iotape_traces::stats::Analysis;
 use serde::Serialize;
 
-use super::agent::{self, Job};
+pub use super::failure::{Failure, FailureKind};
 use super::guest::{self, Guest, Kernel, Machine, Payload};
 use super::host::Host;
+use super::protocol::{self, Job};
 use super::runs::folder_name;
 use super::{Error, Output, Result, RunFolder, Watcher, cannot};
 
@@ -25,56 +26,6 @@ pub enum Venue {
     Guest(PathBuf, Option<PathBuf>, Machine),
     /// A machine that `ssh` can reach without asking for anything.
     Host(String),
-}
-
-/// How a candidate failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum FailureKind {
-    /// The kernel never reached its init.
-    NoBoot,
-    /// It panicked, or the guest stopped.
-    Panic,
-    /// It, or its disk, stopped responding.
-    Hang,
-    /// The host could not be reached, or the connection dropped.
-    Connection,
-    /// It lacks a driver or the mechanism, or the replay was refused.
-    Error,
-}
-
-/// Why a candidate has fewer runs than were asked for.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Failure {
-    /// What kind.
-    pub kind: FailureKind,
-    /// What was seen.
-    pub cause: String,
-    /// Whether it had got as far as the replay.
-    pub during_replay: bool,
-    /// The guest's console log.
-    pub log: Option<PathBuf>,
-}
-
-impl Failure {
-    pub(super) fn new(kind: FailureKind, cause: String, during_replay: bool) -> Self {
-        Self { kind, cause, during_replay, log: None }
-    }
-}
-
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let what = ["did not boot", "panicked", "hung", "lost its connection", "failed"]
-            [self.kind as usize];
-        write!(
-            f,
-            "{what}{}: {}",
-            if self.during_replay { " during the replay" } else { "" },
-            self.cause
-        )
-    }
 }
 
 /// One candidate's results.
@@ -103,7 +54,7 @@ pub struct Contender {
 pub struct Trial {
     /// The candidates. The first is the baseline.
     pub venues: Vec<Venue>,
-    /// The executable to ship, which must call [`agent::serve`].
+    /// The executable to ship, which must call [`agent::serve`](super::agent::serve).
     pub executable: PathBuf,
     /// How to replay.
     pub options: Options,
@@ -177,9 +128,9 @@ impl Trial {
         watcher.check()?;
         if let [baseline, candidates @ ..] = &mut contenders[..] {
             let has_hosts = self.venues.iter().any(|venue| matches!(venue, Venue::Host(_)));
-            candidates.iter_mut().for_each(|candidate| {
-                candidate.comparison = Some(self.judge(baseline, candidate, has_hosts))
-            });
+            for candidate in candidates {
+                candidate.comparison = Some(self.judge(baseline, candidate, has_hosts));
+            }
         }
         Ok(contenders)
     }
@@ -215,7 +166,9 @@ impl Trial {
 
     fn judge(&self, baseline: &Contender, candidate: &Contender, has_hosts: bool) -> Comparison {
         let runs = |contender: &Contender| contender.runs.iter().map(Run::from).collect::<Vec<_>>();
-        let mut comparison = Comparison::new(&runs(baseline), &runs(candidate), &self.compare);
+        let mut options = self.compare.clone();
+        options.candidates = self.venues.len() - 1;
+        let mut comparison = Comparison::new(&runs(baseline), &runs(candidate), &options);
         comparison.warnings.extend(has_hosts.then(|| {
             "a difference between two machines may be their hardware, and not their kernels".into()
         }));
@@ -302,7 +255,7 @@ impl Session<'_> {
         let job = self.write_job(contender, "/".as_ref(), placement, false)?;
         let files = vec![("/job.json".into(), job), ("/trace.iotape".into(), self.trace.into())];
         let commands =
-            vec![[guest::EXECUTABLE, agent::REPLAY, "/job.json"].map(String::from).into()];
+            vec![[guest::EXECUTABLE, protocol::REPLAY, "/job.json"].map(String::from).into()];
         // A path that is not there is a slip of the user's, and no verdict on a kernel.
         [path].into_iter().chain(modules).try_for_each(|path| {
             path.metadata().map(drop).map_err(cannot(format_args!("read {path:?}")))

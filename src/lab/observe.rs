@@ -10,7 +10,7 @@ use iotape_traces::{
 };
 
 use super::Result;
-use super::runs::temporary;
+use super::output::temporary;
 
 /// What the two traces agree on about a request: operation, inode, offset and length.
 type Key = (Op, u64, u64, u64);

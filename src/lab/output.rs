@@ -155,3 +155,8 @@ impl Output {
         Ok(self.file)
     }
 }
+
+/// A file with no name, for what is only needed on the way.
+pub(super) fn temporary() -> Result<fs::File> {
+    tempfile::tempfile().map_err(cannot("make a temporary file (set TMPDIR to a folder with room)"))
+}

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use iotape_replay::{Options, Outcome, Replayer};
 use iotape_traces::Trace;
 
+use super::output::temporary;
 use super::{Output, Result, cannot, observe};
 
 /// Makes one run and gives its result, which is kept at `path` if there is one. `observe` runs
@@ -37,10 +38,6 @@ pub fn replay_into(
         output.commit()?;
     }
     Ok((outcome, trace))
-}
-
-pub(super) fn temporary() -> Result<fs::File> {
-    tempfile::tempfile().map_err(cannot("make a temporary file (set TMPDIR to a folder with room)"))
 }
 
 /// A folder with a trace for each run.

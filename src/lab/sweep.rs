@@ -3,37 +3,40 @@
 use std::path::Path;
 
 use iotape_plot::{Panel, Unit};
-use iotape_replay::{Options, Replayer};
-use iotape_traces::compare::{self, Comparison, Figure, Run, Verdict};
+use iotape_replay::{Mechanism, Options, Replayer, Setting};
+use iotape_traces::Note;
 use serde_json::json;
 
-use super::experiment::{CPU, IOPS, Measure, Runner, SWITCHES};
+use super::experiment::{CPU, IOPS, Measure, SWITCHES, pairs_among, rounds};
+use super::grid::spell;
+use super::runner::Runner;
 use super::{Candidate, Experiment, Result, Watcher};
 
-const LATENCY: [Measure; 2] = [
-    Measure {
-        heading: "p50 latency",
-        unit: Unit::Time,
-        read: |run| Some(run.totals.percentiles()?.p50 as f64),
-    },
-    Measure {
-        heading: "p99 latency",
-        unit: Unit::Time,
-        read: |run| Some(run.totals.percentiles()?.p99 as f64),
-    },
-];
-const RESPONSE: [Measure; 2] = [
-    Measure {
-        heading: "p50 response",
-        unit: Unit::Time,
-        read: |run| Some(run.response.quantile(0.5)? as f64),
-    },
-    Measure {
-        heading: "p99 response",
-        unit: Unit::Time,
-        read: |run| Some(run.response.quantile(0.99)? as f64),
-    },
-];
+/// p50, p99, and what settings are ranked by: p99 times the CPU that a request takes.
+macro_rules! measures {
+    ($name:literal, |$run:ident| $times:expr) => {
+        [
+            Measure {
+                heading: concat!("p50 ", $name),
+                unit: Unit::Time,
+                read: |$run| Some($times?.p50 as f64),
+            },
+            Measure {
+                heading: concat!("p99 ", $name),
+                unit: Unit::Time,
+                read: |$run| Some($times?.p99 as f64),
+            },
+            Measure {
+                heading: "",
+                unit: Unit::Count,
+                read: |$run| Some($times?.p99 as f64 * (CPU.read)($run)?),
+            },
+        ]
+    };
+}
+
+const LATENCY: [Measure; 3] = measures!("latency", |run| run.totals.percentiles());
+const RESPONSE: [Measure; 3] = measures!("response", |run| run.response.percentiles());
 
 /// What to sweep over.
 #[derive(Clone, Debug)]
@@ -55,7 +58,7 @@ impl Sweep {
 
     /// Runs the sweep, with its traces under `out`. The details hold `frontier`, the names of the
     /// settings that nothing beats on both p99 and CPU; `leaders`, the best and those tied with
-    /// it; and `recommended`, the leader if there is only one.
+    /// it, or none if the settings reached too few requests; and `recommended`, a sole leader.
     pub fn run(
         &self,
         replayer: &mut Replayer,
@@ -67,104 +70,130 @@ impl Sweep {
         runner.interleave(replayer, &settings)?;
         let mut experiment = runner.finish()?;
         let mut runs = experiment.candidates.iter().flat_map(|candidate| &candidate.runs);
-        let [p50, p99] = if runs.all(|run| run.is_open_loop()) { RESPONSE } else { LATENCY };
+        let [p50, p99, product] =
+            if runs.all(|run| run.is_open_loop()) { RESPONSE } else { LATENCY };
         experiment.tabulate(&[p50, p99, IOPS, CPU, SWITCHES]);
         experiment.annotate();
-        conclude(&mut experiment, p99);
+
+        let mut field = Field { entrants: Vec::new(), replayer, p99, product };
+        // `null` shows the replayer's own cost, and is nothing that an application could use.
+        let all = experiment.candidates.iter().zip(settings.iter().map(|(_, options)| options));
+        field.entrants.extend(all.filter(|(_, options)| options.mechanism != Mechanism::Null));
+        // Requests that fail can be very quick.
+        let errors =
+            |candidate: &Candidate| candidate.runs.iter().map(|run| run.totals.errors).min();
+        let fewest = field.entrants.iter().map(|(candidate, _)| errors(candidate)).min();
+        field.entrants.retain(|(candidate, _)| Some(errors(candidate)) == fewest);
+        let (leaders, conclusion) = field.conclude();
+        let frontier = field.frontier();
+
+        experiment.sheet.conclusion = conclusion;
+        draw(&mut experiment, p99, &frontier);
+        let recommended = leaders.first().filter(|_| leaders.len() == 1);
+        experiment.details.extend([
+            ("frontier".into(), json!(frontier)),
+            ("leaders".into(), json!(leaders)),
+            ("recommended".into(), json!(recommended)),
+        ]);
         Ok(experiment)
     }
 }
 
-fn conclude(experiment: &mut Experiment, p99: Measure) {
-    // `null` shows the replayer's own cost, and is nothing that an application could use.
-    let does_io = |candidate: &&Candidate| {
-        candidate
-            .runs
-            .iter()
-            .all(|run| run.header.replay.as_ref().is_some_and(|replay| replay.mechanism != "null"))
-    };
-    let real: Vec<_> = experiment.candidates.iter().filter(does_io).collect();
-    let place = |candidate: &Candidate| (candidate.median(p99), candidate.median(CPU));
-    let beats = |a: (f64, f64), b: (f64, f64)| a.0 <= b.0 && a.1 <= b.1 && a != b;
-    let is_unbeaten = |candidate: &Candidate| {
-        does_io(&candidate) && !real.iter().any(|other| beats(place(other), place(candidate)))
-    };
-    let product = |candidate: &Candidate| place(candidate).0 * place(candidate).1;
-    let best = real.iter().min_by(|a, b| product(a).total_cmp(&product(b)));
+/// The settings that could be recommended.
+struct Field<'a> {
+    entrants: Vec<(&'a Candidate, &'a Options)>,
+    replayer: &'a Replayer,
+    p99: Measure,
+    product: Measure,
+}
 
-    let mut options = compare::Options::default();
-    options.by = Some(vec![Figure::P99, Figure::Cpu]);
-    let runs = |candidate: &Candidate| candidate.runs.iter().map(Run::from).collect::<Vec<_>>();
-    let is_tied = |other: &Candidate| {
-        best.is_some_and(|best| {
-            best.name != other.name
-                && Comparison::new(&runs(best), &runs(other), &options).verdict
-                    != Verdict::Regression
-        })
-    };
-    let leaders: Vec<_> = best
-        .into_iter()
-        .chain(real.iter().filter(|other| is_tied(other)))
-        .map(|candidate| candidate.name.as_str())
-        .collect();
+impl Field<'_> {
+    fn place(&self, candidate: &Candidate) -> [f64; 2] {
+        [candidate.median(self.p99), candidate.median(CPU)]
+    }
 
-    experiment.sheet.conclusion = match best {
-        None => "Only `null` ran, so there is nothing to recommend.".into(),
-        Some(best) => {
-            let figures = format!(
-                "p99 {} and {} of CPU a request",
-                p99.unit.format(place(best).0),
-                CPU.unit.format(place(best).1)
-            );
-            match leaders.len() - 1 {
-                0 => format!(
-                    "Recommended: {}, with {figures}; no other setting has a lower product of the two.",
-                    best.name
-                ),
-                tied => {
-                    let rest =
-                        if tied > 3 { format!(" and {} more", tied - 3) } else { String::new() };
-                    format!(
-                        "The leaders are tied: these runs cannot tell {} ({figures}) from {}{rest}. More --runs may part them.",
-                        best.name,
-                        leaders[1..=tied.min(3)].join("; ")
-                    )
+    fn frontier(&self) -> Vec<String> {
+        let beats = |a: [f64; 2], b: [f64; 2]| a[0] <= b[0] && a[1] <= b[1] && a != b;
+        let candidates = || self.entrants.iter().map(|entrant| entrant.0);
+        let is_unbeaten =
+            |own: &&Candidate| !candidates().any(|other| beats(self.place(other), self.place(own)));
+        candidates().filter(is_unbeaten).map(|candidate| candidate.name.clone()).collect()
+    }
+
+    /// If two settings differ only in what reached few requests, a warning for each such thing.
+    fn idle_differences(&self, a: &Options, b: &Options) -> Option<Vec<Note>> {
+        let differing =
+            Setting::ALL.iter().filter(|&&setting| spell(setting, a) != spell(setting, b));
+        differing
+            .map(|&setting| {
+                self.replayer.shortfall(setting, b).and(self.replayer.shortfall(setting, a))
+            })
+            .collect()
+    }
+
+    /// The names of the best and of those tied with it, and a sentence on them.
+    fn conclude(&self) -> (Vec<String>, String) {
+        let score = |index: &usize| self.place(self.entrants[*index].0).iter().product::<f64>();
+        let Some(best) = (0..self.entrants.len()).min_by(|a, b| score(a).total_cmp(&score(b)))
+        else {
+            return (Vec::new(), "Only `null` ran, so there is nothing to recommend.".into());
+        };
+        let (winner, its_options) = self.entrants[best];
+        let candidates = self.entrants.iter().map(|entrant| entrant.0);
+        let rounds = rounds(candidates, self.product, pairs_among(self.entrants.len()));
+        let mut tied = Vec::new();
+        let mut alike = 0;
+        let mut idle = Vec::new();
+        for (index, (candidate, options)) in
+            self.entrants.iter().enumerate().filter(|(index, _)| *index != best)
+        {
+            let warnings = self.idle_differences(its_options, options);
+            if warnings.is_some() || rounds.change(best, index).is_none_or(|ratio| ratio < 1.0) {
+                tied.push(candidate.name.clone());
+            }
+            alike += usize::from(warnings.is_some());
+            for warning in warnings.into_iter().flatten().map(|note| format!(" {note}.")) {
+                if !idle.contains(&warning) {
+                    idle.push(warning);
                 }
             }
         }
-    };
+        let idle = idle.concat();
+        if alike > 0 && alike + 1 == self.entrants.len() {
+            return (Vec::new(), format!("There is nothing to recommend.{idle}"));
+        }
+        let [p99, cpu] = self.place(winner).map(|time| Unit::Time.format(time));
+        let figures = format!("p99 {p99} and {cpu} of CPU a request");
+        let sentence = match tied.len() {
+            0 => format!(
+                "Recommended: {}, with {figures}; no other setting has a lower product of the two.",
+                winner.name
+            ),
+            count => format!(
+                "The leaders are tied: these runs cannot tell {} ({figures}) from {}{}.{}{idle}",
+                winner.name,
+                tied[..count.min(3)].join("; "),
+                if count > 3 { format!(" and {} more", count - 3) } else { String::new() },
+                if count > alike { " More --runs may part them." } else { "" },
+            ),
+        };
+        tied.insert(0, winner.name.clone());
+        (tied, sentence)
+    }
+}
+
+fn draw(experiment: &mut Experiment, p99: Measure, frontier: &[String]) {
     let point = |candidate: &Candidate| {
-        Some((
-            candidate.name.clone(),
-            candidate.spread(CPU)?,
-            candidate.spread(p99)?,
-            is_unbeaten(candidate),
-        ))
+        let is_unbeaten = frontier.contains(&candidate.name);
+        Some((candidate.name.clone(), candidate.spread(CPU)?, candidate.spread(p99)?, is_unbeaten))
     };
     experiment.sheet.title = "Sweep: p99 against CPU".into();
     let title = format!("{}; rings mark the settings that nothing beats on both", p99.heading);
-    experiment.sheet.panels = vec![Panel::scatter(
-        title,
-        p99.unit,
-        ("CPU time for each request", CPU.unit),
-        experiment.candidates.iter().filter_map(point).collect(),
-    )];
-    let marks = ["unbeaten"].into_iter().chain(
-        experiment
-            .candidates
-            .iter()
-            .map(|candidate| if is_unbeaten(candidate) { "yes" } else { "" }),
-    );
-    experiment.table.iter_mut().zip(marks).for_each(|(row, mark)| row.push(mark.into()));
-    let frontier: Vec<_> = real
-        .iter()
-        .filter(|candidate| is_unbeaten(candidate))
-        .map(|candidate| &candidate.name)
-        .collect();
-    let recommended = leaders.first().filter(|_| leaders.len() == 1);
-    experiment.details.extend([
-        ("frontier".into(), json!(frontier)),
-        ("leaders".into(), json!(leaders)),
-        ("recommended".into(), json!(recommended)),
-    ]);
+    let points = experiment.candidates.iter().filter_map(point).collect();
+    experiment.sheet.panels =
+        vec![Panel::scatter(title, p99.unit, ("CPU time for each request", CPU.unit), points)];
+    experiment.table[0].push("unbeaten".into());
+    for (row, candidate) in experiment.table[1..].iter_mut().zip(&experiment.candidates) {
+        row.push(if frontier.contains(&candidate.name) { "yes" } else { "" }.into());
+    }
 }

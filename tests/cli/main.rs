@@ -3,5 +3,7 @@
 mod bad_input;
 mod contract;
 mod scratch;
+mod settings;
 #[path = "../support/mod.rs"]
 mod support;
+mod unwinding;

@@ -122,3 +122,70 @@ fn ctrl_c_drains_and_leaves_a_valid_partial_result() {
             && bench.leftovers().is_empty()
     );
 }
+
+/// The bytes that the space check announced, and those that the files then took.
+fn said_and_taken(bench: &Bench) -> (f64, f64) {
+    bench.run("iotape import t.csv -o t.iotape");
+    let mut placement = iotape_replay::Placement::under(bench.root());
+    placement.keep = true;
+    let mut replayer =
+        iotape_replay::Replayer::new(&bench.load("t.iotape").trace, &placement).unwrap();
+    let said = replayer.plan().unwrap();
+    replayer.run(&Default::default(), std::io::sink()).unwrap();
+    let files = replayer.scratch_folder().unwrap().read_dir().unwrap();
+    (
+        said as f64,
+        files.map(|file| file.unwrap().metadata().unwrap().blocks() * 512).sum::<u64>() as f64,
+    )
+}
+
+#[test]
+fn the_space_check_is_right_for_a_log_that_was_cut_short_and_for_small_files() {
+    let reopened = |index: u64| format!("{index},write,log,{},65536,0,1025\n", index % 4 * 65536);
+    let small = |index: u64| format!("{index},write,f{index},0,{},0,1\n", 100 + index * 10);
+    for rows in [(0..400).map(reopened).collect::<String>(), (0..600).map(small).collect()] {
+        let bench = Bench::new();
+        bench.write("t.csv", format!("{HEADER}{rows}"));
+        let (said, taken) = said_and_taken(&bench);
+        assert!((0.95..1.2).contains(&(said / taken)), "said {said}, and took {taken}");
+    }
+}
+
+#[test]
+fn twenty_thousand_files_replay_under_a_hard_limit_of_1024() {
+    let bench = Bench::new();
+    let row = |index: u64| format!("{},write,f{index},0,100,0,1\n", index * 1000);
+    bench.write("t.csv", format!("{HEADER}{}", (0..20_000).map(row).collect::<String>()));
+    for mechanism in ["sync", "posix-suspend"] {
+        let script = format!(
+            "ulimit -n 1024 && exec $0 replay t.csv --mechanism {mechanism} --keep-files --json"
+        );
+        let result = bench.shell(&script).exits(0).json();
+        assert!(
+            result["bytes_written"] == 2_000_000
+                && result["errors"] == 0
+                && result["files"] == 20_000
+        );
+        assert!(
+            result["notes"].as_array().unwrap().iter().any(|note| note["kind"] == "files_reopened")
+        );
+    }
+}
+
+#[test]
+fn the_cache_is_set_for_mapped_files_before_every_run() {
+    let bench = Bench::new();
+    // A read that must not wait fails unless its page is cached.
+    let nowait = libc::RWF_NOWAIT;
+    bench.write("t.csv", format!("submit_ns,api,op,path,offset,length,op_flags\n1,sync,read,f,0,4096,{nowait}\n9000000,sync,read,f,0,4096,0\n"));
+    bench.write("copy", vec![1; 1 << 20]);
+    let errors = |flags: &str| {
+        let result =
+            bench.run(&format!("iotape replay t.csv --map f=copy --runs 2 --json {flags}")).json();
+        [0, 1].map(|run| result["runs"][run]["errors"].as_u64().unwrap())
+    };
+    assert_eq!(errors("--cache cold"), [1, 1]);
+    let copy = std::fs::File::open(bench.path("copy")).unwrap();
+    rustix::fs::fadvise(&copy, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+    assert_eq!(errors("--cache warm"), [0, 0]);
+}

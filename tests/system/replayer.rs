@@ -14,6 +14,8 @@ crate::tests! {
     "root" observing_adds_the_kernels_completion_times,
     "root mount mkfs.ext4 losetup" a_mounted_device_is_refused_and_a_free_one_is_used,
     "root mount mkfs.ext4 fsfreeze" a_request_that_never_completes_is_named,
+    "root setpriv" a_real_time_priority_is_lowered_only_where_it_must_be,
+    "root mount" direct_io_that_may_not_be_direct_and_a_cache_that_cannot_be_emptied_are_noted,
     "prlimit" a_full_signal_queue_changes_no_result,
     "" the_four_studies_run_with_the_right_request_counts,
 }
@@ -294,4 +296,36 @@ fn the_four_studies_run_with_the_right_request_counts() {
         );
     }
     assert_eq!(bench.load("reaping/workloads/10-in-flight.iotape").requests.len(), 12_000);
+}
+
+fn a_real_time_priority_is_lowered_only_where_it_must_be() {
+    let bench = Bench::new();
+    bench
+        .write("t.csv", "submit_ns,api,op,path,offset,length,priority\n1,aio,read,f,0,4096,8196\n");
+    for mechanism in ["aio-getevents", "uring-wait"] {
+        for (wrapper, priority, lowered) in
+            [("", 8196, 0), ("setpriv --bounding-set=-sys_nice,-sys_admin", 16384, 1)]
+        {
+            bench
+                .run(&format!("{wrapper} iotape replay t.csv --mechanism {mechanism} -o r.iotape"));
+            let replayed = bench.load("r.iotape");
+            let request = replayed.requests[0];
+            assert_eq!(
+                (request.result, request.priority, replayed.count(NoteKind::PriorityLowered)),
+                (Some(4096), priority, lowered)
+            );
+        }
+    }
+}
+
+/// tmpfs takes `O_DIRECT`, states no alignment, and is its own cache.
+fn direct_io_that_may_not_be_direct_and_a_cache_that_cannot_be_emptied_are_noted() {
+    let bench = Bench::new();
+    bench.run("iotape synth -o t.iotape --count 10 --file-size 1MiB");
+    let script = "mkdir mnt && mount -t tmpfs none mnt && head -c 1M /dev/urandom > mnt/f && exec $0 replay t.iotape --map file0=mnt/f -o r.iotape";
+    bench.run(&format!("unshare -m sh -c '{script}' iotape"));
+    let replayed = bench.load("r.iotape");
+    assert_eq!(replayed.count(NoteKind::NotDirect { filesystem: "tmpfs".into() }), 1);
+    assert_eq!(replayed.count(NoteKind::CacheKept { path: "mnt/f".into() }), 1);
+    assert!(!bench.run("iotape replay t.iotape").out.contains("page cache"));
 }

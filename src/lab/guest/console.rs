@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use iotape_traces::text;
 
-use crate::lab::agent::SAYS;
-use crate::lab::kernels::{Failure, FailureKind};
+use crate::lab::failure::{Failure, FailureKind};
+use crate::lab::protocol::SAYS;
 use crate::lab::{Result, Watcher};
 
 /// How a guest's run went.

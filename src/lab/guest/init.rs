@@ -10,9 +10,9 @@ use std::time::Duration;
 use rustix::mount::{MountFlags, mount};
 use serde::{Deserialize, Serialize};
 
-use super::Disk;
+use super::machine::{DEVICE, Disk};
 use super::watch::Watch;
-use crate::lab::agent::say;
+use crate::lab::protocol::say;
 use crate::lab::{Error, Result, cannot};
 
 pub const PLAN: &str = "/plan.json";
@@ -84,7 +84,7 @@ fn serve() -> Result<()> {
                 .ok_or_else(|| lacking("null_blk"))?
         }
     }
-    std::os::unix::fs::symlink(&disk, super::DEVICE).map_err(cannot("name the disk"))?;
+    std::os::unix::fs::symlink(&disk, DEVICE).map_err(cannot("name the disk"))?;
 
     say("ready");
     let (tell, told) = std::sync::mpsc::channel();

@@ -3,8 +3,8 @@ use iotape_replay::{Batch, Cache, Mechanism};
 use iotape_traces::stats::Analysis;
 use iotape_traces::synth::{Pattern, Workload};
 
-use super::{Study, Trial, change};
-use crate::lab::experiment::{CPU, IOPS, Measure, SYSTEM, are_apart};
+use super::design::{Design, Trial, change};
+use crate::lab::experiment::{CPU, IOPS, Measure, SYSTEM, rounds};
 use crate::lab::{Candidate, Experiment, Result};
 
 const BATCHES: [u32; 5] = [1, 2, 3, 8, 32];
@@ -31,7 +31,7 @@ fn swing(run: &Analysis) -> Option<f64> {
     )
 }
 
-pub(super) fn trials(study: &Study) -> Vec<Trial> {
+pub(super) fn trials(study: Design) -> Vec<Trial> {
     let trial = |(kib, cache): (u64, Option<Cache>)| {
         let mut workload = Workload::default();
         (workload.sizes, workload.file_size) =
@@ -99,29 +99,29 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
             .notes
             .push("runs that are too short for it show no swing or system CPU".into());
     }
+    // In each workload, any batch could be named for its IOPS and for its CPU.
+    let comparisons = 2 * groups.len() * (BATCHES.len() - 1);
     let verdict = |group: &&[Candidate]| {
-        let (single, best) = (
-            &group[0],
-            group[1..].iter().max_by(|a, b| a.median(IOPS).total_cmp(&b.median(IOPS)))?,
-        );
-        let is_clear = best.median(IOPS) > single.median(IOPS)
-            && are_apart(best.spread(IOPS)?, single.spread(IOPS)?);
-        let gains =
-            format!("IOPS {}, CPU {}", change(single, best, IOPS), change(single, best, CPU));
-        is_clear.then(|| format!("{} ({gains})", best.name))
+        let [iops, cpu] = [IOPS, CPU].map(|measure| rounds(*group, measure, comparisons));
+        let gains = (1..group.len())
+            .filter_map(|batch| Some((batch, iops.change(0, batch).filter(|&ratio| ratio > 1.0)?)));
+        let (best, _) = gains.max_by(|a, b| a.1.total_cmp(&b.1))?;
+        Some(format!(
+            "{} (IOPS {}, CPU {})",
+            group[best].name,
+            change(&iops, best),
+            change(&cpu, best)
+        ))
     };
     let paying: Vec<_> = groups.iter().filter_map(verdict).collect();
     experiment.sheet.title = "Does submitting in batches pay?".into();
+    let opening = "Batching raised IOPS by more than chance would in";
     experiment.sheet.conclusion = match paying.len() {
         0 => format!(
-            "Batching raised IOPS beyond the runs' spread in none of the {} workloads.",
+            "{opening} none of the {} workloads. More --runs would show smaller gains.",
             groups.len()
         ),
-        count => format!(
-            "Batching raised IOPS beyond the runs' spread in {count} of {} workloads: {}.",
-            groups.len(),
-            paying.join("; ")
-        ),
+        count => format!("{opening} {count} of {} workloads: {}.", groups.len(), paying.join("; ")),
     };
     Ok(())
 }

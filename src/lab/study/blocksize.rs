@@ -1,12 +1,13 @@
 use iotape_plot::{Panel, Series, Spread, Unit};
 use iotape_replay::Mechanism;
+use iotape_traces::compare::{self, Comparison, Figure, Run, Verdict};
 use iotape_traces::stats::Analysis;
 use iotape_traces::synth::{Pattern, Workload};
 use iotape_traces::text::{bytes, number};
 use serde_json::json;
 
+use super::design::{Design, Trial, stretches};
 use super::fit::Fit;
-use super::{Study, Trial, stretches};
 use crate::lab::experiment::{IOPS, Measure};
 use crate::lab::{Candidate, Experiment, Result};
 
@@ -22,7 +23,7 @@ fn group_name(mode: &str, readers: u32) -> String {
     format!("{mode}, {}", iotape_traces::text::plural(readers.into(), "reader"))
 }
 
-pub(super) fn trials(study: &Study) -> Vec<Trial> {
+pub(super) fn trials(study: Design) -> Vec<Trial> {
     let mut trials = Vec::new();
     for (mode, readers) in [("direct", 1), ("direct", 2), ("buffered", 1), ("buffered", 2)] {
         for size in (0..8).map(|power| 512_u64 << power) {
@@ -50,6 +51,19 @@ fn size_of_read(candidate: &Candidate) -> f64 {
         .runs
         .first()
         .map_or(0.0, |run| run.totals.bytes_read as f64 / run.totals.reads.max(1) as f64)
+}
+
+/// The throughput of one setting over another's, if they differ. Each has a workload of its own, so
+/// they did not run in turn, and `compare` allows for that.
+fn gain(before: &Candidate, after: &Candidate) -> Option<f64> {
+    let mut options = compare::Options::default();
+    options.by = Some(vec![Figure::Throughput]);
+    options.candidates = 2;
+    let [before, after] =
+        [before, after].map(|candidate| Vec::from_iter(candidate.runs.iter().map(Run::from)));
+    let comparison = Comparison::new(&before, &after, &options);
+    let row = comparison.rows().find(|row| row.decides)?;
+    matches!(row.verdict, Verdict::Regression | Verdict::Improvement).then_some(row.ratio)
 }
 
 pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
@@ -113,11 +127,7 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
         times.push(Panel::lines(format!("Time for one read, {mode}"), Unit::Time, across, lines));
         fits.insert(mode.into(), json!(fit.map(|fit| json!({ "overhead_ns": fit.overhead_ns as u64, "bytes_per_second": fit.bytes_per_second, "bend_bytes": fit.bend_bytes() }))));
 
-        let largest = |readers| {
-            group(mode, readers)
-                .next_back()
-                .map_or(f64::NAN, |(candidate, _)| candidate.median(TOTAL))
-        };
+        let largest = |readers| group(mode, readers).next_back().map(|(candidate, _)| candidate);
         let model = fit.map_or("time did not grow with size".into(), |fit| {
             let (overhead, rate, bend) = (
                 Unit::Time.format(fit.overhead_ns),
@@ -128,10 +138,11 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
                 "a command costs {overhead} and data moves at {rate}, so the curve bends at {bend}"
             )
         });
-        sentences.push(format!(
-            "{mode}, {model}, and a second reader makes the total {}× at 64 KiB",
-            number(largest(2) / largest(1))
-        ));
+        let second = match largest(1).zip(largest(2)).and_then(|(one, two)| gain(one, two)) {
+            Some(ratio) => format!("makes the total {}×", number(ratio)),
+            None => "changes the total by no more than chance would".into(),
+        };
+        sentences.push(format!("{mode}, {model}, and a second reader {second} at 64 KiB"));
     }
     experiment.details.insert("fits".into(), fits.into());
     experiment.sheet.panels = [rates, times].concat();

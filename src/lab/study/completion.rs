@@ -5,8 +5,8 @@ use iotape_traces::synth::{Pattern, Workload};
 use iotape_traces::text::number;
 use serde_json::json;
 
-use super::{Study, Trial, stretches};
-use crate::lab::experiment::{CPU, Measure, are_apart};
+use super::design::{Design, Trial, stretches};
+use crate::lab::experiment::{CPU, Measure, pairs_among, rounds};
 use crate::lab::{Candidate, Experiment, Result};
 
 const TOTAL: Measure =
@@ -23,7 +23,7 @@ const MECHANISMS: [Mechanism; 9] = [
     Sync,
 ];
 
-pub(super) fn trials(study: &Study) -> Vec<Trial> {
+pub(super) fn trials(study: Design) -> Vec<Trial> {
     let mut workload = Workload::default();
     (workload.pattern, workload.sizes, workload.depth) = (Pattern::Sequential, vec![(8192, 1)], 1);
     (workload.files, workload.file_size) = (10, study.size(512 << 10, 32 << 20));
@@ -89,38 +89,40 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
 
 fn sentence(candidates: &[Candidate]) -> Option<String> {
     // `sync` is there for scale, and learns of nothing.
-    let contenders = candidates.iter().filter(|candidate| candidate.name != Sync.name());
-    let mut ranked: Vec<_> = contenders
-        .filter_map(|candidate| Some((candidate.name.as_str(), candidate.spread(TOTAL)?)))
-        .collect();
-    ranked.sort_by(|a, b| a.1.middle.total_cmp(&b.1.middle));
-    let (fastest, slowest) = (*ranked.first()?, *ranked.last()?);
-    let tied: Vec<_> = ranked[1..]
-        .iter()
-        .filter(|(_, time)| !are_apart(*time, fastest.1))
-        .map(|(name, _)| *name)
-        .collect();
-    let ties =
-        if tied.is_empty() { String::new() } else { format!(", level with {}", tied.join(", ")) };
-    let time_of =
-        |mechanism: Mechanism| Some(ranked.iter().find(|(name, _)| *name == mechanism.name())?.1);
-    let against_polling = |(what, mechanism)| {
-        let (time, polling) = (time_of(mechanism)?, time_of(PosixPoll)?);
-        Some(match are_apart(time, polling) {
-            true => format!(
-                " Against polling aio_error, {what} took {}× as long.",
-                number(time.middle / polling.middle)
-            ),
-            false => format!(" Polling aio_error and {what} were level."),
-        })
+    let mut ranked: Vec<_> =
+        candidates.iter().filter(|candidate| candidate.name != Sync.name()).collect();
+    ranked.sort_by(|a, b| a.median(TOTAL).total_cmp(&b.median(TOTAL)));
+    let rounds = rounds(ranked.iter().copied(), TOTAL, pairs_among(ranked.len()));
+    let mut leaders = Vec::new();
+    let mut slower = Vec::new();
+    for (place, candidate) in ranked.iter().enumerate() {
+        match rounds.change(0, place).filter(|&ratio| ratio > 1.0) {
+            Some(ratio) => slower.push(format!("{} {}×", candidate.name, number(ratio))),
+            None => leaders.push(candidate.name.as_str()),
+        }
+    }
+    let time = Unit::Time.format(ranked.first()?.median(TOTAL));
+    let mut sentence = match leaders[..] {
+        _ if slower.is_empty() => {
+            return Some(
+                "These runs show no mechanism to be faster than another. More --runs may.".into(),
+            );
+        }
+        [only] => format!("{only} was fastest, at {time}."),
+        _ => format!("These runs cannot tell {} from the fastest, at {time}.", leaders.join(", ")),
     };
-    let classic = [("signals", PosixSignal), ("eventfd with epoll", AioEventfd)];
-    Some(format!(
-        "{} was fastest, at {}{ties}; {} was slowest, at {}× that.{}",
-        fastest.0,
-        Unit::Time.format(fastest.1.middle),
-        slowest.0,
-        number(slowest.1.middle / fastest.1.middle),
-        classic.into_iter().filter_map(against_polling).collect::<String>(),
-    ))
+    sentence += &format!(" The rest took longer: {}.", slower.join(", "));
+    let place_of = |mechanism: Mechanism| {
+        ranked.iter().position(|candidate| candidate.name == mechanism.name())
+    };
+    for (what, mechanism) in [("signals", PosixSignal), ("eventfd with epoll", AioEventfd)] {
+        let Some((polling, other)) = place_of(PosixPoll).zip(place_of(mechanism)) else { continue };
+        sentence += &match rounds.change(polling, other) {
+            Some(ratio) => {
+                format!(" Against polling aio_error, {what} took {}× as long.", number(ratio))
+            }
+            None => format!(" Polling aio_error and {what} were level."),
+        };
+    }
+    Some(sentence)
 }

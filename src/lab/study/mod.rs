@@ -5,19 +5,19 @@
 mod batching;
 mod blocksize;
 mod completion;
+mod design;
 mod fit;
 mod reaping;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use iotape_replay::{Mechanism, Options, Pace, Placement, Replayer, Timer};
-use iotape_traces::synth::Workload;
-use iotape_traces::{Request, Trace};
+use iotape_replay::{Placement, Replayer};
+use iotape_traces::Trace;
 
-use super::experiment::{Measure, Runner, are_apart};
+use self::design::{Design, Trial};
+use super::runner::Runner;
 use super::runs::folder_name;
-use super::{Candidate, Experiment, Output, Result, RunFolder, Watcher};
+use super::{Experiment, Output, Result, RunFolder, Watcher};
 
 /// A question.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,13 +57,6 @@ pub struct Study {
     pub soak: bool,
 }
 
-/// A workload, and the settings to replay it with.
-struct Trial {
-    name: String,
-    workload: Workload,
-    settings: Vec<(String, Options)>,
-}
-
 impl Study {
     /// The full study, with three runs, and with the soaker if the question is about reaping.
     pub fn new(question: Question) -> Self {
@@ -73,7 +66,7 @@ impl Study {
     /// Runs it on scratch files under `dir`. Its traces go under `out`, with the workloads in
     /// `out/workloads`.
     pub fn run(&self, dir: &Path, out: &Path, watcher: &Watcher) -> Result<Experiment> {
-        type Parts = (fn(&Study) -> Vec<Trial>, fn(&mut Experiment) -> Result<()>);
+        type Parts = (fn(Design) -> Vec<Trial>, fn(&mut Experiment) -> Result<()>);
         let (trials, conclude): Parts = match self.question {
             Question::Completion => (completion::trials, completion::conclude),
             Question::Batching => (batching::trials, batching::conclude),
@@ -81,8 +74,9 @@ impl Study {
             Question::Blocksize => (blocksize::trials, blocksize::conclude),
         };
         // Everything is checked, space above all, before anything is written.
-        let (mut runner, mut planned) = (Runner::new(out, self.runs, watcher), Vec::new());
-        for trial in trials(self) {
+        let mut runner = Runner::new(out, self.runs, watcher);
+        let mut planned = Vec::new();
+        for trial in trials(Design { quick: self.quick, soak: self.soak }) {
             let bytes = trial.workload.write(Vec::new())?;
             let mut replayer =
                 Replayer::new(&Trace::from_bytes(bytes.clone())?, &Placement::under(dir))?;
@@ -98,57 +92,5 @@ impl Study {
         conclude(&mut experiment)?;
         experiment.annotate();
         Ok(experiment)
-    }
-
-    /// Flat out through `mechanism`.
-    fn options(&self, mechanism: Mechanism) -> Options {
-        let mut options = Options::default();
-        (options.mechanism, options.pace, options.timer, options.soak) =
-            (mechanism, Pace::Max, Timer::Sleep, self.soak);
-        options
-    }
-
-    fn size<T>(&self, quick: T, full: T) -> T {
-        if self.quick { quick } else { full }
-    }
-}
-
-/// Some of one run's requests: from the first submit to the last end, and their bytes.
-#[derive(Clone, Copy)]
-struct Stretch {
-    start: u64,
-    end: u64,
-    bytes: u64,
-}
-
-/// For each of a candidate's runs, a stretch for each value of `key`.
-fn stretches<K: Ord>(
-    candidate: &Candidate,
-    key: fn(&Request) -> K,
-) -> Result<Vec<BTreeMap<K, Stretch>>> {
-    let of_run = |path: std::path::PathBuf| {
-        let mut stretches = BTreeMap::new();
-        for request in Trace::open(path)?.requests() {
-            let request = request?;
-            let stretch = stretches.entry(key(&request)).or_insert(Stretch {
-                start: request.submit,
-                end: request.submit,
-                bytes: 0,
-            });
-            (stretch.end, stretch.bytes) =
-                (stretch.end.max(request.end().unwrap_or(0)), stretch.bytes + request.bytes());
-        }
-        Ok(stretches)
-    };
-    RunFolder::traces(&candidate.folder)?.into_iter().map(of_run).collect()
-}
-
-/// How `after` differs from `before`: `+12%`, or `level` if their runs overlap.
-fn change(before: &Candidate, after: &Candidate, measure: Measure) -> String {
-    match before.spread(measure).zip(after.spread(measure)) {
-        Some((before, after)) if before.middle > 0.0 && are_apart(before, after) => {
-            format!("{:+.0}%", (after.middle / before.middle - 1.0) * 100.0)
-        }
-        _ => "level".into(),
     }
 }

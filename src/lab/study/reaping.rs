@@ -2,8 +2,8 @@ use iotape_plot::{Panel, Unit};
 use iotape_replay::{Batch, Cache, Mechanism};
 use iotape_traces::synth::Workload;
 
-use super::{Study, Trial, change};
-use crate::lab::experiment::{CPU, IOPS, Measure, SOAKED, SWITCHES, SYSTEM, each, sampled};
+use super::design::{Design, Trial, change};
+use crate::lab::experiment::{CPU, IOPS, Measure, SOAKED, SWITCHES, SYSTEM, each, rounds, sampled};
 use crate::lab::{Candidate, Experiment, Result};
 
 const RESPONSE: Measure = Measure {
@@ -19,7 +19,7 @@ const USER: Measure = Measure {
 const CALLS: Measure =
     Measure { heading: "reaps/req", unit: Unit::Count, read: |run| Some(each(run, run.waits)) };
 
-pub(super) fn trials(study: &Study) -> Vec<Trial> {
+pub(super) fn trials(study: Design) -> Vec<Trial> {
     let trial = |depth: u32| {
         let mut workload = Workload::default();
         (workload.depth, workload.file_size, workload.count) =
@@ -59,8 +59,10 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
             .panels
             .extend((!bars.is_empty()).then(|| Panel::bars(title, measure.unit, bars)));
     }
+    // Four figures at each depth.
+    let comparisons = 4 * experiment.candidates.len() / 2;
     let effect = |pair: &[Candidate]| {
-        let moved = |measure| change(&pair[0], &pair[1], measure);
+        let moved = |measure| change(&rounds(pair, measure, comparisons), 1);
         let soaked = pair[0]
             .spread(SOAKED)
             .map_or_else(String::new, |_| format!(" ({} by the soaker)", moved(SOAKED)));
@@ -74,7 +76,7 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
     };
     experiment.sheet.title = "Should a wait ask for one completion, or for all?".into();
     experiment.sheet.conclusion = format!(
-        "Waiting for all, against one: {}. Level means that the runs overlap.",
+        "Waiting for all, against one: {}. Level means that these runs show no more than chance would; more --runs may.",
         experiment.candidates.chunks_exact(2).map(effect).collect::<Vec<_>>().join("; ")
     );
     Ok(())

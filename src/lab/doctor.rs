@@ -1,0 +1,98 @@
+//! Finds out what can be recorded and replayed on this machine, by trying it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use iotape_replay::{Mechanism, Placement, Replayer};
+use iotape_tracer::{Options, Target, Tracer};
+use iotape_traces::synth::Workload;
+use iotape_traces::{NoteKind, Trace};
+
+use super::Result;
+
+/// One thing that was tried.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Check {
+    /// What it was.
+    pub name: String,
+    /// Why it cannot be done, and the remedy, if it cannot.
+    pub problem: Option<String>,
+}
+
+impl Check {
+    fn new(name: impl Into<String>, problem: Option<String>) -> Self {
+        Self { name: name.into(), problem }
+    }
+}
+
+/// Tries recording, each mechanism on scratch files under `dir`, and the programs that iotape runs.
+pub fn examine(dir: &Path) -> Result<Vec<Check>> {
+    let tools = vec![
+        tool("boot guests", "qemu-system-x86_64", "qemu-system-x86"),
+        tool("reach other hosts", "ssh", "openssh-client"),
+    ];
+    Ok([tracing(), replaying(dir)?, tools].concat())
+}
+
+fn tracing() -> Vec<Check> {
+    let tracer = match Tracer::attach(&Options::new(Target::Children)) {
+        Ok(tracer) => tracer,
+        Err(error) => return vec![Check::new("record", Some(error.to_string()))],
+    };
+    let has = |hook: &str| tracer.header().probes.iter().any(|probe| probe.starts_with(hook));
+    let unless = |is_there: bool, remedy: &str| (!is_there).then(|| remedy.to_owned());
+    let functions = tracer.function_probes_refused().map(|cause| format!("function probes were refused ({cause}); they need CONFIG_FUNCTION_TRACER, and a policy that allows fentry"));
+    let mut notes = tracer.header().notes.iter();
+    let skippable =
+        notes.find(|note| matches!(note.kind, Some(NoteKind::PreemptibleProbes { .. })));
+    let checks = [
+        ("record native AIO and synchronous calls", None),
+        ("record io_uring", unless(has("io_uring"), "this kernel has no io_uring")),
+        (
+            "record POSIX AIO",
+            unless(
+                has("uprobes"),
+                "uprobes need CAP_SYS_ADMIN and CONFIG_UPROBE_EVENTS; without them it appears as synchronous calls",
+            ),
+        ),
+        (
+            "see kernel completion of direct I/O on files",
+            unless(
+                has("iomap") || has("aio_complete"),
+                "it needs function probes, or Linux 6.5 or later",
+            ),
+        ),
+        ("see kernel completion on raw devices and of fsync", functions),
+        ("record without skips while tasks are preempted", skippable.map(ToString::to_string)),
+    ];
+    checks.map(|(name, problem)| Check::new(name, problem)).into()
+}
+
+/// Each mechanism is really run, on a few requests.
+fn replaying(dir: &Path) -> Result<Vec<Check>> {
+    let mut workload = Workload::default();
+    workload.count = Some(4);
+    workload.file_size = 64 << 10;
+    let mut replayer =
+        Replayer::new(&Trace::from_bytes(workload.write(Vec::new())?)?, &Placement::under(dir))?;
+    let check = |&mechanism: &Mechanism| {
+        let mut options = iotape_replay::Options::default();
+        options.mechanism = mechanism;
+        options.timeout = Duration::from_secs(5);
+        let problem = match replayer.run(&options, std::io::sink()) {
+            Ok(outcome) => outcome.stuck.into_iter().next(),
+            Err(iotape_replay::Error::Unsupported { reason, .. }) => Some(reason),
+            Err(error) => Some(error.to_string()),
+        };
+        Check::new(format!("replay through {mechanism}"), problem)
+    };
+    Ok(Mechanism::ALL[1..].iter().map(check).collect())
+}
+
+fn tool(purpose: &str, program: &str, package: &str) -> Check {
+    let problem = which::which(program)
+        .err()
+        .map(|_| format!("{program} is missing; apt-get install {package}"));
+    Check::new(purpose, problem)
+}

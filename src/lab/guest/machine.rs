@@ -1,0 +1,97 @@
+//! What a guest is made of, and what it is given.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// The guest's name for its disk.
+pub const DEVICE: &str = "/dev/scratch";
+/// The guest's path to the shipped executable.
+pub const EXECUTABLE: &str = "/usr/bin/iotape";
+
+/// What the guest's disk holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Disk {
+    /// An ext4 file system.
+    #[default]
+    Ext4,
+    /// An XFS file system.
+    Xfs,
+    /// Nothing.
+    Raw,
+    /// The disk is the kernel's null_blk, with this latency.
+    NullBlk(Duration),
+}
+
+impl Disk {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Ext4 => "ext4",
+            Self::Xfs => "xfs",
+            Self::Raw => "raw",
+            Self::NullBlk(_) => "null_blk",
+        }
+    }
+
+    /// Whether it has a file system.
+    pub fn is_mounted(self) -> bool {
+        matches!(self, Self::Ext4 | Self::Xfs)
+    }
+}
+
+/// A guest's hardware.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Machine {
+    /// Its CPUs.
+    pub cpus: u32,
+    /// Its memory. By default 1 GiB, and more for what it is given.
+    pub memory_bytes: Option<u64>,
+    /// More for the kernel's command line.
+    pub append: String,
+    /// What its disk holds.
+    pub disk: Disk,
+    /// The disk's size. The image is sparse.
+    pub disk_bytes: u64,
+    /// Throttles the disk to this many requests a second.
+    pub disk_iops: Option<u32>,
+    /// Whether the disk is virtio-blk, and not NVMe.
+    pub virtio: bool,
+    /// Whether to emulate the CPU even where KVM works.
+    pub emulate: bool,
+    /// How long it may take to boot, or stay silent, or complete nothing.
+    pub timeout: Duration,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        let timeout = Duration::from_secs(60);
+        Self {
+            cpus: 1,
+            memory_bytes: None,
+            append: String::new(),
+            disk: Disk::Ext4,
+            disk_bytes: 8 << 30,
+            disk_iops: None,
+            virtio: false,
+            emulate: false,
+            timeout,
+        }
+    }
+}
+
+/// What a guest is given.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Payload {
+    /// Programs, which appear in `/usr/bin` with the libraries that they need.
+    pub programs: Vec<PathBuf>,
+    /// Kernel modules to load besides those that the disk needs.
+    pub modules: Vec<String>,
+    /// Files: the guest's path, and the host's.
+    pub files: Vec<(PathBuf, PathBuf)>,
+    /// What to run, in order, until one fails.
+    pub commands: Vec<Vec<String>>,
+}

@@ -1,0 +1,31 @@
+//! What the two ends of [`kernels`](super::kernels) say to each other.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use iotape_replay::{Options, Placement};
+use serde::{Deserialize, Serialize};
+
+pub const REPLAY: &str = "--as-replay-agent";
+pub const INIT: &str = "--as-guest-init";
+pub const PING: &str = "--as-ping";
+
+/// Lines that start with this tell the near end how things stand.
+pub const SAYS: &str = "iotape-agent: ";
+
+/// One run to make.
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub trace: PathBuf,
+    pub result: PathBuf,
+    pub options: Options,
+    pub placement: Placement,
+    pub observe: bool,
+    /// Whether the end of standard input means that nobody is waiting any more.
+    pub is_tethered: bool,
+}
+
+pub fn say(status: &str) {
+    // If nobody is listening, there is nobody to tell.
+    let _ = writeln!(std::io::stdout(), "\n{SAYS}{}", iotape_traces::text::printable(status));
+}
