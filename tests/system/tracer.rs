@@ -317,11 +317,14 @@ fn what_io_uring_decides_late_is_recorded_as_it_happened() {
     let requests = queued("/links.data");
     let expected = [(0, 100), (100, 200), (300, 300), (8192, 4096), (1000, 1), (2000, 1)];
     assert_eq!(shapes(&requests), expected.map(|(offset, length)| ("read", offset, length)));
-    for pair in requests[3..].windows(2) {
-        assert!(
-            pair[1].submit - pair[0].submit >= 200_000_000
-                && pair[1].latency().unwrap() < 100_000_000
-        );
+    let [.., chosen, linked, drained] = &requests[..] else { unreachable!() };
+    assert!(linked.submit - chosen.submit >= 200_000_000);
+    assert!(linked.latency().unwrap() < 100_000_000);
+    assert!(drained.submit - linked.submit >= 200_000_000);
+    // 6.1 runs a drained request where no tracepoint sees it begin.
+    match drained.flags.contains(Flags::IO_WQ) {
+        true => assert!(drained.latency().unwrap() < 100_000_000),
+        false => assert!(drained.latency().is_none() && drained.flags.contains(Flags::END_UNSEEN)),
     }
 }
 

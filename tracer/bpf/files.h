@@ -185,6 +185,27 @@ static __always_inline bool recall_file(struct event *event, u32 descriptor)
 	       !(request->op_flags & RWF_APPEND);
 }
 
+/*
+ * A file's end or position, as it was at the event's time. A hypervisor can stop the probe between
+ * the clock and the cursor, while other threads move on.
+ */
+static __always_inline void read_cursor(struct event *event, const long long *cursor)
+{
+	u64 *seen = &event->request.offset;
+
+	*seen = kernel_element(cursor, 0);
+	if (event->api != API_SYNC)
+		return;
+	for (int attempt = 0; attempt < 3; attempt++) {
+		u64 before = *seen;
+
+		event->time = bpf_ktime_get_ns();
+		*seen = kernel_element(cursor, 0);
+		if (*seen == before)
+			return;
+	}
+}
+
 /* Fills in a request's file, and its offset where the file decides that. */
 __noinline bool resolve_file(struct event *event, u64 address, u32 descriptor)
 {
@@ -205,20 +226,19 @@ __noinline bool resolve_file(struct event *event, u64 address, u32 descriptor)
 		recent->check = recent_check(event, descriptor);
 	}
 
-	/* Before the position is read, so that a call that moves it meanwhile is seen to overlap. */
-	if (event->api == API_SYNC) {
-		event->time = bpf_ktime_get_ns();
+	if (event->api == API_SYNC)
 		request->queue = address;
-	}
 
 	bool appends = request->op_flags & RWF_APPEND || (open_flags & O_APPEND && !(request->op_flags & RWF_NOAPPEND));
 
 	if (event->op == OP_WRITE && appends) {
-		request->offset = BPF_CORE_READ(file, f_mapping, host, i_size);
+		read_cursor(event, &BPF_CORE_READ(file, f_mapping, host)->i_size);
 		request->flags |= F_IMPLIED_OFFSET | F_APPENDS;
 	} else if (event->op <= OP_WRITE && request->offset == -1) {
-		request->offset = BPF_CORE_READ(file, f_pos);
+		read_cursor(event, &file->f_pos);
 		request->flags |= F_IMPLIED_OFFSET;
+	} else if (event->api == API_SYNC) {
+		event->time = bpf_ktime_get_ns();
 	}
 	return true;
 }

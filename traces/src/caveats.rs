@@ -1,4 +1,4 @@
-use crate::{Gap, Note, NoteKind, Trace, text};
+use crate::{Gap, Header, Note, NoteKind, Summary, text};
 
 /// What a trace lacks, and what was assumed in making it. Show these beside any figure.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,13 +24,13 @@ const MOST_KEPT: usize = 1000;
 const TEXT_CHARS: usize = 1000;
 
 impl Caveats {
-    pub(crate) fn of(trace: &Trace) -> Self {
+    pub(crate) fn of(header: &Header, summary: Option<&Summary>) -> Self {
         let mut caveats = Self {
-            truncated: trace.summary().is_none(),
-            interrupted: trace.summary().is_some_and(|summary| summary.interrupted),
+            truncated: summary.is_none(),
+            interrupted: summary.is_some_and(|summary| summary.interrupted),
             ..Self::default()
         };
-        for note in &trace.header().notes {
+        for note in &header.notes {
             caveats.add_note(note);
         }
         caveats

@@ -36,7 +36,7 @@ pub struct Filter {
 pub struct Kept {
     /// Requests written.
     pub requests: u64,
-    /// Requests read.
+    /// Requests in the input.
     pub out_of: u64,
     /// What the input lacks, as the output does too.
     pub caveats: Caveats,
@@ -130,14 +130,16 @@ impl Filter {
             .collect::<Result<Vec<_>, _>>()
             .map_err(invalid)?;
         let globs = globset::GlobSet::new(globs).map_err(invalid)?;
-        let times = Window::of(trace, self.from, self.to)?.times;
+        let window = Window::of(trace, self.from, self.to)?;
+        let times = &window.times;
         let has_process = |thread: &Thread| {
             self.pids.is_empty() || thread.pid.is_some_and(|pid| self.pids.contains(&pid))
         };
 
         let mut writer = Writer::new(out, &self.header(trace.header().clone()))?;
-        let (mut reader, mut kept, mut matching) =
-            (trace.reader(), Kept::default(), FxHashMap::default());
+        let mut reader = window.reader(trace);
+        let mut kept = Kept::default();
+        let mut matching = FxHashMap::default();
         let mut defined = Definitions { anonymize: self.anonymize, ..Definitions::default() };
         while let Some(chunk) = reader.next_chunk()? {
             let catalog = chunk.catalog;
@@ -182,6 +184,7 @@ impl Filter {
                 .chain(chunk.cpu.iter().copied().map(Event::Cpu))
                 .try_for_each(|event| writer.event(event))?;
         }
+        kept.out_of = kept.out_of.saturating_add(reader.passed_over());
         kept.caveats = reader.into_parts().1;
         writer.finish_like(trace, &kept.caveats, self.cuts(), times.end)?;
         Ok(kept)

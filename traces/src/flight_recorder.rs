@@ -2,8 +2,8 @@ use std::collections::VecDeque;
 use std::io::Write;
 use std::time::Duration;
 
-use crate::format::encoder::Encoder;
-use crate::format::frame::Sealed;
+use crate::format::encoder::{Encoder, Sealed};
+use crate::format::index::Indexer;
 use crate::{Event, Header, NoteKind, Result, Sink, Summary};
 
 /// A sink that keeps only the latest events, compressed in memory, until asked to save them.
@@ -44,26 +44,28 @@ impl FlightRecorder {
             false => NoteKind::WindowOfTime { kept_ns: self.keep_ns },
         };
         header.notes.push(kept.into());
-        out.write_all(&self.encoder.opening(&header)?)?;
+        let opening = self.encoder.opening(&header)?;
+        out.write_all(&opening)?;
+        let mut indexer = Indexer::starting_at(opening.len() as u64);
         for chunk in &self.window {
             out.write_all(&chunk.bytes)?;
+            indexer.add(&chunk.span, chunk.bytes.len());
         }
-        out.write_all(&self.encoder.closing(&Summary::default())?)?;
+        out.write_all(&self.encoder.closing(indexer, &Summary::default())?)?;
         Ok(out.flush()?)
     }
 
     fn take_sealed(&mut self) {
         for mut chunk in self.encoder.sealed.drain(..) {
             chunk.bytes.shrink_to_fit();
-            let horizon = chunk.last_ns.saturating_sub(self.keep_ns);
+            let horizon = chunk.span.reach_ns.saturating_sub(self.keep_ns);
             self.bytes += chunk.bytes.len() as u64;
             self.window.push_back(chunk);
-            while let Some(oldest) = self
-                .window
-                .pop_front_if(|oldest| oldest.last_ns < horizon || self.bytes > self.most_bytes)
-            {
+            while let Some(oldest) = self.window.pop_front_if(|oldest| {
+                oldest.span.reach_ns < horizon || self.bytes > self.most_bytes
+            }) {
                 self.bytes -= oldest.bytes.len() as u64;
-                self.cut_by_size = oldest.last_ns >= horizon;
+                self.cut_by_size = oldest.span.reach_ns >= horizon;
             }
         }
     }

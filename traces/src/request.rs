@@ -341,6 +341,13 @@ impl Update {
     pub(crate) fn ends(&self) -> [Option<u64>; 3] {
         [self.accept, self.complete, self.reap]
     }
+
+    /// Whether its request is no longer [unfinished](Request::unfinished) after it.
+    pub(crate) fn finishes(&self) -> bool {
+        self.complete.or(self.reap).is_some()
+            || self.result.is_some()
+            || self.flags.intersects(Flags::END_UNSEEN | Flags::REJECTED)
+    }
 }
 
 /// One reaping call.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::{Error, Result, Trace, limits};
+use crate::{Error, Reader, Result, Trace, limits};
 
 pub fn nanoseconds(duration: Duration) -> u64 {
     duration.as_nanos().min(limits::TIME_NS.into()) as u64
@@ -31,6 +31,12 @@ impl Window {
         let warmup = trace.header().replay.as_ref().map_or(0, |replay| replay.warmup_ns);
         self.times.start = self.times.start.max(warmup.min(limits::TIME_NS));
         self
+    }
+
+    /// Gives at least what bears on it.
+    pub fn reader(&self, trace: &Trace) -> Reader {
+        let is_whole = self.times == (self.origin..u64::MAX);
+        if is_whole { trace.reader() } else { trace.reader_for(&self.times, self.origin) }
     }
 
     /// How much of it the trace covers.

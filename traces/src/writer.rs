@@ -1,6 +1,7 @@
 use std::io::Write;
 
 use crate::format::encoder::Encoder;
+use crate::format::index::Indexer;
 use crate::{
     Error, Event, File, FileId, Header, Queue, QueueId, Request, RequestId, Result, Sink, Summary,
     Thread, ThreadId, Update,
@@ -14,7 +15,7 @@ use crate::{
 pub struct Writer<W: Write> {
     out: W,
     encoder: Encoder,
-    written: u64,
+    indexer: Indexer,
     size_cap: u64,
 }
 
@@ -24,7 +25,12 @@ impl<W: Write> Writer<W> {
         let mut encoder = Encoder::new();
         let opening = encoder.opening(header)?;
         out.write_all(&opening)?;
-        Ok(Self { out, encoder, written: opening.len() as u64, size_cap: u64::MAX })
+        Ok(Self {
+            out,
+            encoder,
+            indexer: Indexer::starting_at(opening.len() as u64),
+            size_cap: u64::MAX,
+        })
     }
 
     /// Makes requests and waits fail with [`Error::SizeCap`] once the trace is about to pass
@@ -35,7 +41,7 @@ impl<W: Write> Writer<W> {
 
     /// How many bytes have been written.
     pub fn bytes_written(&self) -> u64 {
-        self.written
+        self.indexer.offset()
     }
 
     /// Defines a file under the next free id.
@@ -95,7 +101,7 @@ impl<W: Write> Writer<W> {
     pub fn finish(mut self, summary: &Summary) -> Result<W> {
         self.encoder.seal_all()?;
         self.write_sealed()?;
-        self.out.write_all(&self.encoder.closing(summary)?)?;
+        self.out.write_all(&self.encoder.closing(self.indexer, summary)?)?;
         self.out.flush()?;
         Ok(self.out)
     }
@@ -127,12 +133,14 @@ impl<W: Write> Writer<W> {
         const ROW_BYTES: u64 = 128;
         /// Room for definitions and the closing chunk.
         const MARGIN: u64 = 8192;
-        if self.written + self.encoder.pending_rows() as u64 * ROW_BYTES + MARGIN <= self.size_cap {
+        let owed = self.encoder.pending_rows() as u64 * ROW_BYTES + self.indexer.bytes();
+        if self.bytes_written() + owed + MARGIN <= self.size_cap {
             return Ok(());
         }
         self.encoder.seal_all()?;
         self.write_sealed()?;
-        if self.written + 2 * MARGIN > self.size_cap { Err(Error::SizeCap) } else { Ok(()) }
+        let is_full = self.bytes_written() + self.indexer.bytes() + 2 * MARGIN > self.size_cap;
+        if is_full { Err(Error::SizeCap) } else { Ok(()) }
     }
 
     #[inline]
@@ -142,7 +150,7 @@ impl<W: Write> Writer<W> {
         }
         for chunk in self.encoder.sealed.drain(..) {
             self.out.write_all(&chunk.bytes)?;
-            self.written += chunk.bytes.len() as u64;
+            self.indexer.add(&chunk.span, chunk.bytes.len());
         }
         Ok(self.out.flush()?)
     }

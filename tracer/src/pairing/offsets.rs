@@ -4,7 +4,6 @@
 //! the same. They are laid end to end here, until the kernel says where each really went.
 
 use std::collections::hash_map::Entry;
-use std::ops::Range;
 
 use iotape_traces::FileId;
 use rustc_hash::FxHashMap;
@@ -22,8 +21,6 @@ pub enum Cursor {
 struct Race {
     runners: u32,
     next: u64,
-    /// Passed over by a request that began early and read the cursor late.
-    hole: Range<u64>,
     /// Their thread, while they are all one thread's and run in order.
     only_thread: Option<u32>,
 }
@@ -35,25 +32,13 @@ impl Offsets {
     /// The likeliest offset of a request that saw the cursor at `seen`. `thread` is `None` if even
     /// its own thread's requests may overtake it.
     pub fn join(&mut self, cursor: Cursor, seen: u64, length: u64, thread: Option<u32>) -> u64 {
-        let race = self.0.entry(cursor).or_insert(Race {
-            runners: 0,
-            next: 0,
-            hole: 0..0,
-            only_thread: thread,
-        });
+        let race =
+            self.0.entry(cursor).or_insert(Race { runners: 0, next: 0, only_thread: thread });
         race.runners += 1;
         if race.only_thread != thread {
             race.only_thread = None;
         }
-        if race.hole.start.max(seen).saturating_add(length) <= race.hole.end {
-            race.hole.end -= length;
-            return race.hole.end;
-        }
-        if seen > race.next {
-            race.hole = race.next..seen;
-            race.next = seen;
-        }
-        let offset = race.next;
+        let offset = race.next.max(seen);
         race.next = offset.saturating_add(length).min(i64::MAX as u64);
         offset
     }

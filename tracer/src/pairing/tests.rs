@@ -67,6 +67,8 @@ impl Script {
     }
 
     fn lose_until(&mut self, micros: u64) -> &mut Self {
+        let gap = iotape_traces::Gap::new(self.now, micros * 1000, 1, "a test");
+        self.writer.event(iotape_traces::Event::Gap(gap)).unwrap();
         self.pairing.go_blind(micros * 1000, &mut self.writer).unwrap();
         self
     }
@@ -136,7 +138,7 @@ fn appends_in_one_aio_batch_follow_each_other() {
 fn racing_calls_never_share_an_offset_and_the_kernels_word_is_final() {
     for (seen, settled, expected) in [
         ([100, 100], [u64::MAX; 2], [(100, true), (110, true)]),
-        ([110, 100], [u64::MAX; 2], [(110, true), (100, true)]),
+        ([100, 110], [u64::MAX; 2], [(100, true), (110, true)]),
         ([100, 100], [110, 100], [(110, false), (100, false)]),
     ] {
         let mut script = Script::new(Api::Sync);
@@ -236,15 +238,21 @@ fn across_a_loss_nothing_is_paired_and_no_batch_is_invented() {
         batch(&mut script, 1);
         script.news(end, 8, 10).now = 1_000_000;
         batch(&mut script, 11);
-        script.news(Kind::Return, 0, 4).news(Kind::Wait, 0, 1).news(end, 88, 10);
+        script.news(Kind::Return, 0, 4).news(Kind::Wait, 0, 1).news(end, 88, 10).news(
+            Kind::Return,
+            0,
+            1,
+        );
+        // Only this one neither follows the loss nor is followed by it.
+        batch(&mut script, 21);
         let (requests, analysis) = script.finish();
         assert_eq!(
             Vec::from_iter(requests.chunk_by(|a, b| a.batch == b.batch).map(<[_]>::len)),
-            [4; 3]
+            [4; 4]
         );
         assert_eq!(
             (analysis.unobserved, analysis.unfinished, analysis.submit_batches.count()),
-            (8, 3, 1)
+            (8, 7, 1)
         );
     }
 }

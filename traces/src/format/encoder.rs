@@ -5,10 +5,11 @@
 
 use rustc_hash::FxHashSet;
 
-use super::frame::{Sealed, Sealer, kind};
+use super::frame::{Payload, Sealer, kind};
+use super::index::{Indexer, Span, hull};
 use super::payload::{Codec, Context, JSON_BYTES, check_ends, check_request, check_wait};
 use crate::{
-    Catalog, Error, Event, Header, Request, RequestId, Result, Summary, Update, Wait, limits,
+    Catalog, Error, Event, Flags, Header, Request, RequestId, Result, Summary, Update, Wait, limits,
 };
 
 /// Rows in a full chunk. Its columns then fit a second-level cache.
@@ -19,6 +20,13 @@ const SPARED_ROWS: usize = 2048;
 const SEAL_EVERY_NS: u64 = 600_000_000;
 /// Requests younger than this stay behind then.
 const SPARED_NS: u64 = 50_000_000;
+const MOST_UNFINISHED: usize = 1 << 16;
+
+/// A whole chunk, ready to be written, and what the index should say of it.
+pub struct Sealed {
+    pub bytes: Vec<u8>,
+    pub span: Span,
+}
 
 pub struct Encoder {
     pub catalog: Catalog,
@@ -29,6 +37,8 @@ pub struct Encoder {
     last_submit: u64,
     waits: Vec<Wait>,
     late: Vec<Update>,
+    /// Requests that were sealed in flight and have not ended since.
+    unfinished: FxHashSet<u64>,
     context: Context,
     sealed_at: u64,
     /// The time up to which a live trace is known to be whole.
@@ -51,6 +61,7 @@ impl Encoder {
             last_submit: 0,
             waits: Vec::new(),
             late: Vec::new(),
+            unfinished: FxHashSet::default(),
             context: Context::default(),
             sealed_at: 0,
             now: 0,
@@ -61,12 +72,15 @@ impl Encoder {
 
     /// The bytes that open a file.
     pub fn opening(&mut self, header: &Header) -> Result<Vec<u8>> {
-        Ok([super::frame::preamble(), self.sealer.seal_json(kind::HEADER, header)?.bytes].concat())
+        Ok([super::frame::preamble(), self.sealer.seal_json(kind::HEADER, header)?].concat())
     }
 
     /// The bytes that close it.
-    pub fn closing(&mut self, summary: &Summary) -> Result<Vec<u8>> {
-        Ok(self.sealer.seal_json(kind::END, summary)?.bytes)
+    pub fn closing(&mut self, indexer: Indexer, summary: &Summary) -> Result<Vec<u8>> {
+        let index = indexer.finish(self.unfinished.iter().copied().min());
+        let payload = Payload { bytes: index.encode()?, breaks: Vec::new() };
+        let index = self.sealer.seal(kind::INDEX, 0, &payload)?;
+        Ok([index, self.sealer.seal_json(kind::END, summary)?].concat())
     }
 
     pub fn pending_rows(&self) -> usize {
@@ -92,6 +106,10 @@ impl Encoder {
         }
         let Some(index) = update.id.0.checked_sub(self.first_id) else {
             check_ends(update.ends(), update.result, 0).map_err(invalid)?;
+            // A full set has stopped counting, so its oldest must stay.
+            if update.finishes() && self.unfinished.len() < MOST_UNFINISHED {
+                self.unfinished.remove(&update.id.0);
+            }
             self.late.push(*update);
             return if self.late.len() >= ROWS { self.seal(0) } else { Ok(()) };
         };
@@ -151,24 +169,58 @@ impl Encoder {
         while count + self.waits.len() + self.rare_events() > 0 {
             let rows = self.define_what_is_used(count);
             let (requests, context) = (&self.requests[..rows], std::mem::take(&mut self.context));
-            let times = requests.iter().map(Request::last_time);
-            let last_ns =
-                times.chain(self.waits.iter().map(|wait| wait.end)).fold(self.now, u64::max);
+            let span = self.span_of(requests, &context);
+            let room = MOST_UNFINISHED - self.unfinished.len();
+            let open = (self.first_id..).zip(requests).filter(|(_, request)| {
+                request.unfinished() && !request.flags.contains(Flags::REJECTED)
+            });
+            self.unfinished.extend(open.map(|(id, _)| id).take(room));
             let payload =
                 self.codec.write_events(&context, self.first_id, requests, &self.waits)?;
-            self.sealed.push(self.sealer.seal(kind::EVENTS, last_ns, &payload)?);
+            let bytes = self.sealer.seal(kind::EVENTS, span.reach_ns, &payload)?;
+            self.sealed.push(Sealed { bytes, span });
             self.requests.drain(..rows);
             self.waits.clear();
             self.first_id += rows as u64;
             count -= rows;
         }
-        if !self.late.is_empty() {
-            let last_ns =
-                self.late.iter().flat_map(Update::ends).flatten().fold(self.now, u64::max);
-            let payload = self.codec.write_updates(&self.late);
-            self.sealed.push(self.sealer.seal(kind::UPDATES, last_ns, &payload)?);
-            self.late.clear();
+        self.seal_updates()
+    }
+
+    fn span_of(&self, requests: &[Request], context: &Context) -> Span {
+        let mut span = Span {
+            requests: self.first_id..self.first_id + requests.len() as u64,
+            first_ns: requests.first().map_or(u64::MAX, |first| first.submit),
+            reach_ns: self.now,
+            has_caveats: !context.gaps.is_empty() || !context.notes.is_empty(),
+            has_cpu: !context.cpu.is_empty(),
+            ..Span::default()
+        };
+        for request in requests {
+            span.reach_ns = span.reach_ns.max(request.last_time());
+            span.has_caveats |= request.flags.contains(Flags::REJECTED);
         }
+        for wait in &self.waits {
+            span.first_ns = span.first_ns.min(wait.end);
+            span.reach_ns = span.reach_ns.max(wait.end);
+        }
+        span
+    }
+
+    fn seal_updates(&mut self) -> Result<()> {
+        if self.late.is_empty() {
+            return Ok(());
+        }
+        let mut span = Span { first_ns: u64::MAX, reach_ns: self.now, ..Span::default() };
+        for update in &self.late {
+            span.updated = hull(&span.updated, &(update.id.0..update.id.0 + 1));
+            span.reach_ns = update.ends().into_iter().flatten().fold(span.reach_ns, u64::max);
+            span.has_caveats |= update.flags.contains(Flags::REJECTED);
+        }
+        let payload = self.codec.write_updates(&self.late);
+        let bytes = self.sealer.seal(kind::UPDATES, span.reach_ns, &payload)?;
+        self.sealed.push(Sealed { bytes, span });
+        self.late.clear();
         Ok(())
     }
 

@@ -15,6 +15,7 @@ pub mod kind {
     pub const EVENTS: u32 = 2;
     pub const UPDATES: u32 = 3;
     pub const END: u32 = 4;
+    pub const INDEX: u32 = 5;
 }
 
 pub fn preamble() -> Vec<u8> {
@@ -87,12 +88,6 @@ pub struct Payload {
     pub breaks: Vec<usize>,
 }
 
-/// A whole chunk, ready to be written.
-pub struct Sealed {
-    pub bytes: Vec<u8>,
-    pub last_ns: u64,
-}
-
 /// Compresses and frames payloads.
 pub struct Sealer(zstd::zstd_safe::CCtx<'static>);
 
@@ -104,7 +99,7 @@ impl Sealer {
         Self(context)
     }
 
-    pub fn seal(&mut self, kind: u32, last_ns: u64, payload: &Payload) -> crate::Result<Sealed> {
+    pub fn seal(&mut self, kind: u32, last_ns: u64, payload: &Payload) -> crate::Result<Vec<u8>> {
         // Leaves room for what zstd adds to bytes that do not compress.
         if payload.bytes.len() > limits::CHUNK_BYTES - (1 << 20) {
             return Err(crate::Error::limit("bytes in a chunk", limits::CHUNK_BYTES));
@@ -119,10 +114,14 @@ impl Sealer {
             payload_crc: crc32fast::hash(stored),
         };
         bytes[..FRAME_BYTES].copy_from_slice(&frame.to_bytes());
-        Ok(Sealed { bytes, last_ns })
+        Ok(bytes)
     }
 
-    pub fn seal_json(&mut self, kind: u32, value: &impl serde::Serialize) -> crate::Result<Sealed> {
+    pub fn seal_json(
+        &mut self,
+        kind: u32,
+        value: &impl serde::Serialize,
+    ) -> crate::Result<Vec<u8>> {
         let bytes = serde_json::to_vec(value).map_err(io::Error::from)?;
         self.seal(kind, 0, &Payload { bytes, breaks: Vec::new() })
     }

@@ -3,8 +3,11 @@
 mod columns;
 pub(crate) mod encoder;
 pub(crate) mod frame;
+pub(crate) mod index;
+pub(crate) mod outline;
 pub(crate) mod payload;
 mod rows;
+pub(crate) mod source;
 
 /// Why some bytes make no sense.
 pub(crate) type Malformed = &'static str;

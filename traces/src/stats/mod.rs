@@ -1,5 +1,6 @@
 //! Everything that one pass over a trace can say: totals, percentiles, a timeline and findings.
 
+mod batches;
 mod distribution;
 mod episodes;
 mod findings;

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::thread;
 
-use crate::{CpuSample, Reader, Request, Result, Wait};
+use crate::{CpuSample, Gap, Reader, Request, Result, Wait};
 
 /// A copy of one chunk's rows.
 #[derive(Default)]
@@ -11,13 +11,16 @@ pub struct Rows {
     pub requests: Vec<Request>,
     pub waits: Vec<Wait>,
     pub cpu: Vec<CpuSample>,
+    pub gaps: Vec<Gap>,
 }
 
 pub fn read_ahead(reader: &mut Reader, mut take: impl FnMut(&Rows) -> Result<()>) -> Result<()> {
     thread::scope(|scope| {
         // Three buffers go round. Either side stops when the other hangs up.
         let ((to_fill, empty), (to_take, full)) = (mpsc::channel(), mpsc::channel());
-        (0..3).for_each(|_| drop(to_fill.send(Rows::default())));
+        for _ in 0..3 {
+            let _ = to_fill.send(Rows::default());
+        }
         let decode = move || {
             for mut rows in empty {
                 let Some(chunk) = reader.next_chunk().transpose() else { break };
@@ -25,15 +28,18 @@ pub fn read_ahead(reader: &mut Reader, mut take: impl FnMut(&Rows) -> Result<()>
                     chunk.requests.clone_into(&mut rows.requests);
                     chunk.waits.clone_into(&mut rows.waits);
                     chunk.cpu.clone_into(&mut rows.cpu);
+                    chunk.gaps.clone_into(&mut rows.gaps);
                     rows
                 });
                 let _ = to_take.send(copied);
             }
         };
         thread::Builder::new().name("iotape-decode".into()).spawn_scoped(scope, decode)?;
-        full.into_iter().try_for_each(|rows| {
+        for rows in full {
             let rows = rows?;
-            take(&rows).map(|()| drop(to_fill.send(rows)))
-        })
+            take(&rows)?;
+            let _ = to_fill.send(rows);
+        }
+        Ok(())
     })
 }

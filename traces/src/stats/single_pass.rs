@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::batches::Batches;
 use super::findings::evidence::Evidence;
 use super::findings::rules::{Setting, conclude};
 use super::in_flight::InFlight;
@@ -9,28 +10,11 @@ use super::read_ahead::{Rows, read_ahead};
 use super::totals::Groups;
 use super::{Analysis, Class, Distribution, LatencyEnd, Options, Totals, timeline};
 use crate::window::{Window, nanoseconds};
-use crate::{Api, CpuSample, FileId, Flags, Op, Origin, QueueId, Request, Result, ThreadId, Trace};
+use crate::{Api, CpuSample, FileId, Flags, Op, QueueId, Request, Result, ThreadId, Trace};
 
 /// How many slices suit a trace. A small one has too few requests to fill many.
 pub(super) fn slices_for(trace: &Trace) -> u32 {
     (trace.size() / 4000).clamp(80, 240) as u32
-}
-
-/// The batch that a thread is submitting.
-#[derive(Clone, Copy, Default)]
-struct Batch {
-    number: u64,
-    size: u64,
-    /// Whether events were lost around it, so that its size is unknown.
-    is_broken: bool,
-}
-
-impl Batch {
-    fn count_in(self, sizes: &mut Distribution) {
-        if self.size > 0 && !self.is_broken {
-            sizes.record(self.size);
-        }
-    }
 }
 
 struct Pass {
@@ -46,8 +30,7 @@ struct Pass {
     link_ends: FxHashMap<Option<QueueId>, u64>,
     timeline: timeline::Builder,
     evidence: Evidence,
-    /// By thread.
-    batches: Vec<Batch>,
+    batches: Batches,
     last_end: u64,
     /// Asynchronous requests whose latency ends at `reap`, and at `complete`.
     ends: (u64, u64),
@@ -82,12 +65,12 @@ pub(super) fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
         files: Groups::default(),
         threads: Groups::default(),
         evidence: Evidence::default(),
-        batches: Vec::new(),
+        batches: Batches::default(),
         last_end: 0,
         ends: (0, 0),
         cpu: CpuSample::default(),
     };
-    let mut reader = trace.reader();
+    let mut reader = pass.window.reader(trace);
     read_ahead(&mut reader, |rows| pass.chunk(rows))?;
     (pass.analysis.catalog, pass.analysis.caveats) = reader.into_parts();
     if options.from.is_none() && options.to.is_none() {
@@ -101,6 +84,9 @@ pub(super) fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
 impl Pass {
     fn chunk(&mut self, chunk: &Rows) -> Result<()> {
         let window = self.window.times.clone();
+        for gap in &chunk.gaps {
+            self.batches.loss(gap);
+        }
         for request in &chunk.requests {
             // One from outside the window may be in flight during it, or end a stall that began in it.
             let start = self.follow(request)?;
@@ -205,22 +191,9 @@ impl Pass {
     #[inline]
     fn asynchronous(&mut self, request: &Request, end: Option<u64>) {
         let analysis = &mut self.analysis;
-        let thread = request.thread.0 as usize;
-        if self.batches.len() <= thread {
-            self.batches.resize(thread + 1, Batch::default());
-        }
-        let batch = &mut self.batches[thread];
-        if batch.number != request.batch {
-            let next = Batch { number: request.batch, ..Batch::default() };
-            std::mem::replace(batch, next).count_in(&mut analysis.submit_batches);
-        }
-        batch.size += 1;
-        match request.accept {
-            Some(accept) => analysis.slat.record(accept - request.submit),
-            None => {
-                batch.is_broken |= request.flags.contains(Flags::END_UNSEEN)
-                    && analysis.header.origin == Origin::Recording
-            }
+        self.batches.request(request);
+        if let Some(accept) = request.accept {
+            analysis.slat.record(accept - request.submit);
         }
         if let (Some(complete), Some(reap)) = (request.complete, request.reap) {
             analysis.reap_delay.record(reap.saturating_sub(complete));
@@ -263,9 +236,7 @@ impl Pass {
             .collect();
         analysis.by_file = self.files.ranked(FileId);
         analysis.by_thread = self.threads.ranked(ThreadId);
-        for batch in self.batches {
-            batch.count_in(&mut analysis.submit_batches);
-        }
+        analysis.submit_batches = self.batches.finish(self.window.times.end);
 
         let last =
             if analysis.unfinished > 0 { self.last_end.max(self.trace_end) } else { self.last_end };
