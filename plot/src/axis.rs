@@ -1,92 +1,28 @@
-//! Scales, and round numbers to label them with.
+//! A plotters scale that knows durations and byte sizes, and round numbers of them.
 
-use iotape_traces::text;
+use std::ops::Range;
 
-/// What a number measures.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Unit {
-    /// Nanoseconds.
-    Time,
-    /// Bytes.
-    Bytes,
-    /// Bytes a second.
-    ByteRate,
-    /// A plain number.
-    Count,
-    /// A share, where 1 is 100%.
-    Share,
-    /// A multiple.
-    Ratio,
-}
+use plotters::coord::combinators::{IntoLogRange, LogCoord};
+use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
+use plotters::coord::types::{RangedCoordf64, RangedCoordi64};
 
-const TIME_UNITS: [(f64, &str); 7] = [
-    (1.0, " ns"),
-    (1e3, " µs"),
-    (1e6, " ms"),
-    (1e9, " s"),
-    (60e9, " min"),
-    (3600e9, " h"),
-    (86400e9, " d"),
-];
-const BYTE_UNITS: [(f64, &str); 5] = [
-    (1.0, " B"),
-    (1024.0, " KiB"),
-    (1048576.0, " MiB"),
-    (1073741824.0, " GiB"),
-    (1099511627776.0, " TiB"),
-];
-const COUNT_UNITS: [(f64, &str); 4] = [(1.0, ""), (1e3, "k"), (1e6, "M"), (1e9, "G")];
+use crate::unit::Unit;
 
-impl Unit {
-    /// A value with its unit, to about three digits.
-    pub fn format(self, value: f64) -> String {
-        match self {
-            Self::Time => text::duration(value.round() as u64),
-            Self::Bytes => text::bytes(value.round() as u64),
-            Self::ByteRate => format!("{}/s", text::bytes(value.round() as u64)),
-            Self::Count => text::rate(value),
-            Self::Share => format!("{:.1}%", value * 100.0),
-            Self::Ratio => format!("{}×", text::number(value)),
-        }
-    }
-
-    /// The size and name of the multiple of the unit that suits `value`.
-    fn multiple(self, value: f64, decimal: bool) -> (f64, &'static str) {
-        let units: &[(f64, &str)] = match self {
-            Self::Time if decimal || value < 300e9 => &TIME_UNITS[..4],
-            Self::Time => &TIME_UNITS,
-            Self::Bytes | Self::ByteRate => &BYTE_UNITS,
-            Self::Count => &COUNT_UNITS,
-            Self::Share => &[(0.01, "%")],
-            Self::Ratio => &[(1.0, "×")],
-        };
-        units.iter().copied().rfind(|(size, _)| *size <= value * 1.0001).unwrap_or(units[0])
-    }
-
-    fn label(self, value: f64, (size, name): (f64, &str)) -> String {
-        let digits = format!("{:.9}", value / size);
-        let per_second = if self == Self::ByteRate { "/s" } else { "" };
-        if value == 0.0 {
-            "0".into()
-        } else {
-            format!("{}{name}{per_second}", digits.trim_end_matches('0').trim_end_matches('.'))
-        }
-    }
-}
-
-/// Its bounds are always finite and distinct, and positive if it is logarithmic.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Axis {
-    pub low: f64,
-    pub high: f64,
-    pub is_log: bool,
-    pub unit: Unit,
+/// Its bounds are always finite and distinct, and positive if it is logarithmic: plotters loops
+/// or panics on others.
+#[derive(Clone, Debug)]
+pub struct Axis {
+    low: f64,
+    high: f64,
+    is_log: bool,
+    unit: Unit,
+    /// Places and their labels, instead of round numbers.
+    marks: Option<Vec<(f64, String)>>,
 }
 
 impl Axis {
     pub fn between(low: f64, high: f64, unit: Unit) -> Self {
-        Self { low, high: high.max(low + (low * 1e-9).max(1e-9)), is_log: false, unit }
+        Self { low, high: high.max(low + (low * 1e-9).max(1e-9)), is_log: false, unit, marks: None }
     }
 
     /// From zero to a little above the largest value.
@@ -109,46 +45,66 @@ impl Axis {
             })
             .unwrap_or((1e3, 1e6));
         let room = (high / low).powf(0.05).max((least * low / high).sqrt()).max(least.powf(0.13));
-        Self { low: low / room, high: high * room, is_log: true, unit }
+        Self { low: low / room, high: high * room, is_log: true, unit, marks: None }
     }
 
-    /// How far along it a value lies, from 0 to 1.
-    pub fn share(&self, value: f64) -> f32 {
-        let value = if value.is_nan() { self.low } else { value.clamp(self.low, self.high) };
-        (if self.is_log {
-            (value / self.low).ln() / (self.high / self.low).ln()
-        } else {
-            (value - self.low) / (self.high - self.low)
-        }) as f32
+    /// A place of width 1 for each name, the first from 0 to 1.
+    pub fn categories(names: impl IntoIterator<Item = String>) -> Self {
+        let marks: Vec<_> = (0_u32..).map(|index| f64::from(index) + 0.5).zip(names).collect();
+        Self::between(0.0, marks.len() as f64, Unit::Count).marked(marks)
     }
 
-    /// At most about `most` round values, with their labels.
-    pub fn ticks(&self, most: usize) -> Vec<(f64, String)> {
-        let most = most.max(2);
-        if self.is_log && self.high / self.low > 3.0 {
-            return self.log_ticks(most);
+    pub fn marked(self, marks: Vec<(f64, String)>) -> Self {
+        Self { marks: Some(marks), ..self }
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.marks.is_some()
+    }
+
+    /// The same with as many labels as fit along `length` pixels, if one takes `room` of them.
+    pub fn fitted(self, length: f32, room: impl Fn(&str) -> f32) -> Self {
+        let place = |value: &f64| self.map(value, (0, 10_000)) as f32 / 10_000.0 * length;
+        let fits = |marks: &Vec<(f64, String)>| {
+            marks.windows(2).all(|pair| {
+                (place(&pair[1].0) - place(&pair[0].0)) * 2.0 + 0.1
+                    >= room(&pair[0].1) + room(&pair[1].1)
+            })
+        };
+        let marks = match &self.marks {
+            Some(all) => {
+                (1..).map(|stride| all.iter().step_by(stride).cloned().collect()).find(fits)
+            }
+            None => (2..=(length / room("0")) as usize + 1)
+                .rev()
+                .map(|most| self.round_marks(most))
+                .find(fits),
+        };
+        let marks = marks.unwrap_or_else(|| self.round_marks(1));
+        self.marked(marks)
+    }
+
+    fn round_marks(&self, most: usize) -> Vec<(f64, String)> {
+        // A narrower range may hold only one of 1, 2 and 5.
+        if self.is_log && self.high / self.low > 5.0 {
+            let label = |value| (value, self.unit.label(value, self.unit.multiple(value, true)));
+            return self.log_places(most).into_iter().map(label).collect();
         }
         let multiple = self.unit.multiple(self.high / 1.5, false);
-        let rough = (self.high - self.low) / multiple.0 / most as f64;
-        let power = 10_f64.powf(rough.log10().floor());
-        let step = [1.0, 2.0, 5.0, 10.0]
-            .map(|factor| factor * power)
-            .into_iter()
-            .find(|&step| step >= rough)
-            .unwrap_or(rough)
-            * multiple.0;
-        let values = (0..=most + 1)
-            .map(|index| ((self.low / step).ceil() + index as f64) * step)
-            .filter(|&value| value <= self.high);
+        // In whole numbers, since plotters can lose the last of a run of floats to rounding.
+        let grain =
+            multiple.0 * 10_f64.powf(((self.high - self.low) / multiple.0 / 1e3).log10().floor());
+        let grains = (self.low / grain).ceil() as i64..(self.high / grain).floor() as i64;
+        let places = RangedCoordi64::from(grains).key_points(most);
+        let values = places.into_iter().map(|place| place as f64 * grain);
         values.map(|value| (value, self.unit.label(value, multiple))).collect()
     }
 
-    fn log_ticks(&self, most: usize) -> Vec<(f64, String)> {
-        let is_binary = matches!(self.unit, Unit::Bytes | Unit::ByteRate);
-        let (base, factors): (f64, &[&[f64]]) = if is_binary {
-            (2.0, &[&[1.0]])
-        } else {
-            (10.0, &[&[1.0, 2.0, 5.0], &[1.0, 3.0], &[1.0]])
+    /// plotters marks whole decades or all nine steps of each, and latencies mostly need what is between.
+    fn log_places(&self, most: usize) -> Vec<f64> {
+        let (base, choices): (f64, &[&[f64]]) = match self.unit {
+            Unit::Bytes | Unit::ByteRate => (2.0, &[]),
+            _ => (10.0, &[&[1.0, 2.0, 5.0], &[1.0, 3.0]]),
         };
         let powers = self.low.log(base).floor() as i32..=self.high.log(base).ceil() as i32;
         let within = |factors: &[f64]| -> Vec<f64> {
@@ -157,16 +113,43 @@ impl Axis {
                 .flat_map(|power| factors.iter().map(move |factor| factor * base.powi(power)));
             values.filter(|value| (self.low..=self.high).contains(value)).collect()
         };
-        let values = factors
+        choices
             .iter()
             .map(|factors| within(factors))
             .find(|values| values.len() <= most)
-            .unwrap_or_else(|| within(&[1.0]));
-        let stride = values.len().div_ceil(most).max(1);
-        values
-            .into_iter()
-            .step_by(stride)
-            .map(|value| (value, self.unit.label(value, self.unit.multiple(value, true))))
-            .collect()
+            .unwrap_or_else(|| {
+                let whole = within(&[1.0]);
+                whole.iter().step_by(whole.len().div_ceil(most).max(1)).copied().collect()
+            })
+    }
+}
+
+impl Ranged for Axis {
+    type FormatOption = NoDefaultFormatting;
+    type ValueType = f64;
+
+    /// What lies off the scale is drawn at its edge.
+    fn map(&self, value: &f64, limit: (i32, i32)) -> i32 {
+        let value = if value.is_nan() { self.low } else { value.clamp(self.low, self.high) };
+        match self.is_log {
+            true => LogCoord::from(self.range().log_scale()).map(&value, limit),
+            false => RangedCoordf64::from(self.range()).map(&value, limit),
+        }
+    }
+
+    fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
+        let marks = self.marks.iter().flatten().filter(|_| !hint.weight().allow_light_points());
+        marks.map(|(place, _)| *place).collect()
+    }
+
+    fn range(&self) -> Range<f64> {
+        self.low..self.high
+    }
+}
+
+impl ValueFormatter<f64> for Axis {
+    fn format_ext(&self, value: &f64) -> String {
+        let mark = self.marks.iter().flatten().find(|(place, _)| place == value);
+        mark.map_or_else(String::new, |(_, label)| label.clone())
     }
 }

@@ -4,16 +4,30 @@ use std::sync::LazyLock;
 
 use ab_glyph::{Font, FontRef};
 use iotape_traces::text::shortened;
+use plotters::style::{FontDesc, FontStyle, TextStyle, register_font};
 
 use crate::color::{Color, INK, MUTED};
 
+/// plotters works in whole numbers, so it is given this many to a pixel.
+pub const UNITS: f32 = 10.0;
+/// Its font sizes are the height of a line, which in this font is this many ems.
+const LINE_EMS: f32 = 2384.0 / 2048.0;
+/// An SVG viewer falls back on the others. Verdana is as wide.
+pub const FAMILY: &str = "DejaVu Sans, Verdana, sans-serif";
+
+/// Regular and bold. plotters learns of them here too.
 static FACES: LazyLock<[FontRef<'static>; 2]> = LazyLock::new(|| {
-    [dejavu::sans::regular(), dejavu::sans::bold()]
-        .map(|bytes| FontRef::try_from_slice(bytes).expect("the embedded font is valid"))
+    [(FontStyle::Normal, dejavu::sans::regular()), (FontStyle::Bold, dejavu::sans::bold())].map(
+        |(style, bytes)| {
+            let registered = register_font(FAMILY, style, bytes).ok();
+            registered.and(FontRef::try_from_slice(bytes).ok()).expect("the embedded font is valid")
+        },
+    )
 });
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Style {
+    /// Pixels to the em.
     pub size: f32,
     pub bold: bool,
     pub color: Color,
@@ -33,17 +47,24 @@ impl Style {
         &FACES[usize::from(self.bold)]
     }
 
-    /// Pixels for each of the font's own units.
-    pub fn scale(self) -> f32 {
-        self.size / self.face().units_per_em().unwrap_or(2048.0)
+    /// The size of a font that plotters describes.
+    pub fn size_of(line_units: f64) -> f32 {
+        line_units as f32 / UNITS / LINE_EMS
     }
 
-    pub fn advance(self, character: char) -> f32 {
-        self.face().h_advance_unscaled(self.face().glyph_id(character)) * self.scale()
+    /// The height that ab_glyph scales a font to.
+    pub fn line_pixels(self) -> f32 {
+        self.size * LINE_EMS
+    }
+
+    pub fn for_plotters(self) -> TextStyle<'static> {
+        LazyLock::force(&FACES);
+        let weight = if self.bold { FontStyle::Bold } else { FontStyle::Normal };
+        FontDesc::new(FAMILY.into(), (self.line_pixels() * UNITS).into(), weight).color(&self.color)
     }
 
     pub fn width(self, text: &str) -> f32 {
-        text.chars().map(|character| self.advance(character)).sum()
+        self.for_plotters().font.box_size(text).map_or(0.0, |(width, _)| width as f32 / UNITS)
     }
 
     pub fn line_height(self) -> f32 {
@@ -82,10 +103,7 @@ impl Style {
             phrase.splitn(most, ' ')
         });
         for word in words {
-            match lines
-                .last_mut()
-                .filter(|line| self.width(line) + self.advance(' ') + self.width(word) <= width)
-            {
+            match lines.last_mut().filter(|line| self.width(&format!("{line} {word}")) <= width) {
                 Some(line) => line.extend([" ", word]),
                 None => lines.push(self.fit(word, width)),
             }

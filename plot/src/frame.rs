@@ -1,123 +1,179 @@
-//! A chart's box, with its grid and labels.
+//! One chart: plotters' context, with the grid and labels that all of iotape's charts have.
+
+use plotters::coord::cartesian::Cartesian2d;
+use plotters::prelude::{ChartBuilder, ChartContext, Circle, Color as _, LineSeries, Rectangle};
 
 use crate::axis::Axis;
+use crate::canvas::{Canvas, drawn};
 use crate::color::{BORDER, Color, GRID};
-use crate::font::{BODY, HEADING, SMALL};
-use crate::page::{Area, Page, Point};
+use crate::font::{BODY, HEADING, SMALL, Style};
+use crate::shapes::{Area, Point, Shapes, to_pixels, to_units};
 
 /// Room for the labels of a vertical axis.
 pub const GUTTER: f32 = 70.0;
 /// Room for a chart's title above it, and for its horizontal labels below.
-pub const TITLE_HEIGHT: f32 = 24.0;
+const TITLE_HEIGHT: f32 = 24.0;
 pub const LABELS_HEIGHT: f32 = 24.0;
 
-#[derive(Clone, Copy)]
-pub struct Frame {
-    pub area: Area,
-    pub x: Axis,
-    pub y: Axis,
+/// A value on each axis.
+pub type Value = (f64, f64);
+
+/// What the horizontal axis shows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Across {
+    Labelled,
+    /// Its grid alone, as the chart beneath has the labels.
+    Unlabelled,
+    /// The labels of categories, with no grid.
+    Named,
 }
 
-impl Frame {
-    /// Draws the title and the vertical axis. `outer` includes the gutter and the title.
-    pub fn open(page: &mut Page, outer: Area, title: &str, x: Axis, y: Axis) -> Self {
+pub struct Frame<'a> {
+    canvas: &'a Canvas,
+    /// Where the data goes.
+    pub area: Area,
+    chart: ChartContext<'a, Shapes, Cartesian2d<Axis, Axis>>,
+}
+
+impl<'a> Frame<'a> {
+    /// Draws the title and the axes. `outer` includes the gutter and the title.
+    pub fn open(
+        canvas: &'a Canvas,
+        outer: Area,
+        title: &str,
+        x: Axis,
+        y: Axis,
+        across: Across,
+    ) -> Self {
         let area = Area::new(
             outer.x + GUTTER,
             outer.y + TITLE_HEIGHT,
             outer.width - GUTTER,
             outer.height - TITLE_HEIGHT,
         );
-        page.text((area.x, outer.y + 12.0), 0.0, &HEADING.fit(title, area.width), HEADING);
-        let frame = Self { area, x, y };
-        for (value, label) in y.ticks((area.height / 24.0) as usize) {
-            let (_, y) = frame.at(0.0, value);
-            page.fill(Area::new(area.x, y, area.width, 1.0), GRID);
-            page.text_if_room((area.x - 6.0, y), 1.0, &label, SMALL);
-        }
-        page.fill(Area::new(area.x, area.y, 1.0, area.height), BORDER);
-        page.fill(Area::new(area.x, area.bottom(), area.width, 1.0), BORDER);
+        canvas.text((area.x, outer.y + 12.0), &HEADING.fit(title, area.width), HEADING);
+        let mut frame = Self::new(canvas, area, GUTTER, x, y.fitted(area.height, |_| 22.0));
+        frame.draw_mesh(across, true, SMALL);
         frame
     }
 
-    /// Draws a title and a row for each label, and returns the frame and the rows' centres.
+    /// Draws a title and a row for each label, whose middle is [`Self::row`].
     pub fn rows(
-        page: &mut Page,
+        canvas: &'a Canvas,
         (left, top): Point,
         width: f32,
         title: &str,
         labels: &[&str],
         row_height: f32,
         x: Axis,
-    ) -> (Self, Vec<f32>) {
-        let gutter = labels
-            .iter()
-            .map(|label| BODY.width(&BODY.drawable(label)))
-            .fold(0.0, f32::max)
-            .min(width * 0.42)
-            + 10.0;
+    ) -> Self {
+        let widest =
+            labels.iter().map(|label| BODY.width(&BODY.drawable(label))).fold(0.0, f32::max);
+        let gutter = widest.min(width * 0.42) + 10.0;
         let area = Area::new(
             left + gutter,
             top + TITLE_HEIGHT,
             width - gutter,
-            row_height * labels.len() as f32,
+            row_height * labels.len().max(1) as f32,
         );
-        page.text((left, top + 12.0), 0.0, &HEADING.fit(title, width), HEADING);
-        let centres: Vec<_> =
-            (0..labels.len()).map(|row| area.y + row_height * (row as f32 + 0.5)).collect();
-        for (label, &y) in labels.iter().zip(&centres) {
-            page.text((area.x - 8.0, y), 1.0, &BODY.fit(label, gutter - 9.0), BODY);
+        canvas.text((left, top + 12.0), &HEADING.fit(title, width), HEADING);
+        let marks = labels
+            .iter()
+            .enumerate()
+            .map(|(index, label)| (Self::row(index), BODY.fit(label, gutter - 9.0)));
+        let y = Axis::between(-(labels.len().max(1) as f64), 0.0, crate::Unit::Count)
+            .marked(marks.collect());
+        let mut frame = Self::new(canvas, area, gutter, x, y);
+        frame.draw_mesh(Across::Labelled, false, BODY);
+        frame
+    }
+
+    /// The vertical value of a row's middle. The first is at the top.
+    pub fn row(index: usize) -> f64 {
+        -0.5 - index as f64
+    }
+
+    fn new(canvas: &'a Canvas, area: Area, gutter: f32, x: Axis, y: Axis) -> Self {
+        // A name that is left out cannot be guessed, and a round number can.
+        let is_marked = x.is_marked();
+        let room = |label: &str| match is_marked {
+            true => SMALL.width(label) + 2.0,
+            false => (SMALL.width(label) + 16.0).max(72.0),
+        };
+        let with_labels = canvas.part(Area::new(
+            area.x - gutter,
+            area.y,
+            area.width + gutter,
+            area.height + LABELS_HEIGHT,
+        ));
+        let chart = ChartBuilder::on(&with_labels)
+            .y_label_area_size(to_units(gutter))
+            .x_label_area_size(to_units(LABELS_HEIGHT))
+            .build_cartesian_2d(x.fitted(area.width, room), y);
+        Self { canvas, area, chart: drawn(chart) }
+    }
+
+    fn draw_mesh(&mut self, across: Across, has_level_lines: bool, y_labels: Style) {
+        let hairline = to_units(1.0) as u32;
+        let mut mesh = self.chart.configure_mesh();
+        mesh.bold_line_style(GRID.stroke_width(hairline))
+            .axis_style(BORDER.stroke_width(hairline))
+            .set_all_tick_mark_size(to_units(3.5))
+            .x_label_style(SMALL.for_plotters())
+            .y_label_style(y_labels.for_plotters());
+        match across {
+            Across::Labelled => &mut mesh,
+            Across::Unlabelled => mesh.x_label_formatter(&|_| String::new()),
+            Across::Named => mesh.disable_x_mesh(),
+        };
+        if !has_level_lines {
+            mesh.disable_y_mesh();
         }
-        page.fill(Area::new(area.x, area.bottom(), area.width, 1.0), BORDER);
-        (Self { area, x, y: x }, centres)
+        drawn(mesh.draw());
     }
 
-    pub fn at(&self, x: f64, y: f64) -> Point {
-        (
-            self.area.x + self.x.share(x) * self.area.width,
-            self.area.bottom() - self.y.share(y) * self.area.height,
-        )
+    pub fn at(&self, value: Value) -> Point {
+        to_pixels(self.chart.backend_coord(&value))
     }
 
-    /// Draws the horizontal axis's grid lines, and its labels if asked.
-    pub fn mark_x(&self, page: &mut Page, labelled: bool) {
-        self.mark_x_at(page, self.x.ticks((self.area.width / 75.0) as usize), labelled);
-    }
-
-    pub fn mark_x_at(&self, page: &mut Page, ticks: Vec<(f64, String)>, labelled: bool) {
-        for (value, label) in ticks {
-            let (x, _) = self.at(value, 0.0);
-            page.fill(Area::new(x, self.area.y, 1.0, self.area.height), GRID.faded(0.7));
-            if labelled {
-                page.text_if_room((x, self.area.bottom() + 13.0), 0.5, &label, SMALL);
-            }
-        }
+    pub fn line(&mut self, points: impl IntoIterator<Item = Value>, width: f32, color: Color) {
+        drawn(
+            self.chart
+                .draw_series(LineSeries::new(points, color.stroke_width(to_units(width) as u32))),
+        );
     }
 
     /// Joins the points, and breaks the line wherever one is missing.
     pub fn curve(
-        &self,
-        page: &mut Page,
-        points: impl IntoIterator<Item = Option<(f64, f64)>>,
+        &mut self,
+        points: impl IntoIterator<Item = Option<Value>>,
         width: f32,
         color: Color,
     ) {
-        let points: Vec<_> = points.into_iter().collect();
-        for stretch in points.split(Option::is_none) {
-            page.line(
-                stretch.iter().flatten().map(|&(x, y)| self.at(x, y)).collect(),
-                width,
-                color,
-            );
+        for stretch in Vec::from_iter(points).split(Option::is_none) {
+            self.line(stretch.iter().flatten().copied(), width, color);
         }
     }
 
+    pub fn dot(&self, centre: Value, radius: f32, color: Color) {
+        drawn(self.chart.plotting_area().draw(&Circle::new(
+            centre,
+            to_units(radius),
+            color.filled(),
+        )));
+    }
+
+    pub fn rectangle(&self, corners: [Value; 2], color: Color) {
+        drawn(self.chart.plotting_area().draw(&Rectangle::new(corners, color.filled())));
+    }
+
+    /// Shades the chart's whole height between two horizontal values.
+    pub fn band(&self, from: f64, to: f64, color: Color) {
+        self.rectangle([(from, f64::MIN), (to, f64::MAX)], color);
+    }
+
     /// Says why there is nothing to see.
-    pub fn excuse(&self, page: &mut Page, text: &str) {
-        page.text(
-            (self.area.x + self.area.width / 2.0, self.area.y + self.area.height / 2.0),
-            0.5,
-            &SMALL.fit(text, self.area.width),
-            SMALL,
-        );
+    pub fn excuse(&self, text: &str) {
+        self.canvas.centred(self.area, text, SMALL);
     }
 }

@@ -14,6 +14,7 @@
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
 mod axis;
+mod canvas;
 mod color;
 mod comparison;
 mod font;
@@ -22,13 +23,16 @@ mod page;
 mod png;
 mod report;
 mod scatter;
+mod shapes;
 mod sheet;
-mod svg;
+mod spread;
 #[cfg(test)]
 mod tests;
+mod unit;
 
-pub use axis::Unit;
 pub use comparison::comparison;
 pub use page::Page;
 pub use report::{Chart, chart, report};
-pub use sheet::{Panel, Series, Sheet, Spread};
+pub use sheet::{Panel, Series, Sheet};
+pub use spread::Spread;
+pub use unit::Unit;

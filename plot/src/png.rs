@@ -1,59 +1,51 @@
+//! Paints shapes. plotters' own bitmaps have no smooth thick lines, and space small letters unevenly.
+
 use std::io;
 
-use ab_glyph::{Font, OutlineCurve};
-use tiny_skia::{
-    FillRule, LineCap, LineJoin, Paint, Path, PathBuilder, Pixmap, Rect, Stroke, Transform,
-};
+use ab_glyph::{Font, ScaleFont};
+use tiny_skia::{FillRule, LineCap, LineJoin, Paint, PathBuilder, Pixmap, Rect, Stroke, Transform};
 
 use crate::color::Color;
 use crate::font::Style;
-use crate::page::{Area, Page, Shape};
+use crate::shapes::{Area, Shape};
 
-fn paint(Color(rgb, opacity): Color) -> Paint<'static> {
-    let ([_, red, green, blue], mut paint) = (rgb.to_be_bytes(), Paint::default());
-    paint.set_color_rgba8(red, green, blue, (opacity * 255.0) as u8);
+fn paint(color: Color) -> Paint<'static> {
+    let mut paint = Paint::default();
+    paint.set_color_rgba8(color.0, color.1, color.2, (color.3 * 255.0) as u8);
     paint
 }
 
-fn outline(area: Area, text: &str, style: Style) -> Option<Path> {
-    let (mut path, mut left, baseline) =
-        (PathBuilder::new(), area.x, (area.y + 0.8 * area.height).round());
+fn write(pixels: &mut Pixmap, area: Area, text: &str, style: Style) {
+    let font = style.face().as_scaled(style.line_pixels());
+    let mut pen = ab_glyph::point(area.x, (area.y + 0.8 * area.height).round());
+    let mut previous = None;
+    let width = pixels.width() as usize;
+    let (pixels, _) = pixels.data_mut().as_chunks_mut::<4>();
     for character in text.chars() {
-        let place = |point: ab_glyph::Point| {
-            (left + point.x * style.scale(), baseline - point.y * style.scale())
+        let id = font.glyph_id(character);
+        pen.x += previous
+            .replace(id)
+            .map_or(0.0, |before| font.h_advance(before) + font.kern(before, id));
+        let Some(glyph) = font.outline_glyph(id.with_scale_and_position(font.scale(), pen)) else {
+            continue;
         };
-        let mut pen = None;
-        for curve in style
-            .face()
-            .outline(style.face().glyph_id(character))
-            .into_iter()
-            .flat_map(|outline| outline.curves)
-        {
-            let [from, first, second, to] = match curve {
-                OutlineCurve::Line(from, to) => [from, from, to, to],
-                OutlineCurve::Quad(from, control, to) => [from, control, control, to],
-                OutlineCurve::Cubic(from, first, second, to) => [from, first, second, to],
+        let corner = glyph.px_bounds().min;
+        glyph.draw(|x, y, coverage| {
+            let index = (corner.y as usize + y as usize) * width + corner.x as usize + x as usize;
+            let ink = [style.color.0, style.color.1, style.color.2];
+            for (channel, ink) in pixels.get_mut(index).into_iter().flatten().zip(ink) {
+                *channel = (f32::from(*channel)
+                    + (f32::from(ink) - f32::from(*channel)) * coverage.min(1.0))
+                    as u8;
             }
-            .map(place);
-            if pen.replace(to) != Some(from) {
-                path.move_to(from.0, from.1);
-            }
-            match curve {
-                OutlineCurve::Line(..) => path.line_to(to.0, to.1),
-                OutlineCurve::Quad(..) => path.quad_to(first.0, first.1, to.0, to.1),
-                OutlineCurve::Cubic(..) => {
-                    path.cubic_to(first.0, first.1, second.0, second.1, to.0, to.1)
-                }
-            }
-        }
-        left += style.advance(character);
+        });
     }
-    path.finish()
 }
 
+/// `None` for a shape with no extent.
 fn draw(pixels: &mut Pixmap, shape: &Shape) -> Option<()> {
     let unmoved = Transform::identity();
-    let (path, color) = match shape {
+    match shape {
         Shape::Fill(area, color) => {
             let sharp = Paint { anti_alias: false, ..paint(*color) };
             pixels.fill_rect(
@@ -62,12 +54,14 @@ fn draw(pixels: &mut Pixmap, shape: &Shape) -> Option<()> {
                 unmoved,
                 None,
             );
-            return Some(());
         }
         Shape::Line(points, width, color) => {
             let mut path = PathBuilder::new();
-            path.move_to(points.first()?.0, points.first()?.1);
-            points.iter().skip(1).for_each(|&(x, y)| path.line_to(x, y));
+            let (first, rest) = points.split_first()?;
+            path.move_to(first.0, first.1);
+            for &(x, y) in rest {
+                path.line_to(x, y);
+            }
             let stroke = Stroke {
                 width: *width,
                 line_cap: LineCap::Round,
@@ -75,21 +69,21 @@ fn draw(pixels: &mut Pixmap, shape: &Shape) -> Option<()> {
                 ..Stroke::default()
             };
             pixels.stroke_path(&path.finish()?, &paint(*color), &stroke, unmoved, None);
-            return Some(());
         }
-        Shape::Dot((x, y), radius, color) => (PathBuilder::from_circle(*x, *y, *radius)?, *color),
-        Shape::Text(area, text, style) => (outline(*area, text, *style)?, style.color),
-    };
-    pixels.fill_path(&path, &paint(color), FillRule::Winding, unmoved, None);
+        Shape::Dot((x, y), radius, color) => {
+            let circle = PathBuilder::from_circle(*x, *y, *radius)?;
+            pixels.fill_path(&circle, &paint(*color), FillRule::Winding, unmoved, None);
+        }
+        Shape::Text(area, text, style) => write(pixels, *area, text, *style),
+    }
     Some(())
 }
 
-pub fn render(page: &Page) -> io::Result<Vec<u8>> {
-    let mut pixels = Pixmap::new(page.width as u32, page.height as u32)
-        .ok_or_else(|| io::Error::other("the page is too large"))?;
+pub fn render(width: u32, height: u32, shapes: &[Shape]) -> io::Result<Vec<u8>> {
+    let mut pixels =
+        Pixmap::new(width, height).ok_or_else(|| io::Error::other("the page is too large"))?;
     pixels.fill(tiny_skia::Color::WHITE);
-    for shape in &page.shapes {
-        // A shape with no extent, such as a space, has nothing to draw.
+    for shape in shapes {
         let _ = draw(&mut pixels, shape);
     }
     pixels.encode_png().map_err(io::Error::other)

@@ -1,39 +1,18 @@
 //! Pages of small charts, for experiments.
 
-use crate::axis::{Axis, Unit};
-use crate::color::{Color, INK, MUTED};
+use crate::axis::Axis;
+use crate::canvas::{Canvas, MARGIN};
+use crate::color::{self, INK, MUTED, faded};
 use crate::font::{BODY, SMALL, TITLE};
-use crate::frame::{Frame, GUTTER, LABELS_HEIGHT};
-use crate::page::{Area, MARGIN, Page};
+use crate::frame::{Across, Frame, GUTTER, LABELS_HEIGHT};
+use crate::page::Page;
 use crate::scatter::{self, Spot};
+use crate::shapes::Area;
+use crate::spread::Spread;
+use crate::unit::Unit;
 
 const WIDTH: f32 = 1280.0;
 const GAP: f32 = 28.0;
-
-/// A figure from repeated runs.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Spread {
-    /// The lowest.
-    pub low: f64,
-    /// The median.
-    pub middle: f64,
-    /// The highest.
-    pub high: f64,
-}
-
-impl Spread {
-    /// The spread of some values, if there are any.
-    pub fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
-        let mut values: Vec<_> = values.into_iter().filter(|value| value.is_finite()).collect();
-        values.sort_by(f64::total_cmp);
-        let (low, high) = (*values.first()?, *values.last()?);
-        Some(Self {
-            low,
-            middle: f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2]),
-            high,
-        })
-    }
-}
 
 /// Named points, which are drawn in one colour.
 #[derive(Clone, Debug)]
@@ -112,55 +91,54 @@ impl Panel {
     }
 
     /// Draws it from the top of `area`, and returns where it ends.
-    fn draw(&self, page: &mut Page, area: Area) -> f32 {
+    fn draw(&self, canvas: &Canvas, area: Area) -> f32 {
         let mut numbered = Vec::new();
         let frame = match &self.content {
-            Content::Bars(bars) => return self.draw_bars(page, area, bars),
-            Content::Lines(series) => self.draw_lines(page, area, series),
+            Content::Bars(bars) => return self.draw_bars(canvas, area, bars),
+            Content::Lines(series) => self.draw_lines(canvas, area, series),
             Content::Scatter(spots) => {
-                let frame =
-                    scatter::open(page, area, &self.title, [self.across.1, self.unit], spots);
-                numbered = scatter::draw(page, &frame, spots);
+                let mut frame =
+                    scatter::open(canvas, area, &self.title, [self.across.1, self.unit], spots);
+                numbered = scatter::draw(canvas, &mut frame, spots);
                 frame
             }
         };
         let y = frame.area.bottom() + LABELS_HEIGHT;
-        page.text(
-            (frame.area.x + frame.area.width / 2.0, y + 6.0),
-            0.5,
-            &SMALL.fit(&self.across.0, frame.area.width),
-            SMALL,
-        );
+        canvas.centred(Area { y, height: 12.0, ..frame.area }, &self.across.0, SMALL);
         let Content::Lines(series) = &self.content else {
-            return scatter::draw_key(page, (frame.area.x, y + 18.0), frame.area.width, &numbered);
+            return scatter::draw_key(
+                canvas,
+                (frame.area.x, y + 18.0),
+                frame.area.width,
+                &numbered,
+            );
         };
-        page.key(
+        canvas.key(
             (area.x + GUTTER, y + 18.0),
             frame.area.width,
-            (0..).zip(series).map(|(index, series)| (series.name.as_str(), Color::series(index))),
+            (0..).zip(series).map(|(index, series)| (series.name.as_str(), color::series(index))),
         )
     }
 
-    fn draw_bars(&self, page: &mut Page, area: Area, bars: &[(String, Spread)]) -> f32 {
+    fn draw_bars(&self, canvas: &Canvas, area: Area, bars: &[(String, Spread)]) -> f32 {
         let labels: Vec<_> = bars.iter().map(|(name, _)| name.as_str()).collect();
-        let axis = Axis::linear(bars.iter().map(|(_, spread)| spread.high * 1.15), self.unit);
-        let (frame, centres) =
-            Frame::rows(page, (area.x, area.y), area.width, &self.title, &labels, 22.0, axis);
-        frame.mark_x(page, true);
-        for ((_, spread), y) in bars.iter().zip(centres) {
-            let [low, middle, high] =
-                [spread.low, spread.middle, spread.high].map(|value| frame.at(value, 0.0).0);
-            page.fill(
-                Area::new(frame.area.x, y - 7.0, middle - frame.area.x, 14.0),
-                Color::series(0).faded(0.75),
+        let axis = Axis::linear(bars.iter().map(|(_, spread)| spread.high * 1.2), self.unit);
+        let mut frame =
+            Frame::rows(canvas, (area.x, area.y), area.width, &self.title, &labels, 22.0, axis);
+        for (index, (_, spread)) in bars.iter().enumerate() {
+            let row = Frame::row(index);
+            frame.rectangle(
+                [(0.0, row - 0.32), (spread.middle, row + 0.32)],
+                faded(color::series(0), 0.75),
             );
-            page.line(vec![(low, y), (high, y)], 1.5, INK);
-            page.text_if_room((high + 6.0, y), 0.0, &self.unit.format(spread.middle), SMALL);
+            frame.line([(spread.low, row), (spread.high, row)], 1.5, INK);
+            let (x, y) = frame.at((spread.high, row));
+            canvas.text((x + 6.0, y), &self.unit.format(spread.middle), SMALL);
         }
         frame.area.bottom() + LABELS_HEIGHT
     }
 
-    fn draw_lines(&self, page: &mut Page, area: Area, all: &[Series]) -> Frame {
+    fn draw_lines<'a>(&self, canvas: &'a Canvas, area: Area, all: &[Series]) -> Frame<'a> {
         let points = || all.iter().flat_map(|series| &series.points);
         let heights = || points().flat_map(|(_, spread)| [spread.low, spread.high]);
         let (least, most) =
@@ -170,13 +148,6 @@ impl Panel {
         } else {
             Axis::linear(heights(), self.unit)
         };
-        let frame = Frame::open(
-            page,
-            area,
-            &self.title,
-            Axis::log(points().map(|point| point.0), self.across.1),
-            up,
-        );
         let mut places: Vec<_> = points().map(|point| point.0).collect();
         places.sort_by(f64::total_cmp);
         places.dedup();
@@ -187,25 +158,14 @@ impl Panel {
                 self.across.1.format(place)
             }
         };
-        frame.mark_x_at(
-            page,
-            places.into_iter().map(|place| (place, label(place))).collect(),
-            true,
-        );
-        for (series, color) in all.iter().zip((0..).map(Color::series)) {
-            frame.curve(
-                page,
-                series.points.iter().map(|(x, spread)| Some((*x, spread.middle))),
-                1.8,
-                color,
-            );
-            for (x, spread) in &series.points {
-                page.line(
-                    vec![frame.at(*x, spread.low), frame.at(*x, spread.high)],
-                    1.2,
-                    color.faded(0.6),
-                );
-                page.dot(frame.at(*x, spread.middle), 3.0, color);
+        let across = Axis::log(places.iter().copied(), self.across.1);
+        let across = across.marked(places.into_iter().map(|place| (place, label(place))).collect());
+        let mut frame = Frame::open(canvas, area, &self.title, across, up, Across::Labelled);
+        for (series, color) in all.iter().zip((0..).map(color::series)) {
+            frame.line(series.points.iter().map(|(x, spread)| (*x, spread.middle)), 1.8, color);
+            for &(x, spread) in &series.points {
+                frame.line([(x, spread.low), (x, spread.high)], 1.2, faded(color, 0.6));
+                frame.dot((x, spread.middle), 3.0, color);
             }
         }
         frame
@@ -229,13 +189,14 @@ pub struct Sheet {
 impl Sheet {
     /// Lays it out.
     pub fn page(&self) -> Page {
-        let (mut page, inner) = (Page::new(WIDTH), WIDTH - 2.0 * MARGIN);
-        let mut y = page.paragraph((MARGIN, MARGIN * 0.75), inner, &self.title, TITLE) + 2.0;
-        y = page.paragraph((MARGIN, y), inner, &self.conclusion, BODY);
+        let canvas = Canvas::new(WIDTH);
+        let inner = WIDTH - 2.0 * MARGIN;
+        let mut y = canvas.paragraph((MARGIN, MARGIN * 0.75), inner, &self.title, TITLE) + 2.0;
+        y = canvas.paragraph((MARGIN, y), inner, &self.conclusion, BODY);
         y = self
             .notes
             .iter()
-            .fold(y, |y, note| page.paragraph((MARGIN, y), inner, note, SMALL.colored(MUTED)));
+            .fold(y, |y, note| canvas.paragraph((MARGIN, y), inner, note, SMALL.colored(MUTED)));
         let (width, height) =
             if self.panels.len() == 1 { (inner, 560.0) } else { ((inner - GAP) / 2.0, 240.0) };
         for row in self.panels.chunks(2) {
@@ -243,9 +204,9 @@ impl Sheet {
             y = [MARGIN, MARGIN + width + GAP]
                 .into_iter()
                 .zip(row)
-                .map(|(x, panel)| panel.draw(&mut page, Area::new(x, top, width, height)))
+                .map(|(x, panel)| panel.draw(&canvas, Area::new(x, top, width, height)))
                 .fold(y, f32::max);
         }
-        page.ending_at(y)
+        canvas.ending_at(y)
     }
 }

@@ -2,7 +2,7 @@ use iotape_traces::compare::{Comparison, Run};
 use iotape_traces::stats::{Analysis, Options};
 use iotape_traces::{Api, File, Flags, Header, Op, Request, Summary, Thread, Trace, Writer};
 
-use crate::page::Shape;
+use crate::shapes::{Area, Shape};
 use crate::*;
 
 const SECOND: u64 = 1_000_000_000;
@@ -46,7 +46,42 @@ fn awkward_traces() -> Vec<Trace> {
     ]
 }
 
+impl Page {
+    fn texts(&self) -> impl Iterator<Item = (Area, &str)> {
+        self.shapes.iter().filter_map(|shape| match shape {
+            Shape::Text(area, text, _) => Some((*area, text.as_str())),
+            _ => None,
+        })
+    }
+
+    fn fills(&self, wanted: color::Color) -> impl Iterator<Item = Area> {
+        self.shapes.iter().filter_map(move |shape| match shape {
+            Shape::Fill(area, color) if *color == wanted => Some(*area),
+            _ => None,
+        })
+    }
+}
+
+/// No label is ever left out to make room, so each level line has one, and a scale has at least two.
+fn assert_scales_can_be_read(page: &Page) {
+    let levels: Vec<_> = page.fills(color::GRID).filter(|line| line.height == 1.0).collect();
+    for level in &levels {
+        let beside = Area::new(level.x - 10.0, level.y, 10.0, 1.0);
+        assert!(
+            page.texts().any(|(text, _)| text.overlaps(beside)),
+            "the line at {level:?} has no label"
+        );
+    }
+    for axis in page.fills(color::BORDER).filter(|line| line.height > 20.0) {
+        let marks = levels.iter().filter(|level| {
+            level.overlaps(Area::new(axis.x, axis.y - 1.0, 3.0, axis.height + 3.0))
+        });
+        assert_ne!(marks.count(), 1, "the scale at {axis:?} has one mark");
+    }
+}
+
 fn assert_readable(page: &Page) {
+    assert_scales_can_be_read(page);
     let texts: Vec<_> = page.texts().collect();
     for (index, (area, text)) in texts.iter().enumerate() {
         assert!(

@@ -4,10 +4,11 @@ use iotape_traces::Origin;
 use iotape_traces::stats::Analysis;
 use iotape_traces::text::{bytes, count, duration, plural, rate};
 
-use super::Subject;
+use super::subject::Subject;
+use crate::canvas::Canvas;
 use crate::color::{ALARM, MUTED};
 use crate::font::{BODY, SMALL, TITLE};
-use crate::page::{Area, Page, Point};
+use crate::shapes::{Area, Point};
 
 const MOST_LINES: usize = 6;
 
@@ -50,10 +51,10 @@ fn latency(analysis: &Analysis) -> String {
     line
 }
 
-pub fn draw(page: &mut Page, (x, top): Point, width: f32, subject: &Subject) -> f32 {
+pub fn draw(canvas: &Canvas, (x, top): Point, width: f32, subject: &Subject) -> f32 {
     let analysis = subject.analysis;
-    page.fill(Area::new(x, top + 5.0, 16.0, 16.0), subject.color);
-    page.text((x + 24.0, top + 13.0), 0.0, &TITLE.fit(subject.name, width - 24.0), TITLE);
+    canvas.fill(Area::new(x, top + 5.0, 16.0, 16.0), subject.color);
+    canvas.text((x + 24.0, top + 13.0), &TITLE.fit(subject.name, width - 24.0), TITLE);
 
     let mut lines = vec![
         (analysis.description().join(" · "), BODY),
@@ -88,5 +89,5 @@ pub fn draw(page: &mut Page, (x, top): Point, width: f32, subject: &Subject) -> 
             .map(|more| format!("and {more} more: see iotape stats"));
         lines.extend(texts.into_iter().take(MOST_LINES).chain(more).map(|text| (text, style)));
     }
-    lines.iter().fold(top + 30.0, |y, (text, style)| page.paragraph((x, y), width, text, *style))
+    lines.iter().fold(top + 30.0, |y, (text, style)| canvas.paragraph((x, y), width, text, *style))
 }

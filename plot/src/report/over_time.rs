@@ -3,15 +3,17 @@
 use iotape_traces::stats::{Analysis, Band, Class, Percentiles, Slice};
 use iotape_traces::text;
 
-use super::{Chart, Subject};
-use crate::axis::{Axis, Unit};
-use crate::color::{ALARM, Color, INK, MUTED};
+use super::subject::{Chart, Subject};
+use crate::axis::Axis;
+use crate::canvas::{Canvas, MARGIN};
+use crate::color::{self, ALARM, Color, INK, MUTED, faded, rgb};
 use crate::font::SMALL;
-use crate::frame::{Frame, GUTTER, LABELS_HEIGHT};
-use crate::page::{Area, MARGIN, Page};
+use crate::frame::{Across, Frame, GUTTER, LABELS_HEIGHT};
+use crate::shapes::Area;
+use crate::unit::Unit;
 
-const P99: Color = Color(0xe69f00, 1.0);
-const MAX: Color = Color(0xc2185b, 1.0);
+const P99: Color = rgb(0xe69f00);
+const MAX: Color = rgb(0xc2185b);
 
 #[derive(Clone, Copy)]
 enum Row {
@@ -97,8 +99,10 @@ impl Scales {
                         bands(class)
                             .any(|band| !band.rows.is_empty() || band.unfinished_ns.is_some())
                     });
-                    rows.extend(classes.map(|class| (Row::Heat(class), latency)));
-                    rows.extend(rows.is_empty().then_some((Row::Heat(Class::Read), latency)));
+                    rows.extend(classes.map(|class| (Row::Heat(class), latency.clone())));
+                    rows.extend(
+                        rows.is_empty().then_some((Row::Heat(Class::Read), latency.clone())),
+                    );
                     continue;
                 }
                 Chart::Iops | Chart::Depth => Axis::linear(found(), Unit::Count),
@@ -136,10 +140,11 @@ impl Scales {
     }
 
     /// Draws one trace's column from the top of `column`, and returns where it ends.
-    pub fn draw(&self, page: &mut Page, column: Area, subject: &Subject) -> f32 {
-        let (analysis, mut y) = (subject.analysis, column.y);
+    pub fn draw(&self, canvas: &Canvas, column: Area, subject: &Subject) -> f32 {
+        let analysis = subject.analysis;
+        let mut y = column.y;
         let heat_maps = self.rows.iter().filter(|(row, _)| matches!(row, Row::Heat(_))).count();
-        for (index, &(row, axis)) in self.rows.iter().enumerate() {
+        for (index, &(row, ref axis)) in self.rows.iter().enumerate() {
             let (title, height) = match row {
                 Row::Heat(class) => {
                     (format!("Latency of {}", class.name()), [300.0, 220.0, 190.0][heat_maps - 1])
@@ -156,34 +161,36 @@ impl Scales {
                     (title.into(), if self.rows.len() == 1 { 300.0 } else { 100.0 })
                 }
             };
-            let frame = Frame::open(page, Area { y, height, ..column }, &title, self.time, axis);
             let is_labelled = index + 1 == self.rows.len() || index + 1 == heat_maps;
-            frame.mark_x(page, is_labelled);
+            let across = if is_labelled { Across::Labelled } else { Across::Unlabelled };
+            let outer = Area { y, height, ..column };
+            let mut frame =
+                Frame::open(canvas, outer, &title, self.time.clone(), axis.clone(), across);
             for (from, to, color) in episodes(analysis) {
-                let (left, right) = (frame.at(from, 0.0).0, frame.at(to, 0.0).0);
-                page.fill(Area { x: left, width: right - left, ..frame.area }, color);
+                frame.band(from, to, color);
             }
             match row {
-                Row::Heat(class) => self.heat_map(page, &frame, analysis, class),
+                Row::Heat(class) => self.heat_map(canvas, &mut frame, analysis, class),
                 Row::Line(chart) if values(chart, analysis).flatten().next().is_none() => {
-                    frame.excuse(page, "not known for this trace")
+                    frame.excuse("not known for this trace")
                 }
-                Row::Line(chart) => frame.curve(page, values(chart, analysis), 1.5, subject.color),
+                Row::Line(chart) => frame.curve(values(chart, analysis), 1.5, subject.color),
             }
             y += height + if is_labelled { LABELS_HEIGHT } else { 6.0 };
         }
         y
     }
 
-    fn heat_map(&self, page: &mut Page, frame: &Frame, analysis: &Analysis, class: Class) {
+    fn heat_map(&self, canvas: &Canvas, frame: &mut Frame, analysis: &Analysis, class: Class) {
         let length = analysis.timeline.slice_ns as f64;
         let bands =
             || slices(analysis).map(|(start, slice)| (start, &slice.latency[class as usize]));
         for (start, band) in bands() {
             for &(row, count) in &band.rows {
-                let ((left, bottom), (right, top)) =
-                    (frame.at(start, row_start(row)), frame.at(start + length, row_start(row + 1)));
-                page.fill(Area::new(left, top, right - left, bottom - top), self.heat(count));
+                frame.rectangle(
+                    [(start, row_start(row)), (start + length, row_start(row + 1))],
+                    self.heat(count),
+                );
             }
         }
         let line = |pick: fn(Percentiles) -> u64| {
@@ -191,72 +198,64 @@ impl Scales {
                 Some((start + length / 2.0, pick(band.percentiles?).max(1) as f64))
             })
         };
-        frame.curve(page, line(|figures| figures.max), 0.8, MAX.faded(0.75));
-        frame.curve(page, line(|figures| figures.p99), 1.1, P99);
-        frame.curve(page, line(|figures| figures.p50), 1.3, INK);
+        frame.curve(line(|figures| figures.max), 0.8, faded(MAX, 0.75));
+        frame.curve(line(|figures| figures.p99), 1.1, P99);
+        frame.curve(line(|figures| figures.p50), 1.3, INK);
         // A lone slow request has no line to show it, so it gets a dot.
         let slowest = line(|figures| figures.max).flatten().max_by(|a, b| a.1.total_cmp(&b.1));
-        slowest.into_iter().for_each(|(time, latency)| page.dot(frame.at(time, latency), 3.0, MAX));
+        if let Some(slowest) = slowest {
+            frame.dot(slowest, 3.0, MAX);
+        }
         let mut marks = 0;
         for (start, age) in bands().filter_map(|(start, band)| Some((start, band.unfinished_ns?))) {
-            page.cross(frame.at(start + length / 2.0, age as f64), ALARM);
+            canvas.cross(frame.at((start + length / 2.0, age as f64)), ALARM);
             marks += 1;
         }
         if slowest.is_none() && marks == 0 {
             let has_any = analysis.by_op.iter().any(|(op, _)| Class::timing(*op) == Some(class));
-            frame.excuse(
-                page,
-                &if has_any {
-                    "no completions were observed".into()
-                } else {
-                    format!("no {}", class.name())
-                },
-            );
+            frame.excuse(&if has_any {
+                "no completions were observed".into()
+            } else {
+                format!("no {}", class.name())
+            });
         }
     }
 
     fn heat(&self, count: u64) -> Color {
-        Color::heat((count as f64).ln() / (self.densest.max(2) as f64).ln())
+        color::heat((count as f64).ln() / (self.densest.max(2) as f64).ln())
     }
 
     /// Explains the marks, from `y` down, and returns where that ends.
-    pub fn draw_key(&self, page: &mut Page, y: f32) -> f32 {
+    pub fn draw_key(&self, canvas: &Canvas, y: f32) -> f32 {
         if self.rows.is_empty() {
             return y;
         }
-        let (mut x, middle) = (
-            page.text((MARGIN + GUTTER, y + 8.0), 0.0, "Time since the first request.", SMALL)
-                .right()
-                + 24.0,
-            y + 8.0,
-        );
+        let middle = y + 8.0;
+        let mut x =
+            canvas.text((MARGIN + GUTTER, middle), "Time since the first request.", SMALL) + 24.0;
         let mut entries = Vec::new();
         if matches!(self.rows[0].0, Row::Heat(_)) {
-            x = page.text((x, middle), 0.0, "Requests in a cell: 1", SMALL).right() + 6.0;
-            (0..40_u8).for_each(|step| {
-                page.fill(
+            x = canvas.text((x, middle), "Requests in a cell: 1", SMALL) + 6.0;
+            for step in 0..40_u8 {
+                canvas.fill(
                     Area::new(x + 2.0 * f32::from(step), y + 3.0, 2.0, 10.0),
-                    Color::heat(f64::from(step) / 39.0),
-                )
-            });
-            x = page
-                .text((x + 86.0, middle), 0.0, &text::count(self.densest.max(2)), SMALL)
-                .right()
-                + 24.0;
+                    color::heat(f64::from(step) / 39.0),
+                );
+            }
+            x = canvas.text((x + 86.0, middle), &text::count(self.densest.max(2)), SMALL) + 24.0;
             entries.extend([("p50", INK), ("p99", P99), ("max", MAX)]);
             if self.has_unfinished {
-                page.cross((x + 4.0, middle), ALARM);
-                x = page.text((x + 14.0, middle), 0.0, "unfinished, at its age", SMALL).right()
-                    + 16.0;
+                canvas.cross((x + 4.0, middle), ALARM);
+                x = canvas.text((x + 14.0, middle), "unfinished, at its age", SMALL) + 16.0;
             }
         }
         entries.extend(&self.shades);
-        page.key((x, y), page.width - MARGIN - x, entries) + 14.0
+        canvas.key((x, y), canvas.width - MARGIN - x, entries) + 14.0
     }
 }
 
-const STALL: Color = Color(ALARM.0, 0.16);
-const LOST: Color = Color(MUTED.0, 0.3);
+const STALL: Color = faded(ALARM, 0.16);
+const LOST: Color = faded(MUTED, 0.3);
 
 /// Stretches of time to shade.
 fn episodes(analysis: &Analysis) -> impl Iterator<Item = (f64, f64, Color)> {

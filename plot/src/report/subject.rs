@@ -1,0 +1,50 @@
+//! What a report is of, and the charts that it can have.
+
+use iotape_traces::stats::Analysis;
+
+use crate::color::Color;
+
+/// Between columns.
+pub const GAP: f32 = 22.0;
+
+/// One of the report's charts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum Chart {
+    /// Latency over time, as heat maps.
+    Latency,
+    /// Requests a second.
+    Iops,
+    /// Bytes a second.
+    Bandwidth,
+    /// Requests in flight.
+    Depth,
+    /// A replay's CPU use.
+    Cpu,
+    /// How late a replay's requests were sent.
+    Lag,
+    /// Latency by percentile.
+    Percentiles,
+    /// Where the time went.
+    Phases,
+    /// Batch sizes.
+    Batches,
+}
+
+impl Chart {
+    /// Every chart, in the order of the page.
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+
+    /// Its name on the command line.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub name: &'a str,
+    pub analysis: &'a Analysis,
+    pub color: Color,
+}
