@@ -21,7 +21,7 @@ iotape compare before after --by p99,cpu --threshold 5%";
 pub struct Args {
     /// A trace, or a folder of runs
     baseline: PathBuf,
-    /// Likewise
+    /// The trace, or folder of runs, to judge against it
     candidate: PathBuf,
     /// Also draw the comparison: .png or .svg
     #[arg(short, long, value_name = "FILE")]
@@ -64,7 +64,7 @@ impl Rules {
 pub fn exit_code(verdict: Verdict) -> u8 {
     match verdict {
         Verdict::Regression => 1,
-        Verdict::Inconclusive => crate::COULD_NOT_TELL,
+        Verdict::Inconclusive => crate::exit::COULD_NOT_TELL,
         Verdict::Improvement | Verdict::Same => 0,
     }
 }

@@ -130,3 +130,11 @@ pub fn watcher() -> Result<Watcher> {
 pub fn span(duration: Duration) -> String {
     text::duration(duration.as_nanos() as u64)
 }
+
+/// The arguments, as a trace's header keeps them.
+pub fn command_line() -> Vec<String> {
+    let arguments = std::env::args_os().take(256);
+    arguments
+        .map(|argument| iotape_traces::text::shortened(&argument.to_string_lossy(), 1000))
+        .collect()
+}

@@ -1,13 +1,11 @@
-//! Opens what the user names as a trace, importing it first if need be.
+//! The paths that the user names as input.
 
-use std::fs::File;
-use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use iotape::lab::{Output, RunFolder};
-use iotape_traces::import::{self, Input};
-use iotape_traces::{Error, Trace, text};
+use iotape_traces::import::{self, Opener};
+use iotape_traces::{Trace, text};
 
 use crate::console::{tell, warn};
 
@@ -71,46 +69,12 @@ pub fn expand(path: &Path) -> Result<Vec<PathBuf>> {
 impl Reading {
     /// `-` is standard input.
     pub fn open(self, path: &Path) -> Result<Trace> {
+        let mut opener = Opener::default();
+        opener.salvage = self.salvage;
+        opener.import.skip_bad = self.skip_bad;
+        let opened = opener.open(path)?;
+        let Some(report) = opened.imported else { return Ok(opened.trace) };
         let name = name_of(path);
-        if path.is_dir() {
-            bail!("{name} is a folder; name one of the traces in it");
-        }
-        let mut file = match File::open(if name == "-" { "/dev/stdin".as_ref() } else { path }) {
-            Err(error) => bail!(
-                "cannot open {name}: {error}; check the path, or make a trace with `iotape record`"
-            ),
-            Ok(file) => file,
-        };
-        // A trace is read more than once, so what comes through a pipe is kept.
-        let is_stream = !file.metadata()?.is_file();
-        if is_stream {
-            let mut kept = tempfile::tempfile()?;
-            io::copy(&mut file, &mut kept)
-                .and_then(|_| kept.rewind())
-                .with_context(|| format!("cannot read {name}"))?;
-            file = kept;
-        }
-        let opened = if self.salvage {
-            Trace::salvage_file(file.try_clone()?)
-        } else {
-            Trace::from_file(file.try_clone()?)
-        };
-        let has_siblings = import::siblings(path).len() > 1;
-        match opened {
-            Err(Error::Foreign) => {}
-            // A CPU that saw no I/O leaves an empty file.
-            Err(Error::Empty) if has_siblings => {}
-            other => return other.context(name),
-        }
-
-        let inputs = if has_siblings {
-            Input::open_all(&[path.into()])?
-        } else {
-            vec![Input::new(&name, file)]
-        };
-        let (mut options, converted) = (import::Options::default(), tempfile::tempfile()?);
-        options.skip_bad = self.skip_bad;
-        let report = import::import(inputs, &options, &converted)?;
         tell(format!(
             "read {name} as {}: {}",
             report.format.name(),
@@ -120,6 +84,6 @@ impl Reading {
             let skipped = text::plural(report.skipped, "bad record");
             warn(format!("{skipped} of {name} skipped; `iotape import` names the first"));
         }
-        Ok(Trace::from_file(converted)?)
+        Ok(opened.trace)
     }
 }

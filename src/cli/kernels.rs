@@ -229,6 +229,6 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<u8> {
             say_comparison([sides[0], *side], comparison).and(say(""))
         })?;
     }
-    let alone = if contenders[0].failure.is_some() { crate::COULD_NOT_TELL } else { 0 };
+    let alone = if contenders[0].failure.is_some() { crate::exit::COULD_NOT_TELL } else { 0 };
     Ok(gravest.map_or(alone, |gravest| exit_code(gravest.verdict)))
 }

@@ -4,6 +4,7 @@ mod compare;
 mod console;
 mod demo;
 mod doctor;
+mod exit;
 mod experiment;
 mod export;
 mod figures;
@@ -15,6 +16,7 @@ mod kernels;
 mod manual;
 mod picture;
 mod record;
+mod record_flags;
 mod replay;
 mod replay_flags;
 mod report;
@@ -25,17 +27,10 @@ mod synth;
 mod tape;
 mod units;
 
-use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches};
 
-const FAILED: u8 = 2;
-/// What `git bisect run` takes as "skip this one".
-const COULD_NOT_TELL: u8 = 125;
-
-const EXIT_CODES: &str = "0 success; 1 a regression; 2 an error; 125 compare or kernels could not tell. \
-    Once its command has started, record passes on that command's status, or exits 125 if the recording failed.";
 const EXAMPLES: &str = "iotape demo
 iotape record -o app.iotape -- fio job.fio
 iotape replay app.iotape --mechanism uring-wait --submit-batch 8 -o run.iotape
@@ -47,10 +42,10 @@ fn examples(lines: &str) -> String {
 
 /// Record an application's disk I/O, replay it, and see the difference
 #[derive(clap::Parser)]
-#[command(name = "iotape", version, max_term_width = 110, before_help = examples(EXAMPLES), after_help = format!("Exit codes: {EXIT_CODES}"))]
+#[command(name = "iotape", version, max_term_width = 110, before_help = examples(EXAMPLES), after_help = format!("Exit codes: {}", exit::CODES))]
 enum Command {
     #[command(before_help = examples(record::EXAMPLES))]
-    Record(record::Args),
+    Record(record_flags::Args),
     #[command(before_help = examples(replay::EXAMPLES))]
     Replay(replay::Args),
     #[command(before_help = examples(stats::EXAMPLES))]
@@ -84,31 +79,11 @@ enum Command {
     Man,
 }
 
-fn interface() -> clap::Command {
-    Command::command()
-}
-
-/// The arguments, as a trace's header keeps them.
-fn command_line() -> Vec<String> {
-    let arguments = std::env::args_os().take(256);
-    arguments
-        .map(|argument| iotape_traces::text::shortened(&argument.to_string_lossy(), 1000))
-        .collect()
-}
-
-fn complain(error: &anyhow::Error) {
-    console::tell(format!("iotape: {error:#}"));
-}
-
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(iotape_traces::Error::Io(cause)) if cause.kind() == ErrorKind::BrokenPipe)
-}
-
 fn main() -> ExitCode {
     if let Some(code) = iotape::lab::agent::serve(&std::env::args_os().collect::<Vec<_>>()) {
         return code.into();
     }
-    let matches = interface().get_matches();
+    let matches = Command::command().get_matches();
     let outcome = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Command::Record(args) => record::run(args),
         Command::Replay(args) => replay::run(args),
@@ -126,15 +101,8 @@ fn main() -> ExitCode {
         Command::Filter(args) => filter::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Demo(args) => demo::run(args),
-        Command::Completions(args) => manual::completions(args),
-        Command::Man => manual::man(),
+        Command::Completions(args) => manual::completions(args, Command::command()),
+        Command::Man => manual::man(Command::command()),
     };
-    ExitCode::from(match outcome {
-        Ok(code) => code,
-        Err(error) if is_closed_pipe(&error) => 0,
-        Err(error) => {
-            complain(&error);
-            FAILED
-        }
-    })
+    exit::code(outcome).into()
 }

@@ -18,15 +18,15 @@ pub struct Completions {
     shell: clap_complete::Shell,
 }
 
-pub fn completions(args: Completions) -> Result<u8> {
+pub fn completions(args: Completions, mut interface: clap::Command) -> Result<u8> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::interface(), "iotape", &mut script);
+    clap_complete::generate(args.shell, &mut interface, "iotape", &mut script);
     write_out(&script).map(|()| 0)
 }
 
 /// One page, with a section for each command.
-pub fn man() -> Result<u8> {
-    let (interface, mut page) = (crate::interface(), Vec::new());
+pub fn man(interface: clap::Command) -> Result<u8> {
+    let mut page = Vec::new();
     let top = Man::new(interface.clone());
     top.render_title(&mut page)
         .and(top.render_name_section(&mut page))
@@ -53,6 +53,6 @@ pub fn man() -> Result<u8> {
             .bytes(),
         );
     }
-    page.extend(format!(".SH \"EXIT STATUS\"\n{}\n", crate::EXIT_CODES).bytes());
+    page.extend(format!(".SH \"EXIT STATUS\"\n{}\n", crate::exit::CODES).bytes());
     write_out(&page).map(|()| 0)
 }

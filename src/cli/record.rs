@@ -6,90 +6,24 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use iotape_tracer::{Options, ProbeSet, Status, Target, Tracer};
+use iotape_tracer::{Status, Tracer};
 use iotape_traces::text::{self, bytes, plural, rate};
 use rustix::process::{Pid, Signal};
 
 use crate::console::{self, span, tell, warn};
+use crate::exit;
 use crate::input::name_of;
 use crate::invoker::Invoker;
+use crate::record_flags::Args;
 use crate::tape::Tape;
-use crate::units;
 
 pub const EXAMPLES: &str = "iotape record -o app.iotape -- fio job.fio
 iotape record -o db.iotape -p $(pidof mariadbd) --duration 10m
 iotape record -o stall.iotape --cgroup /sys/fs/cgroup/db --keep 60s --trigger-latency 500ms";
 
-/// Record the disk I/O of a command, a process, a cgroup or the whole machine
-#[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("target").required(true))]
-pub struct Args {
-    /// The trace to write
-    #[arg(short, long, default_value = "trace.iotape", value_name = "FILE")]
-    pub output: PathBuf,
-    /// Attach to this process and its children
-    #[arg(short, long, group = "target")]
-    pid: Option<u32>,
-    /// Record this cgroup v2 folder and those below it
-    #[arg(long, group = "target", value_name = "PATH")]
-    cgroup: Option<PathBuf>,
-    /// Record every process
-    #[arg(short, long, group = "target")]
-    all: bool,
-    /// Run this command, and record it and its children
-    #[arg(last = true, group = "target")]
-    command: Vec<OsString>,
-    /// Stop recording after this long
-    #[arg(long, value_parser = units::duration, value_name = "TIME")]
-    duration: Option<Duration>,
-    /// Leave synchronous calls out
-    #[arg(long)]
-    async_only: bool,
-    /// Stop before the trace passes this size; with --keep, the most that the window holds [default then: 64MiB]
-    #[arg(long, value_parser = units::size, value_name = "SIZE")]
-    pub max_size: Option<u64>,
-    /// Hold only the last TIME, and save it on a trigger or on SIGUSR1
-    #[arg(long, value_parser = units::duration, value_name = "TIME")]
-    pub keep: Option<Duration>,
-    /// Save the window when a request takes, or has been in flight, this long
-    #[arg(long, requires = "keep", value_parser = units::duration, value_name = "TIME")]
-    pub trigger_latency: Option<Duration>,
-    /// Which kernel hooks to use
-    #[arg(long, default_value = "auto", value_parser = ["auto", "tracepoints"])]
-    probes: String,
-    /// The event buffer for each CPU [default: 10MiB, less on large machines]
-    #[arg(long, value_parser = units::size, value_name = "SIZE")]
-    buffer: Option<u64>,
-    /// Put no probes on POSIX AIO, which then appears as synchronous calls
-    #[arg(long)]
-    no_posix: bool,
-}
-
-impl Args {
-    fn options(&self) -> Options {
-        let mut options = Options::new(match (self.pid, &self.cgroup) {
-            (Some(pid), _) => Target::Process(pid),
-            (_, Some(path)) => Target::Cgroup(path.clone()),
-            _ if self.all => Target::All,
-            _ => Target::Children,
-        });
-        options.probes = if self.probes == "auto" { ProbeSet::Auto } else { ProbeSet::Tracepoints };
-        (options.async_only, options.buffer_bytes, options.posix) =
-            (self.async_only, self.buffer, !self.no_posix);
-        options
-    }
-}
-
 fn find_program(name: &OsString) -> Result<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let places: Vec<_> = if name.as_encoded_bytes().contains(&b'/') {
-        vec![name.into()]
-    } else {
-        std::env::split_paths(&path).map(|folder| folder.join(name)).collect()
-    };
-    let found = places.into_iter().find(|place| place.is_file());
-    found.with_context(|| {
-        format!("there is no command {name:?}; check its spelling, or give its full path")
+    which::which(name).ok().with_context(|| {
+        format!("there is no command {name:?}; check its spelling and that it is executable, or give its full path")
     })
 }
 
@@ -100,20 +34,24 @@ pub fn run(args: Args) -> Result<u8> {
         );
     }
     let program = args.command.first().map(find_program).transpose()?;
-    program.iter().try_for_each(|program| {
-        crate::input::check_apart(&args.output, std::slice::from_ref(program))
-    })?;
+    crate::input::check_apart(&args.output, program.as_slice())?;
     let (stop, invoker) = (console::stop_flag()?, Invoker::find());
     let mut tracer = Tracer::attach(&args.options())?;
-    program.iter().for_each(|program| tracer.expect_program(program));
+    if let Some(program) = &program {
+        tracer.expect_program(program);
+    }
     let mut header = tracer.header().clone();
-    header.command = crate::command_line();
-    header.notes.iter().for_each(|note| tell(format!("note: {note}")));
+    header.command = console::command_line();
+    for note in &header.notes {
+        tell(format!("note: {note}"));
+    }
     let mut tape = Tape::prepare(&args, header, invoker.as_ref())?;
 
     let start = |name: &OsString| {
         let mut command = Command::new(name);
-        invoker.iter().for_each(|invoker| invoker.impersonate(&mut command));
+        if let Some(invoker) = &invoker {
+            invoker.impersonate(&mut command);
+        }
         command
             .args(&args.command[1..])
             .spawn()
@@ -127,9 +65,11 @@ pub fn run(args: Args) -> Result<u8> {
         record(&args, tracer, tape, child.as_mut(), &stop)
     });
     let Some(child) = child else { return recorded.map(|()| 0) };
-    recorded.as_ref().err().into_iter().for_each(crate::complain);
+    if let Err(error) = &recorded {
+        exit::complain(error);
+    }
     let status = wait(child, &stop)?;
-    Ok(if recorded.is_ok() { status } else { crate::COULD_NOT_TELL })
+    Ok(if recorded.is_ok() { status } else { exit::COULD_NOT_TELL })
 }
 
 /// Whether a process that is not ours has ended, or is only a zombie.
@@ -154,7 +94,9 @@ fn record(
             Ok(status) => status,
             Err(error) => return tape.abort(error),
         };
-        tape.trigger(&status).map_or(Ok(()), |reason| line.suspend(|| tape.save(&reason)))?;
+        if let Some(reason) = tape.trigger(&status) {
+            line.suspend(|| tape.save(&reason))?;
+        }
         if shown_at.elapsed() > Duration::from_millis(250) {
             shown_at = Instant::now();
             line.set_message(status_line(&status, tape.bytes()));

@@ -41,7 +41,7 @@ pub struct Args {
 /// A replayer that has said how much space it needs.
 pub fn prepare(trace: &Trace, placement: &Placement, needs_files: bool) -> Result<Replayer> {
     let mut replayer = Replayer::new(trace, placement)?;
-    replayer.header_mut().command = crate::command_line();
+    replayer.header_mut().command = crate::console::command_line();
     if needs_files && let (needed, Some(folder)) = (replayer.plan()?, replayer.scratch_folder()) {
         tell(format!(
             "the scratch files need {} in {}{}",

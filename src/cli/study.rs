@@ -30,7 +30,7 @@ pub struct Args {
     /// Run each setting again under a cycle soaker, as `reaping` does by default
     #[arg(long)]
     soak: bool,
-    /// Do not
+    /// Skip the runs under the cycle soaker
     #[arg(long, conflicts_with = "soak")]
     no_soak: bool,
     /// Print one JSON object

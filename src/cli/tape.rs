@@ -5,22 +5,19 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use iotape::lab::Output;
-use iotape_tracer::{Error, Status};
+use iotape_tracer::{Error, Firing, Status, Trigger};
 use iotape_traces::text::{bytes, plural};
 use iotape_traces::{Event, FlightRecorder, Header, NoteKind, Sink, Summary, Writer};
 
 use crate::console::{span, tell, warn};
 use crate::input::name_of;
 use crate::invoker::Invoker;
-use crate::record::Args;
+use crate::record_flags::Args;
 
 const WINDOW_BYTES: u64 = 64 << 20;
-/// So that a sick disk cannot fill a healthy one.
-const MOST_TRIGGERS: u32 = 100;
 
 pub struct Tape<'a> {
     args: &'a Args,
@@ -41,8 +38,7 @@ struct Window {
     recorder: FlightRecorder,
     asked: Arc<AtomicBool>,
     saves: u32,
-    /// No trigger counts before this, so that one stall makes one file.
-    armed_at: Duration,
+    trigger: Option<Trigger>,
 }
 
 fn create(path: &Path, invoker: Option<&Invoker>) -> Result<Output> {
@@ -63,7 +59,8 @@ impl<'a> Tape<'a> {
             let asked = Arc::default();
             signal_hook::flag::register(signal_hook::consts::SIGUSR1, Arc::clone(&asked))?;
             let recorder = FlightRecorder::new(keep, args.max_size.unwrap_or(WINDOW_BYTES));
-            Medium::Window(Box::new(Window { recorder, asked, saves: 0, armed_at: Duration::ZERO }))
+            let trigger = args.trigger_latency.map(Trigger::on_latency);
+            Medium::Window(Box::new(Window { recorder, asked, saves: 0, trigger }))
         } else {
             let mut writer = Writer::new(output.file().try_clone()?, &header)
                 .with_context(|| format!("cannot write {}", name_of(&args.output)))?;
@@ -106,16 +103,10 @@ impl<'a> Tape<'a> {
         if window.asked.swap(false, Ordering::Relaxed) {
             return Some("SIGUSR1 arrived".into());
         }
-        let slowest = status.slowest.max(status.oldest_in_flight);
-        let is_armed = status.elapsed.saturating_sub(slowest) >= window.armed_at
-            && window.saves < MOST_TRIGGERS;
-        self.args.trigger_latency.filter(|&limit| slowest >= limit && is_armed)?;
-        window.armed_at = status.elapsed;
-        Some(format!(
-            "a request {} {}",
-            if status.slowest == slowest { "took" } else { "had been in flight for" },
-            span(slowest)
-        ))
+        Some(match window.trigger.as_mut()?.check(status)? {
+            Firing::Slow(time) => format!("a request took {}", span(time)),
+            Firing::Stuck(time) => format!("a request had been in flight for {}", span(time)),
+        })
     }
 
     /// The first save takes the output's name, and later ones a number after it.

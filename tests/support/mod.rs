@@ -1,6 +1,8 @@
 //! What the command-line tests and the system tests share.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub mod released;
+
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};

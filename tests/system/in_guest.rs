@@ -56,10 +56,11 @@ fn iopoll_raises_no_interrupts() {
     };
     bench.shell("$0 synth -o /tmp/t.iotape --count 600 --depth 4 --file-size 1MiB && $0 replay /tmp/t.iotape --keep-files").exits(0);
     let file = bench.shell("echo iotape-scratch-*/0").out;
+    // A cold start would flush the file, and a flush raises an interrupt.
     let [polled, waited] = ["uring-iopoll", "uring-wait"].map(|mechanism| {
         rustix::fs::sync();
         let before = interrupts();
-        let result = bench.run(&format!("iotape replay /tmp/t.iotape --map file0={file} --mechanism {mechanism} --reap-batch 2 --json")).json();
+        let result = bench.run(&format!("iotape replay /tmp/t.iotape --map file0={file} --cache keep --mechanism {mechanism} --reap-batch 2 --json")).json();
         assert!(result["bytes_read"] == 600 * 4096 && result["errors"] == 0);
         interrupts() - before
     });

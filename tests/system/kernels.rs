@@ -31,6 +31,7 @@ fn kernels(bench: &Bench, versions: &[&str], flags: &str) -> (i32, Value) {
     let ended =
         bench.attempt(&format!("iotape kernels t.iotape{kernels} {flags} --emulate --json -o out"));
     assert!(bench.leftovers().is_empty());
+    crate::support::released::assert_shape("kernels", &ended.json());
     (ended.code, ended.json())
 }
 

@@ -34,6 +34,7 @@ mod rings;
 mod skips;
 mod status;
 mod tracer;
+mod trigger;
 mod uprobes;
 mod wire;
 
@@ -42,3 +43,4 @@ pub use error::Error;
 pub use options::{Options, ProbeSet, Target};
 pub use status::Status;
 pub use tracer::Tracer;
+pub use trigger::{Firing, Trigger};

@@ -35,6 +35,7 @@ mod host;
 pub mod import;
 pub mod limits;
 mod note;
+mod op;
 mod reader;
 mod request;
 pub mod stats;
@@ -52,8 +53,9 @@ pub use flight_recorder::FlightRecorder;
 pub use header::{Cost, Header, Origin, ReplaySettings, Soak, Summary};
 pub use host::{Device, Host};
 pub use note::{Note, NoteKind};
+pub use op::{Api, Op};
 pub use reader::{Chunk, Reader};
-pub use request::{Api, Flags, Op, Request, RequestId, Update, Wait};
+pub use request::{Flags, Request, RequestId, Update, Wait};
 pub use trace::Trace;
 pub use writer::Writer;
 

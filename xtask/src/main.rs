@@ -1,7 +1,9 @@
 //! `cargo xtask`: the project's chores.
 
+mod api;
 mod bench;
 mod bpf;
+mod circles;
 mod dist;
 mod kernels;
 mod setup;
@@ -10,7 +12,7 @@ mod test;
 
 use anyhow::{Result, bail};
 
-const USAGE: &str = "usage: cargo xtask test [NAME] | bpf | bench [GROUP]... | samples | dist | valgrind | fuzz [SECONDS]";
+const USAGE: &str = "usage: cargo xtask test [NAME] | api | circles | bpf | bench [GROUP]... | samples | dist | valgrind | fuzz [SECONDS]";
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -22,6 +24,8 @@ fn main() -> Result<()> {
     match arguments[..] {
         ["test"] => test::everything(),
         ["test", filter] => test::system(filter),
+        ["api"] => api::check(),
+        ["circles"] => circles::check(),
         ["bpf"] => bpf::rebuild(),
         ["bench", ref groups @ ..] => bench::run(groups),
         ["samples"] => test::samples(),

@@ -1,7 +1,7 @@
 use anyhow::{Context, Result};
 
 use crate::shell::{as_root, in_ci, quoted, read, run, target};
-use crate::{bpf, kernels, setup};
+use crate::{api, bpf, circles, kernels, setup};
 
 /// In CI a failure to set up is the end. Elsewhere the tests that needed it are skipped.
 fn optional<T>(outcome: Result<T>) -> Result<Option<T>> {
@@ -56,11 +56,13 @@ pub fn everything() -> Result<()> {
     if optional(setup::packages(setup::FOR_PROBES))?.is_some() {
         bpf::check_fresh()?;
     }
+    circles::check()?;
     run("cargo clippy --locked --quiet --workspace --all-targets -- -D warnings")?;
     run("env RUSTDOCFLAGS=-Dwarnings cargo doc --locked --quiet --workspace --no-deps")?;
     run("cargo build --locked --quiet --bins --examples --tests")?;
     run("timeout 900 cargo test --locked --quiet")?;
-    system_tests("", "")
+    system_tests("", "")?;
+    api::check()
 }
 
 /// Records MariaDB afresh, and keeps three anonymized seconds as the built-in sample.

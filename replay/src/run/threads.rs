@@ -68,6 +68,8 @@ impl Role {
     }
 }
 
+type Inbox = mpsc::Sender<Vec<Job>>;
+
 /// A run's threads. Dropping this ends the run.
 pub struct Threads {
     run: Arc<Guard>,
@@ -76,7 +78,7 @@ pub struct Threads {
 
 impl Threads {
     /// Also gives each worker's inbox. Nothing happens until the run's origin is set.
-    pub fn start(run: &Arc<Guard>) -> Result<(Self, Vec<mpsc::Sender<Vec<Job>>>), Error> {
+    pub fn start(run: &Arc<Guard>) -> Result<(Self, Vec<Inbox>), Error> {
         Spinning::prepare();
         let mut threads = Self { run: Arc::clone(run), handles: Vec::new() };
         let mut inboxes = Vec::new();

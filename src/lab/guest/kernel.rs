@@ -1,9 +1,11 @@
 //! A kernel image and its modules, from a Debian package or a build tree.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+
+use iotape_traces::import::decompress;
 
 use crate::lab::{Error, Result, cannot};
 
@@ -16,15 +18,6 @@ pub struct Kernel {
     _unpacked: Option<tempfile::TempDir>,
 }
 
-fn decompressed<'a>(name: &[u8], stream: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    Ok(match name.rsplit(|&byte| byte == b'.').next() {
-        Some(b"xz") => Box::new(liblzma::read::XzDecoder::new(stream)),
-        Some(b"zst") => Box::new(zstd::Decoder::new(stream)?),
-        Some(b"gz") => Box::new(flate2::read::GzDecoder::new(stream)),
-        _ => Box::new(stream),
-    })
-}
-
 fn module_name(path: &Path) -> Option<String> {
     let (name, ending) = path.file_name()?.to_str()?.split_once(".ko")?;
     ["", ".xz", ".zst", ".gz"].contains(&ending).then(|| name.replace('-', "_"))
@@ -34,11 +27,10 @@ fn module_name(path: &Path) -> Option<String> {
 fn unpack(package: &Path, into: &Path) -> io::Result<()> {
     let mut members = ar::Archive::new(File::open(package)?);
     while let Some(member) = members.next_entry().transpose()? {
-        let name = member.header().identifier().to_vec();
-        if !name.starts_with(b"data.tar") {
+        if !member.header().identifier().starts_with(b"data.tar") {
             continue;
         }
-        for entry in tar::Archive::new(decompressed(&name, member)?).entries()? {
+        for entry in tar::Archive::new(decompress(member)?).entries()? {
             let mut entry = entry?;
             let path = entry.path()?.into_owned();
             let name = path.file_name().unwrap_or_default();
@@ -56,13 +48,9 @@ fn unpack(package: &Path, into: &Path) -> io::Result<()> {
 }
 
 fn find_modules(folder: &Path, found: &mut BTreeMap<String, PathBuf>) -> io::Result<()> {
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            find_modules(&entry.path(), found)?;
-        } else {
-            found.extend(module_name(&entry.path()).map(|name| (name, entry.path())));
-        }
+    for entry in walkdir::WalkDir::new(folder) {
+        let path = entry?.into_path();
+        found.extend(module_name(&path).map(|name| (name, path)));
     }
     Ok(())
 }
@@ -87,17 +75,18 @@ impl Kernel {
             unpack(path, unpacked.path())
                 .and_then(|()| find_modules(unpacked.path(), &mut kernel.modules))
                 .map_err(cannot(format_args!("unpack {path:?}")))?;
-            (kernel.image, kernel._unpacked) = (unpacked.path().join("vmlinuz"), Some(unpacked));
+            kernel.image = unpacked.path().join("vmlinuz");
+            kernel._unpacked = Some(unpacked);
             if !kernel.image.exists() {
                 return Err(Error::Invalid(format!(
                     "{path:?} holds no vmlinuz; if it is a metapackage, download the package that it depends on"
                 )));
             }
         }
-        modules.into_iter().try_for_each(|folder| {
+        if let Some(folder) = modules {
             find_modules(folder, &mut kernel.modules)
-                .map_err(cannot(format_args!("read the modules in {folder:?}")))
-        })?;
+                .map_err(cannot(format_args!("read the modules in {folder:?}")))?;
+        }
         Ok(kernel)
     }
 
@@ -117,18 +106,16 @@ impl Kernel {
             return Ok(());
         };
         let mut code = Vec::new();
-        let read = File::open(path).and_then(|file| {
-            decompressed(path.as_os_str().as_encoded_bytes(), file)?.read_to_end(&mut code)
-        });
+        let read = File::open(path).and_then(|file| decompress(file)?.read_to_end(&mut code));
         read.map_err(cannot(format_args!("read {path:?}")))?;
         // A package has no modules.dep until it is installed, but each module says what it needs.
         let needs = code
             .split(|&byte| byte == 0)
             .find_map(|text| text.strip_prefix(b"depends="))
             .unwrap_or_default();
-        String::from_utf8_lossy(needs)
-            .split(',')
-            .try_for_each(|needed| self.add_module(needed, list, depth + 1))?;
+        for needed in String::from_utf8_lossy(needs).split(',') {
+            self.add_module(needed, list, depth + 1)?;
+        }
         list.push((name, code));
         Ok(())
     }

@@ -20,7 +20,8 @@ use super::runs::folder_name;
 use super::{Experiment, Output, Result, RunFolder, Watcher};
 
 /// A question.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Question {
     /// Which way of learning of a completion is fastest?
@@ -35,11 +36,11 @@ pub enum Question {
 
 impl Question {
     /// All four.
-    pub const ALL: &[Self] = &[Self::Completion, Self::Batching, Self::Reaping, Self::Blocksize];
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
-        ["completion", "batching", "reaping", "blocksize"][self as usize]
+        self.into()
     }
 }
 

@@ -6,7 +6,8 @@ use super::run::{Figure, Run};
 use super::schedule::Schedule;
 
 /// The answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     /// The candidate is worse.
@@ -22,7 +23,7 @@ pub enum Verdict {
 impl Verdict {
     /// Its name in JSON.
     pub fn name(self) -> &'static str {
-        ["regression", "improvement", "same", "inconclusive"][self as usize]
+        self.into()
     }
 }
 

@@ -4,7 +4,10 @@ use crate::stats::{Analysis, Distribution, FindingKind, LatencyEnd, Percentiles}
 use crate::{NoteKind, Op};
 
 /// A figure that two sides can be compared on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Figure {
@@ -24,12 +27,11 @@ pub enum Figure {
 
 impl Figure {
     /// Every figure.
-    pub const ALL: &[Self] =
-        &[Self::P50, Self::P99, Self::P999, Self::Throughput, Self::Cpu, Self::ContextSwitches];
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
     /// Its name in JSON and on the command line.
     pub fn name(self) -> &'static str {
-        ["p50", "p99", "p999", "throughput", "cpu", "context_switches"][self as usize]
+        self.into()
     }
 
     /// Its name in a table.

@@ -11,7 +11,8 @@ use std::io::{BufWriter, Write};
 use crate::{Caveats, Note, Result, Trace};
 
 /// A format to export to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Format {
     /// A row for each request. Importing it gives the same requests.
@@ -26,11 +27,11 @@ pub enum Format {
 
 impl Format {
     /// Every format.
-    pub const ALL: &[Self] = &[Self::Csv, Self::Fio, Self::Perfetto, Self::Parquet];
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
-        ["csv", "fio", "perfetto", "parquet"][self as usize]
+        self.into()
     }
 }
 

@@ -1,9 +1,9 @@
 //! blkparse's default text output.
 
-use super::block::{BlockEvent, Stage};
+use super::block::BlockEvent;
 use super::cells::{Bad, quote, scaled, seconds, whole, words};
 use super::names::Names;
-use super::{Item, LineParser};
+use super::parser::{Item, LineParser, Stage};
 use crate::Op;
 
 /// How the lines of its closing summary begin.

@@ -4,10 +4,10 @@ use std::io::{BufRead, BufReader, Read};
 
 use rustc_hash::FxHashMap;
 
-use super::block::{BlockEvent, Stage};
-use super::input::{Stream, is_cut};
+use super::block::BlockEvent;
 use super::names::Names;
-use super::{Item, Records, Trouble};
+use super::parser::{Item, Records, Stage, Trouble};
+use super::stream::{Stream, is_cut};
 use crate::{Error, NoteKind, Op, Result};
 
 const MAGIC: u32 = 0x6561_7400;

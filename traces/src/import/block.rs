@@ -4,21 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rustc_hash::FxHashMap;
 
-use super::Item;
 use super::names::Names;
+use super::parser::{Item, Marks, Stage, imported};
 use crate::{File, FileId, Flags, Op, Request, RequestId, Thread, Update, text};
 
 const RWF_DSYNC: u32 = 2;
 /// Past this many unanswered pieces, the capture is taken to lack their completions.
 const MOST_PENDING: usize = 1 << 18;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    Queue,
-    Issue,
-    Requeue,
-    Complete,
-}
 
 /// One event of blktrace, from either its binary or its text form.
 pub struct BlockEvent<'a> {
@@ -35,13 +27,6 @@ pub struct BlockEvent<'a> {
     pub error: i64,
 }
 
-/// What an item has beyond a request, if it is a block event.
-#[derive(Clone, Copy)]
-pub struct Marks {
-    pub stage: Stage,
-    pub preflush: bool,
-}
-
 impl BlockEvent<'_> {
     pub fn into_item(self, names: &mut Names) -> Item {
         let (major, minor) = self.device;
@@ -56,8 +41,7 @@ impl BlockEvent<'_> {
             }),
             _ => crate::ThreadId(0),
         };
-        let mut request =
-            super::imported(self.time, thread, self.op, file).at(self.offset, self.length);
+        let mut request = imported(self.time, thread, self.op, file).at(self.offset, self.length);
         request.op_flags = if self.fua && self.op == Op::Write { RWF_DSYNC } else { 0 };
         request.result = (self.error != 0).then_some(-self.error.abs());
         Item { request, block: Some(Marks { stage: self.stage, preflush: self.preflush }) }

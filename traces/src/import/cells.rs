@@ -9,8 +9,7 @@ pub type Bad = String;
 
 /// One line's cells, unquoted and trimmed.
 pub struct Cells {
-    delimiter: u8,
-    quoted: csv_core::Reader,
+    reader: csv_core::Reader,
     bytes: Vec<u8>,
     ranges: Vec<Range<usize>>,
 }
@@ -18,35 +17,24 @@ pub struct Cells {
 impl Cells {
     pub fn new(delimiter: u8) -> Self {
         Self {
-            delimiter,
-            quoted: csv_core::ReaderBuilder::new().delimiter(delimiter).build(),
+            reader: csv_core::ReaderBuilder::new().delimiter(delimiter).build(),
             bytes: Vec::new(),
             ranges: Vec::new(),
         }
     }
 
     pub fn split(&mut self, line: &[u8]) {
-        self.bytes.clear();
-        self.bytes.extend_from_slice(line);
+        self.bytes.resize(line.len(), 0);
         self.ranges.clear();
-        let mut start = 0;
-        if memchr::memchr(b'"', line).is_none() {
-            for (end, _) in line.iter().enumerate().filter(|(_, byte)| **byte == self.delimiter) {
-                if end > start || self.delimiter != b' ' {
-                    self.ranges.push(start..end);
-                }
-                start = end + 1;
-            }
-            return self.ranges.push(start..line.len());
-        }
-        self.quoted.reset();
-        let (mut rest, mut end) = (line, 0);
+        self.reader.reset();
+        let mut rest = line;
+        let (mut start, mut end) = (0, 0);
         loop {
             if end == start {
                 rest = &rest[rest.iter().take_while(|&&byte| byte == b' ').count()..];
             }
             let room = self.bytes.get_mut(end..).unwrap_or_default();
-            let (result, read, written) = self.quoted.read_field(rest, room);
+            let (result, read, written) = self.reader.read_field(rest, room);
             (rest, end) = (&rest[read..], end + written);
             match result {
                 csv_core::ReadFieldResult::InputEmpty => {}

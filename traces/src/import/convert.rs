@@ -5,11 +5,13 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::io::Write;
 
-use super::block::{Marks, Matcher, Stage};
+use super::block::Matcher;
 use super::detect::TextFile;
 use super::names::Names;
 use super::order::Ordered;
-use super::{Events, Format, Input, Item, OWN_BATCH, Options, Records, Report, blktrace, input};
+use super::parser::{Item, Marks, OWN_BATCH, Records, Stage};
+use super::stream::{decode, decompress, peek};
+use super::{Events, Format, Input, Options, blktrace};
 use crate::{
     Error, Event, Header, Note, NoteKind, Op, Origin, Request, RequestId, Result, Sink, Summary,
     Update, Writer,
@@ -18,12 +20,29 @@ use crate::{
 /// Items held back to be put in order, over all the inputs.
 const WINDOW: usize = 1 << 16;
 
+/// What an import read, assumed and skipped. The trace keeps the same notes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The format.
+    pub format: Format,
+    /// How many inputs were read.
+    pub inputs: usize,
+    /// How many requests were written.
+    pub requests: u64,
+    /// How many lines or records could not be read.
+    pub skipped: u64,
+    /// What was assumed or passed over.
+    pub notes: Vec<Note>,
+}
+
 /// The format, whether it lacks times, and its records.
 type Opened = (Format, bool, Box<dyn Records>);
 
 /// `None` for an empty input.
 fn open(input: Input, options: &Options) -> Result<Option<Opened>> {
-    let (head, stream) = input::peek(input::decompress(input.stream)?, 1 << 17)?;
+    let (head, stream) = peek(decompress(input.stream)?, 1 << 17)?;
+    let stream = Box::new(stream);
     let refusal = match head[..] {
         [] => return Ok(None),
         [0x89, b'I', b'O', b'T', ..] => {
@@ -32,9 +51,7 @@ fn open(input: Input, options: &Options) -> Result<Option<Opened>> {
         [b'P', b'K', 3, 4, ..] => {
             "it is a zip archive or a spreadsheet; unpack it, or save it as CSV"
         }
-        [b'B', b'Z', b'h', ..] | [0xfd, b'7', b'z', b'X', ..] => {
-            "only gzip and zstd are undone; pipe it in through bzcat or xzcat"
-        }
+        [b'B', b'Z', b'h', ..] => "only gzip, xz and zstd are undone; pipe it in through bzcat",
         _ if head.get(257..262) == Some(b"ustar") => "it is a tar archive; unpack it first",
         _ => match blktrace::recognise(&head)?
             .filter(|_| options.format.is_none_or(|format| format == Format::Blktrace))
@@ -50,7 +67,7 @@ fn open(input: Input, options: &Options) -> Result<Option<Opened>> {
                 "it does not start with blktrace's magic number"
             }
             None => {
-                let text = TextFile::open(input::decode(&head, stream), options)?;
+                let text = TextFile::open(decode(stream), options)?;
                 return Ok(Some((text.format, text.untimed, Box::new(text))));
             }
         },
@@ -72,7 +89,8 @@ fn assumptions(format: Format, untimed: bool, options: &Options) -> Vec<Note> {
     vec![NoteKind::Units { units }.into(), NoteKind::TakenAsDirect.into()]
 }
 
-pub fn convert(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<Report> {
+/// Streams the inputs, merged by time, to `out` as one trace.
+pub fn import(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<Report> {
     let (mut sources, mut found, mut untimed) = (Vec::new(), None, true);
     for input in inputs {
         let name = input.name.clone();

@@ -4,10 +4,12 @@ use std::io::Cursor;
 
 use super::blkparse::Blkparse;
 use super::fio::Iolog;
-use super::input::{Lines, Stream, comment, peek};
+use super::lines::{Lines, comment};
 use super::names::Names;
+use super::parser::{Item, LineParser, Records, Trouble};
+use super::stream::{Stream, peek};
 use super::table::Table;
-use super::{Format, Item, LineParser, Options, Records, Trouble};
+use super::{Format, Options};
 use crate::{Error, NoteKind, Result};
 
 const SAMPLE_BYTES: usize = 256 << 10;
@@ -89,7 +91,8 @@ impl TextFile {
                 Error::Empty
             } else {
                 Error::Unrecognised(format!(
-                    "not an iotape trace, nor in a format that can be imported ({})",
+                    "not an iotape trace, nor in a format that can be imported ({}); \
+                     text must be UTF-8, or UTF-16 with a byte-order mark",
                     Format::list()
                 ))
             });
@@ -120,7 +123,7 @@ impl TextFile {
         Ok(Self {
             format,
             untimed: trial.is_untimed(),
-            lines: Lines::new(stream),
+            lines: Lines::new(Box::new(stream)),
             parser: parser(format, delimiter, options),
             has_begun: false,
         })

@@ -6,7 +6,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::cells::{Bad, quote, scaled, whole, words};
 use super::names::Names;
-use super::{Item, LineParser};
+use super::parser::{Item, LineParser, imported};
 use crate::{File, NoteKind, Op, limits, text};
 
 #[derive(Default)]
@@ -141,9 +141,7 @@ impl LineParser for Iolog {
         let time = self.base.saturating_add(time);
         self.latest = self.latest.max(time);
         let file = names.file(&[path], || File::opened(text::from_bytes(path), true));
-        Ok(Some(Item::request(
-            super::imported(time, names.only_thread(), op, file).at(offset, length),
-        )))
+        Ok(Some(Item::request(imported(time, names.only_thread(), op, file).at(offset, length))))
     }
 
     fn resembles(&mut self, line: &[u8]) -> bool {

@@ -1,156 +1,68 @@
-//! Undoes compression and text encodings, and splits lines.
+//! The files and streams that an import reads.
 
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use super::stream::Stream;
+use crate::{Error, Result, text};
 
-use super::Trouble;
-use crate::limits;
-
-pub type Stream = Box<dyn Read + Send>;
-
-pub fn is_cut(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::UnexpectedEof
+/// Something to read.
+pub struct Input {
+    pub(super) name: String,
+    pub(super) stream: Stream,
 }
 
-/// A compressed stream that, if it is cut short, says so once and then ends.
-enum Cuttable {
-    Whole(Stream),
-    Cut,
-    Ended,
-}
-
-impl Read for Cuttable {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = match self {
-            Self::Whole(stream) => stream.read(buffer),
-            Self::Cut => Err(io::ErrorKind::UnexpectedEof.into()),
-            Self::Ended => Ok(0),
-        };
-        if read.as_ref().is_err_and(is_cut) {
-            *self = Self::Ended;
-        }
-        read
+impl std::fmt::Debug for Input {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Input").field("name", &self.name).finish_non_exhaustive()
     }
 }
 
-/// A stream's first bytes, and the whole stream again.
-pub fn peek(mut stream: Stream, bytes: usize) -> io::Result<(Vec<u8>, Stream)> {
-    let mut head = Vec::new();
-    let rest = match stream.by_ref().take(bytes as u64).read_to_end(&mut head) {
-        Err(error) if is_cut(&error) && !head.is_empty() => Cuttable::Cut,
-        other => other.map(|_| Cuttable::Whole(stream))?,
-    };
-    Ok((head.clone(), Box::new(Cursor::new(head).chain(rest))))
-}
-
-pub fn decompress(stream: Stream) -> io::Result<Stream> {
-    let (magic, stream) = peek(stream, 4)?;
-    Ok(match magic[..] {
-        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(stream)),
-        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-            Box::new(zstd::Decoder::new(stream)?)
-        }
-        _ => stream,
-    })
-}
-
-/// UTF-8 with no byte-order mark, from that or UTF-16.
-pub fn decode(head: &[u8], stream: Stream) -> Stream {
-    let mark: &[u8] = match head {
-        [1..=127, 0, 1..=127, 0, ..] => b"\xff\xfe",
-        [0, 1..=127, 0, 1..=127, ..] => b"\xfe\xff",
-        _ => b"",
-    };
-    Box::new(
-        DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(mark.chain(stream)),
-    )
-}
-
-/// What follows a comment's `#`. A spreadsheet's error in the first cell starts with one too, and
-/// must not vanish.
-pub fn comment(line: &[u8]) -> Option<&[u8]> {
-    const ERRORS: [&str; 7] = ["DIV/0!", "N/A", "NAME?", "NULL!", "NUM!", "REF!", "VALUE!"];
-    let line = line.trim_ascii_start();
-    let text = line.strip_prefix(b"\"").unwrap_or(line).strip_prefix(b"#");
-    text.filter(|text| !ERRORS.iter().any(|error| text.starts_with(error.as_bytes())))
-}
-
-pub struct Lines {
-    reader: BufReader<Stream>,
-    line: Vec<u8>,
-    after_return: bool,
-    /// Whether the rest of a line that was too long is still to be passed over.
-    is_skipping: bool,
-    /// The number of the line last given, from 1.
-    pub number: u64,
-    /// Whether the input ended in the middle of a line.
-    pub ends_abruptly: bool,
-}
-
-impl Lines {
-    pub fn new(stream: Stream) -> Self {
-        Self {
-            reader: BufReader::with_capacity(1 << 17, stream),
-            line: Vec::new(),
-            after_return: false,
-            is_skipping: false,
-            number: 0,
-            ends_abruptly: false,
-        }
+impl Input {
+    /// A stream, and what messages should call it.
+    pub fn new(name: &str, stream: impl Read + Send + 'static) -> Self {
+        Self { name: text::printable(name).into(), stream: Box::new(stream) }
     }
 
-    /// The next line that is not blank, trimmed. LF, CRLF and CR each end one.
-    pub fn next(&mut self) -> Result<Option<&[u8]>, Trouble> {
-        while self.read_line()? {
-            // Files joined end to end have a byte-order mark in the middle.
-            if self.line.starts_with(b"\xef\xbb\xbf") {
-                self.line.drain(..3);
-            }
-            let is_blank = self.line.trim_ascii().iter().all(|byte| b",;\t\" |\x1a".contains(byte));
-            if !is_blank {
-                let start = self.line.iter().position(|&byte| byte != b' ').unwrap_or(0);
-                return Ok(Some(self.line[start..].trim_ascii_end()));
-            }
-        }
-        Ok(None)
-    }
-
-    fn read_line(&mut self) -> Result<bool, Trouble> {
-        self.line.clear();
-        self.number += 1;
-        loop {
-            let buffer = self.reader.fill_buf().map_err(|error| match is_cut(&error) {
-                true => Trouble::Bad("the compressed file is cut short here".into()),
-                false => error.into(),
+    /// Opens files. Naming one of blktrace's per-CPU files brings in the others.
+    pub fn open_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
+        let (mut seen, mut inputs) = (Vec::new(), Vec::new());
+        for path in paths.iter().flat_map(|path| [path.clone()].into_iter().chain(siblings(path))) {
+            let name = path.to_string_lossy();
+            let file = std::fs::File::open(&path).map_err(|error| {
+                Error::Invalid(format!("cannot open {}: {error}", text::printable(&name)))
             })?;
-            let Some(&first) = buffer.first() else {
-                self.ends_abruptly |= !self.line.is_empty();
-                return Ok(!self.line.is_empty());
-            };
-            if std::mem::take(&mut self.after_return) && first == b'\n' {
-                self.reader.consume(1);
-                continue;
-            }
-            let end = memchr::memchr2(b'\n', b'\r', buffer);
-            let length = end.unwrap_or(buffer.len());
-            if !self.is_skipping {
-                if self.line.len() + length > limits::LINE_BYTES {
-                    self.is_skipping = true;
-                    return Err(Trouble::Bad(
-                        "it is over the limit of 65,536 bytes in a line".into(),
-                    ));
-                }
-                self.line.extend_from_slice(&buffer[..length]);
-            }
-            self.after_return = end.is_some_and(|end| buffer[end] == b'\r');
-            self.reader.consume(length + usize::from(end.is_some()));
-            if end.is_some() && !std::mem::take(&mut self.is_skipping) {
-                return Ok(true);
+            let real = path.canonicalize().unwrap_or_else(|_| path.clone());
+            if !seen.contains(&real) {
+                seen.push(real);
+                inputs.push(Self::new(&name, file));
             }
         }
+        Ok(inputs)
     }
+}
+
+/// The files that a name such as `sda.blktrace.0` belongs with, compressed or not.
+pub fn siblings(path: &Path) -> Vec<PathBuf> {
+    let parts = |path: &Path| {
+        let (device, rest) = path.file_name()?.to_str()?.rsplit_once(".blktrace.")?;
+        let (cpu, extension) = rest.split_once('.').unwrap_or((rest, ""));
+        Some((cpu.parse::<u32>().ok()?, device.to_owned(), extension.to_owned()))
+    };
+    let Some((_, device, extension)) = parts(path) else { return Vec::new() };
+    let folder =
+        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let entries =
+        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let sibling = |path: PathBuf| {
+        let (cpu, _, own) = parts(&path).filter(|found| found.1 == device)?;
+        let differs = own != extension;
+        (!differs || ["", "gz", "xz", "zst"].contains(&own.as_str()))
+            .then_some((cpu, differs, path))
+    };
+    let mut found: Vec<_> = entries.filter_map(sibling).collect();
+    // A CPU's file may lie beside a compressed copy of itself.
+    found.sort_unstable();
+    found.dedup_by_key(|(cpu, ..)| *cpu);
+    found.into_iter().map(|(.., path)| path).collect()
 }

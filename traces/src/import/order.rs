@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::block::Stage;
 use super::cells::Bad;
 use super::names::Names;
-use super::{Item, Records, Trouble};
+use super::parser::{Item, Records, Stage, Trouble};
 use crate::{Error, NoteKind, Result, limits, text};
 
 /// A time that goes back further than this is more likely damaged than out of order.

@@ -1,8 +1,9 @@
 //! The formats that are tables: MSR Cambridge, Alibaba, Tencent, SPC, and iotape's own CSV.
 
+use super::Format;
 use super::cells::{Bad, Cells, quote, scaled, seconds, whole};
 use super::names::Names;
-use super::{Format, Item, LineParser};
+use super::parser::{Item, LineParser, OWN_BATCH, imported};
 use crate::export::csv::{COLUMNS, unescape};
 use crate::{Api, File, Flags, Op, Queue, QueueId, Request, Thread, limits, text};
 
@@ -143,7 +144,7 @@ impl Table {
         let file = names.file(&[prefix, &disk.to_le_bytes()], || {
             File::opened(format!("{}_{disk}", text::from_bytes(prefix)), true)
         });
-        let mut request = super::imported(time, names.only_thread(), op, file).at(offset, length);
+        let mut request = imported(time, names.only_thread(), op, file).at(offset, length);
         request.complete = took.map(|took| time.saturating_add(took));
         Ok(request)
     }
@@ -208,7 +209,7 @@ impl Table {
         (request.due, request.accept, request.complete, request.reap) =
             (optional(0)?, optional(2)?, optional(3)?, optional(4)?);
         (request.api, request.result, request.queue) = (api, result, small(7)?.map(QueueId));
-        request.batch = optional(8)?.unwrap_or(super::OWN_BATCH);
+        request.batch = optional(8)?.unwrap_or(OWN_BATCH);
         request.flags = small(15)?.map_or(Flags::END_UNSEEN, Flags::from_bits_retain);
         (request.op_flags, request.reap_minimum) =
             (small(16)?.unwrap_or(0), small(19)?.unwrap_or(0));

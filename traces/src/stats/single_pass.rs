@@ -1,5 +1,7 @@
 //! The single pass that fills an [`Analysis`].
 
+use std::time::Duration;
+
 use rustc_hash::FxHashMap;
 
 use super::batches::Batches;
@@ -8,12 +10,53 @@ use super::findings::rules::{Setting, conclude};
 use super::in_flight::InFlight;
 use super::read_ahead::{Rows, read_ahead};
 use super::totals::Groups;
-use super::{Analysis, Class, Distribution, LatencyEnd, Options, Totals, timeline};
+use super::{Analysis, Class, Distribution, LatencyEnd, Totals, timeline};
 use crate::window::{Window, nanoseconds};
 use crate::{Api, CpuSample, FileId, Flags, Op, QueueId, Request, Result, ThreadId, Trace};
 
+/// What to analyse.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Leaves out requests submitted earlier, counting from the trace's first.
+    pub from: Option<Duration>,
+    /// Leaves out requests submitted then or later.
+    pub to: Option<Duration>,
+    /// Ends latency at `complete` even where the reap was seen.
+    pub end_at_complete: bool,
+    /// The length of the timeline, so that several traces can share one. By default, the trace's.
+    pub timeline_span: Option<Duration>,
+    /// How many slices it has. By default from 80 to 240, by the size of the trace.
+    pub timeline_slices: Option<u32>,
+}
+
+impl Analysis {
+    /// Analyses a whole trace, less a replay's warm-up.
+    pub fn of(trace: &Trace) -> Result<Self> {
+        Self::with(trace, &Options::default())
+    }
+
+    /// Analyses a trace as `options` say.
+    pub fn with(trace: &Trace, options: &Options) -> Result<Self> {
+        analyse(trace, options)
+    }
+
+    /// Analyses several traces onto timelines of one length, for drawing together.
+    pub fn together(traces: &[Trace], options: &Options) -> Result<Vec<Self>> {
+        let mut longest = 0;
+        for trace in traces {
+            let window = Window::of(trace, options.from, options.to)?.warm(trace);
+            longest = longest.max(window.length(trace));
+        }
+        let timeline_span = Some(Duration::from_nanos(longest + 1));
+        let timeline_slices = options.timeline_slices.or(traces.iter().map(slices_for).max());
+        let options = Options { timeline_span, timeline_slices, ..options.clone() };
+        traces.iter().map(|trace| Self::with(trace, &options)).collect()
+    }
+}
+
 /// How many slices suit a trace. A small one has too few requests to fill many.
-pub(super) fn slices_for(trace: &Trace) -> u32 {
+fn slices_for(trace: &Trace) -> u32 {
     (trace.size() / 4000).clamp(80, 240) as u32
 }
 
@@ -37,7 +80,7 @@ struct Pass {
     cpu: CpuSample,
 }
 
-pub(super) fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
+fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
     let window = Window::of(trace, options.from, options.to)?.warm(trace);
     let start = window.times.start - window.origin;
     let length = window.length(trace);

@@ -6,7 +6,7 @@ use std::io::{BufWriter, Write};
 use anyhow::Result;
 use iotape_traces::{Api, Header, Op, Queue, Request, Summary, Thread, Writer};
 
-use super::{Bench, interleaved};
+use super::harness::{Bench, interleaved};
 
 pub fn stats(bench: &Bench) -> Result<()> {
     for count in [10_000_000_u64, 100_000_000] {
@@ -43,6 +43,15 @@ pub fn stats(bench: &Bench) -> Result<()> {
         println!(
             "{count} requests: stats {:.2} s and {:.0} MB; report {:.2} s and {:.0} MB",
             stats.seconds, stats.resident_mb, report.seconds, report.resident_mb
+        );
+        let length_ms = count / 200;
+        let part = format!("--from {}ms --to {}ms", length_ms / 2, length_ms / 2 + length_ms / 100);
+        let [whole, part] = interleaved(3, ["", &part], |window| {
+            Ok(bench.run(&format!("iotape report t.iotape {window}"))?.seconds)
+        })?;
+        println!(
+            "a hundredth of them is drawn in {part:.2} s, {:.0}% of the whole's time",
+            100.0 * part / whole
         );
     }
     Ok(())

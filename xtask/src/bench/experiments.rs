@@ -1,61 +1,12 @@
-//! Whether verdicts, the soaker and the studies can be believed.
+//! Whether the soaker and the studies can be believed.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use iotape_replay::Soaker;
-use iotape_traces::Trace;
-use iotape_traces::compare::{Comparison, Run, Verdict};
-use iotape_traces::stats::Analysis;
 
-use super::{Bench, at, interleaved, median};
+use super::harness::{Bench, at, interleaved};
 use crate::shell::quoted;
-
-/// Draws sides at random from real runs. The slowdown is real too: the same job with more in flight.
-pub fn verdicts(bench: &Bench) -> Result<()> {
-    bench.run("iotape synth -o t.iotape --count 150000 --batch 8")?;
-    let mut pools = [Vec::new(), Vec::new()];
-    for (pool, depth) in (0..30).flat_map(|_| [(0, 128), (1, 160)]) {
-        bench.run(&format!(
-            "iotape replay t.iotape --mechanism uring-wait --depth {depth} --keep-files -o r.iotape"
-        ))?;
-        pools[pool].push(Run::from(&Analysis::of(&Trace::open(bench.path("r.iotape"))?)?));
-    }
-    let p50s = |pool: &[Run]| {
-        pool.iter().filter_map(|run| Some((run.latency?.p50 as f64).ln())).collect::<Vec<_>>()
-    };
-    let (usual, centre) = (p50s(&pools[0]), median(p50s(&pools[0])));
-    let noise =
-        (usual.iter().map(|p50| (p50 - centre).powi(2)).sum::<f64>() / usual.len() as f64).sqrt();
-    println!(
-        "p50 varies by {:.0}% from run to run, and is {:.2}× as long with a quarter more in flight",
-        100.0 * noise,
-        (median(p50s(&pools[1])) - centre).exp()
-    );
-    let mut rng = fastrand::Rng::with_seed(1);
-    for (name, runs, pool, verdicts) in [
-        ("false alarms", 5, 0, &[Verdict::Regression, Verdict::Improvement][..]),
-        ("slowdowns caught", 5, 1, &[Verdict::Regression]),
-        ("called the same", 10, 0, &[Verdict::Same]),
-    ] {
-        let trial = |_: &u32| {
-            pools.iter_mut().for_each(|pool| rng.shuffle(pool));
-            verdicts.contains(
-                &Comparison::new(
-                    &pools[0][..runs],
-                    &pools[pool][runs..2 * runs],
-                    &Default::default(),
-                )
-                .verdict,
-            )
-        };
-        println!(
-            "{name}, with {runs} runs a side: {:.1}%",
-            (0..1000).filter(trial).count() as f64 / 10.0
-        );
-    }
-    Ok(())
-}
 
 /// The soaker's reading, less the load that a thread really made, in points of one CPU.
 fn soaker_error(load: f64) -> Result<f64> {
@@ -142,7 +93,7 @@ pub fn studies(bench: &Bench) -> Result<()> {
 
 pub fn guests(bench: &Bench) -> Result<()> {
     bench.run("iotape synth -o t.iotape --count 100 --file-size 4MiB")?;
-    for version in ["6.1", "6.12"] {
+    for version in ["6.1", "6.12", "7"] {
         let line = format!(
             "iotape kernels t.iotape --emulate --runs 1 --json --kernel {}",
             quoted(crate::kernels::folder()?.join(format!("linux-{version}.deb")))

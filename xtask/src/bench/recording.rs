@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Bench, at, interleaved, paired};
+use super::harness::{Bench, at, interleaved, paired};
 
 const RECORD: &str = "iotape record --no-posix -o t.iotape";
 const CACHED: &str = "--filename=small --size=4m --rw=randread --bs=4k --invalidate=0 --norandommap --iodepth=32 \

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use iotape_traces::{Api, Trace};
 
-use super::{Bench, at, interleaved, median};
+use super::harness::{Bench, at, interleaved, median};
 
 fn submits(bench: &Bench, name: &str) -> Result<Vec<f64>> {
     let requests = Trace::open(bench.path(name))?.requests().collect::<Result<Vec<_>, _>>()?;

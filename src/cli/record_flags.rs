@@ -1,0 +1,70 @@
+//! The flags of `record`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use iotape_tracer::{Options, ProbeSet, Target};
+
+use crate::units;
+
+/// Record the disk I/O of a command, a process, a cgroup or the whole machine
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").required(true))]
+pub struct Args {
+    /// The trace to write
+    #[arg(short, long, default_value = "trace.iotape", value_name = "FILE")]
+    pub output: PathBuf,
+    /// Attach to this process and its children
+    #[arg(short, long, group = "target")]
+    pub pid: Option<u32>,
+    /// Record this cgroup v2 folder and those below it
+    #[arg(long, group = "target", value_name = "PATH")]
+    cgroup: Option<PathBuf>,
+    /// Record every process
+    #[arg(short, long, group = "target")]
+    all: bool,
+    /// Run this command, and record it and its children
+    #[arg(last = true, group = "target")]
+    pub command: Vec<OsString>,
+    /// Stop recording after this long
+    #[arg(long, value_parser = units::duration, value_name = "TIME")]
+    pub duration: Option<Duration>,
+    /// Leave synchronous calls out
+    #[arg(long)]
+    async_only: bool,
+    /// Stop before the trace passes this size; with --keep, the most that the window holds [default then: 64MiB]
+    #[arg(long, value_parser = units::size, value_name = "SIZE")]
+    pub max_size: Option<u64>,
+    /// Hold only the last TIME, and save it on a trigger or on SIGUSR1
+    #[arg(long, value_parser = units::duration, value_name = "TIME")]
+    pub keep: Option<Duration>,
+    /// Save the window when a request takes, or has been in flight, this long
+    #[arg(long, requires = "keep", value_parser = units::duration, value_name = "TIME")]
+    pub trigger_latency: Option<Duration>,
+    /// Which kernel hooks to use
+    #[arg(long, default_value = "auto", value_parser = ["auto", "tracepoints"])]
+    probes: String,
+    /// The event buffer for each CPU [default: 10MiB, less on large machines]
+    #[arg(long, value_parser = units::size, value_name = "SIZE")]
+    buffer: Option<u64>,
+    /// Put no probes on POSIX AIO, which then appears as synchronous calls
+    #[arg(long)]
+    no_posix: bool,
+}
+
+impl Args {
+    pub fn options(&self) -> Options {
+        let mut options = Options::new(match (self.pid, &self.cgroup) {
+            (Some(pid), _) => Target::Process(pid),
+            (_, Some(path)) => Target::Cgroup(path.clone()),
+            _ if self.all => Target::All,
+            _ => Target::Children,
+        });
+        options.probes = if self.probes == "auto" { ProbeSet::Auto } else { ProbeSet::Tracepoints };
+        options.async_only = self.async_only;
+        options.buffer_bytes = self.buffer;
+        options.posix = !self.no_posix;
+        options
+    }
+}

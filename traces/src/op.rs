@@ -1,0 +1,96 @@
+//! What a request does, and through which interface.
+
+/// Declares an enum whose values have a fixed code in the file and a fixed name in output.
+macro_rules! coded_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $code:literal $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$about])* #[serde(rename = $text)] $variant = $code,)*
+        }
+
+        impl $name {
+            /// Every value, in the order of their codes.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The name used in tables, JSON and CSV.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+
+            /// The value with this name, in any letter case.
+            pub fn from_name(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|value| value.name().eq_ignore_ascii_case(name))
+            }
+
+            pub(crate) fn from_code(code: u64) -> Option<Self> {
+                Self::ALL.get(usize::try_from(code).ok()?).copied()
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    };
+}
+
+coded_enum! {
+    /// What a request does.
+    Op {
+        /// Reads data.
+        Read = 0 "read",
+        /// Writes data.
+        Write = 1 "write",
+        /// Flushes a file's data and metadata, or a device's cache.
+        Fsync = 2 "fsync",
+        /// Flushes a file's data.
+        Fdatasync = 3 "fdatasync",
+        /// Discards a range, or punches a hole.
+        Discard = 4 "discard",
+        /// Any other `fallocate`; the mode is in [`op_flags`](crate::Request::op_flags).
+        Allocate = 5 "allocate",
+        /// `sync_file_range`; the flags are in [`op_flags`](crate::Request::op_flags).
+        SyncRange = 6 "sync_range",
+        /// Sets a file's size to [`offset`](crate::Request::offset).
+        Truncate = 7 "truncate",
+    }
+}
+
+impl Op {
+    /// Whether it moves data: a read or a write.
+    pub fn transfers(self) -> bool {
+        matches!(self, Self::Read | Self::Write)
+    }
+
+    /// Whether it flushes earlier writes.
+    pub fn syncs(self) -> bool {
+        matches!(self, Self::Fsync | Self::Fdatasync | Self::SyncRange)
+    }
+
+    /// Whether it changes a file's contents or size.
+    pub fn modifies(self) -> bool {
+        self != Self::Read && !self.syncs()
+    }
+}
+
+coded_enum! {
+    /// The interface through which a request was made.
+    Api {
+        /// Linux native AIO.
+        Aio = 0 "aio",
+        /// io_uring.
+        Uring = 1 "uring",
+        /// POSIX AIO.
+        Posix = 2 "posix",
+        /// A system call that returns when the work is done.
+        Sync = 3 "sync",
+        /// Unknown: the request was imported or generated.
+        Imported = 4 "imported",
+    }
+}

@@ -1,0 +1,225 @@
+//! The figures of one trace.
+
+use super::{Class, Distribution, Finding, Percentiles, Timeline, Totals};
+use crate::{Catalog, Caveats, Cost, FileId, Header, Op, ThreadId, text};
+
+/// Where the latencies of a trace's asynchronous requests end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum LatencyEnd {
+    /// When the application learned of the completion.
+    Reap,
+    /// When the kernel finished, or posted the CQE.
+    Complete,
+    /// At the one for some requests, and the other for others.
+    Mixed,
+}
+
+impl LatencyEnd {
+    /// `reap`, `complete` or `mixed`.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// The figures of one trace. It serializes as the object that `iotape stats --json` prints.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Analysis {
+    /// The trace's header.
+    pub header: Header,
+    /// Its files, threads and queues.
+    pub catalog: Catalog,
+    /// What it lacks.
+    pub caveats: Caveats,
+    /// What the replay cost. Absent when only a part of the trace was analysed.
+    pub cpu: Option<Cost>,
+    /// The time of the trace's first request, from which findings and windows are counted.
+    pub origin_ns: u64,
+    /// The part that was asked for, counted from there, if it is not the whole.
+    pub zoom_ns: Option<(u64, u64)>,
+    /// From the first submit, or the end of a warm-up, to the last end; or the length of that part.
+    pub duration_ns: u64,
+    /// All requests together.
+    pub totals: Totals,
+    /// By operation.
+    pub by_op: Vec<(Op, Totals)>,
+    /// By file, the busiest first.
+    pub by_file: Vec<(FileId, Totals)>,
+    /// By thread, the busiest first.
+    pub by_thread: Vec<(ThreadId, Totals)>,
+    /// Requests still in flight when the trace ended.
+    pub unfinished: u64,
+    /// Requests whose end could not be observed.
+    pub unobserved: u64,
+    /// Reads and writes that moved fewer bytes than they asked for.
+    pub short_transfers: u64,
+    /// Requests whose `complete` is the posting of a CQE.
+    pub cqe_timed: u64,
+    /// Where latency ends, if it is known for any request.
+    pub latency_end: Option<LatencyEnd>,
+    /// Time inside the submitting call.
+    pub slat: Distribution,
+    /// The rest of the latency.
+    pub clat: Distribution,
+    /// From `complete` to `reap`.
+    pub reap_delay: Distribution,
+    /// From `due` to `submit`.
+    pub lag: Distribution,
+    /// Lag plus latency.
+    pub response: Distribution,
+    /// The same for each operation, by its code.
+    pub(crate) response_by_op: Vec<Distribution>,
+    /// How the mean latency divides.
+    pub phases: Phases,
+    /// Requests in each asynchronous submit call.
+    pub submit_batches: Distribution,
+    /// Completions from each reaping call that says so and got any.
+    pub reap_batches: Distribution,
+    /// Reaping calls.
+    pub waits: u64,
+    /// The mean number of requests in flight.
+    pub mean_depth: Option<f64>,
+    /// The most that were in flight at once.
+    pub max_depth: Option<u64>,
+    /// The figures over time.
+    pub timeline: Timeline,
+    /// What went wrong, in time order.
+    pub findings: Vec<Finding>,
+    /// Stalls and blocked submits, of which the findings list only the longest.
+    pub stalls: u64,
+    /// The longest of them, or 0.
+    pub longest_stall_ns: u64,
+}
+
+/// The mean latency in nanoseconds, in parts that add up to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Phases {
+    /// Inside an asynchronous submit call.
+    pub submitting: f64,
+    /// In the kernel and the device. A synchronous call counts wholly as this.
+    pub in_kernel: f64,
+    /// Finished, and waiting to be reaped.
+    pub awaiting_reap: f64,
+    /// In the kernel or waiting to be reaped: `complete` was not observed.
+    pub undivided: f64,
+}
+
+impl Analysis {
+    /// Requests a second, less any that never finished, if the trace has a duration.
+    pub fn iops(&self) -> Option<f64> {
+        self.per_second(self.totals.requests - self.unfinished)
+    }
+
+    /// Bytes read and written a second, likewise.
+    pub fn bandwidth(&self) -> Option<f64> {
+        self.per_second(self.totals.bytes_read.saturating_add(self.totals.bytes_written))
+    }
+
+    fn per_second(&self, count: u64) -> Option<f64> {
+        (self.duration_ns > 0).then(|| count as f64 * 1e9 / self.duration_ns as f64)
+    }
+
+    /// Whether this is a replay that kept to a schedule, so that response is the fair measure.
+    pub fn is_open_loop(&self) -> bool {
+        self.header.replay.as_ref().is_some_and(|replay| replay.is_open_loop())
+    }
+
+    /// Response for an open-loop replay, and latency otherwise.
+    pub fn experienced(&self) -> Option<Percentiles> {
+        let has_response = self.is_open_loop() && self.response.count() > 0;
+        if has_response { self.response.percentiles() } else { self.totals.percentiles() }
+    }
+
+    /// The latencies of one class of request, as [`Class::timing`] has them.
+    pub fn class_latency(&self, class: Class) -> Distribution {
+        let mut merged = Distribution::default();
+        let ops = self.by_op.iter().filter(|(op, _)| Class::timing(*op) == Some(class));
+        for latency in ops.filter_map(|(_, totals)| totals.latency.as_ref()) {
+            merged.merge(latency);
+        }
+        merged
+    }
+
+    /// The file systems and devices under the busiest files, such as `ext4 on nvme0n1 (none)`.
+    pub fn storage(&self) -> Vec<String> {
+        let mut places = Vec::new();
+        for (id, _) in self.by_file.iter().take(64) {
+            let file = &self.catalog[*id];
+            let device =
+                file.identity.and_then(|identity| self.header.host.device(identity.device));
+            let device = device.map(|device| match &device.scheduler {
+                Some(scheduler) => format!("{} ({scheduler})", device.name),
+                None => device.name.clone(),
+            });
+            let parts: Vec<_> = file.filesystem.iter().cloned().chain(device).collect();
+            let place = text::shortened(&parts.join(" on "), 60);
+            if !place.is_empty() && !places.contains(&place) {
+                places.push(place);
+            }
+        }
+        places
+    }
+
+    /// Phrases that say where and how the trace was made: kernel, storage, mechanism, batching, pace.
+    pub fn description(&self) -> Vec<String> {
+        use crate::Origin;
+        let origin = match self.header.origin {
+            Origin::Recording => "recording",
+            Origin::Replay => "replay",
+            Origin::Import => "imported",
+            Origin::Synthetic => "synthetic",
+            Origin::Unknown => "trace",
+        };
+        let mut phrases = vec![match &self.header.host.kernel {
+            Some(kernel) => format!(
+                "{origin} on Linux {kernel}{}",
+                if self.header.host.emulated { ", emulated" } else { "" }
+            ),
+            None => origin.into(),
+        }];
+        phrases.extend(self.storage().into_iter().take(2));
+        if let Some(replay) = &self.header.replay {
+            let speed =
+                if replay.speed == 1.0 { String::new() } else { format!(" ×{}", replay.speed) };
+            let (submit, reap, pace) = (&replay.submit_batch, &replay.reap_batch, &replay.pace);
+            phrases.extend([
+                replay.mechanism.clone(),
+                format!("submit {submit}, reap {reap}"),
+                format!("pace {pace}{speed}"),
+            ]);
+            phrases.extend(replay.depth.map(|depth| format!("depth {depth}")));
+        } else if self.header.origin == Origin::Recording {
+            let apis: std::collections::BTreeSet<_> =
+                self.catalog.queues().map(|(_, queue)| queue.api.name()).collect();
+            phrases.push(if apis.is_empty() {
+                "synchronous calls only".into()
+            } else {
+                Vec::from_iter(apis).join(" and ")
+            });
+        }
+        phrases.extend(
+            self.zoom_ns.map(|(from, to)| {
+                format!("only {} to {}", text::duration(from), text::duration(to))
+            }),
+        );
+        phrases.iter().map(|phrase| text::shortened(phrase, 100)).collect()
+    }
+
+    /// A sentence for each thing that was lost or not observed.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut lines = self.caveats.losses();
+        lines
+            .extend(self.caveats.notes.iter().filter(|note| note.warning).map(ToString::to_string));
+        if self.header.host.emulated {
+            lines.push("the CPU was emulated: these times do not predict hardware".into());
+        }
+        if self.unobserved > 0 {
+            let requests = text::plural(self.unobserved, "request");
+            lines.push(format!("{requests} with no observed end, and so no latency"));
+        }
+        lines
+    }
+}
