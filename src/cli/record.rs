@@ -23,7 +23,7 @@ iotape record -o stall.iotape --cgroup /sys/fs/cgroup/db --keep 60s --trigger-la
 
 fn find_program(name: &OsString) -> Result<PathBuf> {
     which::which(name).ok().with_context(|| {
-        format!("there is no command {name:?}; check its spelling and that it is executable, or give its full path")
+        format!("cannot run {name:?}: there is no command by that name; check its spelling and that it is executable, or give its full path")
     })
 }
 

@@ -20,14 +20,19 @@
 		return 0;					\
 	}
 
-/* Preempted tasks can hold both twins. A kprobe cannot be preempted, so a function gets one too. */
+/*
+ * Preempted tasks can hold both twins. A kprobe cannot be preempted, so a function gets one too. It
+ * runs before them, and always reports: the last address may be what a late twin has left behind.
+ */
+#define KPROBE 2
+
 #define TRIPLETS(function, name, handler)					\
 	TWINS("fentry/" function, name, handler)				\
 	SEC("kprobe") int name##_kprobe(struct user_regs *regs)			\
 	{									\
 		u64 args[] = { FUNCTION_ARG1(regs), FUNCTION_ARG2(regs) };	\
 										\
-		if (is_first_to_see(args[0], 2))				\
+		if (is_first_to_see(args[0], KPROBE))				\
 			handler(args);						\
 		return 0;							\
 	}
@@ -46,7 +51,7 @@ static __always_inline bool is_first_to_see(u64 request, int program)
 	request = address_of((void *)request);
 
 	u64 last = cursor->last_handled, own = 1 << program;
-	bool is_first = (last & ~7ull) != request || last & own;
+	bool is_first = program == KPROBE || (last & ~7ull) != request || last & own;
 
 	cursor->last_handled = (is_first ? request : last) | own;
 	return is_first;
