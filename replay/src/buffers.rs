@@ -23,6 +23,10 @@ impl Arena {
         Ok(Self(memory.into()))
     }
 
+    pub fn whole(&self) -> libc::iovec {
+        libc::iovec { iov_base: self.0.as_mut_ptr().cast(), iov_len: self.0.len() }
+    }
+
     /// `length` bytes, at about `hint` bytes in. `length` is at most the `longest` given.
     #[inline]
     pub fn at(&self, hint: u64, length: u64) -> *mut u8 {

@@ -133,6 +133,8 @@ words! {
         Warm = "warm",
         /// Whatever filling them, or the last run, left there.
         Keep = "keep",
+        /// What the recording found there, or nothing if the trace does not say.
+        Recorded = "recorded",
     }
 }
 
@@ -252,7 +254,7 @@ impl Default for Options {
             speed: 1.0,
             depth: None,
             timer: Timer::Precise,
-            cache: Cache::Cold,
+            cache: Cache::Recorded,
             warmup: Duration::ZERO,
             timeout: Duration::from_secs(60),
             soak: false,

@@ -16,12 +16,13 @@ use crate::policy::Policy;
 use crate::progress::{Outcome, Progress};
 use crate::result::description;
 use crate::result::recorder::Recorder;
-use crate::run::descriptors::Descriptors;
+use crate::run::descriptors::{Descriptors, room_for};
 use crate::run::feeder::Feeder;
 use crate::run::guard::Guard;
+use crate::run::registration::register;
 use crate::run::shared::Run;
 use crate::scratch::Scratch;
-use crate::{Error, Mechanism, Options, Pace, Placement, Setting};
+use crate::{Cache, Error, Mechanism, Options, Pace, Placement, Setting};
 
 /// Rounding may add a block at each end of a request.
 const ROUNDING_BYTES: u64 = 128 << 10;
@@ -147,6 +148,13 @@ impl Replayer {
             options.speed = 1.0;
             header.notes.push(NoteKind::Untimed.into());
         }
+        if options.cache == Cache::Recorded && !self.usage.knows_cache {
+            options.cache = Cache::Cold;
+        }
+        header.notes.extend(self.reach(&options).lacks());
+        header.recorded.clone_from(&self.usage.recorded);
+        header.needs_version = self.usage.needs_version;
+        let sample_one_in = self.reach(&options).sample_one_in();
         self.check(&options)?;
         let mut usable = HashMap::new();
         let assignment = Assignment::of(&self.usage, &options, |mechanism| {
@@ -162,6 +170,7 @@ impl Replayer {
         if let Some(scratch) = &mut scratch {
             header.notes.extend(scratch.reset(options.cache, &mut monitor)?);
             run.descriptors = Descriptors::open(&self.usage, &assignment, scratch)?;
+            header.notes.extend(register(&mut run, &self.usage, &assignment));
         }
         let scratch = scratch.as_deref();
         let has_real_time = self.usage.queues.values().any(|queue| queue.real_time > 0);
@@ -172,6 +181,7 @@ impl Replayer {
             layout: scratch.map(|scratch| &scratch.layout),
             options: &options,
             lowers_real_time: has_real_time && !mechanism::allows_real_time(),
+            sample_one_in,
         };
 
         let settings = header.replay.insert(description::settings(&feeder, self.placement.io));
@@ -203,6 +213,8 @@ impl Replayer {
     }
 
     fn open_queues(&self, assignment: &Assignment, options: &Options) -> Result<Run, Error> {
+        // A queue takes up to three descriptors.
+        room_for(3 * assignment.slots.len() as u64);
         let mut kin = Kin::default();
         let mut open = |plan: &QueuePlan| match &self.custom_mechanism {
             Some((name, open)) => match open(plan.depth) {

@@ -176,6 +176,15 @@ fn dealt_out(rng: &mut fastrand::Rng, recorded: &[Request], queues: u32) -> Vec<
 }
 
 fn simulate(recorded: &[Request], options: &Options, scale: f64) -> (Vec<Request>, Vec<Wait>) {
+    simulate_with(recorded, &[], options, scale)
+}
+
+fn simulate_with(
+    recorded: &[Request],
+    dependencies: &[Dependency],
+    options: &Options,
+    scale: f64,
+) -> (Vec<Request>, Vec<Wait>) {
     let mut writer = Writer::new(Vec::new(), &Header::default()).unwrap();
     writer.add_file(File::new("f")).unwrap();
     for _ in 0..THREADS {
@@ -186,6 +195,9 @@ fn simulate(recorded: &[Request], options: &Options, scale: f64) -> (Vec<Request
     }
     for request in recorded {
         writer.request(request).unwrap();
+    }
+    for &dependency in dependencies {
+        writer.event(Event::Dependency(dependency)).unwrap();
     }
     let trace = Trace::from_bytes(writer.finish(&Summary::default()).unwrap()).unwrap();
     let usage = Usage::of(&trace).unwrap();
@@ -224,6 +236,7 @@ fn simulate(recorded: &[Request], options: &Options, scale: f64) -> (Vec<Request
         layout: None,
         options,
         lowers_real_time: false,
+        sample_one_in: 1,
     };
     feeder.feed(&run, inboxes).unwrap();
     take_turns(&run, &clock, actors);
@@ -275,7 +288,15 @@ fn no_combination_deadlocks_reorders_or_passes_its_depth() {
         let queues = rng.u32(..=THREADS);
         let recorded =
             if queues == 0 { recorded.to_vec() } else { dealt_out(rng, recorded, queues) };
-        let (rows, _) = simulate(&recorded, &options, rng.f64() * 4.0 + 0.1);
+        // Any that point back will do, true or not.
+        let mut dependencies = Vec::new();
+        for id in (1..if rng.bool() { 300 } else { 0 }).flat_map(|id: u64| [id; 3]) {
+            let on = RequestId(id - rng.u64(1..=id.min(12)));
+            let dependency =
+                Dependency::new(RequestId(id), on, Milestone::ALL[rng.usize(..3)], rng.u64(..9000));
+            dependencies.extend(rng.bool().then_some(dependency));
+        }
+        let (rows, _) = simulate_with(&recorded, &dependencies, &options, rng.f64() * 4.0 + 0.1);
         let by_thread = |rows: &[Request]| {
             let mut order: Vec<_> = rows.iter().map(|row| (row.thread, row.offset)).collect();
             order.sort_by_key(|(thread, _)| *thread);
@@ -391,4 +412,63 @@ fn causal_pacing_keeps_order_and_follows_the_devices_speed() {
         assert_eq!(same, recorded[299].submit);
         assert!(fast < same && same < slow);
     });
+}
+
+#[test]
+fn a_writer_that_waited_for_a_reader_finishes_sooner_on_a_faster_device() {
+    const TAKES: u64 = 100_000;
+    let (mut recorded, mut dependencies) = (Vec::new(), Vec::new());
+    // Four reads in a row, and then another thread's write, beside the next read.
+    for index in 0..200_u64 {
+        let reads_before = index - index / 5;
+        let thread = u32::from(index % 5 == 4);
+        let mut request = Request::new(reads_before * TAKES, ThreadId(thread), Op::Read, FileId(0))
+            .at(index, TAKES);
+        (request.api, request.queue, request.batch) = (Api::Aio, Some(QueueId(thread)), index);
+        (request.accept, request.reap) = (Some(request.submit), Some(request.submit + TAKES));
+        recorded.push(request);
+        let last_read = index.checked_sub(if index % 5 == 0 { 2 } else { 1 });
+        dependencies.extend(
+            last_read.map(|on| Dependency::new(RequestId(index), RequestId(on), Milestone::End, 0)),
+        );
+    }
+    let options = Options {
+        pace: Pace::Causal,
+        mechanism: Mechanism::AioGetevents,
+        timer: Timer::Sleep,
+        ..Options::default()
+    };
+    for scale in [0.25, 1.0, 3.0] {
+        let (rows, _) = simulate_with(&recorded, &dependencies, &options, scale);
+        let last = rows.iter().filter_map(|row| row.reap).max().unwrap();
+        assert_eq!(last - LEAD_NS, (161.0 * TAKES as f64 * scale) as u64);
+    }
+}
+
+#[test]
+fn a_queue_that_was_kept_full_stays_full_whichever_request_ends_first() {
+    let (mut rng, mut recorded, mut dependencies) =
+        (fastrand::Rng::with_seed(1), Vec::new(), Vec::new());
+    // At depth 4 they ended in order. Here their lengths make them overtake each other.
+    for index in 0..300_u64 {
+        let mut request = Request::new(index * 1000, ThreadId(0), Op::Read, FileId(0))
+            .at(index, rng.u64(1..100) * 1000);
+        (request.api, request.queue, request.batch) = (Api::Aio, Some(QueueId(0)), index);
+        (request.accept, request.reap) = (Some(request.submit), Some(request.submit + 4000));
+        recorded.push(request);
+        dependencies.extend(
+            index
+                .checked_sub(4)
+                .map(|on| Dependency::new(RequestId(index), RequestId(on), Milestone::End, 0)),
+        );
+    }
+    let options = Options {
+        pace: Pace::Causal,
+        mechanism: Mechanism::AioGetevents,
+        timer: Timer::Sleep,
+        ..Options::default()
+    };
+    let (rows, _) = simulate_with(&recorded, &dependencies, &options, 1.0);
+    let busy: u64 = rows.iter().filter_map(Request::latency).sum();
+    assert!(busy as f64 / (rows[299].submit - LEAD_NS) as f64 >= 4.0);
 }

@@ -152,18 +152,20 @@ fn errors_short_transfers_and_operations_that_a_mechanism_lacks_are_results() {
 }
 
 #[test]
-fn thousands_of_brief_threads_share_a_bounded_pool() {
-    let trace = trace(
-        3000,
-        false,
-        (0..3000).map(|index| queued(u64::from(index) * 1000, index, Op::Read, 0, 512)),
-    );
-    let (requests, analysis) = replay(&trace, |options| options.mechanism = mechanisms()[0]);
-    assert!(
-        requests.len() == 3000
-            && requests.iter().map(|request| request.queue).collect::<BTreeSet<_>>().len() <= 64
-    );
-    assert_eq!(analysis.caveats.count_of(&NoteKind::PooledThreads { recorded: 3000, used: 31 }), 1);
+fn hundreds_of_threads_keep_their_own_queues_and_thousands_of_brief_ones_share() {
+    for (recorded, gap, used) in [(300, 1, 300), (3000, 1000, 31)] {
+        let each =
+            (0..recorded).map(|index| queued(u64::from(index) * gap, index, Op::Read, 0, 512));
+        let (requests, analysis) =
+            replay(&trace(recorded, false, each), |options| options.mechanism = mechanisms()[0]);
+        assert_eq!(requests.len(), recorded as usize);
+        assert_eq!(
+            requests.iter().map(|request| request.queue).collect::<BTreeSet<_>>().len(),
+            used
+        );
+        let pooled = NoteKind::PooledThreads { recorded: recorded.into(), used: used as u64 };
+        assert_eq!(analysis.caveats.count_of(&pooled), u64::from(used == 31));
+    }
 }
 
 #[test]

@@ -68,6 +68,7 @@ pub fn run(args: Args) -> Result<u8> {
         .collect();
     let mut tracing = iotape_tracer::Options::new(Target::Process(std::process::id()));
     (tracing.async_only, tracing.posix) = (true, mechanisms[0] == Mechanism::PosixSuspend);
+    tracing.predicts = false;
     let recorded = match Tracer::attach(&tracing) {
         Ok(tracer) => {
             tell("recording a small workload with eBPF");

@@ -82,6 +82,14 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
             plural(analysis.waits, "reaping call")
         ))?;
     }
+    if let Some(share) = analysis.cache_hit_share() {
+        let recorded =
+            analysis.header.recorded.as_ref().and_then(|recorded| recorded.cache_hit_share);
+        let recorded = recorded.map_or_else(String::new, |share| {
+            format!(", against {:.1}% as recorded", share * 100.0)
+        });
+        say(format!("the page cache served {:.1}% of buffered reads{recorded}", share * 100.0))?;
+    }
     analysis.cpu.iter().try_for_each(|cost| say_cost(cost, totals.requests))?;
     if analysis.cqe_timed > 0 {
         say(format!(
@@ -92,7 +100,18 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
     analysis.caveats.remarks().try_for_each(|note| say(format!("note: {note}")))?;
     analysis.warnings().iter().try_for_each(|warning| say(format!("caution: {warning}")))?;
     analysis.findings.iter().try_for_each(|finding| say(format!("finding: {}", finding.text)))?;
-    if analysis.findings.is_empty() { say("no findings") } else { Ok(()) }
+    if analysis.findings.is_empty() {
+        say("no findings")?;
+    }
+    say_prediction(analysis)
+}
+
+/// A causal replay beside its recording.
+pub fn say_prediction(analysis: &Analysis) -> Result<()> {
+    let Some(prediction) = analysis.prediction() else { return Ok(()) };
+    say("")?;
+    say_table(&analysis.beside_recorded())?;
+    say(format!("prediction: {}", prediction.text))
 }
 
 fn say_cost(cost: &Cost, requests: u64) -> Result<()> {
@@ -143,7 +162,7 @@ pub fn say_breakdown(analysis: &Analysis, top: usize) -> Result<()> {
     )?;
     say_groups(
         "file",
-        analysis.by_file.iter().map(|(id, totals)| (analysis.catalog[*id].path.clone(), totals)),
+        analysis.file_names().zip(&analysis.by_file).map(|(name, (_, totals))| (name, totals)),
         top,
     )?;
     say_groups("thread", analysis.by_thread.iter().map(|(id, totals)| (thread(*id), totals)), top)

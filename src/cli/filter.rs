@@ -55,6 +55,7 @@ pub fn run(args: Args) -> Result<u8> {
         false => Output::as_private_as(&args.output, &args.trace)?,
     };
     let kept = filter.apply(&trace, output.file())?;
+    iotape_traces::settle_version(output.file())?;
     output.commit()?;
     kept.caveats.losses().iter().for_each(warn);
     if kept.requests == 0 {

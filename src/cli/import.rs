@@ -67,6 +67,7 @@ pub fn run(args: Args) -> Result<u8> {
         bail!("--json and -o {} would both write to standard output; drop one", name_of(&path));
     }
     let report = import(inputs, &options, output.file())?;
+    iotape_traces::settle_version(output.file())?;
     output.commit()?;
 
     let notes: Vec<_> = report.notes.iter().map(ToString::to_string).collect();

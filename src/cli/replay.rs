@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use iotape::lab::{RunFolder, replay_into};
-use iotape_replay::{Mechanism, Placement, Progress, Replayer, Timer};
+use iotape_replay::{Cache, Mechanism, Placement, Progress, Replayer, Timer};
 use iotape_traces::stats::Analysis;
 use iotape_traces::{Trace, text};
 use serde_json::json;
@@ -101,11 +101,21 @@ pub fn run(args: Args) -> Result<u8> {
         }
     }
     bar.finish_and_clear();
+    let started_cold = runs[0].header.replay.as_ref().is_some_and(|replay| replay.cache == "cold");
+    if started_cold && args.settings.cache == [Cache::Recorded] {
+        warn("the trace does not say what the page cache held, so it started cold");
+    }
     match (args.json, args.runs) {
         (true, Some(_)) => console::say_json(json!({ "runs": runs }))?,
         (true, None) => console::say_json(json!(runs[0]))?,
         (false, Some(_)) => {
-            figures::say_runs((1..).zip(&runs).map(|(number, run)| (format!("run {number}"), run)))?
+            figures::say_runs(
+                (1..).zip(&runs).map(|(number, run)| (format!("run {number}"), run)),
+            )?;
+            let mut by_length = Vec::from_iter(&runs);
+            by_length.sort_by_key(|run| run.duration_ns);
+            // The median run speaks for them all.
+            figures::say_prediction(by_length[runs.len() / 2])?
         }
         (false, None) => figures::say_summary(&runs[0])?,
     }

@@ -40,9 +40,9 @@ pub struct Settings {
     /// Whether to spin for the last microseconds before a deadline [default: precise for replay, else sleep]
     #[arg(long, value_delimiter = ',', value_parser = one_of(Timer::ALL, Timer::name))]
     timer: Vec<Timer>,
-    /// What the page cache holds of the files, mapped ones too, at the start [default: cold]
+    /// What the page cache holds of the files, mapped ones too, at the start. If the trace knows, it starts as recorded [default: cold]
     #[arg(long, value_delimiter = ',', value_parser = one_of(Cache::ALL, Cache::name))]
-    cache: Vec<Cache>,
+    pub cache: Vec<Cache>,
     /// Leave the start of each run out of its figures
     #[arg(long, value_parser = units::duration, value_name = "TIME")]
     warmup: Option<Duration>,

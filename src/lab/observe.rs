@@ -31,6 +31,7 @@ pub fn replay(replayer: &mut Replayer, options: &Options, out: &File) -> Result<
     replayer.check(options)?;
     let mut tracing = iotape_tracer::Options::new(Target::Process(std::process::id()));
     tracing.async_only = true;
+    tracing.predicts = false;
     tracing.posix = matches!(options.mechanism.api(), Api::Posix | Api::Imported);
     let tracer = Tracer::attach(&tracing)?;
     let observer = Writer::new(temporary()?, tracer.header())?;
@@ -64,7 +65,9 @@ impl Sightings {
                 seen.submit >= from && (request.reap.is_none() || seen.complete <= Some(to))
             };
             let fits = |(key, seen): &(Key, Request)| {
-                *key == wanted && lies_within(seen) || seen.submit > to
+                // A file that the run made has no inode in the result.
+                let is_alike = *key == wanted || wanted == (key.0, 0, key.2, key.3);
+                is_alike && lies_within(seen) || seen.submit > to
             };
             if let Some(index) =
                 self.waiting.iter().skip(searched).position(fits).map(|index| searched + index)
@@ -98,7 +101,7 @@ fn join(replayed: &Trace, observed: &Trace, out: &File) -> Result<()> {
     let (mut writer, mut reader) = (Writer::new(out, &header)?, replayed.reader());
     while let Some(chunk) = reader.next_chunk()? {
         writer.define_for(&chunk)?;
-        for mut request in chunk.requests.iter().copied() {
+        for mut request in chunk.steps.rows().iter().copied() {
             if request.api != Api::Sync
                 && let Some(seen) = sightings.of(&request, key(&request, chunk.catalog))?
             {

@@ -175,17 +175,88 @@ fn twenty_thousand_files_replay_under_a_hard_limit_of_1024() {
 #[test]
 fn the_cache_is_set_for_mapped_files_before_every_run() {
     let bench = Bench::new();
-    // A read that must not wait fails unless its page is cached.
-    let nowait = libc::RWF_NOWAIT;
-    bench.write("t.csv", format!("submit_ns,api,op,path,offset,length,op_flags\n1,sync,read,f,0,4096,{nowait}\n9000000,sync,read,f,0,4096,0\n"));
+    bench.write("t.csv", "submit_ns,api,op,path,offset,length\n1,sync,read,f,0,4096\n");
     bench.write("copy", vec![1; 1 << 20]);
-    let errors = |flags: &str| {
+    let hits = |flags: &str| {
         let result =
             bench.run(&format!("iotape replay t.csv --map f=copy --runs 2 --json {flags}")).json();
-        [0, 1].map(|run| result["runs"][run]["errors"].as_u64().unwrap())
+        [0, 1].map(|run| result["runs"][run]["cache_hit_share"].as_f64().unwrap())
     };
-    assert_eq!(errors("--cache cold"), [1, 1]);
+    assert_eq!(hits("--cache cold"), [0.0, 0.0]);
     let copy = std::fs::File::open(bench.path("copy")).unwrap();
     rustix::fs::fadvise(&copy, 0, None, rustix::fs::Advice::DontNeed).unwrap();
-    assert_eq!(errors("--cache warm"), [0, 0]);
+    assert_eq!(hits("--cache warm"), [1.0, 1.0]);
+}
+
+#[test]
+fn names_come_and_go_only_in_the_scratch_folder_in_whatever_order_threads_get_there() {
+    let bench = Bench::new();
+    bench.write("victim", "precious");
+    let victim = bench.path("victim").display().to_string();
+    let mut rows = String::from("submit_ns,op,path,offset,length,file_size,tid,api\n");
+    let mut rng = fastrand::Rng::with_seed(1);
+    for time in 0..3000 {
+        let op = ["create", "rename", "unlink", "write", "fsync", "truncate"][rng.usize(..6)];
+        let path = [&victim, "../victim", "victim", "/", ".."][rng.usize(..5)];
+        rows += &format!(
+            "{time},{op},{path},0,{},{},{},sync\n",
+            u8::from(op == "write"),
+            rng.u8(..2),
+            rng.u8(..4)
+        );
+    }
+    bench.write("t.csv", rows);
+    for flags in [
+        "--pace max --runs 3",
+        "--pace causal --runs 2 --keep-files",
+        "--runs 1 --map victim=victim --allow-writes --mechanism null",
+    ] {
+        let runs = bench.run(&format!("iotape replay t.csv --dir scratch --json {flags}")).json();
+        for run in runs["runs"].as_array().unwrap() {
+            assert_eq!((&run["requests"], &run["errors"]), (&3000.into(), &0.into()), "{flags}");
+        }
+    }
+    assert_eq!(bench.text("victim"), "precious");
+
+    bench.write("t.csv", format!("{HEADER}1,read,victim,0,1,,\n2,unlink,victim,0,0,,\n"));
+    let result = bench.run("iotape replay t.csv --map victim=victim --allow-writes --json").json();
+    assert!(
+        result["notes"].as_array().unwrap().iter().any(|note| note["kind"] == "naming_left_out")
+    );
+    assert_eq!(bench.text("victim"), "precious");
+}
+
+#[test]
+fn more_files_than_may_be_open_can_be_made_and_read_again() {
+    let bench = Bench::new();
+    let mut rows = String::from(HEADER);
+    for (pass, ops) in [["create", "write"], ["read", "unlink"]].into_iter().enumerate() {
+        for (file, op) in (0..3000).flat_map(|file| ops.map(|op| (file, op))) {
+            rows += &format!(
+                "{},{op},f{file},0,{},0,2\n",
+                pass * 3000 + file,
+                u8::from(matches!(op, "read" | "write"))
+            );
+        }
+    }
+    bench.write("t.csv", rows);
+    let result =
+        bench.shell("ulimit -n 256 && $0 replay t.csv --mechanism sync --json").exits(0).json();
+    assert_eq!([&result["requests"], &result["errors"], &result["bytes_read"]], [12_000, 0, 3000]);
+}
+
+#[test]
+fn hundreds_of_threads_flat_out_all_have_latencies() {
+    let bench = Bench::new();
+    let rows = (0..1000)
+        .map(|index| format!("{index},{},sync,read,f,0,4096,{}\n", 5000 + index, index % 500));
+    bench.write(
+        "t.csv",
+        String::from("submit_ns,reap_ns,api,op,path,offset,length,tid\n")
+            + &rows.collect::<String>(),
+    );
+    bench.run("iotape replay t.csv --pace max -o r.iotape");
+    let result = bench.load("r.iotape");
+    assert!(result.requests.iter().all(|request| request.latency() > Some(0)));
+    assert!(result.analysis.by_thread.len() == 500 && result.analysis.caveats.notes.is_empty());
 }

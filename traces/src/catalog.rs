@@ -36,6 +36,10 @@ pub struct File {
 impl File {
     /// `O_DIRECT` as it appears in [`open_flags`](Self::open_flags).
     pub const O_DIRECT: u32 = 0o40000;
+    /// `O_DIRECTORY`, likewise. Every folder has it.
+    pub const O_DIRECTORY: u32 = 0o200000;
+    /// It has that bit too.
+    const O_TMPFILE: u32 = 0o20200000;
     const O_RDWR: u32 = 2;
 
     /// A file of which only the path is known.
@@ -47,6 +51,11 @@ impl File {
     pub fn opened(path: impl Into<String>, direct: bool) -> Self {
         let open_flags = Some(Self::O_RDWR | if direct { Self::O_DIRECT } else { 0 });
         Self { open_flags, ..Self::new(path) }
+    }
+
+    /// Whether it is a folder, which can only be synced.
+    pub fn is_folder(&self) -> bool {
+        self.open_flags.is_some_and(|flags| flags & Self::O_TMPFILE == Self::O_DIRECTORY)
     }
 
     /// Whether it was opened to bypass the page cache.

@@ -1,8 +1,12 @@
 //! The stream that a recorder, replayer or importer produces.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{File, FileId, Note, Queue, QueueId, Request, Result, Thread, ThreadId, Update, Wait};
+use crate::{
+    Dependency, File, FileId, Note, Queue, QueueId, Request, Result, Thread, ThreadId, Update, Wait,
+};
 
 /// One item of a trace. Files, threads and queues are defined before they are used.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +31,10 @@ pub enum Event {
     Cpu(CpuSample),
     /// Something was assumed, skipped or substituted.
     Note(Note),
+    /// Something that the latest request waited for.
+    Dependency(Dependency),
+    /// Where a file held no data.
+    Extents(Extents),
 }
 
 /// Receives events as they happen. An error stops the producer.
@@ -86,4 +94,30 @@ pub struct CpuSample {
     pub system_ns: Option<u64>,
     /// Time that a hypervisor took from the machine, summed over its CPUs.
     pub steal_ns: u64,
+}
+
+/// The parts of a file that held no data, soon after it was first used.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Extents {
+    /// The file.
+    pub file: FileId,
+    /// When it was looked at. Writes before then may have filled some of it.
+    pub time_ns: u64,
+    /// The byte ranges that had no blocks, in order.
+    pub holes: Vec<Range<u64>>,
+    /// Those that were allocated and never written, in order.
+    pub unwritten: Vec<Range<u64>>,
+}
+
+impl Extents {
+    /// A file that is all data, until ranges are added.
+    pub fn new(file: FileId, time_ns: u64) -> Self {
+        Self { file, time_ns, holes: Vec::new(), unwritten: Vec::new() }
+    }
+
+    /// How many ranges it has.
+    pub fn count(&self) -> usize {
+        self.holes.len() + self.unwritten.len()
+    }
 }

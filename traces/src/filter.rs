@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::splice::Splice;
 use crate::window::Window;
 use crate::{
-    Catalog, Caveats, Error, Event, File, FileId, Header, NoteKind, Op, QueueId, Request, Result,
-    Sink, Thread, ThreadId, Trace, Writer,
+    Catalog, Caveats, Error, Event, File, FileId, Flags, Header, NoteKind, Op, QueueId, Request,
+    Result, Sink, Thread, ThreadId, Trace, Writer,
 };
 
 /// Which requests to keep. An empty list keeps all.
@@ -107,9 +108,15 @@ impl Filter {
             || !self.ops.is_empty()
     }
 
+    /// Advice goes with the reads that it is about.
+    fn keeps(&self, op: Op) -> bool {
+        self.ops.is_empty() || self.ops.contains(&op) || op == Op::Advise && self.keeps(Op::Read)
+    }
+
     fn header(&self, mut header: Header) -> Header {
         if self.cuts() {
             header.notes.push(NoteKind::PartOfLargerTrace.into());
+            header.recorded = None;
         }
         if self.anonymize {
             (header.host.name, header.started_unix_ns, header.started_monotonic_ns) =
@@ -137,26 +144,46 @@ impl Filter {
         };
 
         let mut writer = Writer::new(out, &self.header(trace.header().clone()))?;
-        let mut reader = window.reader(trace);
+        let mut reader = window.reader(trace).with_dependencies();
+        let mut splice = None;
+        // Extents may come a chunk before their file's first request.
+        let mut unclaimed = Vec::new();
         let mut kept = Kept::default();
         let mut matching = FxHashMap::default();
         let mut defined = Definitions { anonymize: self.anonymize, ..Definitions::default() };
         while let Some(chunk) = reader.next_chunk()? {
             let catalog = chunk.catalog;
-            let wanted = |request: &&Request| {
+            let mut is_wanted = |request: &Request| {
                 times.contains(&request.submit)
-                    && (self.ops.is_empty() || self.ops.contains(&request.op))
+                    && !request.flags.contains(Flags::REJECTED)
+                    && self.keeps(request.op)
                     && has_process(&catalog[request.thread])
                     && *matching.entry(request.file).or_insert_with(|| {
                         globs.is_empty() || globs.is_match(&catalog[request.file].path)
                     })
             };
-            for request in chunk.requests.iter().filter(wanted) {
-                defined.file(request.file, catalog, &mut writer)?;
-                defined.user(request.thread, request.queue, catalog, &mut writer)?;
-                writer.request(request)?;
-                kept.requests += 1;
+            if chunk.steps.have_dependencies() {
+                splice.get_or_insert_with(Splice::default);
             }
+            for (id, request, dependencies) in chunk.steps.iter() {
+                let mut copy = None;
+                if is_wanted(request) {
+                    defined.file(request.file, catalog, &mut writer)?;
+                    defined.user(request.thread, request.queue, catalog, &mut writer)?;
+                    copy = Some(writer.request(request)?);
+                    kept.requests += u64::from(request.counts());
+                }
+                let Some(splice) = &mut splice else { continue };
+                for dependency in splice.next(id, request, dependencies, copy) {
+                    writer.event(Event::Dependency(dependency))?;
+                }
+            }
+            // Extents are as they were at the start, and a later part has written over them.
+            unclaimed.extend(chunk.extents.iter().filter(|_| self.from.is_none()).cloned());
+            for extents in unclaimed.extract_if(.., |own| defined.files.contains(&own.file)) {
+                writer.event(Event::Extents(extents))?;
+            }
+            unclaimed.drain(..unclaimed.len().saturating_sub(256));
             kept.out_of += chunk.requests.len() as u64;
             for wait in chunk
                 .waits

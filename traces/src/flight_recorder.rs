@@ -44,6 +44,7 @@ impl FlightRecorder {
             false => NoteKind::WindowOfTime { kept_ns: self.keep_ns },
         };
         header.notes.push(kept.into());
+        header.needs_version = self.window.iter().filter_map(|chunk| chunk.needs_version).max();
         let opening = self.encoder.opening(&header)?;
         out.write_all(&opening)?;
         let mut indexer = Indexer::starting_at(opening.len() as u64);
@@ -51,7 +52,8 @@ impl FlightRecorder {
             out.write_all(&chunk.bytes)?;
             indexer.add(&chunk.span, chunk.bytes.len());
         }
-        out.write_all(&self.encoder.closing(indexer, &Summary::default())?)?;
+        let summary = Summary { needs_version: header.needs_version, ..Summary::default() };
+        out.write_all(&self.encoder.closing(indexer, &summary)?)?;
         Ok(out.flush()?)
     }
 

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Host, Note};
+use crate::{Host, Note, Op};
 
 /// What made a trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +50,39 @@ pub struct Header {
     pub untimed: bool,
     /// What holds for the whole trace.
     pub notes: Vec<Note>,
+    /// For a replay: the figures of the trace that was replayed, if that had times.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recorded: Option<Recorded>,
+    /// The version of the format that its rows [may need](Op::needs_version), unless the first will do.
+    #[serde(skip)]
+    pub needs_version: Option<u32>,
+}
+
+/// What a replay is set beside.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Recorded {
+    /// From the first submit to the last end.
+    pub duration_ns: u64,
+    /// The share of buffered reads that the page cache served.
+    pub cache_hit_share: Option<f64>,
+    /// Each operation that has latencies.
+    pub by_op: Vec<RecordedOp>,
+}
+
+/// One operation's latencies in a trace that was replayed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RecordedOp {
+    /// The operation.
+    pub op: Op,
+    /// How many there were.
+    pub requests: u64,
+    /// Their median latency.
+    pub p50_ns: u64,
+    /// Its 99th percentile.
+    pub p99_ns: u64,
 }
 
 impl Header {
@@ -88,7 +121,7 @@ pub struct ReplaySettings {
     pub timer: String,
     /// `recorded`, `direct` or `buffered`.
     pub io: String,
-    /// `cold`, `warm` or `keep`.
+    /// `recorded`, `cold`, `warm` or `keep`.
     pub cache: String,
     /// Requests submitted before this time stay out of the figures.
     pub warmup_ns: u64,
@@ -110,6 +143,9 @@ pub struct Summary {
     pub cpu: Option<Cost>,
     /// Whether a replay was stopped before the end of its input.
     pub interrupted: bool,
+    /// The version of the format that its rows did need. The writer sets this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) needs_version: Option<u32>,
 }
 
 /// What the timed part of a replay cost, warm-up aside.

@@ -24,6 +24,7 @@
 mod catalog;
 mod caveats;
 pub mod compare;
+mod dependency;
 mod error;
 mod event;
 pub mod export;
@@ -38,6 +39,7 @@ mod note;
 mod op;
 mod reader;
 mod request;
+mod splice;
 pub mod stats;
 pub mod synth;
 pub mod text;
@@ -47,20 +49,21 @@ mod writer;
 
 pub use catalog::{Catalog, File, FileId, Identity, Queue, QueueId, Thread, ThreadId};
 pub use caveats::Caveats;
+pub use dependency::{Dependency, Milestone, Steps};
 pub use error::{Error, Result};
-pub use event::{CpuSample, Event, Gap, Sink};
+pub use event::{CpuSample, Event, Extents, Gap, Sink};
 pub use flight_recorder::FlightRecorder;
-pub use header::{Cost, Header, Origin, ReplaySettings, Soak, Summary};
+pub use header::{Cost, Header, Origin, Recorded, RecordedOp, ReplaySettings, Soak, Summary};
 pub use host::{Device, Host};
 pub use note::{Note, NoteKind};
 pub use op::{Api, Op};
 pub use reader::{Chunk, Reader};
 pub use request::{Flags, Request, RequestId, Update, Wait};
 pub use trace::Trace;
-pub use writer::Writer;
+pub use writer::{Writer, settle_version};
 
-/// The version of the file format that this crate writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest version of the file format. A trace is written in the oldest that can hold it.
+pub const FORMAT_VERSION: u32 = 2;
 
 /// The `schema` number in JSON output. Keys are added without changing it.
 pub const JSON_SCHEMA: u32 = 1;

@@ -19,3 +19,9 @@ pub const IN_FLIGHT: usize = 1 << 20;
 pub const TIME_NS: u64 = 1 << 60;
 /// Bytes in one line of an imported text file.
 pub const LINE_BYTES: usize = 64 << 10;
+/// Dependencies of one request.
+pub const DEPENDENCIES: usize = 6;
+/// How many requests back a dependency may lie.
+pub const REACH: u64 = 1 << 15;
+/// Holes and unwritten extents of one file.
+pub const EXTENTS: usize = 4096;

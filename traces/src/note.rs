@@ -103,6 +103,7 @@ kinds! {
         => "POSIX AIO appears as synchronous calls: uprobes need CAP_SYS_ADMIN and CONFIG_UPROBE_EVENTS ({cause})";
     PreemptibleProbes { cause: String }
         => "this kernel skips a probe while another task is preempted inside it, and the probes that it cannot preempt need root and tracefs ({cause})";
+    PredictionRefused { cause: String } => "this kernel refused a probe for wake-ups or the page cache, which a prediction needs ({cause})";
     LateLibraries => "C libraries found late, whose first POSIX AIO may appear as synchronous calls";
     OtherOpcode { opcode: String } => "io_uring {opcode} requests that are not file I/O";
     RefusedSqes => "io_uring submissions that the kernel refused, which are not requests";
@@ -118,6 +119,8 @@ kinds! {
     WindowOfBytes { kept_bytes: u64 }
         => "a flight recorder kept only the last {}, which is less than the time asked for", text::bytes(*kept_bytes);
     Saved { reason: String } => "saved because {reason}";
+    TooManyNames [warning] => "renames, and unlinks of files that were not otherwise used, left out once their names had taken 32 MiB";
+    SlowNaming => "creates, renames and unlinks with no latency, as they took over 300 ms to show which file they were on";
     SizeCap => "the recording stopped at its size cap";
 
     // Replays.
@@ -129,12 +132,19 @@ kinds! {
         => "queues moved from {wanted} to {used}, as their thread waits on another";
     SplitQueues { mechanism: String } => "shared queues split into one for each thread, as {mechanism} demands";
     AssumedDepth { depth: u32 } => "queues that show no depth, replayed at {depth} (see --depth)";
+    CrowdedThreads { most: u64 } [warning]
+        => "threads that had to share with another that was still active, as a replay has at most {}, so the depth is too low", text::count(*most);
     PooledThreads { recorded: u64, used: u64 } => "{} recorded threads ran on {used}", text::count(*recorded);
     PooledQueues { recorded: u64, used: u64 } => "{} recorded queues ran on {used}", text::count(*recorded);
     Unreached { setting: String, reached: u64, requests: u64 } [warning]
         => "--{setting} reached {} of the {}, so this run says little or nothing about it",
             if *reached == 0 { "none".into() } else { format!("only {}", text::count(*reached)) },
             text::plural(*requests, "request");
+    Lacking { lack: String } => "the prediction is rough, as {lack}";
+    CacheTooScattered [warning] => "the reads are too scattered to cache all that the recording found cached; cut the trace with `iotape filter`";
+    RegistrationsDropped => "requests sent without their registered file or buffer";
+    RegistrationRefused { cause: String } => "rings that could not register files or buffers ({cause}; see ulimit -l and -n)";
+    NamingLeftOut => "creates, renames, unlinks and syncs of folders left out, as they would have left the scratch folder";
     LinksDropped => "linked requests sent without their links";
     PosixDetailsDropped => "requests that lost their vectors, flags or priority, which POSIX AIO lacks";
     PriorityLowered => "requests lowered from real-time I/O priority to the best ordinary one, for want of CAP_SYS_NICE";

@@ -59,6 +59,15 @@ coded_enum! {
         SyncRange = 6 "sync_range",
         /// Sets a file's size to [`offset`](crate::Request::offset).
         Truncate = 7 "truncate",
+        /// An `open` that made its file.
+        Create = 8 "create",
+        /// Gives a file the path that this request's entry for it has, in place of any other file there.
+        Rename = 9 "rename",
+        /// Removes a file's name.
+        Unlink = 10 "unlink",
+        /// `fadvise`, or `readahead`; the advice is in [`op_flags`](crate::Request::op_flags). It is
+        /// among a chunk's [`Steps`](crate::Steps), and not its requests.
+        Advise = 11 "advise",
     }
 }
 
@@ -75,7 +84,17 @@ impl Op {
 
     /// Whether it changes a file's contents or size.
     pub fn modifies(self) -> bool {
-        self != Self::Read && !self.syncs()
+        matches!(self, Self::Write | Self::Discard | Self::Allocate | Self::Truncate)
+    }
+
+    /// Whether it changes a folder: a create, a rename or an unlink.
+    pub fn names(self) -> bool {
+        matches!(self, Self::Create | Self::Rename | Self::Unlink)
+    }
+
+    /// The version of the format that a trace needs to hold it, unless the first will do.
+    pub fn needs_version(self) -> Option<u32> {
+        (self >= Self::Create).then_some(2)
     }
 }
 

@@ -40,6 +40,12 @@ bitflags::bitflags! {
         const AFTER_LINK = 1 << 15;
         /// It raced others for its file's end or position, and may have had the offset of one of them.
         const OFFSET_INFERRED = 1 << 16;
+        /// The page cache had all that it needed.
+        const CACHE_HIT = 1 << 17;
+        /// The page cache lacked some of what it needed.
+        const CACHE_MISS = 1 << 18;
+        /// An earlier request's read-ahead, or advice, had asked for its pages.
+        const READ_AHEAD = 1 << 19;
     }
 }
 
@@ -47,7 +53,7 @@ bitflags::bitflags! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RequestId(pub u64);
 
-/// One read, write, sync, discard or allocation.
+/// One read, write, sync, or other [operation](Op) on a file.
 ///
 /// Times are nanoseconds since the trace began. One that was not observed is `None`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -157,6 +163,21 @@ impl Request {
             Some(result) => (result.max(0) as u64).min(self.length),
             None => self.length,
         }
+    }
+
+    /// Whether it is one of a chunk's requests, and not only one of its [`Steps`](crate::Steps).
+    #[inline]
+    pub fn counts(&self) -> bool {
+        self.op != Op::Advise && !self.flags.contains(Flags::REJECTED)
+    }
+
+    /// Whether a [`Dependency`](crate::Dependency) on its end is met by as many ends of its queue's
+    /// like requests, whichever those are. A program that waits on a queue takes them as they come.
+    #[inline]
+    pub fn is_one_of_many(&self) -> bool {
+        self.queue.is_some()
+            && self.op.transfers()
+            && !self.flags.intersects(Flags::LINKED | Flags::AFTER_LINK)
     }
 
     /// Adds what `update` knows. The update's id is not checked.

@@ -1,4 +1,5 @@
 use std::io::Write;
+use std::os::unix::fs::FileExt;
 
 use crate::format::encoder::Encoder;
 use crate::format::index::Indexer;
@@ -17,6 +18,7 @@ pub struct Writer<W: Write> {
     encoder: Encoder,
     indexer: Indexer,
     size_cap: u64,
+    needs_version: Option<u32>,
 }
 
 impl<W: Write> Writer<W> {
@@ -30,6 +32,7 @@ impl<W: Write> Writer<W> {
             encoder,
             indexer: Indexer::starting_at(opening.len() as u64),
             size_cap: u64::MAX,
+            needs_version: None,
         })
     }
 
@@ -65,12 +68,12 @@ impl<W: Write> Writer<W> {
     /// Defines what another trace's chunk uses, under the same ids, so that its rows can be copied.
     pub fn define_for(&mut self, chunk: &crate::Chunk) -> Result<()> {
         let (ours, theirs) = (&mut self.encoder.catalog, chunk.catalog);
-        for request in chunk.requests {
+        for request in chunk.steps.rows {
             if ours.file(request.file).is_none() {
                 ours.define_file(request.file, theirs[request.file].clone())?;
             }
         }
-        let submitters = chunk.requests.iter().map(|request| (request.thread, request.queue));
+        let submitters = chunk.steps.rows.iter().map(|request| (request.thread, request.queue));
         for (thread, queue) in
             submitters.chain(chunk.waits.iter().map(|wait| (wait.thread, Some(wait.queue))))
         {
@@ -101,7 +104,8 @@ impl<W: Write> Writer<W> {
     pub fn finish(mut self, summary: &Summary) -> Result<W> {
         self.encoder.seal_all()?;
         self.write_sealed()?;
-        self.out.write_all(&self.encoder.closing(self.indexer, summary)?)?;
+        let summary = Summary { needs_version: self.needs_version, ..summary.clone() };
+        self.out.write_all(&self.encoder.closing(self.indexer, &summary)?)?;
         self.out.flush()?;
         Ok(self.out)
     }
@@ -133,6 +137,9 @@ impl<W: Write> Writer<W> {
         const ROW_BYTES: u64 = 128;
         /// Room for definitions and the closing chunk.
         const MARGIN: u64 = 8192;
+        if self.size_cap == u64::MAX {
+            return Ok(());
+        }
         let owed = self.encoder.pending_rows() as u64 * ROW_BYTES + self.indexer.bytes();
         if self.bytes_written() + owed + MARGIN <= self.size_cap {
             return Ok(());
@@ -151,6 +158,7 @@ impl<W: Write> Writer<W> {
         for chunk in self.encoder.sealed.drain(..) {
             self.out.write_all(&chunk.bytes)?;
             self.indexer.add(&chunk.span, chunk.bytes.len());
+            self.needs_version = self.needs_version.max(chunk.needs_version);
         }
         Ok(self.out.flush()?)
     }
@@ -169,5 +177,21 @@ impl<W: Write> Sink for Writer<W> {
     fn advance(&mut self, now_ns: u64) -> Result<()> {
         self.encoder.advance(now_ns)?;
         self.write_sealed()
+    }
+}
+
+/// Gives a finished trace the oldest version of the format that holds its rows. A [`Writer`] has to
+/// state one before it has seen any. Anything but a regular file is left as it is.
+pub fn settle_version(file: &std::fs::File) -> Result<()> {
+    // What is open only for writing may be for appending too, and cannot be looked at anyway.
+    if !file.metadata()?.is_file() || file.read_at(&mut [0], 0).is_err() {
+        return Ok(());
+    }
+    let trace = crate::Trace::from_file(file.try_clone()?)?;
+    match trace.summary().map(|summary| summary.needs_version) {
+        Some(needed) if needed != trace.header().needs_version => {
+            Ok(file.write_all_at(&crate::format::frame::preamble(needed), 0)?)
+        }
+        _ => Ok(()),
     }
 }

@@ -51,6 +51,14 @@ fn latency(analysis: &Analysis) -> String {
     line
 }
 
+fn cache(analysis: &Analysis, share: f64) -> String {
+    let mut line = format!("the page cache served {:.1}% of buffered reads", share * 100.0);
+    if let Some(before) = analysis.header.recorded.as_ref().and_then(|own| own.cache_hit_share) {
+        line += &format!(", against {:.1}% as recorded", before * 100.0);
+    }
+    line
+}
+
 pub fn draw(canvas: &Canvas, (x, top): Point, width: f32, subject: &Subject) -> f32 {
     let analysis = subject.analysis;
     canvas.fill(Area::new(x, top + 5.0, 16.0, 16.0), subject.color);
@@ -61,6 +69,7 @@ pub fn draw(canvas: &Canvas, (x, top): Point, width: f32, subject: &Subject) -> 
         (counts(analysis), BODY),
         (latency(analysis), BODY),
     ];
+    lines.extend(analysis.cache_hit_share().map(|share| (cache(analysis, share), BODY)));
     if let [(busiest, _), others @ ..] = &analysis.by_file[..] {
         let others = if others.is_empty() {
             String::new()
@@ -89,5 +98,9 @@ pub fn draw(canvas: &Canvas, (x, top): Point, width: f32, subject: &Subject) -> 
             .map(|more| format!("and {more} more: see iotape stats"));
         lines.extend(texts.into_iter().take(MOST_LINES).chain(more).map(|text| (text, style)));
     }
-    lines.iter().fold(top + 30.0, |y, (text, style)| canvas.paragraph((x, y), width, text, *style))
+    let mut y = top + 30.0;
+    for (text, style) in lines {
+        y = canvas.paragraph((x, y), width, &text, style);
+    }
+    super::prediction::draw(canvas, (x, y), width, subject)
 }

@@ -3,6 +3,7 @@
 mod header;
 mod over_time;
 mod overall;
+mod prediction;
 mod subject;
 
 use iotape_traces::stats::Analysis;

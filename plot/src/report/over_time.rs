@@ -150,14 +150,14 @@ impl Scales {
                     (format!("Latency of {}", class.name()), [300.0, 220.0, 190.0][heat_maps - 1])
                 }
                 Row::Line(chart) => {
-                    let title = [
-                        "",
-                        "IOPS",
-                        "Bandwidth",
-                        "Requests in flight",
-                        "CPU, where one CPU is 100%",
-                        "Lag behind the schedule, p99",
-                    ][chart as usize];
+                    let title = match chart {
+                        Chart::Iops => "IOPS",
+                        Chart::Bandwidth => "Bandwidth",
+                        Chart::Depth => "Requests in flight",
+                        Chart::Cpu => "CPU, where one CPU is 100%",
+                        Chart::Lag => "Lag behind the schedule, p99",
+                        Chart::Latency | Chart::Percentiles | Chart::Phases | Chart::Batches => "",
+                    };
                     (title.into(), if self.rows.len() == 1 { 300.0 } else { 100.0 })
                 }
             };

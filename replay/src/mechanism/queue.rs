@@ -34,6 +34,13 @@ pub struct Io {
     pub force_async: bool,
     /// Whether the file is a block device.
     pub block_device: bool,
+    /// The file's place among those that were registered, if it is to be named so.
+    pub registered_file: Option<u32>,
+    /// Likewise for the memory that the buffer lies in.
+    pub registered_buffer: Option<u16>,
+    /// Whether the next request of the batch waits for this one; and if so, whether it goes ahead
+    /// even when this one fails.
+    pub link: Option<bool>,
 }
 
 /// The end of a request.
@@ -71,6 +78,20 @@ pub trait Queue: Send + Sync {
     /// Called before the run, on the thread that will reap.
     fn adopt(&self) -> io::Result<()> {
         Ok(())
+    }
+
+    /// Registers files, before the run. Only io_uring is asked to.
+    fn register_files(&self, _files: &[RawFd]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Likewise for memory.
+    ///
+    /// # Safety
+    ///
+    /// The memory must stay valid for as long as the queue does.
+    unsafe fn register_buffers(&self, _buffers: &[libc::iovec]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     /// How many completions had to be found after their notification was lost.

@@ -54,6 +54,8 @@ pub unsafe fn call(io: &Io) -> i64 {
             Op::Discard | Op::Allocate => {
                 libc::fallocate(fd, fallocate_mode(io), offset, length as i64).into()
             }
+            // It returns the error's number, and leaves `errno` alone.
+            Op::Advise => return -i64::from(libc::posix_fadvise(fd, offset, length as i64, flags)),
             _ => return (-libc::EOPNOTSUPP).into(),
         }
     })

@@ -1,6 +1,7 @@
 //! What the io_uring mechanisms share: a ring, submitting to it, and emptying its completions.
 
 use std::io;
+use std::os::fd::RawFd;
 use std::time::Duration;
 
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
@@ -71,24 +72,28 @@ impl Ring {
 }
 
 fn entry(io: &Io) -> squeue::Entry {
-    let (fd, length, flags) = (Fd(io.fd), io.length as u32, io.op_flags as i32);
+    // A registered file's place goes where a descriptor would, and a flag tells them apart.
+    let fd = Fd(io.registered_file.map_or(io.fd, |place| place as RawFd));
+    let length = io.length as u32;
     macro_rules! transfer {
-        ($opcode:ident, $memory:expr, $count:expr) => {
-            opcode::$opcode::new(fd, $memory, $count)
+        ($opcode:ident, $($argument:expr),*) => {
+            opcode::$opcode::new(fd, $($argument),*)
                 .offset(io.offset)
-                .rw_flags(flags)
+                .rw_flags(io.op_flags as i32)
                 .ioprio(io.priority)
                 .build()
         };
     }
-    let entry = match (io.op, u32::from(io.segments)) {
-        (Op::Read, 0) => transfer!(Read, io.buffer, length),
-        (Op::Write, 0) => transfer!(Write, io.buffer, length),
-        (Op::Read, segments) => transfer!(Readv, io.vectors, segments),
-        (Op::Write, segments) => transfer!(Writev, io.vectors, segments),
-        (Op::Fsync, _) => opcode::Fsync::new(fd).build(),
-        (Op::Fdatasync, _) => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(),
-        (Op::SyncRange, _) => {
+    let entry = match (io.op, u32::from(io.segments), io.registered_buffer) {
+        (Op::Read, 0, None) => transfer!(Read, io.buffer, length),
+        (Op::Write, 0, None) => transfer!(Write, io.buffer, length),
+        (Op::Read, 0, Some(place)) => transfer!(ReadFixed, io.buffer, length, place),
+        (Op::Write, 0, Some(place)) => transfer!(WriteFixed, io.buffer, length, place),
+        (Op::Read, segments, _) => transfer!(Readv, io.vectors, segments),
+        (Op::Write, segments, _) => transfer!(Writev, io.vectors, segments),
+        (Op::Fsync, ..) => opcode::Fsync::new(fd).build(),
+        (Op::Fdatasync, ..) => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(),
+        (Op::SyncRange, ..) => {
             opcode::SyncFileRange::new(fd, length).offset(io.offset).flags(io.op_flags).build()
         }
         _ => opcode::Fallocate::new(fd, io.length)
@@ -96,11 +101,12 @@ fn entry(io: &Io) -> squeue::Entry {
             .mode(super::sync::fallocate_mode(io))
             .build(),
     };
-    entry.user_data(io.token.into()).flags(if io.force_async {
-        squeue::Flags::ASYNC
-    } else {
-        squeue::Flags::empty()
-    })
+    let mut flags = squeue::Flags::empty();
+    flags.set(squeue::Flags::ASYNC, io.force_async);
+    flags.set(squeue::Flags::FIXED_FILE, io.registered_file.is_some());
+    flags.set(squeue::Flags::IO_LINK, io.link == Some(false));
+    flags.set(squeue::Flags::IO_HARDLINK, io.link == Some(true));
+    entry.user_data(io.token.into()).flags(flags)
 }
 
 /// A way of learning of io_uring's completions.
@@ -157,6 +163,15 @@ impl<W: Waiter> Queue for Uring<W> {
 
     fn spins(&self) -> bool {
         W::SPINS
+    }
+
+    fn register_files(&self, files: &[RawFd]) -> io::Result<()> {
+        self.0.uring.submitter().register_files(files)
+    }
+
+    unsafe fn register_buffers(&self, buffers: &[libc::iovec]) -> io::Result<()> {
+        // SAFETY: the caller keeps the memory for as long as the ring.
+        unsafe { self.0.uring.submitter().register_buffers(buffers) }
     }
 
     fn adopt(&self) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Maps the recorded threads and queues onto the ones that a run will have.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use iotape_traces::{Api, Flags, Note, NoteKind, ThreadId};
 use rustc_hash::FxHashMap;
@@ -10,7 +11,11 @@ use crate::options::MOST_DEPTH;
 use crate::{Batch, Mechanism, Options, Pace};
 
 /// Beyond this many, recorded threads share a thread, and recorded queues share a queue.
-const MOST_KEPT: usize = 64;
+const MOST_KEPT: usize = 4096;
+/// Beyond this many, those that were never active at one time share as well.
+const MANY: usize = 64;
+/// The depth that many queues get between them, since `fs.aio-max-nr` is for them all.
+const SHARED_DEPTH: usize = 16_384;
 /// The depth for a trace that does not show one.
 const ASSUMED_DEPTH: u32 = 32;
 const SETUP_IOPOLL: u32 = 1 << 0;
@@ -86,11 +91,17 @@ impl Assignment {
                 inline: None,
                 waiter: reaper.or(queue.submitters.first()).copied().unwrap_or(ThreadId(0)),
             };
-            let pool = (usage.queues.len() > MOST_KEPT).then_some(index % MOST_KEPT);
+            let pool = (usage.queues.len() > MANY).then_some(index % MOST_KEPT);
             assignment.assign_queue(lane, queue, wanted, pool, options.pace);
         }
         assignment.give_each_worker_one_queue_to_reap();
-        if usage.queues.len() > MOST_KEPT {
+        if assignment.slots.len() > MANY && options.depth.is_none() {
+            let share = (SHARED_DEPTH / assignment.slots.len()) as u32;
+            for slot in &mut assignment.slots {
+                slot.depth = slot.depth.min(share.max(slot.usual_depth));
+            }
+        }
+        if usage.queues.len() > assignment.slots.len().max(MANY) {
             let recorded = usage.queues.len() as u64;
             assignment.notes.push(
                 NoteKind::PooledQueues { recorded, used: assignment.slots.len() as u64 }.into(),
@@ -194,19 +205,23 @@ impl Assignment {
         let mut threads: Vec<_> =
             usage.threads.iter().map(|(&id, &(first, last))| (first, last, id)).collect();
         threads.sort_unstable();
-        let mut busy_until: Vec<u64> = Vec::new();
+        let mut idlest_first = BinaryHeap::<Reverse<(u64, usize)>>::new();
         for (first, last, id) in threads {
-            let idlest = (0..busy_until.len()).min_by_key(|&worker| busy_until[worker]);
-            let is_crowd = usage.threads.len() > MOST_KEPT;
-            let reused = idlest.filter(|&worker| {
-                is_crowd && (busy_until[worker] < first || busy_until.len() == MOST_KEPT)
-            });
-            let worker = reused.unwrap_or(busy_until.len());
-            busy_until.resize(busy_until.len().max(worker + 1), 0);
-            busy_until[worker] = busy_until[worker].max(last);
+            let is_full = idlest_first.len() == MOST_KEPT;
+            let idlest = idlest_first.peek().map(|idlest| idlest.0);
+            let is_crowd = usage.threads.len() > MANY;
+            let reused =
+                idlest.filter(|&(busy_until, _)| is_crowd && (busy_until < first || is_full));
+            let (busy_until, worker) = reused.unwrap_or((0, idlest_first.len()));
+            if reused.is_some() {
+                idlest_first.pop();
+                let is_shared = busy_until >= first;
+                self.count(NoteKind::CrowdedThreads { most: MOST_KEPT as u64 }, is_shared.into());
+            }
+            idlest_first.push(Reverse((busy_until.max(last), worker)));
             self.worker_of.insert(id, worker);
         }
-        self.workers = busy_until.len();
+        self.workers = idlest_first.len();
         if self.workers < usage.threads.len() {
             let recorded = usage.threads.len() as u64;
             self.notes.push(NoteKind::PooledThreads { recorded, used: self.workers as u64 }.into());

@@ -1,4 +1,4 @@
-//! Causal pacing: a request waits for what had completed before it in the recording.
+//! Causal pacing for a trace that has no dependencies: a request waits for what had completed before it in the recording.
 //!
 //! Each request belongs to a few streams and waits on a few. It may go once none of those holds
 //! an unfinished request that, in the recording, ended before it began.

@@ -2,6 +2,8 @@
 
 pub mod assignment;
 pub mod dependencies;
+pub mod milestones;
+pub mod namespace;
 pub mod reach;
 pub mod schedule;
 pub mod usage;

@@ -2,7 +2,7 @@
 
 use iotape_traces::{FileId, Note, NoteKind};
 
-use super::usage::Usage;
+use super::usage::{FileUse, Usage};
 use crate::{Batch, Cache, IoMode, Mechanism, Options, Pace, Setting};
 
 pub struct Reach<'a> {
@@ -20,7 +20,7 @@ impl Reach<'_> {
             Setting::Mechanism if options.mechanism == Mechanism::Null => usage.requests,
             Setting::Mechanism => queued,
             Setting::Cache if options.mechanism == Mechanism::Null => 0,
-            Setting::Cache => self.buffered(),
+            Setting::Cache => self.buffered(|file| file.transfers),
             Setting::Pace if !usage.untimed => usage.requests,
             Setting::Speed | Setting::Timer if is_paced => usage.requests,
             Setting::Timer if options.submit_window.is_some() => self.of(Setting::SubmitWindow),
@@ -32,7 +32,8 @@ impl Reach<'_> {
         }
     }
 
-    fn buffered(&self) -> u64 {
+    /// The sum of some count over the files that go through the page cache.
+    pub fn buffered(&self, count: fn(&FileUse) -> u64) -> u64 {
         let is_buffered = |id: FileId| match self.io {
             IoMode::Recorded => !self.usage.catalog[id].is_direct(),
             mode => mode == IoMode::Buffered,
@@ -41,7 +42,7 @@ impl Reach<'_> {
             .files
             .iter()
             .filter(|&(&id, _)| is_buffered(id))
-            .map(|(_, file)| file.transfers)
+            .map(|(_, file)| count(file))
             .sum()
     }
 
@@ -51,6 +52,50 @@ impl Reach<'_> {
         let requests = self.usage.requests;
         (reached * 10 < requests)
             .then(|| NoteKind::Unreached { setting: setting.to_string(), reached, requests }.into())
+    }
+
+    /// Asking the page cache costs a system call, so it is asked about one buffered read in this
+    /// many: a thousand in all, or 20,000 for each second that a paced run lasts.
+    pub fn sample_one_in(&self) -> u64 {
+        let span_ns =
+            (self.usage.last_submit - self.usage.first_submit) as f64 / self.options.speed;
+        let affordable =
+            if self.options.pace == Pace::Max { 0 } else { (span_ns / 50_000.0) as u64 };
+        (self.buffered(|file| file.reads) / affordable.max(1000)).max(1)
+    }
+
+    /// What the trace lacks that a causal replay needs, if its length is to be a prediction.
+    pub fn lacks(&self) -> impl Iterator<Item = Note> {
+        let Self { usage, options, .. } = self;
+        let has_note =
+            |kind| usage.caveats.notes.iter().any(|note| note.kind.as_ref() == Some(&kind));
+        let lacks = [
+            (
+                !usage.has_dependencies,
+                "the trace has no wake-ups, so a wait for another thread takes its recorded time; record it again",
+            ),
+            (
+                !usage.knows_cache
+                    && options.cache == Cache::Cold
+                    && self.buffered(|file| file.reads) > 0,
+                "the trace does not say which reads the page cache served, and the cache started cold",
+            ),
+            (
+                has_note(NoteKind::AsyncOnly),
+                "synchronous calls were not recorded, and take their recorded time",
+            ),
+            (
+                has_note(NoteKind::PartOfLargerTrace),
+                "requests that were filtered out take their recorded time",
+            ),
+            (
+                usage.caveats.lost_events > 0 || usage.caveats.damaged_chunks > 0,
+                "the trace has lost events",
+            ),
+        ];
+        let is_predicting = options.pace == Pace::Causal && !usage.untimed;
+        let lacks = lacks.into_iter().filter(move |&(is_so, _)| is_so && is_predicting);
+        lacks.map(|(_, lack)| NoteKind::Lacking { lack: lack.into() }.into())
     }
 
     /// The shortfalls of the settings that were plainly asked for.

@@ -3,13 +3,19 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use iotape_traces::{Api, Catalog, Caveats, FileId, Flags, Op, QueueId, Request, ThreadId, Trace};
+use iotape_traces::stats::Survey;
+use iotape_traces::{
+    Api, Catalog, Caveats, Extents, FileId, Flags, Op, Origin, QueueId, Recorded, Request,
+    ThreadId, Trace,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Error;
 use crate::options::MOST_DEPTH;
 
 const MOST_RELATIONS: usize = 2_000_000;
+/// Files whose extents come after this many ranges are taken to be all data.
+const MOST_EXTENTS: usize = 1 << 19;
 
 #[derive(Default)]
 pub struct Usage {
@@ -26,7 +32,17 @@ pub struct Usage {
     pub pairs: FxHashSet<(FileId, Option<Lane>)>,
     pub longest_read: u64,
     pub longest_write: u64,
-    pub linked: u64,
+    /// Every flag that any request had.
+    pub flags: Flags,
+    pub has_dependencies: bool,
+    pub needs_version: Option<u32>,
+    /// Whether anything is created, renamed or unlinked.
+    pub has_naming: bool,
+    /// Whether its buffered requests say if the page cache served them.
+    pub knows_cache: bool,
+    pub extents: FxHashMap<FileId, Extents>,
+    pub recorded: Option<Recorded>,
+    survey: Survey,
     /// Whether the requests have an order but no times.
     pub untimed: bool,
     /// How many times a thread is listed under a queue.
@@ -51,7 +67,8 @@ pub enum Lane {
 impl Lane {
     #[inline]
     pub fn of(request: &Request) -> Option<Self> {
-        (request.api != Api::Sync)
+        // No queue does the later operations, whatever an imported file says.
+        (request.api != Api::Sync && request.op < Op::Create)
             .then(|| request.queue.map_or(Self::Implied(request.thread), Self::Queue))
     }
 }
@@ -63,6 +80,8 @@ pub struct QueueUse {
     pub waiters: BTreeSet<ThreadId>,
     /// Every flag that any of its requests had.
     pub flags: Flags,
+    /// The files that it had registered.
+    pub registered: BTreeSet<FileId>,
     pub requests: u64,
     /// Those with a real-time I/O priority.
     pub real_time: u64,
@@ -79,6 +98,14 @@ pub struct QueueUse {
 #[derive(Clone, Copy, Default)]
 pub struct FileUse {
     pub modified: bool,
+    /// How many requests came before its first, and whether that one made it.
+    pub first: (u64, bool),
+    /// Whether it is created, renamed or unlinked.
+    pub is_named: bool,
+    /// All its rows, and those that a replay needs it open for.
+    pub rows: u64,
+    pub uses: u64,
+    pub reads: u64,
     /// The end of the furthest range touched.
     pub extent: u64,
     pub longest: u64,
@@ -94,15 +121,24 @@ pub struct FileUse {
 impl Usage {
     pub fn of(trace: &Trace) -> Result<Self, Error> {
         let mut usage = Self { untimed: trace.header().untimed, ..Self::default() };
-        let mut reader = trace.reader();
+        let mut reader = trace.reader().with_dependencies();
+        let mut ranges = 0;
         let mut waiters = FxHashMap::<QueueId, BTreeSet<ThreadId>>::default();
         while let Some(chunk) = reader.next_chunk()? {
             // Neighbours are mostly alike, so the maps are searched once for each run of them.
             let alike = |a: &Request, b: &Request| {
-                (a.thread, a.queue, a.api, a.file) == (b.thread, b.queue, b.api, b.file)
+                (a.thread, Lane::of(a), a.api, a.file) == (b.thread, Lane::of(b), b.api, b.file)
             };
-            for run in chunk.requests.chunk_by(alike) {
+            let is_refused = |row: &Request| row.flags.contains(Flags::REJECTED);
+            for run in chunk.steps.rows().split(is_refused).flat_map(|rows| rows.chunk_by(alike)) {
                 usage.add(run);
+            }
+            usage.has_dependencies |= chunk.steps.have_dependencies();
+            for extents in chunk.extents {
+                ranges += extents.count();
+                if ranges <= MOST_EXTENTS {
+                    usage.extents.entry(extents.file).or_insert_with(|| extents.clone());
+                }
             }
             for wait in chunk.waits {
                 usage.relations +=
@@ -121,6 +157,10 @@ impl Usage {
         for queue in usage.queues.values_mut() {
             queue.ends = BinaryHeap::new();
         }
+        // A replay has looked at only some of its reads.
+        usage.knows_cache = usage.flags.intersects(Flags::CACHE_HIT | Flags::CACHE_MISS)
+            && trace.header().origin != Origin::Replay;
+        usage.recorded = (!usage.untimed).then(|| usage.survey.finish());
         usage.catalog = reader.catalog().clone();
         usage.caveats = reader.caveats().clone();
         if usage.requests == 0 { Err(Error::NoRequests) } else { Ok(usage) }
@@ -128,14 +168,15 @@ impl Usage {
 
     fn add(&mut self, run: &[Request]) {
         let first = &run[0];
-        if self.requests == 0 {
+        if self.files.is_empty() {
             self.first_submit = first.submit;
         }
-        self.requests += run.len() as u64;
         self.last_submit = run[run.len() - 1].submit;
         self.pairs.insert((first.file, Lane::of(first)));
         let active = self.threads.entry(first.thread).or_insert((first.submit, first.submit));
-        let file = self.files.entry(first.file).or_default();
+        let first_use =
+            FileUse { first: (self.requests, first.op == Op::Create), ..FileUse::default() };
+        let file = self.files.entry(first.file).or_insert(first_use);
         let mut queue = Lane::of(first).map(|lane| self.queues.entry(lane).or_default());
         if let Some(queue) = &mut queue {
             queue.api = Some(first.api);
@@ -147,8 +188,14 @@ impl Usage {
             if let Some(queue) = &mut queue {
                 queue.add(request);
             }
-            self.linked += u64::from(request.flags.contains(Flags::LINKED));
+            self.flags |= request.flags;
+            self.needs_version = self.needs_version.max(request.op.needs_version());
+            if request.counts() {
+                self.requests += 1;
+                self.survey.add(request);
+            }
             match request.op {
+                Op::Create | Op::Rename | Op::Unlink => self.has_naming = true,
                 Op::Read => self.longest_read = self.longest_read.max(request.length),
                 Op::Write => self.longest_write = self.longest_write.max(request.length),
                 _ => {}
@@ -160,7 +207,12 @@ impl Usage {
 impl FileUse {
     fn add(&mut self, request: &Request) {
         self.modified |= request.op.modifies();
-        if !request.op.syncs() && !request.failed() {
+        self.reads += u64::from(request.op == Op::Read);
+        self.is_named |= request.op.names();
+        self.rows += 1;
+        self.uses +=
+            u64::from(!(request.op.names() || request.op == Op::Allocate && request.failed()));
+        if (request.op == Op::Read || request.op.modifies()) && !request.failed() {
             self.extent = self.extent.max(request.offset + request.length);
         }
         if request.op == Op::Discard && request.op_flags & libc::FALLOC_FL_PUNCH_HOLE as u32 == 0 {
@@ -181,6 +233,9 @@ impl FileUse {
 impl QueueUse {
     fn add(&mut self, request: &Request) {
         self.flags |= request.flags;
+        if request.flags.contains(Flags::FIXED_FILE) {
+            self.registered.insert(request.file);
+        }
         self.requests += 1;
         self.real_time += u64::from(is_real_time(request.priority));
         self.elaborate += u64::from(

@@ -1,6 +1,7 @@
 //! Merges the workers' journals into one stream of events, in submit order.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 use std::sync::atomic::Ordering;
 
 use iotape_traces::{Event, Request, RequestId, Result, Sink, Update, Wait};
@@ -21,6 +22,8 @@ struct Inflow {
 pub struct Collector {
     inflows: Vec<Inflow>,
     spare: (Vec<Request>, Vec<Update>, Vec<Wait>),
+    /// Rows passed on, and those of them that are requests.
+    rows: u64,
     pub written: u64,
     /// When the first of those was submitted, from which people are told times.
     pub origin: Option<u64>,
@@ -38,6 +41,7 @@ impl Collector {
         Self {
             inflows,
             spare: Default::default(),
+            rows: 0,
             written: 0,
             origin: None,
             counters: Counters::default(),
@@ -67,27 +71,26 @@ impl Collector {
             }
         }
         run.state.collected.store(taken, Ordering::Relaxed);
-        loop {
-            let mut fronts = (0..)
-                .zip(&self.inflows)
-                .filter_map(|(index, inflow)| Some((inflow.rows.front()?.submit, index)));
-            let Some(first) = fronts.next() else { break };
-            let ((oldest, index), next) = fronts.fold((first, horizon), |(best, next), front| {
-                (best.min(front), next.min(best.max(front).0))
-            });
-            if oldest > horizon {
-                break;
-            }
+        let front = |index: usize, inflow: &Inflow| {
+            let submit = inflow.rows.front()?.submit;
+            (submit <= horizon).then_some(Reverse((submit, index)))
+        };
+        let mut fronts: BinaryHeap<_> =
+            (0..).zip(&self.inflows).filter_map(|(index, inflow)| front(index, inflow)).collect();
+        while let Some(Reverse((oldest, index))) = fronts.pop() {
+            let next = fronts.peek().map_or(horizon, |next| next.0.0);
             self.origin.get_or_insert(oldest);
             let inflow: &mut Inflow = &mut self.inflows[index];
             while let Some(row) = inflow.rows.pop_front_if(|row| row.submit <= next) {
                 if !is_over(&row) {
-                    inflow.open.insert(inflow.first, (RequestId(self.written), row));
+                    inflow.open.insert(inflow.first, (RequestId(self.rows), row));
                 }
                 sink.event(Event::Request(row))?;
                 inflow.first += 1;
-                self.written += 1;
+                self.rows += 1;
+                self.written += u64::from(row.counts());
             }
+            fronts.extend(front(index, inflow));
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use iotape_traces::{Api, Event, Note, NoteKind, Queue, QueueId, ReplaySettings, text};
+use iotape_traces::{Api, Event, File, Note, NoteKind, Queue, QueueId, ReplaySettings, text};
 
 use crate::clock::nanoseconds;
 use crate::plan::schedule::LEAD_NS;
@@ -46,7 +46,6 @@ pub fn notes(feeder: &Feeder) -> Vec<Note> {
     let mut notes = assignment.notes.clone();
     notes
         .extend(usage.caveats.losses().into_iter().map(|loss| NoteKind::InputLoss { loss }.into()));
-    notes.extend(NoteKind::LinksDropped.times(usage.linked));
     if feeder.lowers_real_time {
         let has_priorities =
             |mechanism: Mechanism| matches!(mechanism.api(), Api::Aio | Api::Uring);
@@ -92,15 +91,20 @@ pub fn definitions(
         file.deleted = false;
         if let Some(scratch) = scratch {
             let (target, flags) = scratch.layout.files[&id];
-            let facts = Facts::of(&scratch.path(target))?;
+            let own = &scratch.layout.targets[target];
+            let facts = match scratch.folder().filter(|_| !own.is_there_at_start()) {
+                Some(folder) => Facts::of_files_in(folder)?,
+                None if own.is_folder => continue,
+                None => Facts::of(&scratch.path(target))?,
+            };
             let mut identity = facts.identity;
-            // Files that share a raw device are still different files.
-            identity.generation = if facts.block_device { target as u32 } else { 0 };
+            // Files that share a raw device, or have no inode yet, are still different files.
+            identity.generation = if identity.inode == 0 { target as u32 } else { 0 };
             file.identity = Some(identity);
             file.filesystem = facts.filesystem;
             file.block_device = facts.block_device;
-            file.open_flags = Some(flags as u32);
-            file.size = Some(scratch.layout.targets[target].size);
+            file.open_flags = Some(if own.is_folder { File::O_DIRECTORY } else { flags as u32 });
+            file.size = Some(own.size);
         }
         events.push(Event::File(id, file));
     }

@@ -1,6 +1,7 @@
 //! The calling thread's part in a run: it starts the clock, and writes the result as it comes.
 
 use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
@@ -18,9 +19,12 @@ use crate::mechanism::SignalShield;
 use crate::progress::{Monitor, Outcome, Progress};
 use crate::run::feeder::Feeder;
 use crate::run::guard::Guard;
+use crate::run::router::Tally;
 use crate::run::threads::Threads;
 
 const SAMPLE_EVERY_NS: u64 = 50_000_000;
+/// Time zero is put off by this for each thread, since they are all woken for it.
+const WAKING_NS: u64 = 20_000;
 
 /// A run that is set up and not yet started.
 pub struct Recorder<'a> {
@@ -38,7 +42,7 @@ fn tid() -> i32 {
 impl Recorder<'_> {
     pub fn record(&self, out: impl Write, monitor: Monitor) -> Result<Outcome, Error> {
         let run = &**self.run;
-        let skipped = &OnceLock::new();
+        let tally = &OnceLock::new();
         thread::scope(|scope| {
             // However this closure ends, dropping these ends the run, and with it the reader.
             let (threads, inboxes) = Threads::start(&self.run)?;
@@ -47,8 +51,11 @@ impl Recorder<'_> {
             let (tell, told) = mpsc::channel();
             let read = move || {
                 let _ = tell.send(tid());
-                let fed = self.feeder.feed(run, inboxes).map_err(|error| run.fail(error));
-                skipped.get_or_init(|| fed.unwrap_or(0));
+                let fed = catch_unwind(AssertUnwindSafe(|| self.feeder.feed(run, inboxes)));
+                let fed = fed
+                    .unwrap_or_else(|_| Err(Error::Invalid("the trace's reader panicked".into())));
+                let fed = fed.map_err(|error| run.fail(error));
+                tally.get_or_init(|| fed.unwrap_or_default());
                 run.wake_all_workers();
                 // Its CPU time can be read, and left out, only while it lives.
                 while !run.is_over() {
@@ -60,10 +67,10 @@ impl Recorder<'_> {
                 .spawn_scoped(scope, read)
                 .doing("start the reader")?;
             let reader = told.recv().unwrap_or(0);
-            while !threads.are_ready() || skipped.get().is_none() && !run.lookahead_is_full() {
+            while !threads.are_ready() || tally.get().is_none() && !run.lookahead_is_full() {
                 thread::sleep(Duration::from_micros(500));
             }
-            self.timed_part(out, monitor, Meter::start([tid(), reader], soaker), skipped)
+            self.timed_part(out, monitor, Meter::start([tid(), reader], soaker), tally)
         })
     }
 
@@ -72,7 +79,7 @@ impl Recorder<'_> {
         out: impl Write,
         monitor: Monitor,
         mut meter: Meter,
-        skipped: &OnceLock<u64>,
+        tally: &OnceLock<Tally>,
     ) -> Result<Outcome, Error> {
         let run = &**self.run;
         let total = self.feeder.usage.requests;
@@ -80,7 +87,11 @@ impl Recorder<'_> {
         let warmup_ns = header.replay.as_ref().map_or(0, |replay| replay.warmup_ns);
         header.started_unix_ns =
             std::time::UNIX_EPOCH.elapsed().ok().map(|elapsed| elapsed.as_nanos() as u64);
-        let clock = Monotonic(*header.started_monotonic_ns.insert(monotonic_ns()));
+        let clock = Monotonic(
+            *header
+                .started_monotonic_ns
+                .insert(monotonic_ns() + WAKING_NS * (run.posts.len() as u64).saturating_sub(64)),
+        );
         run.state.origin.get_or_init(|| clock.0);
         let mut writer = Writer::new(out, &header)?;
         for event in &self.definitions {
@@ -138,16 +149,17 @@ impl Recorder<'_> {
             meter.finish(collector.counters, run.slots.iter().all(|slot| slot.api != Api::Posix)),
         );
         // Drained workers have seen the feeder hang up, so its count is a moment away at most.
-        let skipped = if run.state.stopping.load(Ordering::SeqCst) {
-            skipped.get()
+        let tally = if run.state.stopping.load(Ordering::SeqCst) {
+            tally.get()
         } else {
-            Some(skipped.wait())
+            Some(tally.wait())
         };
-        let skipped = skipped.copied().unwrap_or(0);
+        let tally = tally.copied().unwrap_or_default();
         outcome.requests = collector.written;
-        outcome.interrupted = collector.written + skipped < total;
+        outcome.interrupted =
+            collector.written + tally.resizes_left_out + tally.namings_left_out < total;
         summary.interrupted = outcome.interrupted;
-        for note in self.closing_notes(&collector, &outcome, skipped, &summary) {
+        for note in self.closing_notes(&collector, &outcome, tally, &summary) {
             writer.event(Event::Note(note))?;
         }
         writer.finish(&summary)?;
@@ -175,7 +187,7 @@ impl Recorder<'_> {
         &self,
         collector: &Collector,
         outcome: &Outcome,
-        skipped: u64,
+        tally: Tally,
         summary: &Summary,
     ) -> Vec<Note> {
         let counters = collector.counters;
@@ -187,7 +199,10 @@ impl Recorder<'_> {
             NoteKind::LateByTarget.times(if_many(counters.late_by_target)),
             robbed.map(|soak| NoteKind::SoakerRobbed { steal_ns: soak.steal_ns }.into()),
             NoteKind::MadeSynchronous.times(counters.substituted),
-            NoteKind::ResizesLeftOut.times(skipped),
+            NoteKind::ResizesLeftOut.times(tally.resizes_left_out),
+            NoteKind::NamingLeftOut.times(tally.namings_left_out),
+            NoteKind::LinksDropped.times(tally.links_dropped),
+            NoteKind::RegistrationsDropped.times(tally.registrations_dropped),
             NoteKind::NotificationsLost
                 .times(self.run.slots.iter().map(|slot| slot.queue.rescued()).sum()),
             self.run.descriptors.note(),

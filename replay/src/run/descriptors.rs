@@ -1,52 +1,48 @@
-//! A run's open files. If there are more than the process may have open, they take turns.
+//! A run's open files. Most stay open throughout, and [the rest](super::lives) take turns.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::fs::File;
-use std::os::fd::{AsRawFd, RawFd};
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::os::fd::RawFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use iotape_traces::{Api, FileId, Note, NoteKind};
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+use super::lives::{Lives, View};
+use super::open_file::OpenFile;
 use crate::Error;
 use crate::plan::assignment::Assignment;
 use crate::plan::usage::Usage;
-use crate::scratch::{Scratch, Source};
+use crate::scratch::Scratch;
 
 /// Left for the trace, the result, `/proc` and the caller.
 const SPARE: u64 = 32;
+/// Left for the files that come and go, if there are so many.
+const TURNS: u64 = 256;
 
 #[derive(Clone, Copy)]
 pub enum Descriptor {
-    Open(RawFd),
-    /// To be opened when it is needed: an index into the sources.
-    InTurn(u32),
+    /// With its place among those that are always open.
+    Open(RawFd, u32),
+    InTurn(View),
 }
 
 /// Keeps a file that takes turns open while a request uses it.
-pub type Hold = Option<Arc<File>>;
+pub type Hold = Option<Arc<OpenFile>>;
 
 #[derive(Default)]
 pub struct Descriptors {
     /// By recorded file, and by slot where that has a descriptor of its own.
     known: FxHashMap<(FileId, Option<usize>), Descriptor>,
-    always_open: Vec<File>,
-    sources: Vec<Source>,
-    most_open: usize,
-    turns: Mutex<Turns>,
-}
-
-#[derive(Default)]
-struct Turns {
-    open: FxHashMap<u32, Arc<File>>,
-    oldest_first: VecDeque<u32>,
-    openings: u64,
+    always_open: Vec<OpenFile>,
+    all_take_turns: bool,
+    pub lives: Lives,
 }
 
 /// How many more files may be open, after raising the soft limit if `wanted` needs that.
-fn room_for(wanted: u64) -> u64 {
+pub fn room_for(wanted: u64) -> u64 {
     let in_use = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64 + SPARE;
     let mut limit = getrlimit(Resource::Nofile);
     if limit.current.is_some_and(|current| current < in_use + wanted) {
@@ -73,61 +69,64 @@ impl Descriptors {
                 None => _ = wanted.insert((file, None)),
             }
         }
+        let target_of = |file| &scratch.layout.targets[scratch.layout.files[&file].0];
+        let living = wanted.iter().filter(|(file, _)| target_of(*file).is_living).count() as u64;
         let room = room_for(wanted.len() as u64);
-        let all_fit = wanted.len() as u64 <= room;
-        let mut descriptors = Self { most_open: room.max(1) as usize, ..Self::default() };
+        let all_take_turns = wanted.len() as u64 - living + living.min(TURNS) > room;
+        let mut descriptors =
+            Self { all_take_turns, lives: Lives::new(scratch.folder()), ..Self::default() };
         for key in wanted {
             let source = scratch.source(key.0);
+            let target = target_of(key.0);
             // Opened either way, so that one that cannot be is found before the run.
-            let file = source.open()?;
-            if all_fit {
-                descriptors.known.insert(key, Descriptor::Open(file.as_raw_fd()));
-                descriptors.always_open.push(file);
-            } else {
-                descriptors.known.insert(key, Descriptor::InTurn(descriptors.sources.len() as u32));
-                descriptors.sources.push(source);
-            }
+            let file =
+                (!target.is_born).then(|| source.open(&scratch.path(source.target))).transpose()?;
+            let descriptor = match file.filter(|_| !all_take_turns && !target.is_living) {
+                Some(file) => {
+                    let file = OpenFile::new(file, source.span);
+                    let descriptor =
+                        Descriptor::Open(file.fd(), descriptors.always_open.len() as u32);
+                    descriptors.always_open.push(file);
+                    descriptor
+                }
+                None => Descriptor::InTurn(descriptors.lives.add(source, scratch)),
+            };
+            descriptors.known.insert(key, descriptor);
         }
+        descriptors.lives.most_open = (room as usize - descriptors.always_open.len()).max(1);
         Ok(descriptors)
     }
 
     /// A run that does no I/O has none, and gets one that no call would accept.
     pub fn of(&self, file: FileId, slot: Option<usize>) -> Descriptor {
         let own = self.known.get(&(file, slot));
-        own.or(self.known.get(&(file, None))).copied().unwrap_or(Descriptor::Open(-1))
+        own.or(self.known.get(&(file, None))).copied().unwrap_or(Descriptor::Open(-1, u32::MAX))
     }
 
     #[inline]
     pub fn hold(&self, descriptor: Descriptor) -> Result<(RawFd, Hold), Error> {
         match descriptor {
-            Descriptor::Open(fd) => Ok((fd, None)),
-            Descriptor::InTurn(index) => {
-                self.take_turn(index).map(|file| (file.as_raw_fd(), Some(file)))
-            }
+            Descriptor::Open(fd, _) => Ok((fd, None)),
+            Descriptor::InTurn(view) => self.lives.hold(view).map(|file| (file.fd(), Some(file))),
         }
     }
 
-    fn take_turn(&self, index: u32) -> Result<Arc<File>, Error> {
-        let turns = &mut *self.turns.lock();
-        if let Some(file) = turns.open.get(&index) {
-            return Ok(Arc::clone(file));
+    /// Whether the page cache has some bytes of a file that is held.
+    pub fn is_cached(
+        &self,
+        descriptor: Descriptor,
+        hold: &Hold,
+        bytes: Range<u64>,
+    ) -> Option<bool> {
+        match descriptor {
+            Descriptor::Open(_, place) => self.always_open.get(place as usize)?.is_cached(bytes),
+            Descriptor::InTurn(_) => hold.as_ref()?.is_cached(bytes),
         }
-        if turns.open.len() >= self.most_open {
-            let is_idle = |other: &u32| Arc::strong_count(&turns.open[other]) == 1;
-            let idle = turns.oldest_first.iter().position(is_idle);
-            if let Some(closed) = idle.and_then(|place| turns.oldest_first.remove(place)) {
-                turns.open.remove(&closed);
-            }
-        }
-        let file = Arc::new(self.sources[index as usize].open()?);
-        turns.open.insert(index, Arc::clone(&file));
-        turns.oldest_first.push_back(index);
-        turns.openings += 1;
-        Ok(file)
     }
 
     pub fn note(&self) -> Option<Note> {
-        NoteKind::FilesReopened { most_open: self.most_open as u64 }
-            .times(self.turns.lock().openings)
+        let is_short = self.all_take_turns || self.lives.evictions.load(Ordering::Relaxed) > 0;
+        let kind = NoteKind::FilesReopened { most_open: self.lives.most_open as u64 };
+        kind.times(self.lives.openings.load(Ordering::Relaxed)).filter(|_| is_short)
     }
 }

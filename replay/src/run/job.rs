@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 use iotape_traces::{Flags, Op, Request};
 
 use super::descriptors::Descriptor;
+use super::registration::{FOR_READS, FOR_WRITES};
 use crate::buffers::Vectors;
 use crate::mechanism::Io;
 use crate::plan::schedule::Timing;
@@ -18,6 +19,13 @@ pub struct Job {
     /// Added to the row's offset.
     pub base: u64,
     pub block_device: bool,
+    pub registered_file: Option<u32>,
+    /// Whether the recording had it cancelled, as the request that it was linked behind had failed.
+    pub was_cancelled: bool,
+    /// Whether to ask the page cache about it first.
+    pub is_sampled: bool,
+    /// For a rename: the target whose name it takes.
+    pub replaces: Option<u32>,
     pub timing: Timing,
 }
 
@@ -45,6 +53,12 @@ impl Job {
             priority: row.priority,
             force_async: row.flags.contains(Flags::FORCE_ASYNC),
             block_device: self.block_device,
+            registered_file: self.registered_file,
+            registered_buffer: row
+                .flags
+                .contains(Flags::FIXED_BUFFER)
+                .then_some(if row.op == Op::Read { FOR_READS } else { FOR_WRITES }),
+            link: None,
         }
     }
 }

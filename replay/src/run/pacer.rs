@@ -2,7 +2,6 @@
 
 use crate::Timer;
 use crate::clock::NEVER;
-use crate::plan::dependencies::Precondition;
 use crate::plan::schedule::{LEAD_NS, Timing};
 
 /// A request this late counts toward a warning.
@@ -15,8 +14,8 @@ pub enum Turn {
     /// It may go, and was due then.
     Now(Option<u64>),
     NotBefore(u64),
-    /// It waits for another request to finish.
-    Gated,
+    /// It waits for another request, which may be known to be a worker's.
+    Gated(Option<usize>),
 }
 
 /// Who made a request late.
@@ -43,20 +42,23 @@ impl Pacer {
         Self { due: None, free_at: LEAD_NS, blame: Blame::Replayer, margin }
     }
 
-    /// `opened` says when the last of what a request waits for finished, if it has.
+    /// `ready` says when what a causal request waits for lets it go, or whose request is still awaited.
     #[inline]
     pub fn turn(
         &mut self,
         timing: &Timing,
         now: u64,
-        opened: impl FnOnce(&Precondition) -> Option<u64>,
+        ready: impl FnOnce() -> Result<u64, Option<usize>>,
     ) -> Turn {
         let due = match (self.due, timing) {
             (_, Timing::AtOnce) => return Turn::Now(None),
             (Some(due), _) | (_, &Timing::At(due)) => due,
-            (None, Timing::After(causal)) => {
-                let Some(opened) = opened(&causal.0) else { return Turn::Gated };
-                *self.due.insert(opened.max(self.free_at) + causal.0.think_ns)
+            (None, causal) => {
+                let think_ns = if let Timing::After(gate) = causal { gate.0.think_ns } else { 0 };
+                match ready() {
+                    Ok(ready) => *self.due.insert(ready.max(self.free_at) + think_ns),
+                    Err(awaited) => return Turn::Gated(awaited),
+                }
             }
         };
         if due > now { Turn::NotBefore(due) } else { Turn::Now(Some(due)) }
@@ -111,6 +113,7 @@ impl Pacer {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::dependencies::Precondition;
 
     const MS: u64 = 1_000_000;
 
@@ -121,15 +124,15 @@ mod tests {
             None,
         )));
         let mut pacer = Pacer::new(Timer::Sleep);
-        assert_eq!(pacer.turn(&timing, 5 * MS, |_| None), Turn::Gated);
-        assert_eq!(pacer.turn(&timing, 9 * MS, |_| Some(9 * MS)), Turn::NotBefore(10 * MS));
+        assert_eq!(pacer.turn(&timing, 5 * MS, || Err(None)), Turn::Gated(None));
+        assert_eq!(pacer.turn(&timing, 9 * MS, || Ok(9 * MS)), Turn::NotBefore(10 * MS));
         assert_eq!(
-            pacer.turn(&timing, 10 * MS, |_| panic!("asked twice")),
+            pacer.turn(&timing, 10 * MS, || panic!("asked twice")),
             Turn::Now(Some(10 * MS))
         );
         pacer.taken(Some(10 * MS), 10 * MS);
         pacer.submitted(10 * MS, 12 * MS);
-        assert_eq!(pacer.turn(&timing, 12 * MS, |_| Some(9 * MS)), Turn::NotBefore(13 * MS));
+        assert_eq!(pacer.turn(&timing, 12 * MS, || Ok(9 * MS)), Turn::NotBefore(13 * MS));
     }
 
     #[test]

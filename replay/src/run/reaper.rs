@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use iotape_traces::{QueueId, Wait};
+use iotape_traces::{Milestone, QueueId, Wait};
 
 use super::journal::Counters;
-use super::shared::{Run, Slot};
+use super::shared::{Ending, Run, Slot};
 use crate::Error;
 use crate::clock::{Clock, NEVER, nanoseconds, take_syscalls};
 use crate::error::Doing;
@@ -104,7 +104,7 @@ impl<'a> Reaper<'a> {
         let mut wait =
             Wait::new(began, end, self.slot.plan.waiter, QueueId(self.index as u32), minimum);
         wait.reaped = Some(self.done.len() as u32);
-        settle(self.run, self.slot, &mut self.done, end, Some(wait));
+        settle(self.run, self.slot, &mut self.done, end, Some(wait), self.slot.plan.inline);
         Ok(end)
     }
 
@@ -131,6 +131,7 @@ pub fn settle(
     done: &mut Vec<Completion>,
     time: u64,
     mut wait: Option<Wait>,
+    by: Option<usize>,
 ) {
     let count = done.len() as u32;
     let minimum = wait.map_or(0, |wait| wait.minimum);
@@ -152,7 +153,16 @@ pub fn settle(
         }
     }
     for completion in done.drain(..) {
-        tickets.issued[completion.token as usize].file = None;
+        let ticket = &mut tickets.issued[completion.token as usize];
+        ticket.file = None;
+        let marks = match std::mem::take(&mut ticket.ending) {
+            Ending::Unmarked => None,
+            Ending::Own(marks) => Some(marks),
+            Ending::Ranked => tickets.ranked.pop_first().map(|(_, marks)| marks),
+        };
+        if let Some(marks) = marks {
+            run.reach(&marks, Milestone::End, time, by);
+        }
         tickets.free.push(completion.token);
     }
     slot.reserved.fetch_sub(count, Ordering::SeqCst);

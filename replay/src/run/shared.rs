@@ -1,10 +1,12 @@
 //! What the threads of a run share.
 
+use std::collections::BTreeMap;
+use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
-use iotape_traces::{Api, text};
+use iotape_traces::{Api, Milestone, text};
 use parking_lot::Mutex;
 
 use super::descriptors::{Descriptors, Hold};
@@ -14,6 +16,7 @@ use crate::buffers::{Arena, Vectors};
 use crate::mechanism::Queue;
 use crate::plan::assignment::{Assignment, QueuePlan};
 use crate::plan::dependencies::Membership;
+use crate::plan::milestones::Marks;
 use crate::plan::usage::Usage;
 use crate::policy::Policy;
 use crate::{Error, Mechanism, Options, Timer};
@@ -51,6 +54,9 @@ pub struct Slot {
     /// How far apart neighbouring tokens' buffers are.
     pub stride: u64,
     pub reaper: Bell,
+    /// In order.
+    pub registered_files: Vec<RawFd>,
+    pub has_registered_buffers: bool,
 }
 
 impl Slot {
@@ -72,6 +78,17 @@ impl Slot {
 pub struct Tickets {
     pub issued: Vec<Ticket>,
     pub free: Vec<u32>,
+    /// The marks of the requests in flight that have a rank. Whichever ends, the first is reached.
+    pub ranked: BTreeMap<(u64, u64), Arc<Marks>>,
+}
+
+/// Whose marks a request's end reaches.
+#[derive(Default)]
+pub enum Ending {
+    #[default]
+    Unmarked,
+    Own(Arc<Marks>),
+    Ranked,
 }
 
 #[derive(Default)]
@@ -79,6 +96,7 @@ pub struct Ticket {
     pub worker: usize,
     pub sequence: u64,
     pub membership: Option<Membership>,
+    pub ending: Ending,
     pub vectors: Vectors,
     pub file: Hold,
 }
@@ -90,7 +108,9 @@ pub struct Post {
     pub journal: Mutex<Journal>,
     pub bell: Bell,
     /// Whether it waits for completions on a queue that another thread reaps.
-    pub is_blocked: AtomicBool,
+    is_blocked: AtomicBool,
+    /// Whether it has run out of jobs.
+    pub is_starved: AtomicBool,
 }
 
 pub struct Run {
@@ -116,6 +136,7 @@ pub struct State {
     pub taken: AtomicU64,
     /// How many had been taken when the journals were last emptied.
     pub collected: AtomicU64,
+    blocked_workers: AtomicUsize,
     pub ready_threads: AtomicUsize,
     pub finished_workers: AtomicUsize,
     /// Submit nothing more.
@@ -165,6 +186,8 @@ impl Run {
                 reads: Arena::for_reads(longest_read(plan) + slack, spread)?,
                 stride,
                 reaper: Bell::default(),
+                registered_files: Vec::new(),
+                has_registered_buffers: false,
             });
         }
         let sync_read = usage.longest_read + slack;
@@ -185,7 +208,32 @@ impl Run {
         })
     }
 
+    /// Only the worker itself calls this. Returns whether anything changed.
+    #[inline]
+    pub fn set_blocked(&self, worker: usize, is_blocked: bool) -> bool {
+        let flag = &self.posts[worker].is_blocked;
+        let changes = flag.load(Ordering::Relaxed) != is_blocked;
+        if changes {
+            flag.store(is_blocked, Ordering::SeqCst);
+            self.state
+                .blocked_workers
+                .fetch_add(if is_blocked { 1 } else { usize::MAX }, Ordering::SeqCst);
+        }
+        changes
+    }
+
+    /// `by` is the worker that has brought it about, if a worker has.
+    #[inline]
+    pub fn reach(&self, marks: &Marks, milestone: Milestone, now: u64, by: Option<usize>) {
+        for worker in marks.reach(milestone, now).into_iter().filter(|&worker| Some(worker) != by) {
+            self.posts[worker].bell.ring();
+        }
+    }
+
     pub fn wake_blocked_workers(&self) {
+        if self.state.blocked_workers.load(Ordering::SeqCst) == 0 {
+            return;
+        }
         for post in self.posts.iter().filter(|post| post.is_blocked.load(Ordering::SeqCst)) {
             post.bell.ring();
         }

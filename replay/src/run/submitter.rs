@@ -1,13 +1,15 @@
 //! Gives a worker's batches to the kernel, and writes them in its journal.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use iotape_traces::{Api, Op};
+use iotape_traces::{Api, Flags, Milestone, Op};
 
+use super::descriptors::{Descriptor, Hold};
 use super::job::Job;
 use super::journal::Counters;
 use super::reaper::settle;
-use super::shared::{Post, Run, Slot, Ticket};
+use super::shared::{Ending, Post, Run, Slot, Ticket};
 use crate::Error;
 use crate::buffers::{Arena, Vectors};
 use crate::clock::{Clock, take_syscalls};
@@ -67,29 +69,81 @@ impl<'a> Submitter<'a> {
             row.batch = batch;
             row.api = api;
             row.reap_minimum = 0;
-            row.queue = row.queue.filter(|_| api != Api::Sync);
+            if api == Api::Sync {
+                row.queue = None;
+                row.flags &= Flags::FORCE_ASYNC | Flags::CACHE_HIT | Flags::CACHE_MISS;
+            }
             row
         }));
+        drop(journal);
+        self.reach(jobs, Milestone::Submit, now);
         (first, now)
+    }
+
+    #[inline]
+    fn reach(&self, jobs: &[Job], milestone: Milestone, now: u64) {
+        for cue in jobs.iter().map_while(|job| job.timing.cue()) {
+            self.run.reach(&cue.own, milestone, now, Some(self.worker));
+        }
+    }
+
+    /// Notes whether the page cache can serve a read, if it is one of those that are asked about.
+    #[inline]
+    fn sample(&self, job: &mut Job, file: &Hold) {
+        if job.is_sampled {
+            let start = job.base + job.row.offset;
+            job.row.flags |= match self.run.descriptors.is_cached(
+                job.descriptor,
+                file,
+                start..start + job.row.length,
+            ) {
+                Some(true) => Flags::CACHE_HIT,
+                Some(false) => Flags::CACHE_MISS,
+                None => Flags::empty(),
+            };
+        }
+    }
+
+    /// A chain ends with its call, and a link needs both of its ends.
+    fn link(&mut self, jobs: &mut [Job]) {
+        jobs[0].row.flags.remove(Flags::AFTER_LINK);
+        for index in 0..jobs.len() {
+            let follower =
+                jobs.get(index + 1).filter(|next| next.row.flags.contains(Flags::AFTER_LINK));
+            self.batch[index].link = follower.map(|follower| !follower.was_cancelled);
+            jobs[index].row.flags.set(Flags::LINKED, self.batch[index].link.is_some());
+        }
     }
 
     /// Submits `jobs` in one call. Returns when that began, and when it ended.
     pub fn submit(
         &mut self,
         slot: &Slot,
-        jobs: &[Job],
+        jobs: &mut [Job],
         clock: &impl Clock,
     ) -> Result<(u64, u64), Error> {
         let first = self.post.journal.lock().next_sequence();
         self.batch.clear();
         let mut tickets = slot.tickets.lock();
-        for (job, sequence) in jobs.iter().zip(first..) {
+        let mut flags = Flags::empty();
+        for (job, sequence) in jobs.iter_mut().zip(first..) {
             let token = tickets.free.pop().unwrap_or_else(|| {
                 tickets.issued.push(Ticket::default());
                 tickets.issued.len() as u32 - 1
             });
             let (fd, file) = self.run.descriptors.hold(job.descriptor)?;
+            self.sample(job, &file);
+            flags |= job.row.flags;
+            let ending = match job.timing.cue().map(|cue| (Arc::clone(&cue.own), cue.rank)) {
+                None => Ending::Unmarked,
+                Some((marks, None)) => Ending::Own(marks),
+                Some((marks, Some(rank))) => {
+                    tickets.ranked.insert(rank, marks);
+                    Ending::Ranked
+                }
+            };
             let ticket = &mut tickets.issued[token as usize];
+            ticket.ending = ending;
             ticket.worker = self.worker;
             ticket.sequence = sequence;
             ticket.membership = job.timing.membership();
@@ -98,6 +152,9 @@ impl<'a> Submitter<'a> {
             self.batch.push(job.io(token, fd, buffer, &mut ticket.vectors));
         }
         drop(tickets);
+        if flags.intersects(Flags::LINKED | Flags::AFTER_LINK) {
+            self.link(jobs);
+        }
         slot.recorded_minimum.store(jobs[0].row.reap_minimum, Ordering::Relaxed);
         let was_idle = slot.in_flight.fetch_add(jobs.len() as u32, Ordering::SeqCst) == 0;
 
@@ -112,9 +169,10 @@ impl<'a> Submitter<'a> {
             journal.update(sequence, |update| update.accept = Some(now));
         }
         drop(journal);
+        self.reach(jobs, Milestone::Accept, now);
 
         if !self.refused.is_empty() {
-            settle(self.run, slot, &mut self.refused, now, None);
+            settle(self.run, slot, &mut self.refused, now, None, Some(self.worker));
         }
         if was_idle && slot.queue.spins() {
             slot.reaper.ring();
@@ -122,26 +180,42 @@ impl<'a> Submitter<'a> {
         Ok((began, now))
     }
 
-    /// Makes one synchronous call. Returns when it ended.
-    pub fn call(&mut self, job: &Job, clock: &impl Clock) -> Result<u64, Error> {
-        let run = self.run;
-        let (fd, _file) = run.descriptors.hold(job.descriptor)?;
-        let buffer = self.buffer(
-            job,
-            &run.sync_reads,
-            self.worker as u64 * job.row.length.max(4096),
-            self.batches,
-        );
-        let io = job.io(0, fd, buffer, &mut self.vectors);
-        let (sequence, _) = self.log(std::slice::from_ref(job), Api::Sync, clock);
-        // SAFETY: the buffer is the run's, and the vectors are this submitter's.
-        let result = if run.is_null { sync::pretend(&io) } else { unsafe { sync::call(&io) } };
+    /// Makes a request's system call, and writes it down. Returns when it ended.
+    #[inline]
+    fn time(&mut self, job: &Job, clock: &impl Clock, call: impl FnOnce() -> i64) -> u64 {
+        let jobs = std::slice::from_ref(job);
+        let (sequence, _) = self.log(jobs, Api::Sync, clock);
+        let result = call();
         let now = clock.now();
         self.post.journal.lock().update(sequence, |update| {
             update.accept = Some(now);
             update.reap = Some(now);
             update.result = Some(result);
         });
+        self.reach(jobs, Milestone::Accept, now);
+        self.reach(jobs, Milestone::End, now);
+        now
+    }
+
+    /// Makes one synchronous call. Returns when it ended.
+    pub fn call(&mut self, job: &mut Job, clock: &impl Clock) -> Result<u64, Error> {
+        let run = self.run;
+        let mut now = 0;
+        if let (Descriptor::InTurn(view), true) = (job.descriptor, job.row.op.names()) {
+            let replaced = job.replaces.map(|target| target as usize);
+            run.descriptors.lives.change(job.row.op, view, replaced, &mut |call| {
+                now = self.time(job, clock, call)
+            })?;
+        } else {
+            let (fd, file) = run.descriptors.hold(job.descriptor)?;
+            self.sample(job, &file);
+            let read_at = self.worker as u64 * job.row.length.max(4096);
+            let buffer = self.buffer(job, &run.sync_reads, read_at, self.batches);
+            let io = job.io(0, fd, buffer, &mut self.vectors);
+            // SAFETY: the buffer is the run's, and the vectors are this submitter's.
+            let call = || if run.is_null { sync::pretend(&io) } else { unsafe { sync::call(&io) } };
+            now = self.time(job, clock, call);
+        }
         if let Some(member) = job.timing.membership() {
             run.finish(&member, now);
         }

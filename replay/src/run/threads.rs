@@ -52,6 +52,7 @@ impl Role {
         run.state.ready_threads.fetch_add(1, Ordering::SeqCst);
         let clock = Monotonic(*run.state.origin.wait());
         adopted.doing("take over a queue")?;
+        thread::sleep(std::time::Duration::from_nanos(clock.0.saturating_sub(monotonic_ns())));
         match self {
             Self::Worker(index, jobs) => {
                 let mut worker = Worker::new(run, index, clock, jobs);
@@ -109,7 +110,11 @@ impl Threads {
             }
         };
         let builder = thread::Builder::new().name(IO_THREAD.into()).stack_size(256 << 10);
-        self.handles.push(builder.spawn(body).doing("start a replay thread")?);
+        self.handles.push(
+            builder
+                .spawn(body)
+                .doing("start a replay thread (see ulimit -u, and the cgroup's pids.max)")?,
+        );
         Ok(())
     }
 

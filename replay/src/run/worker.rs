@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, TryRecvError};
 
+use iotape_traces::Flags;
+
 use super::batcher::Batcher;
 use super::job::Job;
 use super::pacer::{Blame, Pacer, Turn};
@@ -12,6 +14,7 @@ use super::shared::{Run, Slot};
 use super::submitter::Submitter;
 use crate::Error;
 use crate::clock::{Clock, NEVER, Spinning};
+use crate::plan::schedule::Timing;
 
 /// A thread that is blocked in the kernel cannot be woken by another, so it looks up this often.
 const GLANCE_NS: u64 = 200_000;
@@ -20,8 +23,8 @@ const GLANCE_NS: u64 = 200_000;
 #[derive(Clone, Copy, PartialEq)]
 enum Obstacle {
     NotDue(u64),
-    /// It waits for another request to finish.
-    Gated,
+    /// It waits for another request, which may be known to be a worker's.
+    Gated(Option<usize>),
     QueueFull(u16),
     /// The feeder has not brought it yet.
     Starved,
@@ -41,6 +44,8 @@ pub struct Worker<'a, C> {
     submitter: Submitter<'a>,
     /// For the queue that it reaps between submits.
     reaper: Option<Reaper<'a>>,
+    /// Whether any queue of the run has a reaping thread, and so may be one of its own.
+    has_other_queues: bool,
 }
 
 impl<'a, C: Clock> Worker<'a, C> {
@@ -56,6 +61,7 @@ impl<'a, C: Clock> Worker<'a, C> {
             pacer: Pacer::new(run.timer),
             batcher: Batcher::new(&*run.policy),
             submitter: Submitter::new(run, index),
+            has_other_queues: run.slots.iter().any(|slot| slot.plan.inline.is_none()),
             reaper: own_queue.map(|slot| Reaper::new(run, slot)),
         }
     }
@@ -70,7 +76,7 @@ impl<'a, C: Clock> Worker<'a, C> {
         } else if obstacle == Obstacle::NoMoreJobs
             && (!self.has_completions_due() || self.run.is_over())
         {
-            self.run.posts[self.index].is_blocked.store(false, Ordering::SeqCst);
+            self.run.set_blocked(self.index, false);
             self.submitter.finish();
             self.run.state.finished_workers.fetch_add(1, Ordering::SeqCst);
             return Ok(false);
@@ -92,7 +98,7 @@ impl<'a, C: Clock> Worker<'a, C> {
     fn only_submitting_helps(&self, obstacle: Obstacle) -> bool {
         self.batcher.queue().is_some_and(|queue| match obstacle {
             Obstacle::NotDue(_) => false,
-            Obstacle::Gated | Obstacle::QueueFull(_) => self.slot(queue).in_flight() == 0,
+            Obstacle::Gated(_) | Obstacle::QueueFull(_) => self.slot(queue).in_flight() == 0,
             Obstacle::Starved => self.run.lookahead_is_full(),
             Obstacle::NoMoreJobs => true,
         })
@@ -102,7 +108,12 @@ impl<'a, C: Clock> Worker<'a, C> {
     #[inline]
     fn refill(&mut self) -> Result<(), Obstacle> {
         if self.jobs.is_empty() {
-            let jobs = self.inbox.try_recv().map_err(|error| match error {
+            let look_again = |_| {
+                // The feeder rings only if this is set, so look once more after setting it.
+                self.run.posts[self.index].is_starved.store(true, Ordering::SeqCst);
+                self.inbox.try_recv()
+            };
+            let jobs = self.inbox.try_recv().or_else(look_again).map_err(|error| match error {
                 TryRecvError::Empty => Obstacle::Starved,
                 TryRecvError::Disconnected => Obstacle::NoMoreJobs,
             })?;
@@ -120,19 +131,21 @@ impl<'a, C: Clock> Worker<'a, C> {
             return Err(Obstacle::NoMoreJobs);
         }
         self.refill()?;
-        match self
-            .pacer
-            .turn(&self.jobs[0].timing, self.now, |gate| state.gates.lock().pass(self.index, gate))
-        {
+        let timing = &self.jobs[0].timing;
+        let ready = || match timing {
+            Timing::Cued(cue) => cue.due(self.index).map_err(Some),
+            Timing::After(gate) => state.gates.lock().pass(self.index, &gate.0).ok_or(None),
+            _ => Ok(0),
+        };
+        match self.pacer.turn(timing, self.now, ready) {
             Turn::Now(due) => Ok(due),
             Turn::NotBefore(due) => Err(Obstacle::NotDue(due)),
-            Turn::Gated => Err(Obstacle::Gated),
+            Turn::Gated(awaited) => Err(Obstacle::Gated(awaited)),
         }
     }
 
     /// Takes jobs, and submits whole batches, until something is in the way.
     fn admit(&mut self) -> Result<Obstacle, Error> {
-        let is_blocked = &self.run.posts[self.index].is_blocked;
         loop {
             let due = match self.next_due() {
                 Ok(due) => due,
@@ -153,12 +166,13 @@ impl<'a, C: Clock> Worker<'a, C> {
                 Some(Blame::Target) => self.submitter.counters.late_by_target += 1,
                 None => {}
             }
-            if is_blocked.load(Ordering::Relaxed) {
-                is_blocked.store(false, Ordering::Relaxed);
-            }
+            self.run.set_blocked(self.index, false);
             let ends_recorded_batch =
                 self.refill().is_err() || self.jobs[0].row.batch != job.row.batch;
-            if self.batcher.add(job, queue, ends_recorded_batch, self.now) {
+            // A chain goes in one call, whatever the size of a batch.
+            let is_mid_chain =
+                !ends_recorded_batch && self.jobs[0].row.flags.contains(Flags::AFTER_LINK);
+            if self.batcher.add(job, queue, ends_recorded_batch, self.now) && !is_mid_chain {
                 self.flush()?;
                 // A paced worker that is behind must still reap, or its lag would show as latency.
                 if due.is_some() && self.next_due().is_ok() {
@@ -171,8 +185,10 @@ impl<'a, C: Clock> Worker<'a, C> {
     fn flush(&mut self) -> Result<(), Error> {
         let slot = self.batcher.queue().map(|queue| self.slot(queue));
         let is_queued = |job: &Job| slot.is_some_and(|slot| slot.queue.supports(job.row.op));
-        for group in
-            self.batcher.held.chunk_by(|a, b| a.row.op == b.row.op || is_queued(a) == is_queued(b))
+        for group in self
+            .batcher
+            .held
+            .chunk_by_mut(|a, b| a.row.op == b.row.op || is_queued(a) == is_queued(b))
         {
             if let Some(slot) = slot.filter(|_| is_queued(&group[0])) {
                 let (began, now) = self.submitter.submit(slot, group, &self.clock)?;
@@ -206,12 +222,10 @@ impl<'a, C: Clock> Worker<'a, C> {
         let is_alone =
             self.run.posts.len() == 1 && self.run.slots.len() == 1 && self.reaper.is_some();
         // A gate wakes its own worker. But a held batch must go as soon as its queue runs empty.
-        let watches_queue =
-            matches!(obstacle, Obstacle::QueueFull(_)) || obstacle == Obstacle::Gated && is_holding;
-        let is_blocked = &self.run.posts[self.index].is_blocked;
-        if watches_queue && !is_alone && !is_blocked.load(Ordering::Relaxed) {
+        let watches_queue = matches!(obstacle, Obstacle::QueueFull(_))
+            || matches!(obstacle, Obstacle::Gated(_)) && is_holding;
+        if watches_queue && !is_alone && self.run.set_blocked(self.index, true) {
             // Look once more after raising the flag, or a wake-up just before it would be lost.
-            is_blocked.store(true, Ordering::SeqCst);
             return Ok(());
         }
         let due = if let Obstacle::NotDue(due) = obstacle { due } else { NEVER };
@@ -225,7 +239,8 @@ impl<'a, C: Clock> Worker<'a, C> {
         let glance_at = wake_at.min(self.now + GLANCE_NS);
         let awaits_another_thread = match obstacle {
             Obstacle::Starved => !self.run.lookahead_is_full(),
-            Obstacle::Gated => !is_alone,
+            Obstacle::Gated(Some(awaited)) if awaited == self.index => self.has_other_queues,
+            Obstacle::Gated(_) => !is_alone,
             Obstacle::QueueFull(queue) => self.slot(queue).plan.inline.is_none(),
             _ => false,
         };

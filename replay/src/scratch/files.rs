@@ -18,14 +18,21 @@ use crate::{Error, Placement};
 const INODE_BYTES: u64 = 512;
 
 /// How to open a file as the trace did.
+#[derive(Clone, Copy)]
 pub struct Source {
-    path: PathBuf,
+    pub target: usize,
     flags: OFlags,
+    /// How far into it the page cache can be asked about.
+    pub span: u64,
 }
 
 impl Source {
-    pub fn open(&self) -> Result<fs::File, Error> {
-        let opened = rustix::fs::open(&self.path, self.flags, Mode::empty()).map(fs::File::from);
+    pub fn create(&self, path: &Path) -> rustix::io::Result<fs::File> {
+        rustix::fs::open(path, self.flags | OFlags::CREATE, Mode::from(0o600)).map(fs::File::from)
+    }
+
+    pub fn open(&self, path: &Path) -> Result<fs::File, Error> {
+        let opened = rustix::fs::open(path, self.flags, Mode::empty()).map(fs::File::from);
         let remedy = match opened {
             Err(rustix::io::Errno::INVAL) => " for direct I/O (try --io buffered)",
             Err(rustix::io::Errno::MFILE) => {
@@ -33,7 +40,7 @@ impl Source {
             }
             _ => "",
         };
-        opened.doing(format_args!("open {:?}{remedy}", self.path))
+        opened.doing(format_args!("open {path:?}{remedy}"))
     }
 }
 
@@ -72,7 +79,7 @@ impl Scratch {
             scratch.folder = Some(Folder::temporary(&placement.dir)?);
         }
         scratch.align(placement)?;
-        scratch.layout.measure(trace)?;
+        scratch.layout.measure(trace, usage)?;
         scratch.check_users_sizes()?;
         if scratch.folder.is_some() {
             if placement.keep {
@@ -182,6 +189,9 @@ impl Scratch {
     }
 
     pub fn path(&self, target: usize) -> PathBuf {
+        if self.layout.targets[target].is_folder {
+            return self.folder().unwrap_or(Path::new("/")).into();
+        }
         let users = self.layout.targets[target].existing.clone().or_else(|| self.raw.clone());
         users.or_else(|| Some(self.folder.as_ref()?.file(target))).unwrap_or_default()
     }
@@ -193,7 +203,15 @@ impl Scratch {
             OFlags::NOFOLLOW,
             self.layout.targets[target].existing.is_none() && self.raw.is_none(),
         );
-        Source { path: self.path(target), flags }
+        let own = &self.layout.targets[target];
+        if own.is_folder {
+            flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        }
+        let is_ours = flags.contains(OFlags::NOFOLLOW);
+        let may_ask =
+            !flags.contains(OFlags::DIRECT) && (is_ours || storage::may_ask(&self.path(target)));
+        let span = if may_ask { own.base.saturating_add(own.size.max(own.peak)) } else { 0 };
+        Source { target, flags, span }
     }
 
     /// Linux 6.1 quietly falls back on interrupts, so the device is asked beforehand.

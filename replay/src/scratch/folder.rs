@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use super::gaps::Content;
 use super::layout::Layout;
 use crate::Error;
 use crate::error::Doing;
@@ -39,8 +40,10 @@ impl Folder {
         for target in &layout.targets {
             (target.size, target.existing.is_some()).hash(&mut hasher);
         }
-        for range in layout.touched() {
-            range.hash(&mut hasher);
+        for content in [Content::Data, Content::Unwritten] {
+            for range in layout.touched_with(content) {
+                (range, content).hash(&mut hasher);
+            }
         }
         let path = dir.join(format!("iotape-scratch-{:016x}", hasher.finish()));
         let made = fs::DirBuilder::new().mode(0o700).create(&path);
@@ -66,6 +69,17 @@ impl Folder {
 
     pub fn file(&self, target: usize) -> PathBuf {
         self.path.join(target.to_string())
+    }
+
+    /// Removes the files that a run made, or gave another name. Those names have a dot.
+    pub fn remove_newcomers(&self) -> Result<(), Error> {
+        for entry in fs::read_dir(&self.path).doing(format_args!("read {:?}", self.path))?.flatten()
+        {
+            if entry.path().extension().is_some() {
+                fs::remove_file(entry.path()).doing(format_args!("remove {:?}", entry.path()))?;
+            }
+        }
+        Ok(())
     }
 
     /// Exists while every file holds its data.

@@ -3,10 +3,13 @@
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
-use iotape_traces::{FileId, Op, Request, Trace, text};
-use rustc_hash::FxHashMap;
+use iotape_traces::{FileId, Flags, Op, Request, Trace, text};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::cached::Cached;
+use super::gaps::{Content, Gaps};
 use super::ranges::Ranges;
+use crate::plan::namespace::Namespace;
 use crate::plan::usage::{FileUse, Usage};
 use crate::{Error, IoMode, Placement};
 
@@ -26,13 +29,23 @@ pub struct Target {
     pub direct_bits: Option<u64>,
     pub recorded_size: Option<u64>,
     pub is_device: bool,
+    /// Every recorded folder is the scratch folder.
+    pub is_folder: bool,
+    /// Whether a run creates, renames or unlinks it; whether it starts by creating it; and whether
+    /// it ends up with no name.
+    pub is_living: bool,
+    pub is_born: bool,
+    is_removed: bool,
+    /// Whether it is born without a name, as by `O_TMPFILE`.
+    pub is_unnamed: bool,
+    pub gaps: Gaps,
     /// Its size when a run starts, and the most that it reaches.
     pub size: u64,
     pub peak: u64,
     /// The bytes of its allocations, and of the blocks that it writes beyond its first size.
     pub allocated: u64,
     pub written_beyond: u64,
-    /// Whether a run leaves holes in it, or cuts it short.
+    /// Whether a run makes or fills holes in it, or cuts it short.
     pub is_eroded: bool,
     /// Offsets wrap here.
     pub fold: Option<u64>,
@@ -48,30 +61,61 @@ pub struct Layout {
     /// For each recorded file: its target, and the flags to open that with.
     pub files: FxHashMap<FileId, (usize, i32)>,
     ranges: Ranges,
+    pub cached: Cached,
+    /// The most that the files have grown by at any one time, if a run removes some.
+    transient_bytes: u64,
     /// Whether the targets lie end to end on one device.
     pub is_stacked: bool,
+    has_folder: bool,
 }
 
 impl Layout {
     pub fn new(usage: &Usage, placement: &Placement) -> Result<Self, Error> {
-        let mut layout = Self::default();
+        let mut layout = Self { has_folder: placement.raw.is_none(), ..Self::default() };
         let mut by_identity = FxHashMap::default();
         let mut mapping_used = vec![false; placement.map.len()];
-        for (&id, used) in &usage.files {
+        let mut files = Vec::from_iter(&usage.files);
+        files.sort_by_key(|(_, used)| used.first.0);
+        let inode = |id: FileId| {
             let file = &usage.catalog[id];
-            let existing = mapped(&file.path, &placement.map, &mut mapping_used)?;
-            let key =
-                (file.identity, file.identity.is_none().then_some(&file.path), existing.clone());
+            (file.identity, file.identity.is_none().then_some(&file.path))
+        };
+        let named = files.iter().filter(|(_, used)| used.is_named);
+        let named: FxHashSet<_> = named.map(|&(&id, _)| inode(id)).collect();
+        for (&id, used) in files {
+            let file = &usage.catalog[id];
+            let is_named = named.contains(&inode(id));
+            let mut existing = mapped(&file.path, &placement.map, &mut mapping_used)?;
+            // The user's copy cannot be expected to have what the recording made or only removed.
+            let may_be_absent = used.first.1 || is_named && used.uses == 0;
+            existing.take_if(|path| file.is_folder() || may_be_absent && !path.exists());
+            let key = (inode(id), existing.clone().filter(|_| !is_named));
             let index = *by_identity.entry(key).or_insert(layout.targets.len());
             if index == layout.targets.len() {
+                let is_scratch = existing.is_none() && placement.raw.is_none();
+                let is_living = is_named && is_scratch && !file.is_folder();
+                let is_unnamed = is_living && used.first.1 && file.deleted;
                 layout.targets.push(Target {
+                    is_folder: file.is_folder(),
+                    is_living,
+                    is_born: is_living && used.first.1,
+                    is_unnamed,
+                    is_removed: is_unnamed,
                     recorded_path: file.path.clone(),
                     existing,
-                    recorded_size: file.size.map(|size| size.min(i64::MAX as u64)),
                     ..Target::default()
                 });
             }
             let target = &mut layout.targets[index];
+            target.recorded_size =
+                target.recorded_size.or(file.size.map(|size| size.min(i64::MAX as u64)));
+            let moves_offsets =
+                placement.fold.is_some() || placement.round || placement.raw.is_some();
+            if let Some(extents) = usage.extents.get(&id).filter(|_| !moves_offsets) {
+                target.gaps = Gaps::of(extents);
+            }
+            target.used.uses += used.uses;
+            target.used.rows += used.rows;
             let flags =
                 open_flags(file.open_flags, placement, target.existing.is_some(), used.modified);
             target.used.modified |= used.modified;
@@ -105,7 +149,7 @@ impl Layout {
     }
 
     /// Follows each file's size through the trace, to learn what must be there at the start.
-    pub fn measure(&mut self, trace: &Trace) -> Result<(), Error> {
+    pub fn measure(&mut self, trace: &Trace, usage: &Usage) -> Result<(), Error> {
         for target in &mut self.targets {
             // With no size on record, nothing shows that a write extended the file.
             let size = target.recorded_size.unwrap_or(target.used.extent);
@@ -113,24 +157,78 @@ impl Layout {
                 size.min(target.fold.unwrap_or(u64::MAX)).next_multiple_of(target.round.max(1));
         }
         let mut sizes: Vec<_> = self.targets.iter().map(|target| target.size).collect();
-        let mut reader = trace.reader();
+        let mut rows_left: Vec<_> = self.targets.iter().map(|target| target.used.rows).collect();
+        let mut namespace = Namespace::new(&usage.catalog);
+        let mut grown = 0_u64;
+        let mut reader = trace.reader().with_dependencies();
         while let Some(chunk) = reader.next_chunk()? {
-            for request in chunk.requests {
+            for request in
+                chunk.steps.rows().iter().filter(|row| !row.flags.contains(Flags::REJECTED))
+            {
                 let (index, flags) = self.files[&request.file];
-                let touched = self.targets[index].follow(request, flags, &mut sizes[index]);
+                let target = &mut self.targets[index];
+                let before = target.growth();
+                let touched = target.follow(request, flags, &mut sizes[index]);
+                if usage.knows_cache && flags & libc::O_DIRECT == 0 {
+                    self.cached.follow(request, index, touched.clone());
+                }
                 self.ranges.add(index, touched);
+                if !usage.has_naming {
+                    continue;
+                }
+                // A file gives its space back once it has no name and its last request is over.
+                grown = grown.saturating_add(target.growth() - before);
+                self.transient_bytes = self.transient_bytes.max(grown);
+                rows_left[index] -= 1;
+                if target.is_removed && rows_left[index] == 0 {
+                    grown = grown.saturating_sub(target.growth());
+                }
+                if let Some(loser) = namespace.follow(request, index) {
+                    let target = &mut self.targets[loser];
+                    target.is_living = target.is_living
+                        || self.has_folder && target.existing.is_none() && !target.is_folder;
+                    if target.is_living
+                        && !std::mem::replace(&mut target.is_removed, true)
+                        && rows_left[loser] == 0
+                    {
+                        grown = grown.saturating_sub(target.growth());
+                    }
+                }
             }
+        }
+        for target in &mut self.targets {
+            target.gaps.settle();
+            // Something unseen, such as a mapping, gave it data that the trace goes on to read.
+            target.is_born &= target.size == 0;
         }
         Ok(())
     }
 
-    /// The ranges that hold data when a run starts, and that it touches.
-    pub fn touched(&self) -> impl Iterator<Item = (usize, Range<u64>)> {
-        let clipped = self
-            .ranges
-            .sorted()
+    fn clipped(
+        &self,
+        ranges: impl Iterator<Item = (usize, Range<u64>)>,
+    ) -> impl Iterator<Item = (usize, Range<u64>)> {
+        let clipped = ranges
             .map(|(index, range)| (index, range.start..range.end.min(self.targets[index].size)));
         clipped.filter(|(_, range)| !range.is_empty())
+    }
+
+    /// The ranges that exist when a run starts, and that it touches.
+    pub fn touched(&self) -> impl Iterator<Item = (usize, Range<u64>)> {
+        self.clipped(self.ranges.sorted())
+    }
+
+    /// The parts of those that have some content.
+    pub fn touched_with(&self, wanted: Content) -> impl Iterator<Item = (usize, Range<u64>)> {
+        self.touched().flat_map(move |(index, range)| {
+            let pieces = self.targets[index].gaps.split(range);
+            pieces.filter(move |piece| piece.1 == wanted).map(move |(piece, _)| (index, piece))
+        })
+    }
+
+    /// The ranges that the recording found in the page cache.
+    pub fn found_cached(&self) -> impl Iterator<Item = (usize, Range<u64>)> {
+        self.clipped(self.cached.sorted())
     }
 
     /// The space that our files take when a run starts.
@@ -153,7 +251,12 @@ impl Layout {
             let added = extended.min(target.written_beyond).saturating_add(target.allocated);
             added.min(in_blocks(0..target.peak.max(target.used.extent)))
         };
-        ours.map(growth).fold(0, u64::saturating_add)
+        let in_all = ours.map(growth).fold(0, u64::saturating_add);
+        if self.targets.iter().any(|target| target.is_removed) {
+            in_all.min(self.transient_bytes)
+        } else {
+            in_all
+        }
     }
 
     /// Lays the targets end to end, and returns where the last one ends.
@@ -180,8 +283,19 @@ fn in_blocks(range: Range<u64>) -> u64 {
 }
 
 impl Target {
+    /// Whether it is a file that a run finds there.
+    pub fn is_there_at_start(&self) -> bool {
+        !self.is_folder && !self.is_born
+    }
+
+    /// At most what it has grown by so far.
+    fn growth(&self) -> u64 {
+        self.written_beyond.saturating_add(self.allocated).min(in_blocks(0..self.peak))
+    }
+
     /// Notes what a request does to a file of `size`, and returns the range whose data it touches.
     fn follow(&mut self, request: &Request, open_flags: i32, size: &mut u64) -> Range<u64> {
+        self.gaps.follow(request);
         let (mut offset, length) = self.place(request, open_flags);
         let flags = request.op_flags as i32;
         // An append goes to the file's end here, even where the recording had cut it short unseen.
@@ -214,7 +328,8 @@ impl Target {
             _ => {}
         }
         self.peak = self.peak.max(*size);
-        self.is_eroded |= request.op.modifies() && request.op != Op::Write;
+        self.is_eroded |=
+            request.op.modifies() && (request.op != Op::Write || !self.gaps.is_empty());
         // A read that ran past the end of its file touched nothing there.
         if request.op.transfers() { offset..end.min(*size) } else { 0..0 }
     }

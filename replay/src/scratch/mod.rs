@@ -1,12 +1,14 @@
 //! The files that a replay really uses.
 
+mod cached;
 mod files;
 mod folder;
+mod gaps;
 mod layout;
 mod ranges;
 mod reset;
 mod storage;
 
 pub use self::files::{Scratch, Source};
-pub use self::layout::Layout;
-pub use self::storage::{DirectIo, Facts};
+pub use self::layout::{Layout, Target};
+pub use self::storage::{DirectIo, Facts, is_resident};

@@ -25,11 +25,8 @@ impl Ranges {
         if range.is_empty() {
             return;
         }
-        let (first, last) = (range.start >> self.shift, (range.end - 1) >> self.shift);
-        for word in first / 64..=last / 64 {
-            let (low, high) = (first.max(word * 64) % 64, last.min(word * 64 + 63) % 64);
-            *self.words.entry((file, word)).or_default() |=
-                (u64::MAX << low) & (u64::MAX >> (63 - high));
+        for (word, bits) in words(range.start >> self.shift..((range.end - 1) >> self.shift) + 1) {
+            *self.words.entry((file, word)).or_default() |= bits;
         }
         // Each file needs a word of its own, however coarse the granule.
         while self.words.len() > MOST_WORDS + file && self.shift < 40 {
@@ -45,18 +42,34 @@ impl Ranges {
 
     /// Every touched range, by file and then by offset.
     pub fn sorted(&self) -> impl Iterator<Item = (usize, Range<u64>)> {
-        let mut words: Vec<_> = self.words.iter().map(|(&key, &bits)| (key, bits)).collect();
-        words.sort_unstable();
-        words.into_iter().flat_map(move |((file, word), mut bits)| {
-            std::iter::from_fn(move || {
-                let low = std::num::NonZeroU64::new(bits)?.trailing_zeros();
-                let high = low + (bits >> low).trailing_ones();
-                bits &= u64::MAX.checked_shl(high).unwrap_or(0);
-                let byte = |bit: u32| (word * 64 + u64::from(bit)).saturating_mul(1 << self.shift);
-                Some((file, byte(low)..byte(high)))
-            })
-        })
+        runs(self.words.iter().map(|(&key, &bits)| (key, bits)).collect(), self.shift)
     }
+}
+
+/// The words that some granules lie in, each with their bits.
+pub fn words(granules: Range<u64>) -> impl Iterator<Item = (u64, u64)> {
+    (granules.start / 64..granules.end.div_ceil(64)).map(move |word| {
+        let low = granules.start.saturating_sub(word * 64);
+        let high = (granules.end - word * 64).min(64);
+        (word, u64::MAX << low & u64::MAX >> (64 - high))
+    })
+}
+
+/// The bytes of each run of set bits, by file and then by offset.
+pub fn runs(
+    mut words: Vec<((usize, u64), u64)>,
+    shift: u32,
+) -> impl Iterator<Item = (usize, Range<u64>)> {
+    words.sort_unstable();
+    words.into_iter().flat_map(move |((file, word), mut bits)| {
+        std::iter::from_fn(move || {
+            let low = std::num::NonZeroU64::new(bits)?.trailing_zeros();
+            let high = low + (bits >> low).trailing_ones();
+            bits &= u64::MAX.checked_shl(high).unwrap_or(0);
+            let byte = |bit: u32| (word * 64 + u64::from(bit)).saturating_mul(1 << shift);
+            Some((file, byte(low)..byte(high)))
+        })
+    })
 }
 
 #[cfg(test)]

@@ -6,11 +6,12 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 
 use iotape_traces::{Note, NoteKind, text};
-use rustix::fs::Advice;
+use rustix::fs::{Advice, FallocateFlags};
 
 use super::files::Scratch;
 use super::folder::Folder;
-use super::layout::BLOCK;
+use super::gaps::Content;
+use super::layout::{BLOCK, Target};
 use super::storage;
 use crate::buffers;
 use crate::error::Doing;
@@ -39,8 +40,20 @@ impl Scratch {
             Cache::Cold => notes.extend(self.empty_cache()?),
             Cache::Warm => self.warm_cache(monitor)?,
             Cache::Keep => {}
+            Cache::Recorded => {
+                notes.extend(self.empty_cache()?);
+                self.cache_as_recorded(monitor)?;
+                notes.extend(
+                    self.layout.cached.has_overflowed.then(|| NoteKind::CacheTooScattered.into()),
+                );
+            }
         }
         Ok(notes)
+    }
+
+    /// The files that a run finds there.
+    fn starting(&self) -> impl Iterator<Item = (usize, &Target)> {
+        self.layout.targets.iter().enumerate().filter(|(_, target)| target.is_there_at_start())
     }
 
     fn is_ours(&self, target: usize) -> bool {
@@ -59,22 +72,44 @@ impl Scratch {
 
     /// Gives our files their data and their first sizes. Says which had to be filled.
     fn restore(&self, monitor: Monitor) -> Result<Vec<bool>, Error> {
-        let ours =
-            || self.layout.targets.iter().enumerate().filter(|&(index, _)| self.is_ours(index));
+        let ours = || self.starting().filter(|&(index, _)| self.is_ours(index));
+        if let Some(folder) = &self.folder {
+            folder.remove_newcomers()?;
+        }
         let mut is_stale = vec![false; self.layout.targets.len()];
         for (index, target) in ours() {
+            // Its name may be another's by now, and a written block never becomes unwritten.
+            let starts_afresh = target.is_living || target.is_eroded && !target.gaps.is_empty();
+            if starts_afresh {
+                let _ = fs::remove_file(self.path(index));
+            }
             let is_short = self
                 .open(index, 0)?
                 .metadata()
                 .is_ok_and(|found| found.is_file() && found.len() < target.size);
-            is_stale[index] = !self.is_filled || target.is_eroded || is_short;
+            is_stale[index] = !self.is_filled || starts_afresh || target.is_eroded || is_short;
         }
         let mut memory = buffers::memory(STEP_BYTES)?;
         let mut rng = fastrand::Rng::new();
         // Direct, so that filling pushes nobody else's data out of the cache.
         let flags = if self.fills_directly { libc::O_DIRECT } else { 0 };
-        let stale = self.layout.touched().filter(|(index, _)| is_stale[*index]).collect();
-        self.step_through(stale, flags, "fill", monitor, |file, offset, length| {
+        let stale = |content| {
+            self.layout.touched_with(content).filter(|(index, _)| is_stale[*index]).collect()
+        };
+        self.step_through(
+            stale(Content::Unwritten),
+            0,
+            "allocate",
+            monitor,
+            |file, offset, length| {
+                match rustix::fs::fallocate(file, FallocateFlags::empty(), offset, length as u64) {
+                    // A hole is the nearest that this file system has.
+                    Err(rustix::io::Errno::OPNOTSUPP) => Ok(()),
+                    other => Ok(other?),
+                }
+            },
+        )?;
+        self.step_through(stale(Content::Data), flags, "fill", monitor, |file, offset, length| {
             let block = &mut memory[..length.next_multiple_of(BLOCK as usize)];
             rng.fill(block);
             file.write_all_at(block, offset)
@@ -92,11 +127,18 @@ impl Scratch {
 
     fn flush(&self, is_wanted: impl Fn(usize) -> bool) -> Result<(), Error> {
         let mut wanted: Vec<_> =
-            (0..self.layout.targets.len()).filter(|&target| is_wanted(target)).collect();
+            self.starting().map(|(index, _)| index).filter(|&index| is_wanted(index)).collect();
         if let Some(folder) = self.folder().filter(|_| wanted.len() > MOST_FLUSHED_SINGLY) {
             let opened = File::open(folder).doing(format_args!("open {folder:?}"))?;
             rustix::fs::syncfs(opened).doing(format_args!("flush {folder:?}"))?;
             wanted.retain(|&target| !self.is_ours(target));
+        } else if let Some(folder) =
+            self.folder().filter(|_| self.layout.targets.iter().any(|target| target.is_living))
+        {
+            // Or the run's first sync would pay for the last run's unlinks.
+            File::open(folder)
+                .and_then(|opened| opened.sync_all())
+                .doing(format_args!("flush {folder:?}"))?;
         }
         for target in wanted {
             match self.open(target, 0)?.sync_all() {
@@ -110,7 +152,7 @@ impl Scratch {
 
     /// Warns if one of the user's files could not be dropped from it.
     fn empty_cache(&self) -> Result<Option<Note>, Error> {
-        for target in 0..self.layout.targets.len() {
+        for (target, _) in self.starting() {
             rustix::fs::fadvise(self.open(target, 0)?, 0, None, Advice::DontNeed)
                 .doing(format_args!("drop {:?} from the cache", self.path(target)))?;
         }
@@ -136,6 +178,36 @@ impl Scratch {
             "read",
             monitor,
             |file, offset, length| file.read_at(&mut block[..length], offset).map(drop),
+        )
+    }
+
+    fn cache_as_recorded(&self, monitor: Monitor) -> Result<(), Error> {
+        // All are asked for first, so that the device works on many at a time.
+        self.step_through(
+            self.layout.found_cached().collect(),
+            0,
+            "read",
+            monitor,
+            |file, offset, length| {
+                Ok(rustix::fs::fadvise(
+                    file,
+                    offset,
+                    std::num::NonZeroU64::new(length as u64),
+                    Advice::WillNeed,
+                )?)
+            },
+        )?;
+        let mut block = vec![0; STEP_BYTES as usize];
+        self.step_through(
+            self.layout.found_cached().collect(),
+            0,
+            "read",
+            monitor,
+            |file, offset, length| {
+                // Read-ahead would bring in pages that the recording had to wait for.
+                rustix::fs::fadvise(file, 0, None, Advice::Random)?;
+                file.read_at(&mut block[..length], offset).map(drop)
+            },
         )
     }
 

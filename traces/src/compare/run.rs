@@ -69,7 +69,7 @@ impl Figure {
 }
 
 /// The operations that are judged together, under their name. The first three are the main ones.
-pub(super) const GROUPS: [(&str, &[Op]); 7] = [
+pub(super) const GROUPS: [(&str, &[Op]); 10] = [
     ("reads", &[Op::Read]),
     ("writes", &[Op::Write]),
     ("syncs", &[Op::Fsync, Op::Fdatasync]),
@@ -77,6 +77,9 @@ pub(super) const GROUPS: [(&str, &[Op]); 7] = [
     ("discard", &[Op::Discard]),
     ("allocate", &[Op::Allocate]),
     ("truncate", &[Op::Truncate]),
+    ("create", &[Op::Create]),
+    ("rename", &[Op::Rename]),
+    ("unlink", &[Op::Unlink]),
 ];
 pub(super) const MAIN_GROUPS: usize = 3;
 

@@ -7,9 +7,13 @@ use rustc_hash::FxHashSet;
 
 use super::frame::{Payload, Sealer, kind};
 use super::index::{Indexer, Span, hull};
-use super::payload::{Codec, Context, JSON_BYTES, check_ends, check_request, check_wait};
+use super::payload::{
+    Codec, Context, JSON_BYTES, check_dependency, check_ends, check_extents, check_request,
+    check_wait,
+};
 use crate::{
-    Catalog, Error, Event, Flags, Header, Request, RequestId, Result, Summary, Update, Wait, limits,
+    Catalog, Dependency, Error, Event, Flags, Header, Op, Request, RequestId, Result, Summary,
+    Update, Wait, limits,
 };
 
 /// Rows in a full chunk. Its columns then fit a second-level cache.
@@ -26,6 +30,7 @@ const MOST_UNFINISHED: usize = 1 << 16;
 pub struct Sealed {
     pub bytes: Vec<u8>,
     pub span: Span,
+    pub needs_version: Option<u32>,
 }
 
 pub struct Encoder {
@@ -36,6 +41,7 @@ pub struct Encoder {
     first_id: u64,
     last_submit: u64,
     waits: Vec<Wait>,
+    dependencies: Vec<Dependency>,
     late: Vec<Update>,
     /// Requests that were sealed in flight and have not ended since.
     unfinished: FxHashSet<u64>,
@@ -60,6 +66,7 @@ impl Encoder {
             first_id: 0,
             last_submit: 0,
             waits: Vec::new(),
+            dependencies: Vec::new(),
             late: Vec::new(),
             unfinished: FxHashSet::default(),
             context: Context::default(),
@@ -72,7 +79,11 @@ impl Encoder {
 
     /// The bytes that open a file.
     pub fn opening(&mut self, header: &Header) -> Result<Vec<u8>> {
-        Ok([super::frame::preamble(), self.sealer.seal_json(kind::HEADER, header)?].concat())
+        Ok([
+            super::frame::preamble(header.needs_version),
+            self.sealer.seal_json(kind::HEADER, header)?,
+        ]
+        .concat())
     }
 
     /// The bytes that close it.
@@ -84,7 +95,11 @@ impl Encoder {
     }
 
     pub fn pending_rows(&self) -> usize {
-        self.requests.len() + self.waits.len() + self.late.len()
+        self.requests.len()
+            + self.waits.len()
+            + self.late.len()
+            + self.dependencies.len() / 2
+            + self.context.extents.iter().map(|extents| extents.count() / 2).sum::<usize>()
     }
 
     #[inline]
@@ -120,12 +135,28 @@ impl Encoder {
         Ok(())
     }
 
-    /// Inlined, so that the two common kinds go from their maker to their row without a copy.
+    #[inline]
+    fn dependency(&mut self, dependency: Dependency) -> Result<()> {
+        let pending = self.first_id..self.first_id + self.requests.len() as u64;
+        if !pending.contains(&dependency.request.0) {
+            return Err(invalid("a dependency does not come straight after its request"));
+        }
+        check_dependency(&dependency, &self.dependencies).map_err(invalid)?;
+        self.dependencies.push(dependency);
+        Ok(())
+    }
+
+    /// Inlined, so that the common kinds go from their maker to their row without a copy.
     #[inline(always)]
     pub fn event(&mut self, event: Event) -> Result<()> {
         match event {
             Event::Request(request) => return self.request(&request).map(drop),
             Event::Update(update) => return self.update(&update),
+            Event::Dependency(dependency) => return self.dependency(dependency),
+            Event::Extents(extents) => {
+                check_extents(&extents).map_err(invalid)?;
+                self.context.extents.push(extents);
+            }
             Event::File(id, file) => self.catalog.define_file(id, file)?,
             Event::Thread(id, thread) => self.catalog.define_thread(id, thread)?,
             Event::Queue(id, queue) => self.catalog.define_queue(id, queue)?,
@@ -148,7 +179,9 @@ impl Encoder {
     }
 
     fn rare_events(&self) -> usize {
-        self.context.gaps.len() + self.context.cpu.len() + self.context.notes.len()
+        let Context { gaps, cpu, notes, extents, .. } = &self.context;
+        let ranges: usize = extents.iter().map(|extents| 1 + extents.count() / 64).sum();
+        gaps.len() + cpu.len() + notes.len() + ranges
     }
 
     pub fn advance(&mut self, now: u64) -> Result<()> {
@@ -175,10 +208,19 @@ impl Encoder {
                 request.unfinished() && !request.flags.contains(Flags::REJECTED)
             });
             self.unfinished.extend(open.map(|(id, _)| id).take(room));
-            let payload =
-                self.codec.write_events(&context, self.first_id, requests, &self.waits)?;
+            let own = self.dependencies.partition_point(|own| own.request.0 < span.requests.end);
+            let dependencies = &self.dependencies[..own];
+            let payload = self.codec.write_events(
+                &context,
+                self.first_id,
+                requests,
+                &self.waits,
+                dependencies,
+            )?;
             let bytes = self.sealer.seal(kind::EVENTS, span.reach_ns, &payload)?;
-            self.sealed.push(Sealed { bytes, span });
+            let needs_version = requests.iter().map(|row| row.op).max().and_then(Op::needs_version);
+            self.sealed.push(Sealed { bytes, span, needs_version });
+            self.dependencies.drain(..own);
             self.requests.drain(..rows);
             self.waits.clear();
             self.first_id += rows as u64;
@@ -219,7 +261,7 @@ impl Encoder {
         }
         let payload = self.codec.write_updates(&self.late);
         let bytes = self.sealer.seal(kind::UPDATES, span.reach_ns, &payload)?;
-        self.sealed.push(Sealed { bytes, span });
+        self.sealed.push(Sealed { bytes, span, needs_version: None });
         self.late.clear();
         Ok(())
     }

@@ -43,11 +43,12 @@ impl Outline {
             }
             last_ns = frame.last_ns.max(last_ns);
         }
-        let header = match header {
+        let mut header = match header {
             Some(header) => header,
             None if cursor.damaged == 0 => return Err(Error::NoHeader),
             None => Header { notes: vec![NoteKind::HeaderDamaged.into()], ..Header::default() },
         };
+        header.needs_version = Some(source.version).filter(|&version| version > 1);
         Ok(Self { source, header, summary, index, update_chunks, last_ns })
     }
 }

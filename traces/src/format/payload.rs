@@ -4,16 +4,17 @@ use serde::{Deserialize, Serialize};
 
 use super::columns::{Table, read_table};
 use super::frame::Payload;
-use super::rows::WaitRow;
+use super::rows::{DependencyRow, WaitRow};
 use super::{Malformed, take, take_slice};
 use crate::{
-    Catalog, CpuSample, File, FileId, Gap, Note, Queue, QueueId, Request, Thread, ThreadId, Update,
-    Wait, limits,
+    Catalog, CpuSample, Dependency, Extents, File, FileId, Gap, Note, Queue, QueueId, Request,
+    Thread, ThreadId, Update, Wait, limits,
 };
 
 const CONTEXT: u8 = 1;
 const REQUESTS: u8 = 2;
 const WAITS: u8 = 3;
+const DEPENDENCIES: u8 = 4;
 
 /// JSON is small next to what it decodes to, so it has a lower limit than the chunk.
 pub const JSON_BYTES: usize = 4 << 20;
@@ -34,6 +35,8 @@ pub struct Context {
     pub cpu: Vec<CpuSample>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<Note>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub extents: Vec<Extents>,
 }
 
 /// A decoded chunk of events.
@@ -43,6 +46,8 @@ pub struct Events {
     pub first_id: u64,
     pub requests: Vec<Request>,
     pub waits: Vec<Wait>,
+    /// `None` if they are not wanted.
+    pub dependencies: Option<Vec<Dependency>>,
 }
 
 /// Encodes payloads, reusing its memory.
@@ -58,6 +63,7 @@ impl Codec {
         first_id: u64,
         requests: &[Request],
         waits: &[Wait],
+        dependencies: &[Dependency],
     ) -> crate::Result<Payload> {
         let mut out = Payload::default();
         let json = serde_json::to_vec(context).map_err(std::io::Error::from)?;
@@ -72,6 +78,11 @@ impl Codec {
         });
         let waits: Vec<_> = waits.iter().map(|wait| WaitRow::new(wait, requests)).collect();
         section(&mut out, WAITS, |out| self.table.write(waits.iter(), out));
+        if !dependencies.is_empty() {
+            let row = |dependency| DependencyRow::new(dependency, first_id, requests);
+            let rows: Vec<_> = dependencies.iter().map(row).collect();
+            section(&mut out, DEPENDENCIES, |out| self.table.write(rows.iter(), out));
+        }
         Ok(out)
     }
 
@@ -87,6 +98,7 @@ pub fn read_events(mut bytes: &[u8], events: &mut Events) -> Result<(), Malforme
     events.requests.clear();
     events.waits.clear();
     let mut waits: Vec<WaitRow> = Vec::new();
+    let mut dependencies: Vec<DependencyRow> = Vec::new();
     while !bytes.is_empty() {
         let [tag] = take(&mut bytes)?;
         let length = u32::from_le_bytes(take(&mut bytes)?);
@@ -98,12 +110,23 @@ pub fn read_events(mut bytes: &[u8], events: &mut Events) -> Result<(), Malforme
                 read_table(body, &mut events.requests)?;
             }
             WAITS => read_table(body, &mut waits)?,
+            DEPENDENCIES if events.dependencies.is_some() => read_table(body, &mut dependencies)?,
             _ => {}
         }
     }
-    waits
-        .iter()
-        .try_for_each(|row| row.resolve(&events.requests).map(|wait| events.waits.push(wait)))
+    for row in &waits {
+        events.waits.push(row.resolve(&events.requests)?);
+    }
+    if let Some(resolved) = &mut events.dependencies {
+        resolved.clear();
+        for row in &dependencies {
+            let dependency = row.resolve(events.first_id, &events.requests);
+            let dependency = dependency.ok_or("a dependency refers to no request")?;
+            check_dependency(&dependency, resolved)?;
+            resolved.push(dependency);
+        }
+    }
+    events.context.extents.iter().try_for_each(check_extents)
 }
 
 pub fn read_updates(bytes: &[u8]) -> Result<Vec<Update>, Malformed> {
@@ -176,6 +199,41 @@ pub fn check_wait(wait: &Wait, catalog: &Catalog) -> Result<(), Malformed> {
         Err("a wait has impossible times")
     } else if catalog.thread(wait.thread).is_none() || catalog.queue(wait.queue).is_none() {
         Err("a wait names a thread or queue that is not defined")
+    } else {
+        Ok(())
+    }
+}
+
+/// Dependencies only point back, which is why following them cannot deadlock.
+#[inline]
+pub fn check_dependency(dependency: &Dependency, before: &[Dependency]) -> Result<(), Malformed> {
+    let &Dependency { request, on, delay_ns, .. } = dependency;
+    let one_too_many = before.len().checked_sub(limits::DEPENDENCIES).map(|index| before[index]);
+    if on >= request || request.0 - on.0 > limits::REACH {
+        Err("a request depends on one that is not among the 32,768 before it")
+    } else if before.last().is_some_and(|last| last.request > request) {
+        Err("dependencies are not in the order of their requests")
+    } else if one_too_many.is_some_and(|earlier| earlier.request == request) {
+        Err("a request has more dependencies than the limit of 6")
+    } else if delay_ns > limits::TIME_NS {
+        Err(TOO_LATE)
+    } else {
+        Ok(())
+    }
+}
+
+pub fn check_extents(extents: &Extents) -> Result<(), Malformed> {
+    let is_in_order = |ranges: &[std::ops::Range<u64>]| {
+        ranges
+            .iter()
+            .flat_map(|range| [range.start, range.end])
+            .chain([i64::MAX as u64])
+            .is_sorted()
+    };
+    if extents.count() > limits::EXTENTS {
+        Err("a file has more extents than the limit of 4,096")
+    } else if !is_in_order(&extents.holes) || !is_in_order(&extents.unwritten) {
+        Err("a file's extents are out of order")
     } else {
         Ok(())
     }

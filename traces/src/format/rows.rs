@@ -2,7 +2,10 @@
 
 use super::Malformed;
 use super::columns::{Row, unzigzag, zigzag};
-use crate::{Api, FileId, Flags, Op, QueueId, Request, RequestId, ThreadId, Update, Wait};
+use crate::{
+    Api, Dependency, FileId, Flags, Milestone, Op, QueueId, Request, RequestId, ThreadId, Update,
+    Wait,
+};
 
 fn narrow<T: TryFrom<u64>>(cell: u64) -> Result<T, Malformed> {
     T::try_from(cell).map_err(|_| "a number is too large for its column")
@@ -174,5 +177,55 @@ impl WaitRow {
             minimum: narrow(minimum)?,
             reaped: reaped.checked_sub(1).map(narrow).transpose()?,
         })
+    }
+}
+
+/// A dependency as stored. Where the chunk has both times, it keeps how much longer than the delay
+/// the request really waited, since for one dependency of each request that is nothing.
+pub struct DependencyRow([u64; 4]);
+
+const IS_SLACK: u64 = 4;
+
+impl Row<4> for DependencyRow {
+    fn pack(&self) -> [u64; 4] {
+        self.0
+    }
+
+    fn unpack(cells: [u64; 4]) -> Result<Self, Malformed> {
+        Ok(Self(cells))
+    }
+}
+
+/// The time from the milestone of the request `distance` rows back to the submit of row `index`.
+#[inline]
+fn interval(requests: &[Request], index: u64, distance: u64, milestone: Milestone) -> Option<u64> {
+    let earlier = requests.get(index.checked_sub(distance)? as usize)?;
+    requests.get(index as usize)?.submit.checked_sub(milestone.of(earlier)?)
+}
+
+impl DependencyRow {
+    #[inline]
+    pub fn new(dependency: &Dependency, first_id: u64, requests: &[Request]) -> Self {
+        let &Dependency { request, on, milestone, delay_ns } = dependency;
+        let index = request.0 - first_id;
+        let distance = request.0 - on.0;
+        let interval = interval(requests, index, distance, milestone);
+        match interval.and_then(|interval| interval.checked_sub(delay_ns)) {
+            Some(slack) => Self([index, distance, milestone as u64 | IS_SLACK, slack]),
+            None => Self([index, distance, milestone as u64, delay_ns]),
+        }
+    }
+
+    #[inline]
+    pub fn resolve(&self, first_id: u64, requests: &[Request]) -> Option<Dependency> {
+        let [index, distance, kind, time] = self.0;
+        let milestone = *Milestone::ALL.get((kind & !IS_SLACK) as usize)?;
+        let request = first_id.checked_add(index).filter(|_| index < requests.len() as u64)?;
+        let delay_ns = match kind & IS_SLACK {
+            0 => time,
+            _ => interval(requests, index, distance, milestone)?.checked_sub(time)?,
+        };
+        let on = RequestId(request.checked_sub(distance)?);
+        Some(Dependency { request: RequestId(request), on, milestone, delay_ns })
     }
 }

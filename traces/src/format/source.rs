@@ -20,6 +20,7 @@ pub struct Source {
     pub length: u64,
     /// Whether damage is passed over.
     pub salvage: bool,
+    pub version: u32,
 }
 
 impl Source {
@@ -28,8 +29,8 @@ impl Source {
             Bytes::File(file) => file.metadata()?.len(),
             Bytes::Memory(bytes) => bytes.len() as u64,
         };
-        let source = Self { bytes, length, salvage };
-        source.check_preamble().map(|()| source)
+        let source = Self { bytes, length, salvage, version: 0 };
+        source.read_version().map(|version| Self { version, ..source })
     }
 
     pub fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
@@ -42,7 +43,7 @@ impl Source {
         }
     }
 
-    fn check_preamble(&self) -> Result<()> {
+    fn read_version(&self) -> Result<u32> {
         let mut preamble = vec![0; self.length.min(PREAMBLE_BYTES as u64) as usize];
         self.read(0, &mut preamble)?;
         let (magic, version) = preamble.split_at(preamble.len().min(FILE_MAGIC.len()));
@@ -51,7 +52,7 @@ impl Source {
             _ if !FILE_MAGIC.starts_with(magic) => Err(Error::Foreign),
             Err(_) => Err(Error::NoHeader),
             Ok(0) => Err(Error::Foreign),
-            Ok(1..=FORMAT_VERSION) => Ok(()),
+            Ok(known @ 1..=FORMAT_VERSION) => Ok(known),
             Ok(newer) => Err(Error::NewerVersion(newer)),
         }
     }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use csv_core::ReadRecordResult;
+
 use crate::text;
 
 /// Why a line cannot be read.
@@ -16,32 +18,34 @@ pub struct Cells {
 
 impl Cells {
     pub fn new(delimiter: u8) -> Self {
-        Self {
-            reader: csv_core::ReaderBuilder::new().delimiter(delimiter).build(),
-            bytes: Vec::new(),
-            ranges: Vec::new(),
-        }
+        let mut builder = csv_core::ReaderBuilder::new();
+        builder.delimiter(delimiter).terminator(csv_core::Terminator::Any(b'\n'));
+        Self { reader: builder.build(), bytes: Vec::new(), ranges: Vec::new() }
     }
 
     pub fn split(&mut self, line: &[u8]) {
-        self.bytes.resize(line.len(), 0);
+        self.bytes.resize(line.len() + 1, 0);
         self.ranges.clear();
         self.reader.reset();
+        let mut ends = [0; 32];
+        // The reader would take spaces before a cell for a part of it, so then it gets one at a time.
+        let ends = &mut ends[..if memchr::memchr(b' ', line).is_some() { 1 } else { 32 }];
         let mut rest = line;
-        let (mut start, mut end) = (0, 0);
+        let mut start = 0;
+        let mut filled = 0;
         loop {
-            if end == start {
+            if filled == start {
                 rest = &rest[rest.iter().take_while(|&&byte| byte == b' ').count()..];
             }
-            let room = self.bytes.get_mut(end..).unwrap_or_default();
-            let (result, read, written) = self.reader.read_field(rest, room);
-            (rest, end) = (&rest[read..], end + written);
-            match result {
-                csv_core::ReadFieldResult::InputEmpty => {}
-                csv_core::ReadFieldResult::Field { .. } => {
-                    self.ranges.push(std::mem::replace(&mut start, end)..end)
-                }
-                _ => return,
+            let (result, read, written, ended) =
+                self.reader.read_record(rest, &mut self.bytes[filled..], ends);
+            rest = &rest[read..];
+            filled += written;
+            for &end in &ends[..ended] {
+                self.ranges.push(std::mem::replace(&mut start, end)..end);
+            }
+            if !matches!(result, ReadRecordResult::InputEmpty | ReadRecordResult::OutputEndsFull) {
+                return;
             }
         }
     }

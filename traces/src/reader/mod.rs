@@ -15,7 +15,9 @@ use crate::format::frame::kind;
 use crate::format::outline::Outline;
 use crate::format::payload::{Context, Events, check_request, check_wait, read_events};
 use crate::format::source::Cursor;
-use crate::{Catalog, Caveats, CpuSample, Flags, Gap, Note, NoteKind, Request, Result, Wait};
+use crate::{
+    Catalog, Caveats, CpuSample, Extents, Flags, Gap, Note, NoteKind, Request, Result, Steps, Wait,
+};
 
 /// Gives a trace's requests in submit order, each with all that the trace knows of it.
 pub struct Reader {
@@ -26,6 +28,8 @@ pub struct Reader {
     passed_over: u64,
     cursor: Cursor,
     events: Events,
+    /// The chunk's requests, if it has other rows too.
+    counted: Option<Vec<Request>>,
     late: LateUpdates,
     catalog: Catalog,
     caveats: Caveats,
@@ -49,6 +53,10 @@ pub struct Chunk<'a> {
     pub notes: &'a [Note],
     /// Every file, thread and queue used so far.
     pub catalog: &'a Catalog,
+    /// What a replay follows: the requests, with advice and dependencies.
+    pub steps: Steps<'a>,
+    /// Where files that came into use at about that time held no data.
+    pub extents: &'a [Extents],
 }
 
 impl Reader {
@@ -61,6 +69,7 @@ impl Reader {
             passed_over: 0,
             cursor: Cursor::default(),
             events: Events::default(),
+            counted: None,
             catalog: Catalog::default(),
             last_submit: 0,
             next_id: 0,
@@ -85,6 +94,13 @@ impl Reader {
         self
     }
 
+    /// The same reader, giving dependencies with each chunk's [`Steps`].
+    #[must_use]
+    pub fn with_dependencies(mut self) -> Self {
+        self.events.dependencies = Some(Vec::new());
+        self
+    }
+
     /// How many requests were left out, once the end is reached.
     pub(crate) fn passed_over(&self) -> u64 {
         self.passed_over
@@ -97,15 +113,27 @@ impl Reader {
         if !found? {
             return Ok(None);
         }
-        let Events { context, requests, waits, .. } = &self.events;
-        let Context { gaps, cpu, notes, .. } = context;
+        let Events { context, first_id, requests: rows, waits, dependencies } = &self.events;
+        let Context { gaps, cpu, notes, extents, .. } = context;
+        let dependencies = dependencies.as_deref().unwrap_or_default();
+        let steps = Steps { first_id: *first_id, rows, dependencies };
+        let requests = self.counted.as_ref().unwrap_or(rows);
         for gap in gaps {
             self.caveats.add_gap(gap);
         }
         for note in notes {
             self.caveats.add_note(note);
         }
-        Ok(Some(Chunk { requests, waits, gaps, cpu, notes, catalog: &self.catalog }))
+        Ok(Some(Chunk {
+            requests,
+            waits,
+            gaps,
+            cpu,
+            notes,
+            catalog: &self.catalog,
+            steps,
+            extents,
+        }))
     }
 
     /// Every file, thread and queue used so far.
@@ -146,8 +174,9 @@ impl Reader {
                 continue;
             }
             if need == Some(Need::Context) {
-                self.passed_over =
-                    self.passed_over.saturating_add(self.events.requests.len() as u64);
+                let requests =
+                    self.counted.take().map_or(self.events.requests.len(), |own| own.len());
+                self.passed_over = self.passed_over.saturating_add(requests as u64);
                 self.events.requests.clear();
                 self.events.waits.clear();
             }
@@ -175,22 +204,24 @@ impl Reader {
         let next_id = first_id.checked_add(requests.len() as u64);
         let next_id =
             next_id.filter(|_| *first_id >= self.next_id).ok_or("chunks are out of order")?;
-        let (mut earliest, mut flags) = (self.last_submit, Flags::empty());
+        let mut earliest = self.last_submit;
+        let mut all_count = true;
         for request in requests.iter() {
             check_request(request, earliest, &self.catalog)?;
             earliest = request.submit;
-            flags |= request.flags;
+            all_count &= request.counts();
         }
         waits.iter().try_for_each(|wait| check_wait(wait, &self.catalog))?;
         (self.last_submit, self.next_id) = (earliest, next_id);
-        if flags.contains(Flags::REJECTED) {
-            let before = requests.len();
-            requests.retain(|request| !request.flags.contains(Flags::REJECTED));
-            if let Some(note) = NoteKind::RefusedSubmissions.times((before - requests.len()) as u64)
-            {
+        self.counted = None;
+        if !all_count {
+            let refused = requests.iter().filter(|row| row.flags.contains(Flags::REJECTED)).count();
+            if let Some(note) = NoteKind::RefusedSubmissions.times(refused as u64) {
                 self.caveats.add_note(&note);
             }
+            self.counted = Some(requests.iter().copied().filter(Request::counts).collect());
         }
+        let requests = self.counted.as_ref().unwrap_or(requests);
         self.caveats.origin_ns =
             self.caveats.origin_ns.or(requests.first().map(|first| first.submit));
         Ok(())

@@ -1,7 +1,10 @@
 //! The figures of one trace.
 
+use rustc_hash::FxHashMap;
+
+use super::totals::CachedReads;
 use super::{Class, Distribution, Finding, Percentiles, Timeline, Totals};
-use crate::{Catalog, Caveats, Cost, FileId, Header, Op, ThreadId, text};
+use crate::{Catalog, Caveats, Cost, FileId, Header, Identity, Op, ThreadId, text};
 
 /// Where the latencies of a trace's asynchronous requests end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -45,7 +48,7 @@ pub struct Analysis {
     pub totals: Totals,
     /// By operation.
     pub by_op: Vec<(Op, Totals)>,
-    /// By file, the busiest first.
+    /// By file, the busiest first. Each is under its latest name, and stands for all that it replaced.
     pub by_file: Vec<(FileId, Totals)>,
     /// By thread, the busiest first.
     pub by_thread: Vec<(ThreadId, Totals)>,
@@ -57,6 +60,7 @@ pub struct Analysis {
     pub short_transfers: u64,
     /// Requests whose `complete` is the posting of a CQE.
     pub cqe_timed: u64,
+    pub(crate) cached_reads: CachedReads,
     /// Where latency ends, if it is known for any request.
     pub latency_end: Option<LatencyEnd>,
     /// Time inside the submitting call.
@@ -120,6 +124,29 @@ impl Analysis {
 
     fn per_second(&self, count: u64) -> Option<f64> {
         (self.duration_ns > 0).then(|| count as f64 * 1e9 / self.duration_ns as f64)
+    }
+
+    /// The share of buffered reads that the page cache served, if the trace knows.
+    pub fn cache_hit_share(&self) -> Option<f64> {
+        self.cached_reads.hit_share()
+    }
+
+    /// A name for each of [`by_file`](Self::by_file): its path, and more where two have one path.
+    pub fn file_names(&self) -> impl ExactSizeIterator<Item = String> {
+        let mut bearers = FxHashMap::<&str, u32>::default();
+        for (id, _) in &self.by_file {
+            *bearers.entry(&self.catalog[*id].path).or_default() += 1;
+        }
+        self.by_file.iter().map(move |(id, _)| {
+            let file = &self.catalog[*id];
+            match file.identity {
+                _ if bearers[file.path.as_str()] == 1 => file.path.clone(),
+                Some(Identity { device: (major, minor), inode: inode @ 1.., .. }) => {
+                    format!("{} (#{}, inode {inode} on {major}:{minor})", file.path, id.0)
+                }
+                _ => format!("{} (#{})", file.path, id.0),
+            }
+        })
     }
 
     /// Whether this is a replay that kept to a schedule, so that response is the fair measure.

@@ -13,7 +13,7 @@ pub struct Episode {
     pub start: u64,
     pub length: u64,
     pub requests: u64,
-    /// `None` for `sync_file_range`.
+    /// `None` for the operations that have no class.
     pub class: Option<Class>,
 }
 
@@ -25,10 +25,6 @@ impl Episode {
     pub fn is_mostly_within(&self, other: &Self) -> bool {
         let end = (self.start + self.length).min(other.start + other.length);
         2 * end.saturating_sub(self.start.max(other.start)) > self.length
-    }
-
-    pub fn class_name(&self) -> &'static str {
-        self.class.map_or("sync_file_range calls", Class::name)
     }
 }
 

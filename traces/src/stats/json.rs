@@ -34,9 +34,15 @@ fn with_totals(mut names: Value, totals: &Totals) -> Value {
 impl Serialize for Analysis {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let by_op = self.by_op.iter().map(|(op, totals)| with_totals(json!({ "op": op }), totals));
-        let by_file = self.by_file.iter().take(MOST_LISTED);
-        let by_file = by_file
-            .map(|(id, totals)| with_totals(json!({ "path": self.catalog[*id].path }), totals));
+        let by_file = self.by_file.iter().zip(self.file_names()).take(MOST_LISTED);
+        let by_file = by_file.map(|((id, totals), name)| {
+            let file = &self.catalog[*id];
+            with_totals(
+                json!({ "path": file.path, "name": name, "identity": file.identity }),
+                totals,
+            )
+        });
+        let recorded = self.header.recorded.as_ref();
         let by_thread = self.by_thread.iter().take(MOST_LISTED);
         let by_thread = by_thread.map(|(id, totals)| with_totals(json!(self.catalog[*id]), totals));
         let no_cpu = || json!({ "user_ns": null, "system_ns": null, "context_switches": null });
@@ -59,6 +65,10 @@ impl Serialize for Analysis {
             ("interrupted", json!(self.caveats.interrupted)),
             ("damaged_chunks", json!(self.caveats.damaged_chunks)),
             ("duration_ns", json!(self.duration_ns)),
+            ("recorded_duration_ns", json!(recorded.map(|recorded| recorded.duration_ns))),
+            ("recorded", json!(recorded)),
+            ("prediction", json!(self.prediction())),
+            ("cache_hit_share", json!(self.cache_hit_share())),
             ("iops", json!(self.iops())),
             ("origin", json!(self.header.origin)),
             ("kernel", json!(self.header.host.kernel)),

@@ -2,11 +2,13 @@
 
 mod analysis;
 mod batches;
+mod by_file;
 mod distribution;
 mod episodes;
 mod findings;
 mod in_flight;
 mod json;
+mod prediction;
 mod read_ahead;
 mod single_pass;
 mod timeline;
@@ -15,6 +17,7 @@ mod totals;
 pub use analysis::{Analysis, LatencyEnd, Phases};
 pub use distribution::{Distribution, Percentiles};
 pub use findings::{Finding, FindingKind};
+pub use prediction::{Prediction, Survey};
 pub use single_pass::Options;
 pub use timeline::{Band, Slice, Timeline};
 pub use totals::{Class, Totals};

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::thread;
 
-use crate::{CpuSample, Gap, Reader, Request, Result, Wait};
+use crate::{CpuSample, File, Gap, Reader, Request, Result, Wait};
 
 /// A copy of one chunk's rows.
 #[derive(Default)]
@@ -12,6 +12,8 @@ pub struct Rows {
     pub waits: Vec<Wait>,
     pub cpu: Vec<CpuSample>,
     pub gaps: Vec<Gap>,
+    /// The files that come into use, each with the index of its first request.
+    pub new_files: Vec<(usize, File)>,
 }
 
 pub fn read_ahead(reader: &mut Reader, mut take: impl FnMut(&Rows) -> Result<()>) -> Result<()> {
@@ -22,6 +24,7 @@ pub fn read_ahead(reader: &mut Reader, mut take: impl FnMut(&Rows) -> Result<()>
             let _ = to_fill.send(Rows::default());
         }
         let decode = move || {
+            let mut is_known = Vec::new();
             for mut rows in empty {
                 let Some(chunk) = reader.next_chunk().transpose() else { break };
                 let copied = chunk.map(|chunk| {
@@ -29,6 +32,15 @@ pub fn read_ahead(reader: &mut Reader, mut take: impl FnMut(&Rows) -> Result<()>
                     chunk.waits.clone_into(&mut rows.waits);
                     chunk.cpu.clone_into(&mut rows.cpu);
                     chunk.gaps.clone_into(&mut rows.gaps);
+                    rows.new_files.clear();
+                    for (index, request) in chunk.requests.iter().enumerate() {
+                        let file = request.file.0 as usize;
+                        if is_known.get(file) != Some(&true) {
+                            is_known.resize(is_known.len().max(file + 1), false);
+                            is_known[file] = true;
+                            rows.new_files.push((index, chunk.catalog[request.file].clone()));
+                        }
+                    }
                     rows
                 });
                 let _ = to_take.send(copied);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::batches::Batches;
+use super::by_file::ByFile;
 use super::findings::evidence::Evidence;
 use super::findings::rules::{Setting, conclude};
 use super::in_flight::InFlight;
@@ -12,7 +13,7 @@ use super::read_ahead::{Rows, read_ahead};
 use super::totals::Groups;
 use super::{Analysis, Class, Distribution, LatencyEnd, Totals, timeline};
 use crate::window::{Window, nanoseconds};
-use crate::{Api, CpuSample, FileId, Flags, Op, QueueId, Request, Result, ThreadId, Trace};
+use crate::{Api, CpuSample, Flags, Op, QueueId, Request, Result, ThreadId, Trace};
 
 /// What to analyse.
 #[derive(Clone, Debug, Default)]
@@ -66,7 +67,7 @@ struct Pass {
     trace_end: u64,
     end_at_complete: bool,
     ops: Vec<Totals>,
-    files: Groups,
+    files: ByFile,
     threads: Groups,
     in_flight: InFlight,
     /// By ring: when its latest linked request ended.
@@ -105,7 +106,7 @@ fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
         trace_end: trace.last_ns(),
         end_at_complete: options.end_at_complete,
         ops: Op::ALL.iter().map(|_| Totals::timed()).collect(),
-        files: Groups::default(),
+        files: ByFile::default(),
         threads: Groups::default(),
         evidence: Evidence::default(),
         batches: Batches::default(),
@@ -130,7 +131,11 @@ impl Pass {
         for gap in &chunk.gaps {
             self.batches.loss(gap);
         }
-        for request in &chunk.requests {
+        let mut new_files = chunk.new_files.iter().peekable();
+        for (index, request) in chunk.requests.iter().enumerate() {
+            if let Some((_, file)) = new_files.next_if(|(first, _)| *first == index) {
+                self.files.define(request.file, file, request.op);
+            }
             // One from outside the window may be in flight during it, or end a stall that began in it.
             let start = self.follow(request)?;
             if window.contains(&request.submit) {
@@ -199,7 +204,7 @@ impl Pass {
         let lag = request.due.map(|due| submit.saturating_sub(due));
         self.last_end = self.last_end.max(request.end().unwrap_or(submit));
         self.ops[request.op as usize].add(request, latency);
-        self.files.at(request.file.0).add(request, latency);
+        self.files.add(request, latency);
         self.threads.at(request.thread.0).add(request, latency);
         self.evidence.request(request, start, self.trace_end);
 
@@ -214,6 +219,7 @@ impl Pass {
 
         let analysis = &mut self.analysis;
         analysis.unobserved += u64::from(end.is_none() && !request.unfinished());
+        analysis.cached_reads.add(request);
         analysis.cqe_timed += u64::from(request.flags.contains(Flags::CQE_TIME));
         let is_short = request.op.transfers()
             && request.result.is_some_and(|got| (got as u64) < request.length);
@@ -269,15 +275,24 @@ impl Pass {
         for response in &analysis.response_by_op {
             analysis.response.merge(response);
         }
-        let write_back =
-            self.ops[Op::SyncRange as usize].percentiles().map_or(0, |usual| usual.p50);
+        let has = |wanted: fn(Op) -> bool| {
+            Op::ALL.iter().any(|&op| wanted(op) && self.ops[op as usize].requests > 0)
+        };
+        let others = match (has(Op::names), has(|op| op == Op::SyncRange)) {
+            (true, true) => "sync_file_range calls or changes to folders",
+            (true, false) => "changes to folders",
+            (false, _) => "sync_file_range calls",
+        };
+        let classless = Op::ALL.iter().filter(|&&op| Class::timing(op).is_none());
+        let classless = classless.filter_map(|&op| self.ops[op as usize].percentiles());
+        let of_others = classless.map(|usual| usual.p50).max().unwrap_or(0);
         analysis.by_op = Op::ALL
             .iter()
             .copied()
             .zip(self.ops)
             .filter(|(_, totals)| totals.requests > 0)
             .collect();
-        analysis.by_file = self.files.ranked(FileId);
+        analysis.by_file = self.files.ranked();
         analysis.by_thread = self.threads.ranked(ThreadId);
         analysis.submit_batches = self.batches.finish(self.window.times.end);
 
@@ -311,7 +326,8 @@ impl Pass {
             origin_ns: analysis.origin_ns,
             duration_ns: analysis.duration_ns,
             cpus: analysis.header.host.cpus.unwrap_or(1),
-            medians: [reads, writes, syncs, write_back],
+            medians: [reads, writes, syncs, of_others],
+            others,
             timeline: &analysis.timeline,
         };
         let found = conclude(&self.evidence, &setting);

@@ -1,5 +1,5 @@
 use super::Distribution;
-use crate::{Op, Request};
+use crate::{Flags, Op, Request};
 
 /// Kinds of request whose latencies should not be mixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,10 +27,10 @@ impl Class {
     }
 
     /// The class whose latencies an operation's belong with. `sync_file_range` has none: it
-    /// flushes no device, and often waits for nothing.
+    /// flushes no device, and often waits for nothing. Nor has a change to a folder.
     #[inline]
     pub fn timing(op: Op) -> Option<Self> {
-        (op != Op::SyncRange).then(|| Self::of(op))
+        (op != Op::SyncRange && !op.names()).then(|| Self::of(op))
     }
 
     /// A place for each class, and a fourth for what has none.
@@ -100,8 +100,10 @@ impl Totals {
         self.bytes_read = self.bytes_read.saturating_add(other.bytes_read);
         self.bytes_written = self.bytes_written.saturating_add(other.bytes_written);
         self.errors += other.errors;
-        if let (Some(mine), Some(theirs)) = (&mut self.latency, &other.latency) {
-            mine.merge(theirs);
+        match (&mut self.latency, &other.latency) {
+            (Some(mine), Some(theirs)) => mine.merge(theirs),
+            // The percentiles of a part would pass for those of the whole.
+            _ => self.latency = None,
         }
     }
 
@@ -111,7 +113,10 @@ impl Totals {
     }
 }
 
-/// Totals for each file or thread, by the number in its id.
+/// How many files, and how many threads, have percentiles.
+pub(super) const MOST_TIMED: usize = 512;
+
+/// Totals for each thread, by the number in its id.
 #[derive(Default)]
 pub(super) struct Groups {
     totals: Vec<Option<Box<Totals>>>,
@@ -119,8 +124,6 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    const MOST_TIMED: usize = 512;
-
     #[inline]
     pub fn at(&mut self, id: u32) -> &mut Totals {
         if self.totals.len() <= id as usize {
@@ -128,11 +131,7 @@ impl Groups {
         }
         self.totals[id as usize].get_or_insert_with(|| {
             self.seen += 1;
-            Box::new(if self.seen <= Self::MOST_TIMED {
-                Totals::timed()
-            } else {
-                Totals::default()
-            })
+            Box::new(if self.seen <= MOST_TIMED { Totals::timed() } else { Totals::default() })
         })
     }
 
@@ -142,5 +141,27 @@ impl Groups {
         let mut ranked: Vec<_> = used.collect();
         ranked.sort_by_key(|(_, totals)| std::cmp::Reverse(totals.requests));
         ranked
+    }
+}
+
+/// The buffered reads that the page cache is known to have served, and not to have.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct CachedReads {
+    hits: u64,
+    misses: u64,
+}
+
+impl CachedReads {
+    #[inline]
+    pub fn add(&mut self, request: &Request) {
+        if request.op == Op::Read {
+            self.hits += u64::from(request.flags.contains(Flags::CACHE_HIT));
+            self.misses += u64::from(request.flags.contains(Flags::CACHE_MISS));
+        }
+    }
+
+    pub fn hit_share(self) -> Option<f64> {
+        let known = self.hits + self.misses;
+        (known > 0).then(|| self.hits as f64 / known as f64)
     }
 }

@@ -13,8 +13,10 @@ pub struct Setting<'a> {
     pub origin_ns: u64,
     pub duration_ns: u64,
     pub cpus: u32,
-    /// The median latency of each class, and then of `sync_file_range`.
+    /// The median latency of each class, and then the greatest among the operations that have none.
     pub medians: [u64; 4],
+    /// What to call those.
+    pub others: &'static str,
     pub timeline: &'a Timeline,
 }
 
@@ -58,6 +60,10 @@ impl Judge<'_> {
         duration(time.saturating_sub(self.setting.origin_ns))
     }
 
+    fn name(&self, episode: &Episode) -> &'static str {
+        episode.class.map_or(self.setting.others, Class::name)
+    }
+
     fn usual(&self, episode: &Episode) -> u64 {
         self.setting.medians[Class::index(episode.class)]
     }
@@ -95,7 +101,7 @@ impl Judge<'_> {
                 "a request at {} took {}, where {} take {}",
                 self.at(slow.start),
                 duration(slow.length),
-                slow.class_name(),
+                self.name(&slow),
                 duration(self.usual(&slow))
             );
             self.find(FindingKind::SlowRequest, slow.start, None, slow.requests, text);
@@ -116,7 +122,7 @@ impl Judge<'_> {
             _ => format!(
                 "stall of {size} at {when}: {} in flight, and no {} completing",
                 count(requests),
-                halt.class_name()
+                self.name(halt)
             ),
         };
         self.found.stalls += 1;

@@ -1,0 +1,63 @@
+//! An open file, which can be asked what the page cache holds of it.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+
+use crate::scratch::is_resident;
+
+/// A quarter of the usual `vm.max_map_count`.
+const MOST_MAPPINGS: usize = 16_384;
+static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
+
+pub struct OpenFile {
+    file: File,
+    span: u64,
+    /// Never touched: it is only what `mincore` takes.
+    mapping: OnceLock<Option<MmapRaw>>,
+}
+
+impl OpenFile {
+    /// `span` is how far into it the page cache may be asked about.
+    pub fn new(file: File, span: u64) -> Self {
+        Self { file, span, mapping: OnceLock::new() }
+    }
+
+    pub fn fd(&self) -> RawFd {
+        self.file.as_raw_fd()
+    }
+
+    /// Whether the page cache has all of these bytes, or all that the file has of them.
+    pub fn is_cached(&self, bytes: Range<u64>) -> Option<bool> {
+        let map = || {
+            let has_room = self.span > 0 && MAPPINGS.load(Ordering::Relaxed) < MOST_MAPPINGS;
+            let mut options = MmapOptions::new();
+            let mapping = has_room
+                .then(|| options.len(self.span as usize).map_raw_read_only(&self.file))?
+                .ok()?;
+            MAPPINGS.fetch_add(1, Ordering::Relaxed);
+            Some(mapping)
+        };
+        let mapping = self.mapping.get_or_init(map).as_ref()?;
+        if is_resident(mapping, bytes.clone())? {
+            return Some(true);
+        }
+        match self.file.metadata().ok().filter(|found| found.is_file()).map(|found| found.len()) {
+            Some(size) if size <= bytes.start => None,
+            Some(size) if size < bytes.end => is_resident(mapping, bytes.start..size),
+            _ => Some(false),
+        }
+    }
+}
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        if self.mapping.get().is_some_and(Option::is_some) {
+            MAPPINGS.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! A causal replay beside the recording that it came from.
+
+use serde::Serialize;
+
+use super::episodes::NOTABLE_NS;
+use super::totals::CachedReads;
+use super::{Analysis, Distribution};
+use crate::{NoteKind, Op, Recorded, RecordedOp, Request, text};
+
+/// Gathers what a replay will be set beside, from the requests that it is to make.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    first_submit: Option<u64>,
+    last_end: u64,
+    by_op: Vec<Distribution>,
+    cached_reads: CachedReads,
+}
+
+impl Survey {
+    /// Takes the next request.
+    #[inline]
+    pub fn add(&mut self, request: &Request) {
+        self.first_submit.get_or_insert(request.submit);
+        self.last_end = self.last_end.max(request.end().unwrap_or(request.submit));
+        self.cached_reads.add(request);
+        if let Some(latency) = request.latency() {
+            self.by_op.resize_with(Op::ALL.len(), Distribution::default);
+            self.by_op[request.op as usize].record(latency);
+        }
+    }
+
+    /// A request with no end adds nothing to the length, since a replay will finish it.
+    pub fn finish(&self) -> Recorded {
+        let by_op = Op::ALL.iter().zip(&self.by_op).filter_map(|(&op, latency)| {
+            let usual = latency.percentiles()?;
+            Some(RecordedOp { op, requests: latency.count(), p50_ns: usual.p50, p99_ns: usual.p99 })
+        });
+        Recorded {
+            duration_ns: self.last_end - self.first_submit.unwrap_or(0),
+            cache_hit_share: self.cached_reads.hit_share(),
+            by_op: by_op.collect(),
+        }
+    }
+}
+
+/// What a causal replay says of the application.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The replay's length over the recording's.
+    pub ratio: f64,
+    /// That, in a sentence.
+    pub text: String,
+    /// What the trace lacks that a prediction needs.
+    pub lacks: Vec<String>,
+}
+
+impl Analysis {
+    /// Only a whole causal replay at the recorded speed makes one.
+    pub fn prediction(&self) -> Option<Prediction> {
+        let replay = self.header.replay.as_ref()?;
+        let recorded = self.header.recorded.as_ref()?;
+        let is_whole = self.zoom_ns.is_none()
+            && replay.warmup_ns == 0
+            && !self.caveats.interrupted
+            && !self.caveats.truncated
+            && self.caveats.damaged_chunks == 0;
+        let is_faithful =
+            replay.pace == "causal" && replay.speed == 1.0 && replay.mechanism != "null";
+        if !is_whole || !is_faithful || recorded.duration_ns == 0 || recorded.by_op.is_empty() {
+            return None;
+        }
+        let lacks = self.caveats.notes.iter().filter_map(|note| match &note.kind {
+            Some(NoteKind::Lacking { lack }) => Some(lack.clone()),
+            _ => None,
+        });
+        let lacks: Vec<_> = lacks.collect();
+        let ratio = self.duration_ns as f64 / recorded.duration_ns as f64;
+        let mut text = format!(
+            "this work would take {}{} as long here: {} against the recorded {}",
+            if lacks.is_empty() { "" } else { "very roughly " },
+            times(ratio),
+            text::duration(self.duration_ns),
+            text::duration(recorded.duration_ns)
+        );
+        let steal_ns = self.cpu.as_ref().map_or(0, |cost| cost.steal_ns);
+        if steal_ns > (self.duration_ns / 10).max(NOTABLE_NS) {
+            text += &format!(
+                ", but the hypervisor took {} of CPU meanwhile, so run it again",
+                text::duration(steal_ns)
+            );
+        }
+        Some(Prediction { ratio, text, lacks })
+    }
+
+    /// A table, with its heading, of this replay's length and latencies beside the recording's.
+    pub fn beside_recorded(&self) -> Vec<Vec<String>> {
+        let row = |what: String, before: u64, here: u64| {
+            let ratio = times(here as f64 / before.max(1) as f64);
+            vec![what, text::duration(before), text::duration(here), ratio]
+        };
+        let mut table = vec![["", "recorded", "here", "ratio"].map(String::from).into()];
+        let Some(recorded) = &self.header.recorded else { return table };
+        table.push(row("length".into(), recorded.duration_ns, self.duration_ns));
+        for before in &recorded.by_op {
+            let own = self.by_op.iter().find(|(op, _)| *op == before.op);
+            if let Some(here) = own.and_then(|(_, totals)| totals.percentiles()) {
+                table.push(row(format!("{} p50", before.op), before.p50_ns, here.p50));
+                table.push(row(format!("{} p99", before.op), before.p99_ns, here.p99));
+            }
+        }
+        table
+    }
+}
+
+fn times(ratio: f64) -> String {
+    if (0.1..10.0).contains(&ratio) { format!("{ratio:.2}×") } else { text::number(ratio) + "×" }
+}
