@@ -7,6 +7,9 @@ mod guests;
 mod hosts;
 mod in_guest;
 mod kernels;
+#[path = "../../xtask/src/bench/model_disk.rs"]
+mod model_disk;
+mod prediction;
 mod preempted;
 mod recorder;
 mod replayer;
@@ -50,6 +53,7 @@ fn main() {
         recorder::TESTS,
         applications::TESTS,
         replayer::TESTS,
+        prediction::TESTS,
         formats::TESTS,
         hosts::TESTS,
         kernels::TESTS,

@@ -1,6 +1,6 @@
 //! Recording while tasks are preempted at any moment. These run in guests with one CPU.
 
-use iotape_traces::Api;
+use iotape_traces::{Api, Op};
 
 use crate::support::{Bench, Loaded};
 use crate::workloads;
@@ -30,7 +30,10 @@ fn every_write_of_five_dd_beside_a_busy_process_has_its_latency() {
     let writes =
         beside_a_busy_process(&format!("sh -c 'for n in 1 2 3 4 5; do {each} & done; wait'"))
             .on(".out");
-    assert_eq!(writes.iter().filter(|write| write.latency().is_some()).count(), 30_000);
+    assert_eq!(
+        writes.iter().filter(|write| write.op == Op::Write && write.latency().is_some()).count(),
+        30_000
+    );
 }
 
 fn function_probes_see_every_completion() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use iotape_traces::NoteKind;
 use iotape_traces::stats::FindingKind;
 
-use crate::support::{Bench, Running, until};
+use crate::support::{Bench, Running, shapes, until};
 use crate::workloads;
 
 crate::tests! {
@@ -244,7 +244,7 @@ fn two_capabilities_are_enough_and_fewer_are_refused() {
         .for_each(|capabilities| with(capabilities).refuses("CAP_BPF and CAP_PERFMON"));
     assert!(!bench.path("t.iotape").exists() && !bench.path("written").exists());
     with("+bpf,+perfmon").exits(0);
-    assert_eq!(bench.load("t.iotape").on("/written").len(), 1);
+    assert_eq!(shapes(&bench.load("t.iotape").on("/written")), [("create", 0, 0), ("write", 0, 2)]);
 }
 
 fn under_sudo_the_command_and_the_trace_are_the_users() {
@@ -298,5 +298,6 @@ fn a_kernel_without_io_uring_or_native_aio_still_records() {
     let script = "mount --bind vmlinux /sys/kernel/btf/vmlinux && exec $0 record -o t.iotape -- sh -c \"echo x > written\"";
     bench.run(&format!("unshare -m sh -c '{script}' iotape"));
     let recorded = bench.load("t.iotape");
-    assert_eq!((recorded.on("/written").len(), recorded.count(NoteKind::NoUring)), (1, 1));
+    assert_eq!(shapes(&recorded.on("/written")), [("create", 0, 0), ("write", 0, 2)]);
+    assert_eq!(recorded.count(NoteKind::NoUring), 1);
 }

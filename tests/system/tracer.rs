@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use iotape_traces::{Api, Flags, NoteKind, Op, Request};
+use iotape_traces::{Api, Flags, Milestone, NoteKind, Op, Request};
 
 use crate::support::{Bench, Loaded, iolog, shapes, sorted};
 use crate::workloads;
@@ -19,6 +19,9 @@ crate::tests! {
     "root" racing_threads_get_the_offsets_that_the_file_shows,
     "root" what_io_uring_decides_late_is_recorded_as_it_happened,
     "root" overlayfs_has_its_completions_or_the_trace_says_why_not,
+    "root" the_life_of_a_file_is_followed_through_links_and_renames,
+    "root" each_buffered_read_says_whether_the_cache_served_it,
+    "root" a_thread_that_was_woken_by_another_depends_on_its_request,
     "root" a_loss_invents_no_small_batches,
     "root" lost_events_are_counted_and_never_mispaired,
 }
@@ -39,7 +42,7 @@ fn record_whole(command: &str) -> (Bench, Loaded) {
 /// One recording serves several tests, as attaching is slow under emulation.
 static RECORDED: LazyLock<Loaded> = LazyLock::new(|| {
     let loaded = record_whole(&workloads::command(
-        "aio aio_ring uring sync batched_appends links files posix overlay",
+        "aio aio_ring uring sync batched_appends links files posix names cache handover overlay",
     ))
     .1;
     assert_eq!(loaded.analysis.unfinished, 0);
@@ -147,9 +150,8 @@ fn results_reaped_from_the_aio_ring_are_read_at_the_next_call() {
     let requests = queued("/ring.data");
     assert_eq!(results(&requests), (1..=workloads::RING_READS as i64).collect::<Vec<_>>());
     assert!(
-        requests
-            .iter()
-            .all(|request| request.flags == Flags::RING_REAPED && request.reap.is_none())
+        requests.iter().all(|request| request.flags == Flags::RING_REAPED | Flags::CACHE_HIT
+            && request.reap.is_none())
     );
 }
 
@@ -189,7 +191,7 @@ fn io_uring_keeps_its_details_through_links_forks_and_overflow() {
 }
 
 fn posix_aio_is_counted_once() {
-    let requests = &RECORDED.on("/posix.data")[2..];
+    let requests = &RECORDED.on("/posix.data")[3..];
     assert_eq!(
         shapes(requests),
         [
@@ -205,7 +207,7 @@ fn posix_aio_is_counted_once() {
         && request.complete.is_some()
         && request.complete <= request.reap));
     assert!(
-        requests[0].flags == Flags::NOTIFY_SIGNAL
+        requests[0].flags == Flags::NOTIFY_SIGNAL | Flags::CACHE_HIT
             && requests[3].batch == requests[4].batch
             && requests[2].batch != requests[3].batch
     );
@@ -213,6 +215,8 @@ fn posix_aio_is_counted_once() {
 
 fn synchronous_calls_are_all_seen_and_the_loader_is_not() {
     let requests = RECORDED.on("/sync.data");
+    let (create, requests) = requests.split_first().unwrap();
+    assert_eq!((create.op, create.result), (Op::Create, Some(0)));
     let writes = [("write", 0, 300), ("write", 1000, 200), ("write", 300, 30), ("write", 2000, 40)];
     let reads = [("read", 0, 50), ("read", 70, 60), ("read", 50, 80), ("read", 2000, 300)];
     let rest = [
@@ -224,7 +228,7 @@ fn synchronous_calls_are_all_seen_and_the_loader_is_not() {
         ("truncate", 500, 0),
         ("write", 500, 5),
     ];
-    assert_eq!(shapes(&requests), [&writes[..], &reads, &rest].concat());
+    assert_eq!(shapes(requests), [&writes[..], &reads, &rest].concat());
     assert_eq!((requests[3].op_flags, requests[7].result), (libc::RWF_DSYNC as u32, Some(40)));
     assert!(RECORDED.catalog.files().all(|(_, file)| !file.path.contains(".so")
         && !file.path.starts_with("/proc")
@@ -240,8 +244,11 @@ fn files_are_named_whatever_becomes_of_them() {
             && file("/first.data").identity != file(workloads::LONG_NAME).identity
     );
     assert!(
-        file("/deleted.data").deleted
-            && file("/aio.data").is_direct()
+        RECORDED.on("/deleted.data").iter().map(|request| request.op).eq([
+            Op::Create,
+            Op::Unlink,
+            Op::Write
+        ]) && file("/aio.data").is_direct()
             && file("/aio.data").size == Some(2 << 20)
     );
     assert_eq!(file("/inner/contained.data").filesystem.as_deref(), Some("tmpfs"));
@@ -278,7 +285,7 @@ fn a_loss_invents_no_small_batches() {
 }
 
 fn appends_in_one_batch_follow_each_other_unless_told_not_to() {
-    let requests = RECORDED.on("/batch.log");
+    let requests = &RECORDED.on("/batch.log")[1..];
     let placed: Vec<_> = requests.iter().map(|request| (request.offset, request.length)).collect();
     assert_eq!(
         placed,
@@ -337,4 +344,61 @@ fn overlayfs_has_its_completions_or_the_trace_says_why_not() {
         direct + buffered + RECORDED.count(NoteKind::NoCompletionHook { place: "overlay".into() }),
         20
     );
+}
+
+fn the_life_of_a_file_is_followed_through_links_and_renames() {
+    let named = |request: &Request| {
+        let (_, name) = RECORDED.catalog[request.file].path.split_once("/names/")?;
+        assert!(request.latency().is_some() && !request.failed());
+        Some((request.op.name(), name))
+    };
+    let expected = [
+        ("create", "real/first"),
+        ("write", "real/first"),
+        ("rename", "real/second"),
+        ("write", "real/second"),
+        ("fsync", "real"),
+        ("truncate", "real/second"),
+        ("write", "real/second"),
+        ("unlink", "real/second"),
+        ("write", "real/second"),
+    ];
+    assert_eq!(Vec::from_iter(RECORDED.requests.iter().filter_map(named)), expected);
+    let rows = RECORDED.analysis.file_names().filter(|name| name.contains("/names/real/"));
+    assert_eq!(rows.count(), 1);
+}
+
+fn each_buffered_read_says_whether_the_cache_served_it() {
+    let about_cache = Flags::CACHE_HIT | Flags::CACHE_MISS | Flags::READ_AHEAD;
+    let reads = RECORDED.on("/cache.data").into_iter().filter(|request| request.op == Op::Read);
+    let each = [Flags::CACHE_MISS, Flags::CACHE_HIT, Flags::CACHE_HIT | Flags::READ_AHEAD];
+    assert_eq!(Vec::from_iter(reads.map(|read| read.flags & about_cache)), each.repeat(3));
+}
+
+fn a_thread_that_was_woken_by_another_depends_on_its_request() {
+    let mut reader = RECORDED.trace.reader().with_dependencies();
+    let (mut rows, mut handovers) = (Vec::new(), 0);
+    while let Some(chunk) = reader.next_chunk().unwrap() {
+        for (_, row, dependencies) in chunk.steps.iter() {
+            rows.push(*row);
+            let is_on = |row: &Request, ending| {
+                row.length == 1 && chunk.catalog[row.file].path.ends_with(ending)
+            };
+            if !is_on(row, ".copy") {
+                continue;
+            }
+            let read = rows.iter().rposition(|row| is_on(row, ".origin")).unwrap();
+            let on_read = dependencies
+                .iter()
+                .find(|own| (own.on.0, own.milestone) == (read as u64, Milestone::End));
+            // Under emulation the writer is now and then still busy, and so waits for nothing.
+            handovers += usize::from(on_read.is_some_and(|own| {
+                own.delay_ns.abs_diff(row.submit - rows[read].end().unwrap()) < 256
+            }));
+        }
+    }
+    let writes = RECORDED.on(".copy").iter().filter(|row| row.length == 1).count();
+    let is_emulated = RECORDED.trace.header().host.emulated;
+    assert_eq!(writes, workloads::lives::HANDOVERS * if is_emulated { 1 } else { 2 });
+    assert!(handovers >= writes * if is_emulated { 7 } else { 9 } / 10, "{handovers} of {writes}");
 }

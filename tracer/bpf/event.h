@@ -6,7 +6,7 @@ enum kind {
 	EV_CALL,	/* a synchronous one does; key is its buffer, and queue its open file */
 	EV_WAIT,	/* a reaping call begins; length is its minimum */
 	EV_SLEEP,	/* io_uring_enter has submitted and starts to wait */
-	EV_RETURN,	/* the thread's call returns; length is the result */
+	EV_RETURN,	/* the thread's call returns; length is the result, and key whether it missed the cache */
 	EV_FINISHED,	/* the kernel finished a request */
 	EV_CQE,
 	EV_CQE_OVERFLOW,/* key is the user_data; op says whether unrecorded requests share the ring */
@@ -18,16 +18,34 @@ enum kind {
 	EV_KEY_REUSED,	/* this key now belongs to something that is not recorded */
 	EV_UNREADABLE,	/* a request's description could not be read */
 	EV_QUEUE_GONE,	/* it is destroyed, or a new one has its address */
+	EV_WAKE,	/* op is the cause, key the thread woken, and offset when it fell asleep, or 0 */
+	EV_FILLED,	/* pages enter the cache: key is the inode's number, offset and length count pages */
+	EV_NAMING,	/* a call begins that may create, truncate, rename or unlink */
 	EV_THREAD_GONE,
 	EV_THREAD,
 	EV_PATH,	/* a piece of a file's path, last component first */
 	EV_FILESYSTEM,
 	EV_FILE,
+	EV_TEXT,	/* a piece of a path as the program spelled it */
+	EV_SPELLED,	/* that path is whole; the pieces before its text are of the folder that it starts from */
+	EV_NAMED,	/* what that call did, unless length is 0; file is set by an open */
+};
+
+enum cause {
+	WOKEN_BY_THREAD,	/* the event's own, which is traced */
+	WOKEN_BY_CLIENT,	/* the event's own, which is not */
+	WOKEN_BY_TIMER,
+	WOKEN_BY_KERNEL,	/* an interrupt, or a thread of the kernel's */
+	WOKEN_AS_CLIENT,	/* the thread woken is not traced, and the event's own is */
+	WOKEN_NEWBORN,		/* the event's own has made it */
 };
 
 /* These two follow the codes of the trace format. */
 enum api { API_AIO, API_URING, API_POSIX, API_SYNC };
-enum op { OP_READ, OP_WRITE, OP_FSYNC, OP_FDATASYNC, OP_DISCARD, OP_ALLOCATE, OP_SYNC_RANGE, OP_TRUNCATE };
+enum op {
+	OP_READ, OP_WRITE, OP_FSYNC, OP_FDATASYNC, OP_DISCARD, OP_ALLOCATE, OP_SYNC_RANGE, OP_TRUNCATE,
+	OP_CREATE, OP_RENAME, OP_UNLINK, OP_ADVISE,
+};
 
 #define F_FIXED_BUFFER		(1 << 0)
 #define F_FIXED_FILE		(1 << 1)
@@ -106,7 +124,8 @@ struct cursor {
 	u64 lost;
 	u64 first_lost_time;
 	u64 last_handled;
-	u64 padding[4];
+	u64 in_timer;
+	u64 padding[3];
 	u64 tail;
 	u64 more_padding[7];
 	u64 other_opcodes[URING_OPCODES];
@@ -121,5 +140,6 @@ struct config {
 	u32 own_pid;
 	u32 ring_shift;		/* log2 of the events in each CPU's ring */
 	u32 async_only;
-	u64 through_perf;	/* whether perf.h's programs are the ones in use */
+	u32 predicts;		/* whether to record wake-ups, the cache and the life of files */
+	u32 through_perf;	/* whether perf.h's programs are the ones in use */
 };

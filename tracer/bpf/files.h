@@ -80,18 +80,21 @@ static long walk_step(u32 step, struct path_walk *walk)
 	return walk->at_root = walk->dentry == dentry;
 }
 
+static __always_inline void start_walk(struct path_walk *walk, const struct path *path)
+{
+	walk->dentry = BPF_CORE_READ(path, dentry);
+	walk->mount = (void *)BPF_CORE_READ(path, mnt) - bpf_core_field_offset(struct mount, mnt);
+}
+
 /* Sends a file's path and facts. False if any of it was lost. */
 __noinline bool describe_file(u64 address, u64 fingerprint)
 {
 	struct file *file = (void *)address;
 	struct inode *inode = BPF_CORE_READ(file, f_inode);
-	struct path_walk walk = {
-		.event = { .tid = current_tid(), .kind = EV_FILESYSTEM },
-		.dentry = BPF_CORE_READ(file, f_path.dentry),
-		.mount = (void *)BPF_CORE_READ(file, f_path.mnt) - bpf_core_field_offset(struct mount, mnt),
-	};
+	struct path_walk walk = { .event = { .tid = current_tid(), .kind = EV_FILESYSTEM } };
 	struct event *event = &walk.event;
 
+	start_walk(&walk, &file->f_path);
 	bpf_probe_read_kernel_str(event->name.text, NAME_BYTES, BPF_CORE_READ(inode, i_sb, s_type, name));
 	if (!emit(event))
 		return false;
@@ -99,7 +102,8 @@ __noinline bool describe_file(u64 address, u64 fingerprint)
 	if (walk.lost)
 		return false;
 
-	bool is_device = (BPF_CORE_READ(inode, i_mode) & S_IFMT) == S_IFBLK;
+	u16 type = BPF_CORE_READ(inode, i_mode) & S_IFMT;
+	bool is_device = type == S_IFBLK;
 
 	if (BPF_CORE_READ(inode, i_sb, s_magic) == OVERLAYFS_MAGIC)
 		overlay_in_use = true;
@@ -110,7 +114,7 @@ __noinline bool describe_file(u64 address, u64 fingerprint)
 		.size = BPF_CORE_READ(file, f_mapping, host, i_size),
 		.device = is_device ? BPF_CORE_READ(inode, i_rdev) : BPF_CORE_READ(inode, i_sb, s_dev),
 		.generation = is_device ? 0 : BPF_CORE_READ(inode, i_generation),
-		.open_flags = BPF_CORE_READ(file, f_flags),
+		.open_flags = (BPF_CORE_READ(file, f_flags) & ~O_DIRECTORY) | (type == S_IFDIR ? O_DIRECTORY : 0),
 		.flags = (is_device ? FILE_BLOCK_DEVICE : 0) | (walk.at_root ? 0 : FILE_PATH_CUT) |
 			 (BPF_CORE_READ(inode, i_nlink) ? 0 : FILE_DELETED),
 	};
@@ -119,14 +123,16 @@ __noinline bool describe_file(u64 address, u64 fingerprint)
 
 /*
  * Names an open file by what it is and how it was opened, so that a reused descriptor or a
- * recycled inode gets another name. Gives 0 unless it is a regular file or a block device.
+ * recycled inode gets another name. Gives 0 unless it is a regular file, a block device, or a
+ * folder that is being synced.
  */
-static __always_inline u64 fingerprint_of(struct file *file, u32 open_flags)
+static __always_inline u64 fingerprint_of(struct file *file, u32 open_flags, enum op op)
 {
 	struct inode *inode = BPF_CORE_READ(file, f_inode);
 	u16 type = BPF_CORE_READ(inode, i_mode) & S_IFMT;
 
-	if (type != S_IFREG && type != S_IFBLK)
+	if (type != S_IFREG && type != S_IFBLK &&
+	    !(type == S_IFDIR && config.predicts && (op == OP_FSYNC || op == OP_FDATASYNC)))
 		return 0;
 
 	u64 generation = BPF_CORE_READ(inode, i_generation);
@@ -144,7 +150,7 @@ static __always_inline u64 fingerprint_of(struct file *file, u32 open_flags)
 		return fingerprint;
 	if (seen == (fingerprint | 1))
 		return 0;
-	if (type == S_IFREG && is_pseudo_filesystem(BPF_CORE_READ(inode, i_sb, s_magic))) {
+	if (type != S_IFBLK && is_pseudo_filesystem(BPF_CORE_READ(inode, i_sb, s_magic))) {
 		*known = fingerprint | 1;
 		return 0;
 	}
@@ -161,7 +167,8 @@ static __always_inline u64 fingerprint_of(struct file *file, u32 open_flags)
 struct recent_file {
 	u64 fingerprint, check;
 	u64 position, position_check;	/* see offset_is_settled() */
-	u64 padding[4];
+	u64 missed_by;			/* the thread, if its call has waited for a device or written a new page */
+	u64 padding[3];
 } recent_files[1 << 10];
 
 static __always_inline struct recent_file *recent_file_of(u32 tid)
@@ -218,7 +225,7 @@ __noinline bool resolve_file(struct event *event, u64 address, u32 descriptor)
 	struct recent_file *recent = recent_file_of(event->tid);
 	u32 open_flags = BPF_CORE_READ(file, f_flags);
 
-	request->file = fingerprint_of(file, open_flags);
+	request->file = fingerprint_of(file, open_flags, event->op);
 	if (!request->file)
 		return false;
 	if (*state_of(event->tid) & THREAD_IN_CALL && !(open_flags & O_APPEND)) {

@@ -16,10 +16,23 @@ typedef __s64 s64;
 
 #define CLONE_THREAD	0x10000
 #define PF_KTHREAD	0x200000
+#define PF_IO_WORKER	0x10
+#define TASK_INTERRUPTIBLE 1
+#define TASK_SLEEPS	3
+#define FMODE_WRITE	2
+#define FMODE_CREATED	0x100000
 #define S_IFMT		0170000
 #define S_IFREG		0100000
+#define S_IFDIR		0040000
 #define S_IFBLK		0060000
+#define O_CREAT		0100
+#define O_TRUNC		01000
 #define O_APPEND	02000
+#define O_DIRECTORY	0200000
+#define O_UNNAMED	020000000
+#define AT_FDCWD	-100
+#define AT_REMOVEDIR	0x200
+#define FADV_WILLNEED	3
 #define RWF_APPEND	0x10
 #define RWF_NOAPPEND	0x20
 #define OVERLAYFS_MAGIC	0x794c7630
@@ -56,13 +69,17 @@ struct file {
 	struct path f_path;
 	struct inode *f_inode;
 	unsigned int f_flags;
+	unsigned int f_mode;
 	long long f_pos;
 	void *private_data;
 	struct address_space *f_mapping;
 };
 struct fdtable { unsigned int max_fds; struct file **fd; };
 struct files_struct { struct fdtable *fdt; };
-struct fs_struct { struct path root; };
+struct fs_struct { struct path root, pwd; };
+/* A large folio's order has a byte of its own up to Linux 6.5, and is then among these flags. */
+struct folio { struct address_space *mapping; unsigned long index, _flags_1; u8 _folio_order; };
+enum pageflags { PG_head };
 
 struct ns_common { unsigned int inum; };
 struct pid_namespace { struct ns_common ns; };
@@ -78,6 +95,10 @@ struct kioctx_table { unsigned int nr; struct kioctx *table[1]; };
 struct mm_struct { unsigned long saved_auxv[1]; struct kioctx_table *ioctx_table; };
 struct io_uring_task { struct file *registered_rings[1]; };
 struct task_struct {
+	unsigned int __state;
+	void *stack;
+	u8 on_cpu;	/* once an int, whose first byte says the same */
+	unsigned int in_iowait:1;
 	unsigned int flags;
 	struct mm_struct *mm;
 	int pid;

@@ -21,6 +21,7 @@ struct trace_event_raw_io_uring_req_failed { void *req; int error; };
 struct trace_event_raw_io_uring_queue_async_work { void *req; };
 struct trace_event_raw_io_uring_cqring_wait { void *ctx; };
 struct trace_event_raw_io_uring_create { void *ctx; };
+struct trace_event_raw_mm_filemap_op_page_cache { unsigned long i_ino, index; u8 order; };
 
 #pragma clang attribute pop
 
@@ -100,4 +101,10 @@ SEC("tracepoint")
 int on_transfer_perf(void *record)
 {
 	return offset_is_settled();
+}
+
+SEC("tracepoint")
+int on_cached_perf(struct trace_event_raw_mm_filemap_op_page_cache *record)
+{
+	return fills_are_wanted() ? pages_are_cached(record->i_ino, record->index, record->order) : 0;
 }

@@ -19,6 +19,12 @@ __noinline bool called_by_loader(u64 caller)
 	return false;
 }
 
+static __always_inline bool is_write(u64 number)
+{
+	return number == SYS_WRITE || number == SYS_WRITEV || number == SYS_PWRITE || number == SYS_PWRITEV ||
+	       number == SYS_PWRITEV2;
+}
+
 static __always_inline void describe_call(struct event *event, u64 number, struct pt_regs *regs)
 {
 	u64 second = SYSCALL_ARG2(regs), third = SYSCALL_ARG3(regs), fourth = SYSCALL_ARG4(regs);
@@ -42,13 +48,15 @@ static __always_inline void describe_call(struct event *event, u64 number, struc
 		request->length = third;
 		request->op_flags = fourth;
 		return;
-	case SYS_WRITE:
-	case SYS_WRITEV:
-	case SYS_PWRITE:
-	case SYS_PWRITEV:
-	case SYS_PWRITEV2:
-		event->op = OP_WRITE;
+	case SYS_FADVISE:
+	case SYS_READAHEAD:
+		event->op = OP_ADVISE;
+		request->offset = second;
+		request->length = third;
+		request->op_flags = number == SYS_FADVISE ? fourth : FADV_WILLNEED;
+		return;
 	}
+	event->op = is_write(number) ? OP_WRITE : OP_READ;
 
 	bool positional = number > SYS_WRITE && number != SYS_READV && number != SYS_WRITEV;
 
@@ -131,7 +139,9 @@ static __always_inline int syscall_begins(struct pt_regs *regs, u64 number)
 	case SYS_PREADV2 ... SYS_PWRITEV2:
 		break;
 	default:
-		return 0;
+		if (!config.predicts || config.async_only ||
+		    !(is_naming(number) || number == SYS_FADVISE || number == SYS_READAHEAD))
+			return 0;
 	}
 
 	u8 *state = traced_thread();
@@ -140,14 +150,11 @@ static __always_inline int syscall_begins(struct pt_regs *regs, u64 number)
 		return 0;
 	if (SYSCALL_IS_COMPAT(regs))
 		name_thread(state, true);
-	else if (is_async ? async_call_begins(state, number, regs) : sync_call_begins(state, number, regs))
+	else if (is_async	   ? async_call_begins(state, number, regs) :
+		 is_naming(number) ? naming_begins(state, number, regs) :
+				     sync_call_begins(state, number, regs))
 		*state |= THREAD_IN_CALL;
 	return 0;
-}
-
-static __always_inline struct pt_regs *current_regs(void)
-{
-	return (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
 }
 
 /*
@@ -197,7 +204,11 @@ static __always_inline int syscall_ends(struct pt_regs *regs, s64 result)
 			return 0;
 	}
 	*state &= ~(THREAD_IN_CALL | THREAD_APPENDS | THREAD_ADVANCES);
-	recent_file_of(current_tid())->check = 0;
+
+	struct recent_file *recent = recent_file_of(current_tid());
+	bool has_missed = recent->missed_by == current_tid();
+
+	recent->check = recent->missed_by = 0;
 
 	switch (number) {
 	case SYS_IO_SETUP:
@@ -213,7 +224,10 @@ static __always_inline int syscall_ends(struct pt_regs *regs, s64 result)
 		emit_news(EV_RETURN, number == SYS_IO_SUBMIT ? API_AIO : API_URING, 0, 0, result);
 		break;
 	default:
-		write_news(EV_RETURN, API_SYNC, 0, 0, result, take_settled_offset(current_tid()));
+		if (is_naming(number))
+			naming_ends(number, regs, result);
+		else
+			write_news(EV_RETURN, API_SYNC, 0, has_missed, result, take_settled_offset(current_tid()));
 	}
 	return 0;
 }

@@ -65,12 +65,12 @@ __noinline bool is_target(u64 address)
 }
 
 /* Tasks move between cgroups, so this is asked every time. */
-__noinline bool in_target_cgroup(void)
+__noinline bool in_target_cgroup(u64 task)
 {
 	if (!bpf_core_field_exists(struct task_struct, cgroups))
 		return false;
 
-	struct cgroup_subsys_state *css = &bpf_get_current_task_btf()->cgroups->dfl_cgrp->self;
+	struct cgroup_subsys_state *css = &BPF_CORE_READ((struct task_struct *)task, cgroups, dfl_cgrp)->self;
 
 	for (int depth = 0; depth < 32 && css; depth++) {
 		if (BPF_CORE_READ(css, cgroup, kn, id) == config.target_id)
@@ -94,9 +94,18 @@ static __always_inline u8 *traced_thread(void)
 {
 	u8 *state = judged_state();
 
-	if (!(*state & THREAD_TRACED) || (config.target == TARGET_CGROUP && !in_target_cgroup()))
+	if (!(*state & THREAD_TRACED) || (config.target == TARGET_CGROUP && !in_target_cgroup(bpf_get_current_task())))
 		return NULL;
 	return state;
+}
+
+/* The same for any task. It writes nothing, so it may be asked from an interrupt. */
+static __always_inline bool is_traced(struct task_struct *task)
+{
+	u8 state = *state_of(task->pid);
+
+	return (state & THREAD_JUDGED ? state & THREAD_TRACED : is_target(address_of(task))) &&
+	       (config.target != TARGET_CGROUP || in_target_cgroup(address_of(task)));
 }
 
 __noinline bool announce_thread(bool compat)
@@ -119,6 +128,16 @@ static __always_inline void name_thread(u8 *state, bool compat)
 		*state |= THREAD_NAMED;
 }
 
+static __always_inline void emit_wake(enum cause cause, u32 woken, u64 asleep_since)
+{
+	struct event event = event_now(EV_WAKE, API_SYNC);
+
+	event.op = cause;
+	event.request.key = woken;
+	event.request.offset = asleep_since;
+	emit(&event);
+}
+
 /* Runs before the new task first does, so none of its I/O is missed. */
 static __always_inline int task_begins(u32 child, u64 clone_flags)
 {
@@ -128,6 +147,8 @@ static __always_inline int task_begins(u32 child, u64 clone_flags)
 	if (config.target == TARGET_CHILDREN && is_process && !traced)
 		traced = own_id(bpf_get_current_task()) == config.target_id;
 
+	if (config.predicts && traced_thread())
+		emit_wake(WOKEN_NEWBORN, child, 0);
 	if (config.target == TARGET_CGROUP || config.target == TARGET_ALL)
 		*state_of(child) = 0;
 	else
@@ -149,4 +170,9 @@ static __always_inline int task_is_renamed(u32 tid)
 	if (tid == current_tid())
 		*state_of(tid) &= ~THREAD_NAMED;
 	return 0;
+}
+
+static __always_inline struct pt_regs *current_regs(void)
+{
+	return (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
 }

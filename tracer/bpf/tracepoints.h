@@ -80,6 +80,12 @@ int on_uring_create(u64 *args)
 	return uring_is_created(args[1]);
 }
 
+SEC("tp_btf/mm_filemap_add_to_page_cache")
+int on_cached(u64 *args)
+{
+	return folio_is_cached((void *)args[0]);
+}
+
 /* Untyped, so that it attaches to several tracepoints, a module's among them. */
 SEC("raw_tp")
 int on_transfer(u64 *args)

@@ -15,6 +15,7 @@ struct user_regs {
 #define SYSCALL_ARG2(regs)	((regs)->si)
 #define SYSCALL_ARG3(regs)	((regs)->dx)
 #define SYSCALL_ARG4(regs)	((regs)->r10)
+#define SYSCALL_ARG5(regs)	((regs)->r8)
 #define SYSCALL_ARG6(regs)	((regs)->r9)
 #define SYSCALL_CALLER(regs)	((regs)->ip)
 /* A 32-bit call has other numbers and other structures. */
@@ -35,23 +36,51 @@ struct user_regs {
 enum syscall {
 	SYS_READ = 0,
 	SYS_WRITE = 1,
+	SYS_OPEN = 2,
+	SYS_CLOSE = 3,
 	SYS_PREAD = 17,
 	SYS_PWRITE = 18,
 	SYS_READV = 19,
 	SYS_WRITEV = 20,
+	SYS_CONNECT = 42,
+	SYS_SENDTO = 44,
+	SYS_SENDMSG = 46,
+	SYS_SHUTDOWN = 48,
 	SYS_FSYNC = 74,
 	SYS_FDATASYNC = 75,
+	SYS_TRUNCATE = 76,
 	SYS_FTRUNCATE = 77,
+	SYS_RENAME = 82,
+	SYS_CREAT = 85,
+	SYS_UNLINK = 87,
+	SYS_READAHEAD = 187,
 	SYS_IO_SETUP = 206,
 	SYS_IO_DESTROY = 207,
 	SYS_IO_GETEVENTS = 208,
 	SYS_IO_SUBMIT = 209,
+	SYS_FADVISE = 221,
+	SYS_OPENAT = 257,
+	SYS_UNLINKAT = 263,
+	SYS_RENAMEAT = 264,
 	SYS_SYNC_FILE_RANGE = 277,
 	SYS_FALLOCATE = 285,
 	SYS_PREADV = 295,
 	SYS_PWRITEV = 296,
+	SYS_SENDMMSG = 307,
+	SYS_RENAMEAT2 = 316,
 	SYS_PREADV2 = 327,
 	SYS_PWRITEV2 = 328,
 	SYS_IO_PGETEVENTS = 333,
 	SYS_IO_URING_ENTER = 426,
+	SYS_OPENAT2 = 437,
 };
+
+/*
+ * Whether the current task's own system call is running, and not an interrupt. One that arrives in
+ * the kernel runs on a stack of its own, and one that arrives in user space leaves no call's number.
+ */
+static __always_inline bool runs_own_call(struct task_struct *task, struct pt_regs *regs, u64 stack_pointer)
+{
+	return stack_pointer >= address_of(task->stack) && stack_pointer < address_of(regs) &&
+	       (s64)SYSCALL_NUMBER(regs) >= 0;
+}

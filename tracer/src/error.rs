@@ -77,6 +77,6 @@ pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
             cause.to_string()
         }
         Some(cause) => format!("{cause}: {}", ending.join(" / ")),
-        None => text,
+        None => error.source().map_or(text.clone(), |cause| format!("{text}: {}", describe(cause))),
     }
 }

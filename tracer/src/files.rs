@@ -1,88 +1,119 @@
-//! Assembles files from the pieces that the probes send.
+//! Gives files their ids, and follows them as they are created, renamed and unlinked.
 
-use iotape_traces::{Event, File, FileId, Identity, Result, Sink, text};
+use iotape_traces::{Event, File, FileId, Identity, Op, Result, Sink, limits};
 use rustc_hash::FxHashMap;
 
-use crate::wire::{FileFacts, Kind, Name, RawEvent};
+/// File systems whose reads do not, or need not, go through the page cache.
+const OWN_CACHES: [&str; 3] = ["zfs", "fuse", "virtiofs"];
 
-#[derive(Default)]
-struct Pieces {
-    filesystem: String,
-    /// Innermost first.
-    components: Vec<Vec<u8>>,
+/// Entries that only give a file a name may take this much of the trace's room for names.
+const MOST_NAMING_BYTES: usize = limits::CATALOG_BYTES / 4;
+
+/// A file, however it was opened.
+struct Inode {
+    /// As the trace has it. That is not the kernel's where the kernel would repeat itself, nor for
+    /// a file that was first known only by name.
+    identity: Identity,
+    /// Its first entry in the trace.
+    first: Option<FileId>,
+    /// Each way that it was opened, as it was then, with its fingerprint.
+    views: Vec<(u64, File)>,
+}
+
+/// What pairing needs to know of an entry.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    /// One id for all the ways in which its file was opened.
+    pub inode: FileId,
+    pub number: u64,
+    /// Whether its reads are known to go through the page cache.
+    pub is_cached: bool,
+    /// Whether its pages are cached under another inode's number.
+    pub is_stacked: bool,
+    place: usize,
 }
 
 #[derive(Default)]
 pub struct Files {
-    /// By the thread that is sending them.
-    pieces: FxHashMap<u32, Pieces>,
     /// Described, but not yet used by a request.
     described: FxHashMap<u64, File>,
-    ids: FxHashMap<u64, FileId>,
+    /// By fingerprint: the entry, and the inode.
+    ids: FxHashMap<u64, (FileId, Option<usize>)>,
     /// One inode may have several fingerprints in turn, as the kernel drops and rereads it.
     by_description: FxHashMap<(Option<Identity>, Option<u32>, String), FileId>,
-    /// By id: the first id that its inode had, and the index of its kind of storage.
-    known: Vec<(FileId, usize)>,
-    inodes: FxHashMap<Identity, FileId>,
+    entries: Vec<Entry>,
+    inodes: Vec<Inode>,
+    /// By the kernel's identity, and by present path.
+    by_identity: FxHashMap<Identity, usize>,
+    by_path: FxHashMap<String, usize>,
+    naming_bytes: usize,
     places: Vec<String>,
     /// Devices first used since the caller last emptied this.
     pub new_devices: Vec<(u32, u32)>,
 }
 
 impl Files {
-    /// Takes the event if it describes a file. These skip the queue of events waiting for their
-    /// turn, because another CPU may use a file the moment that it is described.
-    pub fn absorb(&mut self, event: &RawEvent) -> bool {
-        if event.kind() < Kind::Path {
-            return false;
+    pub fn describe(&mut self, fingerprint: u64, file: File) {
+        if !self.ids.contains_key(&fingerprint) {
+            self.described.entry(fingerprint).or_insert(file);
         }
-        let name: Name = bytemuck::cast(event.body);
-        let pieces = self.pieces.entry(event.tid).or_default();
-        match (event.kind(), pieces.components.last_mut()) {
-            (Kind::Filesystem, _) => {
-                *pieces =
-                    Pieces { filesystem: text::from_bytes(name.text()), components: Vec::new() };
-            }
-            (Kind::Path, Some(component)) if event.op > 0 => component.extend(name.text()),
-            (Kind::Path, _) => pieces.components.push(name.text().to_vec()),
-            (Kind::File, _) => {
-                let facts: FileFacts = bytemuck::cast(event.body);
-                let pieces = self.pieces.remove(&event.tid).unwrap_or_default();
-                if !self.ids.contains_key(&facts.fingerprint) {
-                    self.described
-                        .entry(facts.fingerprint)
-                        .or_insert_with(|| describe(&facts, pieces));
-                }
-            }
-            _ => {}
-        }
-        true
     }
 
     /// The id of a file, which is defined in `sink` on first use.
+    #[inline]
     pub fn id(&mut self, fingerprint: u64, sink: &mut impl Sink) -> Result<FileId> {
-        if let Some(&id) = self.ids.get(&fingerprint) {
-            return Ok(id);
+        match self.ids.get(&fingerprint) {
+            Some(&(id, _)) => Ok(id),
+            None => self.first_use(fingerprint, sink),
         }
-        let described = self.described.remove(&fingerprint);
-        let is_described = described.is_some();
-        let file = described.unwrap_or_else(|| File::new("(path lost)"));
-        let next = FileId(self.by_description.len() as u32);
-        let description = (file.identity, file.open_flags, file.path.clone());
-        let id = *self.by_description.entry(description).or_insert(next);
-        if id == next {
-            self.new_devices.extend(file.identity.map(|identity| identity.device));
-            self.remember(id, &file);
-            sink.event(Event::File(id, file))?;
-        }
-        if is_described {
-            self.ids.insert(fingerprint, id);
-        }
+    }
+
+    fn first_use(&mut self, fingerprint: u64, sink: &mut impl Sink) -> Result<FileId> {
+        let Some(file) = self.described.remove(&fingerprint) else {
+            return self.define(File::new("(path lost)"), None, sink);
+        };
+        let inode = file.identity.map(|identity| self.inode_of(identity, fingerprint, &file));
+        let id = self.define(file, inode, sink)?;
+        self.ids.insert(fingerprint, (id, inode));
         Ok(id)
     }
 
-    fn remember(&mut self, id: FileId, file: &File) {
-        let inode = file.identity.map_or(id, |identity| *self.inodes.entry(identity).or_insert(id));
+    fn inode_of(&mut self, identity: Identity, fingerprint: u64, file: &File) -> usize {
+        let only_named = self.by_path.get(&file.path).copied();
+        let only_named = only_named.filter(|&inode| {
+            self.inodes[inode].identity.inode == 0 && self.inodes[inode].views.is_empty()
+        });
+        let known = self.by_identity.get(&identity).copied().or(only_named);
+        let inode = known.unwrap_or_else(|| self.add_inode(identity));
+        self.by_identity.insert(identity, inode);
+        let views = &mut self.inodes[inode].views;
+        if views.iter().all(|view| view.0 != fingerprint) {
+            views.push((fingerprint, file.clone()));
+            self.by_path.extend((!file.deleted).then(|| (file.path.clone(), inode)));
+        }
+        inode
+    }
+
+    fn add_inode(&mut self, identity: Identity) -> usize {
+        self.inodes.push(Inode { identity, first: None, views: Vec::new() });
+        self.inodes.len() - 1
+    }
+
+    fn define(
+        &mut self,
+        mut file: File,
+        inode: Option<usize>,
+        sink: &mut impl Sink,
+    ) -> Result<FileId> {
+        let number = file.identity.map_or(0, |identity| identity.inode);
+        self.new_devices.extend(file.identity.map(|identity| identity.device));
+        file.identity = inode.map(|inode| self.inodes[inode].identity);
+        let next = FileId(self.entries.len() as u32);
+        let description = (file.identity, file.open_flags, file.path.clone());
+        let id = *self.by_description.entry(description).or_insert(next);
+        if id != next {
+            return Ok(id);
+        }
         let place = match &file.filesystem {
             Some(name) => name,
             None if file.block_device => "a block device",
@@ -92,37 +123,120 @@ impl Files {
             self.places.push(place.into());
             self.places.len() - 1
         });
-        self.known.push((inode, index));
+        self.entries.push(Entry {
+            inode: inode.map_or(id, |inode| *self.inodes[inode].first.get_or_insert(id)),
+            number,
+            is_cached: file.open_flags.is_some()
+                && !file.is_direct()
+                && !OWN_CACHES.iter().any(|name| place.starts_with(name)),
+            is_stacked: file.block_device || place == "overlay",
+            place: index,
+        });
+        sink.event(Event::File(id, file)).map(|()| id)
     }
 
-    /// One id for all the ways in which a file was opened.
-    pub fn inode(&self, id: FileId) -> FileId {
-        self.known[id.0 as usize].0
+    /// The id of a file that an open has just made.
+    pub fn created(&mut self, fingerprint: u64, sink: &mut impl Sink) -> Result<FileId> {
+        let described = self.described.get(&fingerprint).and_then(|file| file.identity);
+        let earlier = match self.ids.get(&fingerprint) {
+            Some(&(_, inode)) => inode,
+            None => described.and_then(|identity| self.by_identity.get(&identity).copied()),
+        };
+        // Where inodes have no generation, a new file may look just like one that is gone.
+        if let Some(earlier) = earlier {
+            let mut identity = self.inodes[earlier].identity;
+            identity.generation = self.inodes.len() as u32;
+            let inode = self.add_inode(identity);
+            for (fingerprint, mut file) in std::mem::take(&mut self.inodes[earlier].views) {
+                file.size = Some(0);
+                file.deleted = false;
+                self.by_identity.extend(file.identity.map(|identity| (identity, inode)));
+                self.ids.remove(&fingerprint);
+                self.described.insert(fingerprint, file);
+            }
+        }
+        self.id(fingerprint, sink)
+    }
+
+    /// The file that has a path now. One that no request has used is known by that alone.
+    fn inode_at(&mut self, path: &str, device: (u32, u32)) -> usize {
+        self.by_path.get(path).copied().unwrap_or_else(|| {
+            let inode = self.add_inode(Identity::new(device, 0, self.inodes.len() as u32));
+            self.by_path.insert(path.into(), inode);
+            inode
+        })
+    }
+
+    /// An entry for the file that has a path now.
+    pub fn named(
+        &mut self,
+        op: Op,
+        path: &str,
+        device: (u32, u32),
+        sink: &mut impl Sink,
+    ) -> Result<FileId> {
+        let inode = self.inode_at(path, device);
+        let is_writable =
+            |view: &&(u64, File)| view.1.open_flags.is_some_and(|flags| flags & 3 != 0);
+        let views = &self.inodes[inode].views;
+        let mut file =
+            match views.iter().find(is_writable).or(views.first().filter(|_| op != Op::Truncate)) {
+                Some((_, file)) => file.clone(),
+                None => File::default(),
+            };
+        file.path = path.into();
+        let entries = self.entries.len();
+        let id = self.define(file, Some(inode), sink)?;
+        self.naming_bytes += (self.entries.len() - entries) * (size_of::<File>() + path.len());
+        Ok(id)
+    }
+
+    /// Whether a request has used the file that has a path now.
+    pub fn knows(&self, path: &str) -> bool {
+        self.by_path.contains_key(path)
+    }
+
+    /// Otherwise removing a large tree could end the recording.
+    pub fn has_room_for_names(&self) -> bool {
+        self.naming_bytes < MOST_NAMING_BYTES
+    }
+
+    pub fn unlinked(&mut self, path: &str) {
+        self.by_path.remove(path);
+    }
+
+    /// From now on the requests of the file at `from` have the path `to`.
+    pub fn renamed(&mut self, from: &str, to: &str, device: (u32, u32), is_exchange: bool) {
+        let moved = self.inode_at(from, device);
+        self.by_path.remove(from);
+        if let Some(other) = self.by_path.get(to).copied().filter(|_| is_exchange) {
+            self.move_to(other, from);
+        }
+        self.move_to(moved, to);
+    }
+
+    fn move_to(&mut self, inode: usize, path: &str) {
+        self.by_path.insert(path.into(), inode);
+        for (fingerprint, file) in &self.inodes[inode].views {
+            let mut moved = file.clone();
+            moved.path = path.into();
+            self.ids.remove(fingerprint);
+            self.described.insert(*fingerprint, moved);
+        }
+    }
+
+    /// The first entry of the file that the kernel knows by this, once a request has used it.
+    pub fn first_entry(&self, identity: Identity) -> Option<FileId> {
+        self.inodes[*self.by_identity.get(&identity)?].first
+    }
+
+    #[inline]
+    pub fn entry(&self, id: FileId) -> Entry {
+        self.entries[id.0 as usize]
     }
 
     /// The type of a file's file system, or that it is a device.
     pub fn place(&self, id: FileId) -> &str {
-        &self.places[self.known[id.0 as usize].1]
+        &self.places[self.entry(id).place]
     }
-}
-
-fn describe(facts: &FileFacts, pieces: Pieces) -> File {
-    let mut path = String::from(if facts.flags & FileFacts::PATH_CUT != 0 { "…" } else { "" });
-    for component in pieces.components.iter().rev() {
-        path.push('/');
-        path.push_str(&text::from_bytes(component));
-    }
-    if path.len() > iotape_traces::limits::PATH_BYTES / 2 {
-        path = text::shortened(&path, iotape_traces::limits::PATH_BYTES / 8);
-    }
-    let mut file = File::new(if path.is_empty() { "/".into() } else { path });
-    // The kernel's own dev_t has twenty bits of minor number.
-    let device = (facts.device >> 20, facts.device & 0xf_ffff);
-    file.identity = Some(Identity::new(device, facts.inode, facts.generation));
-    file.open_flags = Some(facts.open_flags);
-    file.size = Some(facts.size);
-    file.block_device = facts.flags & FileFacts::BLOCK_DEVICE != 0;
-    file.deleted = facts.flags & FileFacts::DELETED != 0;
-    file.filesystem = (!file.block_device).then_some(pieces.filesystem);
-    file
 }

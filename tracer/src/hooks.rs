@@ -6,7 +6,7 @@ use aya::programs::{Program, ProgramError};
 use aya::{Btf, Ebpf};
 
 use crate::error::{Error, describe, refusal};
-use crate::options::ProbeSet;
+use crate::options::{Options, ProbeSet};
 use crate::skips::Skips;
 
 /// A program, and its tracepoint's system and name.
@@ -26,6 +26,14 @@ const URING: &[Tracepoint] = &[
     ("on_uring_sleep", "io_uring", "io_uring_cqring_wait"),
     ("on_uring_create", "io_uring", "io_uring_create"),
 ];
+/// These run with preemption off on every kernel, and so never go through perf.
+const WAKE_UPS: &[Tracepoint] = &[
+    ("on_timer_end", "timer", "hrtimer_expire_exit"),
+    ("on_timer", "timer", "hrtimer_expire_entry"),
+    ("on_switch", "sched", "sched_switch"),
+    ("on_waking", "sched", "sched_waking"),
+];
+const FILLS: Tracepoint = ("on_cached", "filemap", "mm_filemap_add_to_page_cache");
 /// Where file systems begin a transfer, with the file locked.
 const TRANSFERS: &[Tracepoint] = &[
     ("on_transfer", "ext4", "ext4_da_write_begin"),
@@ -42,6 +50,10 @@ pub struct Hooks {
     /// Why function probes are not in use, if they were wanted.
     pub functions_refused: Option<String>,
     pub has_uring: bool,
+    pub sees_wake_ups: bool,
+    pub sees_cache: bool,
+    /// Why either of those two is not so, though it was wanted.
+    pub prediction_refused: Option<String>,
 }
 
 impl Hooks {
@@ -62,11 +74,14 @@ pub struct Attacher<'a> {
 }
 
 impl Attacher<'_> {
-    pub fn attach_all(mut self, set: ProbeSet) -> Result<Hooks, Error> {
+    pub fn attach_all(mut self, options: &Options) -> Result<Hooks, Error> {
         for &tracepoint in TASKS {
             self.require(tracepoint)?;
         }
-        self.completions(set);
+        self.completions(options.probes);
+        if options.predicts {
+            self.for_prediction();
+        }
         for &tracepoint in TRANSFERS {
             // Without one, offsets that race on that file system are inferred, and flagged so.
             let _ = self.tracepoint(tracepoint);
@@ -92,6 +107,17 @@ impl Attacher<'_> {
         Ok(self.hooks)
     }
 
+    /// A recording is of use without these, and says that it lacks them.
+    fn for_prediction(&mut self) {
+        let wake_ups = WAKE_UPS.iter().try_for_each(|&(program, system, name)| {
+            self.attach(program, system, name).map(|()| self.hooks.names.push(name))
+        });
+        let fills = self.tracepoint(FILLS);
+        self.hooks.sees_wake_ups = wake_ups.is_ok();
+        self.hooks.sees_cache = fills.is_ok();
+        self.hooks.prediction_refused = wake_ups.and(fills).err().map(|error| describe(&error));
+    }
+
     fn has(&self, tracepoint: &str) -> bool {
         let kind = aya_obj::btf::BtfKind::Typedef;
         self.btf.id_by_type_name_kind(&format!("btf_trace_{tracepoint}"), kind).is_ok()
@@ -115,7 +141,7 @@ impl Attacher<'_> {
     fn function(&mut self, program: &str, name: &'static str) -> Result<(), ProgramError> {
         self.twins(program, name)?;
         if self.is_preemptible {
-            // Without kprobes the twins do nearly as well, and what they miss is counted.
+            // Without kprobes the twins do nearly as well, and a native AIO request that they miss is counted.
             let _ = self.attach(&format!("{program}_kprobe"), "", name);
         }
         Ok(())

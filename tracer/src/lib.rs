@@ -21,8 +21,11 @@
 
 mod background;
 mod clock;
+mod descriptions;
 mod error;
+mod extents;
 mod files;
+mod folders;
 mod hooks;
 mod merge;
 mod opcodes;

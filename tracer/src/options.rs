@@ -38,6 +38,8 @@ pub struct Options {
     pub probes: ProbeSet,
     /// Whether to put uprobes on the C library's POSIX AIO.
     pub posix: bool,
+    /// Whether to record what a prediction needs: wake-ups, the page cache, and the life of files.
+    pub predicts: bool,
     /// The size of each CPU's event buffer. By default 10 MiB, and less on large machines.
     pub buffer_bytes: Option<u64>,
 }
@@ -45,6 +47,13 @@ pub struct Options {
 impl Options {
     /// Records all that `target` does.
     pub fn new(target: Target) -> Self {
-        Self { target, async_only: false, probes: ProbeSet::Auto, posix: true, buffer_bytes: None }
+        Self {
+            target,
+            async_only: false,
+            probes: ProbeSet::Auto,
+            posix: true,
+            predicts: true,
+            buffer_bytes: None,
+        }
     }
 }

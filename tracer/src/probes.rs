@@ -56,7 +56,7 @@ impl Probes {
                 through_perf,
                 hooks: Hooks::default(),
             };
-            let hooks = attacher.attach_all(options.probes)?;
+            let hooks = attacher.attach_all(options)?;
             Ok(Self { ebpf, rings, hooks, left_preemptible: None })
         };
         if !is_preemptible || !preemption::reaches_tracepoints(&btf) {
@@ -94,6 +94,7 @@ fn configure(options: &Options, cpus: usize) -> Result<Config, Error> {
         own_pid: std::process::id(),
         ring_shift: slots.clamp(1 << 6, (1 << 25) / cpus as u64).ilog2(),
         async_only: options.async_only.into(),
+        predicts: options.predicts.into(),
         through_perf: 0,
     })
 }

@@ -46,8 +46,8 @@ impl Meter {
         self.status.overflowed_events += events;
     }
 
-    pub fn next_request(&mut self) -> RequestId {
-        self.status.requests += 1;
+    pub fn next_request(&mut self, counts: bool) -> RequestId {
+        self.status.requests += u64::from(counts);
         self.next_id += 1;
         RequestId(self.next_id - 1)
     }

@@ -2,18 +2,21 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::time::Duration;
 
-use iotape_traces::{CpuSample, Event, Gap, Header, Host, Note, NoteKind, Origin, Sink};
+use iotape_traces::{
+    CpuSample, Event, Extents, Gap, Header, Host, Identity, Note, NoteKind, Op, Origin, Sink,
+};
 
 use crate::clock::{self, kernel_now};
 use crate::error::{Error, describe};
+use crate::extents::Surveyor;
 use crate::merge::Merge;
-use crate::opcodes;
 use crate::options::{Options, Target};
 use crate::pairing::Pairing;
 use crate::probes::Probes;
 use crate::status::Status;
 use crate::uprobes::Uprobes;
-use crate::wire::URING_OPCODES;
+use crate::wire::{Kind, URING_OPCODES};
+use crate::{folders, opcodes};
 
 /// How long events wait before they are put in order. A CPU may be held up between reading the
 /// clock and sending its event, by an interrupt or by a hypervisor.
@@ -30,6 +33,9 @@ pub struct Tracer {
     probes: Probes,
     merge: Merge,
     pairing: Pairing,
+    surveyor: Option<Surveyor>,
+    /// Its findings, until their time comes.
+    surveyed: VecDeque<(Identity, Extents)>,
     header: Header,
     /// Stretches in which events were lost, oldest first, that the merge has yet to reach.
     blind: VecDeque<(u64, u64)>,
@@ -58,12 +64,26 @@ impl Tracer {
             (!probes.hooks.has_uring).then_some(NoteKind::NoUring),
             options.async_only.then_some(NoteKind::AsyncOnly),
             probes.left_preemptible.clone().map(|cause| NoteKind::PreemptibleProbes { cause }),
+            probes
+                .hooks
+                .prediction_refused
+                .clone()
+                .map(|cause| NoteKind::PredictionRefused { cause }),
         ];
         header.notes.extend(notes.into_iter().flatten().map(Note::from));
+        header.needs_version =
+            Op::Create.needs_version().filter(|_| options.predicts && !options.async_only);
+        let mut pairing = Pairing::new(origin, options.async_only, probes.hooks.see_all_aio());
+        pairing.ledger.wake_ups.are_seen = probes.hooks.sees_wake_ups;
+        pairing.ledger.cache.is_seen = probes.hooks.sees_cache;
+        pairing.sync.naming.resolver = Some(folders::resolve);
+        let surveyor = options.predicts.then(Surveyor::start).transpose();
         let mut tracer = Self {
+            surveyor: surveyor.map_err(Error::while_trying_to("start a thread"))?,
+            surveyed: VecDeque::new(),
             uprobes: options.posix.then(Uprobes::default),
             merge: Merge::new(probes.rings.cpus()),
-            pairing: Pairing::new(origin, options.async_only, probes.hooks.see_all_aio()),
+            pairing,
             probes,
             header,
             blind: VecDeque::new(),
@@ -130,7 +150,10 @@ impl Tracer {
         self.pairing.ledger.own_tid = rustix::thread::gettid().as_raw_nonzero().get() as u32;
         let now = kernel_now();
         let origin = self.pairing.ledger.origin;
-        let whole_until = self.drain();
+        let mut whole_until = self.drain();
+        if let Some(began) = self.pairing.ledger.descriptions.oldest_naming(now).filter(|_| !last) {
+            whole_until = whole_until.min(began - 1);
+        }
         self.horizon = self.horizon.max(whole_until.min(if last { now } else { now - SETTLE_NS }));
         for gap in self.gaps.drain(..) {
             sink.event(self.pairing.ledger.meter.lost(gap))?;
@@ -142,6 +165,7 @@ impl Tracer {
         }
         self.merge.release(self.horizon, |event| self.pairing.take(event, sink))?;
         self.cover_new_processes(sink)?;
+        self.pass_on_extents(last, sink)?;
         if last || now >= self.housekept_at + HOUSEKEEPING_NS {
             self.housekept_at = now;
             self.housekeep(sink)?;
@@ -161,8 +185,16 @@ impl Tracer {
         let mut losses = Vec::new();
         for cpu in 0..self.probes.rings.cpus() {
             let drained = self.probes.rings.drain(cpu, |event| {
-                if !ledger.files.absorb(event) {
+                if event.kind() == Kind::Naming {
+                    ledger.descriptions.naming_begins(event);
+                }
+                if event.kind() < Kind::Path {
                     self.merge.push(cpu, event);
+                } else if let Some((fingerprint, file)) = ledger.descriptions.add(cpu, event) {
+                    if let Some(surveyor) = &mut self.surveyor {
+                        surveyor.ask(&file, event.tid);
+                    }
+                    ledger.files.describe(fingerprint, file);
                 }
             });
             if drained.blocked {
@@ -197,6 +229,24 @@ impl Tracer {
         let filled_in = Duration::from_nanos(started - since);
         self.pause = filled_in.div_f64((8.0 * fullest).max(1e-3)).min(LONGEST_PAUSE);
         whole_until
+    }
+
+    fn pass_on_extents(&mut self, last: bool, sink: &mut impl Sink) -> Result<(), Error> {
+        if let Some(surveyor) = self.surveyor.take_if(|_| last) {
+            self.surveyed.extend(surveyor.finish());
+        }
+        self.surveyed.extend(self.surveyor.iter().flat_map(|surveyor| surveyor.found.try_iter()));
+        let ledger = &self.pairing.ledger;
+        while let Some((identity, mut extents)) =
+            self.surveyed.pop_front_if(|(_, extents)| last || extents.time_ns <= self.horizon)
+        {
+            if let Some(file) = ledger.files.first_entry(identity) {
+                extents.file = file;
+                extents.time_ns -= ledger.origin;
+                sink.event(Event::Extents(extents))?;
+            }
+        }
+        Ok(())
     }
 
     fn housekeep(&mut self, sink: &mut impl Sink) -> Result<(), Error> {

@@ -25,11 +25,29 @@ pub enum Kind {
     KeyReused,
     Unreadable,
     QueueGone,
+    Wake,
+    Filled,
+    Naming,
     ThreadGone,
     Thread,
     Path,
     Filesystem,
     File,
+    Text,
+    Spelled,
+    Named,
+}
+
+/// The `op` of a [`Kind::Wake`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u8)]
+pub enum Cause {
+    ByThread,
+    ByClient,
+    ByTimer,
+    ByKernel,
+    AsClient,
+    Newborn,
 }
 
 /// The bits of [`Body::flags`] that pairing looks at.
@@ -134,7 +152,8 @@ pub struct Cursor {
     pub lost: AtomicU64,
     pub first_lost_time: AtomicU64,
     last_handled: AtomicU64,
-    padding: [u64; 4],
+    in_timer: AtomicU64,
+    padding: [u64; 3],
     pub tail: AtomicU64,
     more_padding: [u64; 7],
     pub other_opcodes: [AtomicU64; URING_OPCODES],
@@ -149,7 +168,8 @@ pub struct Config {
     pub own_pid: u32,
     pub ring_shift: u32,
     pub async_only: u32,
-    pub through_perf: u64,
+    pub predicts: u32,
+    pub through_perf: u32,
 }
 
 // SAFETY: `bytemuck::Pod`, derived above, makes the same promise: no padding, and any bits are valid.
@@ -205,7 +225,7 @@ mod tests {
         assert_layout!(Name = "name": process, own_tid, own_pid, text);
         assert_layout!(FileFacts = "file_facts": fingerprint, inode, size, device, generation, open_flags, flags);
         assert_layout!(Cursor = "cursor": head, lost, first_lost_time, tail, other_opcodes);
-        assert_layout!(Config = "config": target_id, pid_namespace, target, own_pid, ring_shift, async_only, through_perf);
+        assert_layout!(Config = "config": target_id, pid_namespace, target, own_pid, ring_shift, async_only, predicts, through_perf);
     }
 
     #[test]
@@ -221,6 +241,8 @@ mod tests {
             names("enum kind"),
             Vec::from_iter((1..).map_while(Kind::from_repr).map(|kind| spelled(&kind)))
         );
+        let causes = (0..).map_while(Cause::from_repr);
+        assert_eq!(names("enum cause"), Vec::from_iter(causes.map(|cause| spelled(&cause))));
         assert_eq!(names("enum op"), Vec::from_iter(Op::ALL.iter().map(|op| spelled(op))));
         assert_eq!(names("enum api"), Vec::from_iter(Api::ALL[..4].iter().map(|api| spelled(api))));
         let own = [

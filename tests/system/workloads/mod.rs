@@ -2,6 +2,7 @@
 
 mod calls;
 pub mod implied;
+pub mod lives;
 
 use std::fs::File;
 use std::io::{IoSlice, IoSliceMut, Read, Seek, Write};
@@ -47,6 +48,9 @@ pub fn run(name: &str) {
         "racing_appends" => implied::racing_appends(),
         "batched_appends" => implied::batched_appends(),
         "links" => implied::links(),
+        "names" => lives::names(),
+        "cache" => lives::cache(),
+        "handover" => lives::handover(),
         _ => panic!("no workload {name}"),
     }
 }

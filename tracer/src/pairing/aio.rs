@@ -40,7 +40,13 @@ impl Aio {
             Kind::Return => self.call_returns(event, ledger, sink),
             Kind::Reaped | Kind::RingReaped => self.reap(event, ledger, sink),
             Kind::Finished => match self.in_flight.requests.get_mut(&event.key()) {
-                Some(flying) if flying.namesakes.is_none() => flying.finish(event, ledger, sink),
+                Some(flying) if flying.namesakes.is_none() => {
+                    flying.finish(event, ledger, sink)?;
+                    if !flying.is_over && !is_waited_on(&self.contexts, event.body.queue) {
+                        flying.post(flying.submitter, flying.finished_at, event, ledger);
+                    }
+                    Ok(())
+                }
                 _ => Ok(()),
             },
             Kind::Wait => {
@@ -140,10 +146,14 @@ impl Aio {
         ledger.unplace(flying.cursor.take(), &mut update);
         if event.kind() == Kind::RingReaped {
             // A thread that is returning from `io_getevents` may look the same for a moment.
+            if !flying.is_over && flying.finished.is_none() {
+                flying.post(event.tid, None, event, ledger);
+            }
             flying.is_over = true;
             update.flags.set(Flags::RING_REAPED, !is_waited_on(&self.contexts, event.body.queue));
         } else {
             update.reap = Some(ledger.time_of(event));
+            flying.post(event.tid, None, event, ledger);
             update.reap_minimum = ledger.caller(event.tid).wait.map_or(0, |wait| wait.minimum);
             self.in_flight.requests.remove(&event.key());
         }

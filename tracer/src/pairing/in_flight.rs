@@ -1,8 +1,10 @@
 //! One interface's requests in flight, by the key that their completion will carry.
 
-use iotape_traces::{Event, FileId, Flags, Request, RequestId, Result, Sink, Update};
+use iotape_traces::{Event, FileId, Flags, Milestone, Request, RequestId, Result, Sink, Update};
 use rustc_hash::FxHashMap;
 
+use super::cache::Pages;
+use super::frontier::{Anchor, Stream};
 use super::ledger::{Ledger, Opened};
 use super::offsets::Cursor;
 use crate::wire::{RawEvent, flag};
@@ -15,6 +17,9 @@ pub struct Flying {
     pub id: RequestId,
     pub submit: u64,
     pub file: FileId,
+    pub submitter: u32,
+    pub stream: Stream,
+    pub pages: Option<Pages>,
     /// The event's flags.
     pub flags: u16,
     /// The event's `tag`: an io_uring request's `user_data`.
@@ -23,6 +28,7 @@ pub struct Flying {
     pub cursor: Option<Cursor>,
     /// The result with which the kernel was seen to finish it.
     pub finished: Option<i64>,
+    pub finished_at: Option<u64>,
     /// Whether it may end with no event, and so must not look stuck.
     pub may_end_unseen: bool,
     /// Whether it is known to be over, so that it stays only in case more news comes.
@@ -42,6 +48,13 @@ impl Flying {
             id: opened.id,
             submit: opened.submit,
             file: request.file,
+            submitter: event.tid,
+            stream: match request.queue {
+                Some(queue) if request.is_one_of_many() => Stream::Queue(queue.0),
+                _ => Stream::Alone,
+            },
+            pages: opened.pages,
+            finished_at: None,
             flags: event.body.flags,
             tag: event.body.tag,
             cursor,
@@ -59,7 +72,25 @@ impl Flying {
         }
         let mut update = Update::new(self.id);
         update.result = Some(event.body.value);
+        update.flags = ledger.cache.end(self.pages.take(), event.body.value, false);
         update
+    }
+
+    /// Its end, at the time that the trace gives for that.
+    pub fn anchor(&self, time: u64) -> Anchor {
+        Anchor { request: self.id.0, milestone: Milestone::End, time, stream: self.stream }
+    }
+
+    /// Its end is now there for a thread to find.
+    pub fn post(&self, finder: u32, end: Option<u64>, event: &RawEvent, ledger: &mut Ledger) {
+        let now = ledger.time_of(event);
+        ledger.wake_ups.post(
+            self.submitter,
+            finder,
+            self.anchor(end.unwrap_or(now)),
+            self.finished_at,
+            now,
+        );
     }
 
     /// Takes its true offset from the file position that the kernel left, where the event has that.
@@ -85,6 +116,7 @@ impl Flying {
         let mut update = self.ends(event, ledger);
         update.complete = Some(ledger.time_of(event));
         self.finished = update.result;
+        self.finished_at = update.complete;
         self.settle_offset(event, &mut update, ledger);
         sink.event(Event::Update(update))
     }

@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 
 use iotape_traces::{
-    Api, Event, FileId, Flags, Gap, Note, NoteKind, Op, Queue, QueueId, Request, RequestId, Result,
-    Sink, Thread, ThreadId, Update, Wait, limits, text,
+    Api, Event, FileId, Flags, Gap, Milestone, Note, NoteKind, Op, Queue, QueueId, Request,
+    RequestId, Result, Sink, Thread, ThreadId, Update, Wait, limits, text,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::cache::{Cache, Pages};
 use super::offsets::{Cursor, Offsets};
+use super::wake_ups::WakeUps;
+use crate::descriptions::Descriptions;
 use crate::files::Files;
 use crate::status::Meter;
-use crate::wire::{Name, RawEvent, flag};
+use crate::wire::{Cause, Name, RawEvent, flag};
 
 /// With a call's return lost, requests further apart than this are taken for another call's.
 const BLIND_BATCH_NS: u64 = 100_000;
@@ -26,8 +29,21 @@ pub struct Caller {
     is_recorder: bool,
     /// The call's batch, and when it last added to it.
     batch: Option<(u64, u64)>,
+    batches: u64,
     pub submitted: Vec<Submitted>,
     pub wait: Option<OpenWait>,
+    /// The inode of its latest request, if the cache knows that one's pages by another number.
+    stacked_inode: Option<u64>,
+}
+
+impl Caller {
+    pub fn pid(&self) -> Option<u32> {
+        self.thread.pid
+    }
+
+    pub fn has_submitted(&self) -> bool {
+        self.batches > 0
+    }
 }
 
 /// A request of the call in progress.
@@ -52,6 +68,7 @@ pub struct Opened {
     pub submit: u64,
     /// Whether events are being lost, so that nothing can be paired with it.
     pub is_blind: bool,
+    pub pages: Option<Pages>,
 }
 
 #[derive(Default)]
@@ -59,7 +76,10 @@ pub struct Ledger {
     pub origin: u64,
     /// The recording thread, whose own I/O stays out.
     pub own_tid: u32,
+    pub descriptions: Descriptions,
     pub files: Files,
+    pub cache: Cache,
+    pub wake_ups: WakeUps,
     pub meter: Meter,
     pub offsets: Offsets,
     /// Processes first heard of, or renamed, since this was last emptied.
@@ -70,6 +90,7 @@ pub struct Ledger {
     callers: FxHashMap<u32, Caller>,
     /// Until then events may be missing.
     blind_until: u64,
+    has_stacked_files: bool,
     last_submit: u64,
     batches: u64,
     threads: u32,
@@ -99,10 +120,25 @@ impl Ledger {
     pub fn go_blind(&mut self, until: u64) {
         self.blind_until = self.blind_until.max(until.saturating_sub(self.origin));
         self.offsets = Offsets::default();
+        self.wake_ups.forget();
         for caller in self.callers.values_mut() {
             caller.wait = None;
             caller.submitted.clear();
         }
+    }
+
+    pub fn wake(&mut self, event: &RawEvent) {
+        if let Some(cause) = Cause::from_repr(event.op).filter(|_| !self.is_blind(event)) {
+            let now = self.time_of(event);
+            let since = event.body.offset.checked_sub(self.origin).map(|since| since.min(now));
+            self.wake_ups.wake(cause, event.tid, event.body.key as u32, since, now);
+        }
+    }
+
+    pub fn filled(&mut self, event: &RawEvent) {
+        let stacked = self.callers.get(&event.tid).and_then(|caller| caller.stacked_inode);
+        let pages = event.body.offset..event.body.offset.saturating_add(event.body.value as u64);
+        self.cache.filled(stacked.unwrap_or(event.body.key), pages);
     }
 
     pub fn count(&mut self, kind: NoteKind) {
@@ -147,7 +183,7 @@ impl Ledger {
         self.callers.entry(tid).or_default()
     }
 
-    fn thread_id(&mut self, tid: u32, sink: &mut impl Sink) -> Result<Option<ThreadId>> {
+    pub fn thread_id(&mut self, tid: u32, sink: &mut impl Sink) -> Result<Option<ThreadId>> {
         let caller = self.callers.entry(tid).or_default();
         if caller.id.is_none() && !caller.is_recorder {
             let id = *caller.id.insert(ThreadId(self.threads));
@@ -180,7 +216,8 @@ impl Ledger {
         let body = &event.body;
         let op = Op::ALL[usize::from(event.op)];
         let longest = if op.transfers() { limits::TRANSFER_BYTES } else { i64::MAX as u64 };
-        let mut request = Request::new(0, thread, op, self.files.id(body.file, sink)?)
+        let file = self.files.id(body.file, sink)?;
+        let mut request = Request::new(0, thread, op, file)
             .at(body.offset.min(i64::MAX as u64), (body.value as u64).min(longest));
         request.api = event.api();
         request.flags =
@@ -203,7 +240,7 @@ impl Ledger {
         }
         let cursor = match event.body.flags & flag::APPENDS {
             0 => Cursor::Position(position),
-            _ => Cursor::End(self.files.inode(request.file)),
+            _ => Cursor::End(self.files.entry(request.file).inode),
         };
         let thread = (event.api() != Api::Uring).then_some(event.tid);
         request.offset = self.offsets.join(cursor, request.offset, request.length, thread);
@@ -219,16 +256,18 @@ impl Ledger {
         }
     }
 
-    /// Writes a request that is a batch of its own, at the time of `event`.
+    /// Writes a request that is a batch of its own, at the time of `event`. It is not its thread's
+    /// own doing if the kernel had held it back.
     pub fn open_alone(
         &mut self,
         mut request: Request,
         event: &RawEvent,
+        is_own_doing: bool,
         sink: &mut impl Sink,
     ) -> Result<Opened> {
         request.batch = self.batches;
         self.batches += 1;
-        self.open(request, event, sink)
+        self.open(request, event, is_own_doing, sink)
     }
 
     /// Writes a request as part of its thread's call.
@@ -242,13 +281,13 @@ impl Ledger {
         let caller = self.callers.entry(event.tid).or_default();
         // The requests of a list share one time. io_uring stamps each.
         let reach = if event.api() == Api::Uring { BLIND_BATCH_NS } else { 0 };
-        request.batch = match caller.batch {
-            Some((batch, last)) if last > blind_until || event.time <= last + reach => batch,
-            _ => {
-                self.batches += 1;
-                self.batches - 1
-            }
-        };
+        let open =
+            caller.batch.filter(|&(_, last)| last > blind_until || event.time <= last + reach);
+        request.batch = open.map_or(self.batches, |(batch, _)| batch);
+        if open.is_none() {
+            self.batches += 1;
+            caller.batches += 1;
+        }
         caller.batch = Some((request.batch, event.time));
         if event.time > blind_until {
             caller.submitted.push(Submitted {
@@ -257,13 +296,14 @@ impl Ledger {
                 tag: event.body.tag,
             });
         }
-        self.open(request, event, sink)
+        self.open(request, event, open.is_none(), sink)
     }
 
     fn open(
         &mut self,
         mut request: Request,
         event: &RawEvent,
+        begins_call: bool,
         sink: &mut impl Sink,
     ) -> Result<Opened> {
         if event.time.saturating_sub(self.origin) < self.last_submit {
@@ -271,15 +311,25 @@ impl Ledger {
         }
         request.submit = self.time_of(event);
         self.last_submit = request.submit;
+        let file = self.files.entry(request.file);
+        self.has_stacked_files |= file.is_stacked;
+        if self.has_stacked_files {
+            self.caller(event.tid).stacked_inode = file.is_stacked.then_some(file.number);
+        }
         let opened = Opened {
-            id: self.meter.next_request(),
+            id: self.meter.next_request(request.op != Op::Advise),
             submit: request.submit,
             is_blind: self.is_blind(event),
+            pages: self.cache.begin(&mut request, file),
         };
         if opened.is_blind {
             request.flags |= Flags::END_UNSEEN;
         }
-        sink.event(Event::Request(request)).map(|()| opened)
+        sink.event(Event::Request(request))?;
+        if begins_call && !opened.is_blind {
+            self.wake_ups.begin_call(event.tid, opened.id, opened.submit, sink)?;
+        }
+        Ok(opened)
     }
 
     /// The submitting part of a thread's call ended, at `time` if that is known. `amend` may add
@@ -300,6 +350,9 @@ impl Ledger {
             wait.start = time;
         }
         let mut submitted = std::mem::take(&mut caller.submitted);
+        if let Some((last, time)) = submitted.last().zip(time) {
+            self.wake_ups.end_call(tid, last.id, Milestone::Accept, time);
+        }
         for request in submitted.drain(..) {
             let mut update = Update::new(request.id);
             update.accept = time;
@@ -317,6 +370,9 @@ impl Ledger {
             let start = event.time.saturating_sub(self.origin);
             self.caller(event.tid).wait =
                 Some(OpenWait { start, queue: event.body.queue, minimum });
+            if minimum > 0 && self.wake_ups.are_seen {
+                self.wake_ups.strand(event.tid, start).begin_wait(start);
+            }
         }
         minimum
     }
@@ -331,6 +387,10 @@ impl Ledger {
         sink: &mut impl Sink,
     ) -> Result<()> {
         let open = self.caller(event.tid).wait.take();
+        if self.wake_ups.are_seen {
+            let now = self.time_of(event);
+            self.wake_ups.strand(event.tid, now).end_wait(now);
+        }
         if let Some(open) = open.filter(|open| open.minimum > 0 || reaped > Some(0))
             && let Some(queue) = id_of(open.queue)
             && let Some(thread) = self.thread_id(event.tid, sink)?

@@ -3,14 +3,19 @@
 //! Each interface has a state machine of its own. They share a [`Ledger`], and do no I/O.
 
 mod aio;
+mod cache;
+mod frontier;
 mod in_flight;
 mod ledger;
+mod naming;
 mod offsets;
 mod posix;
+mod strand;
 mod sync;
 #[cfg(test)]
 mod tests;
 mod uring;
+mod wake_ups;
 
 use iotape_traces::{Api, Result, Sink};
 
@@ -27,7 +32,7 @@ pub struct Pairing {
     aio: Aio,
     uring: Uring,
     posix: Posix,
-    sync: Synchronous,
+    pub sync: Synchronous,
 }
 
 impl Pairing {
@@ -46,6 +51,14 @@ impl Pairing {
         match (event.kind(), event.api()) {
             (Kind::Thread, _) => {
                 ledger.name_thread(event);
+                Ok(())
+            }
+            (Kind::Wake, _) => {
+                ledger.wake(event);
+                Ok(())
+            }
+            (Kind::Filled, _) => {
+                ledger.filled(event);
                 Ok(())
             }
             (Kind::ThreadGone, _) => match ledger.remove_thread(event.tid) {

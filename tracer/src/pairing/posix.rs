@@ -117,7 +117,11 @@ impl Posix {
         let mut update = flying.ends(event, ledger);
         // `aio_return` says only -1 where the worker's call gave the error's number.
         update.result = update.result.filter(|&result| result != -1 || flying.finished.is_none());
-        update.reap = Some(ledger.time_of(event));
+        let now = *update.reap.insert(ledger.time_of(event));
+        flying.post(event.tid, None, event, ledger);
+        if ledger.wake_ups.are_seen {
+            ledger.wake_ups.strand(event.tid, now).learn(now);
+        }
         update.reap_minimum = ledger.caller(event.tid).wait.map_or(0, |wait| wait.minimum);
         sink.event(Event::Update(update))
     }
@@ -150,8 +154,10 @@ impl Posix {
     ) -> Option<Update> {
         let flying = self.in_flight.requests.get_mut(&key).filter(|flying| !flying.is_over)?;
         let mut update = flying.ends(event, ledger);
-        update.complete = Some(ledger.time_of(event));
+        let now = *update.complete.insert(ledger.time_of(event));
+        ledger.wake_ups.served(event.tid, flying.anchor(now));
         flying.finished = update.result;
+        flying.finished_at = Some(now);
         Some(update)
     }
 

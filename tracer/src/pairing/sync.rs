@@ -1,10 +1,12 @@
 //! Synchronous calls: each begins and returns. Some are POSIX AIO's workers, doing its requests.
 
-use iotape_traces::{Event, Flags, RequestId, Result, Sink, Update};
+use iotape_traces::{Event, Flags, Milestone, NoteKind, RequestId, Result, Sink, Update};
 use rustc_hash::FxHashMap;
 
+use super::cache::Pages;
 use super::in_flight::Key;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Opened};
+use super::naming::Naming;
 use super::offsets::Cursor;
 use super::posix::Posix;
 use crate::wire::{Kind, RawEvent, flag};
@@ -14,6 +16,11 @@ enum Purpose {
     Own {
         id: RequestId,
         submit: u64,
+        pages: Option<Pages>,
+    },
+    /// It names a file, and has been too slow to show which.
+    Unknown {
+        began: u64,
     },
     /// With the offset that the worker's call is taken to have.
     ForPosix {
@@ -26,6 +33,7 @@ enum Purpose {
 pub struct Synchronous {
     /// Whether only POSIX AIO's workers are of interest.
     async_only: bool,
+    pub naming: Naming,
     /// By thread.
     calls: FxHashMap<u32, (Purpose, Option<Cursor>)>,
 }
@@ -44,6 +52,7 @@ impl Synchronous {
     ) -> Result<()> {
         match event.kind() {
             Kind::Call => self.begin(event, posix, ledger, sink),
+            Kind::Naming => self.begin_naming(event, ledger, sink),
             Kind::Return => self.end(event, posix, ledger, sink),
             Kind::Unreadable => ledger.unreadable(event, 1, sink),
             _ => Ok(()),
@@ -62,7 +71,7 @@ impl Synchronous {
             let mut cursor = None;
             if event.body.flags & flag::APPENDS != 0 {
                 let file = ledger.files.id(event.body.file, sink)?;
-                let end = *cursor.insert(Cursor::End(ledger.files.inode(file)));
+                let end = *cursor.insert(Cursor::End(ledger.files.entry(file).inode));
                 offset = Some(ledger.offsets.join(
                     end,
                     event.body.offset,
@@ -75,14 +84,59 @@ impl Synchronous {
             && let Some(mut request) = ledger.describe(event, sink)?
         {
             let cursor = ledger.place(&mut request, event, event.body.queue);
-            let opened = ledger.open_alone(request, event, sink)?;
-            if !opened.is_blind {
-                self.calls.insert(
-                    event.tid,
-                    (Purpose::Own { id: opened.id, submit: opened.submit }, cursor),
-                );
-            }
+            self.follow(event.tid, &ledger.open_alone(request, event, true, sink)?, cursor);
         }
+        Ok(())
+    }
+
+    fn follow(&mut self, tid: u32, opened: &Opened, cursor: Option<Cursor>) {
+        let &Opened { id, submit, pages, is_blind } = opened;
+        if !is_blind {
+            self.calls.insert(tid, (Purpose::Own { id, submit, pages }, cursor));
+        }
+    }
+
+    fn begin_naming(
+        &mut self,
+        event: &RawEvent,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let named = ledger.descriptions.take_named(event.tid, event.time);
+        match named {
+            _ if ledger.is_blind(event) => {}
+            Some(named) => {
+                if let Some(request) = self.naming.request(&named, ledger, sink)? {
+                    self.follow(event.tid, &ledger.open_alone(request, event, true, sink)?, None);
+                }
+            }
+            None => drop(
+                self.calls
+                    .insert(event.tid, (Purpose::Unknown { began: ledger.time_of(event) }, None)),
+            ),
+        }
+        Ok(())
+    }
+
+    /// Later requests are in the trace already, so it goes in at its end, with no latency.
+    fn end_slow_naming(
+        &mut self,
+        began: u64,
+        event: &RawEvent,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let Some(named) = ledger.descriptions.take_named(event.tid, event.time) else {
+            return Ok(());
+        };
+        let Some(mut request) = self.naming.request(&named, ledger, sink)? else { return Ok(()) };
+        request.result = Some(0);
+        request.flags |= Flags::END_UNSEEN;
+        ledger.count(NoteKind::SlowNaming);
+        let now = ledger.time_of(event);
+        ledger.wake_ups.strand(event.tid, now).frontier.waited(now - began);
+        let opened = ledger.open_alone(request, event, true, sink)?;
+        ledger.wake_ups.end_call(event.tid, opened.id, Milestone::End, now);
         Ok(())
     }
 
@@ -96,10 +150,13 @@ impl Synchronous {
         let Some((purpose, cursor)) = self.calls.remove(&event.tid) else { return Ok(()) };
         let time = ledger.time_of(event);
         let (news, likeliest) = match purpose {
-            Purpose::Own { id, submit } => {
+            Purpose::Unknown { began } => return self.end_slow_naming(began, event, ledger, sink),
+            Purpose::Own { id, submit, pages } => {
                 ledger.meter.ended(time - submit);
+                ledger.wake_ups.end_call(event.tid, id, Milestone::End, time);
                 let mut update = Update::reaped(id, time, event.body.value);
                 update.accept = Some(time);
+                update.flags = ledger.cache.end(pages, event.body.value, event.body.key != 0);
                 (Some(update), None)
             }
             Purpose::ForPosix { key, offset } => (posix.worker_returns(key, event, ledger), offset),
@@ -128,7 +185,7 @@ impl Synchronous {
     pub fn oldest(&self) -> Option<u64> {
         let own = self.calls.values().filter_map(|(purpose, _)| match *purpose {
             Purpose::Own { submit, .. } => Some(submit),
-            Purpose::ForPosix { .. } => None,
+            _ => None,
         });
         own.min()
     }

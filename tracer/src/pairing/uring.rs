@@ -16,6 +16,8 @@ struct Ring {
     setup_flags: u32,
     /// The minimum of the wait in progress, or of the last one that asked for any.
     minimum: u32,
+    /// The thread that last made such a wait.
+    waiter: Option<u32>,
     /// The next request, and what it waits for.
     link: Option<(u64, u64)>,
     /// The request that the ring drains for, while it is held.
@@ -27,6 +29,26 @@ struct Ring {
 struct Held {
     request: Request,
     event: RawEvent,
+}
+
+/// How the kernel came to start a request.
+#[derive(Clone, Copy, PartialEq)]
+enum Start {
+    InCall,
+    Polled,
+    Released,
+}
+
+impl Ring {
+    /// The thread that will act on a CQE. Only the poller is seen to act on those of a polled ring.
+    fn finder(&self, submitter: u32, ledger: &mut Ledger) -> u32 {
+        let only_reaps = |&waiter: &u32| {
+            waiter != submitter
+                && self.setup_flags & SETUP_SQPOLL == 0
+                && (ledger.wake_ups.is_waiting(waiter) || !ledger.caller(waiter).has_submitted())
+        };
+        self.waiter.filter(only_reaps).unwrap_or(submitter)
+    }
 }
 
 #[derive(Default)]
@@ -60,7 +82,9 @@ impl Uring {
             }
             Kind::Wait => {
                 if let minimum @ 1.. = ledger.begin_wait(event) {
-                    self.rings.entry(queue).or_default().minimum = minimum;
+                    let ring = self.rings.entry(queue).or_default();
+                    ring.minimum = minimum;
+                    ring.waiter = Some(event.tid);
                 }
                 Ok(())
             }
@@ -121,19 +145,21 @@ impl Uring {
             return self.in_flight.forget(event.key(), ledger, sink);
         }
         // No call surrounds what a polling kernel thread picks up.
-        self.start(request, event, event.body.setup_flags & SETUP_SQPOLL == 0, ledger, sink)
+        let start =
+            if event.body.setup_flags & SETUP_SQPOLL == 0 { Start::InCall } else { Start::Polled };
+        self.start(request, event, start, ledger, sink)
     }
 
     fn start(
         &mut self,
         mut request: Request,
         event: &RawEvent,
-        is_in_call: bool,
+        start: Start,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
         // With no CQE and no return to come, nothing would ever take it off a cursor.
-        let cursor = if request.flags.contains(Flags::END_UNSEEN) && !is_in_call {
+        let cursor = if request.flags.contains(Flags::END_UNSEEN) && start != Start::InCall {
             request
                 .flags
                 .set(Flags::OFFSET_INFERRED, request.flags.contains(Flags::IMPLIED_OFFSET));
@@ -141,9 +167,9 @@ impl Uring {
         } else {
             ledger.place(&mut request, event, event.body.file)
         };
-        let opened = match is_in_call {
-            true => ledger.open_in_call(request, event, sink)?,
-            false => ledger.open_alone(request, event, sink)?,
+        let opened = match start {
+            Start::InCall => ledger.open_in_call(request, event, sink)?,
+            _ => ledger.open_alone(request, event, start == Start::Polled, sink)?,
         };
         if opened.is_blind {
             return Ok(());
@@ -170,7 +196,7 @@ impl Uring {
         }
         while let Some(Held { mut request, event }) = self.held.remove(&key) {
             request.flags |= flags;
-            self.start(request, &RawEvent { time, ..event }, false, ledger, sink)?;
+            self.start(request, &RawEvent { time, ..event }, Start::Released, ledger, sink)?;
             let Some(follower) = self.followers.remove(&key) else { break };
             key.1 = follower;
         }
@@ -228,7 +254,11 @@ impl Uring {
         {
             update.length = Some(event.body.tag.min(iotape_traces::limits::TRANSFER_BYTES));
         }
-        update.reap_minimum = self.rings.get(&key.0).map_or(0, |ring| ring.minimum);
+        if let Some(ring) = self.rings.get(&key.0) {
+            update.reap_minimum = ring.minimum;
+            let finder = ring.finder(flying.submitter, ledger);
+            flying.post(finder, flying.finished_at, event, ledger);
+        }
         self.in_flight.requests.remove(&key);
         sink.event(Event::Update(update))
     }
@@ -248,7 +278,8 @@ impl Uring {
         let is_mixed = event.op != 0;
         if let ([(_, flying)], false) = (&mut matches[..], is_mixed) {
             let mut update = flying.ends(event, ledger);
-            update.flags = Flags::CQE_OVERFLOW;
+            update.flags |= Flags::CQE_OVERFLOW;
+            flying.post(flying.submitter, flying.finished_at, event, ledger);
             if flying.finished.is_none() {
                 update.complete = Some(ledger.time_of(event));
                 update.flags |= Flags::CQE_TIME;

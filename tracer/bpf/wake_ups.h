@@ -1,0 +1,117 @@
+/* Who ended each sleep of a traced thread. Preemption is off at all of these tracepoints. */
+#pragma once
+
+#define SLEEPER_BITS	16
+#define SLEEPER_TAG	((1 << (PID_BITS - SLEEPER_BITS)) - 1)
+
+/* When each thread fell asleep. Threads may share a place, and the low bits show whose it is. */
+u64 sleepers[1 << SLEEPER_BITS];
+
+SEC("tp_btf/sched_switch")
+int on_switch(u64 *args)
+{
+	struct task_struct *task = (void *)args[1];
+	u32 tid = task->pid;
+
+	if (args[0] || !(*judged_state() & THREAD_TRACED) || !(task->__state & TASK_SLEEPS))
+		return 0;
+	sleepers[(u16)tid] = (bpf_ktime_get_ns() & ~(u64)SLEEPER_TAG) | tid >> SLEEPER_BITS;
+	if (*state_of(tid) & THREAD_IN_CALL && BPF_CORE_READ_BITFIELD_PROBED(task, in_iowait))
+		recent_file_of(tid)->missed_by = tid;
+	return 0;
+}
+
+static __always_inline int mark_timer(bool is_running)
+{
+	struct cursor *cursor = cursor_of(bpf_get_smp_processor_id());
+
+	if (cursor)
+		cursor->in_timer = is_running;
+	return 0;
+}
+
+SEC("tp_btf/hrtimer_expire_entry")
+int on_timer(u64 *args)
+{
+	return mark_timer(true);
+}
+
+SEC("tp_btf/hrtimer_expire_exit")
+int on_timer_end(u64 *args)
+{
+	return mark_timer(false);
+}
+
+/* Whether a traced thread's sleep is part of a request, whose replay will sleep by itself. */
+static __always_inline bool sleeps_in_request(struct task_struct *task)
+{
+	if (!(*state_of(task->pid) & THREAD_IN_CALL))
+		return false;
+
+	u64 number = SYSCALL_NUMBER((struct pt_regs *)bpf_task_pt_regs(task));
+
+	/* An open may be waiting for the other end of a pipe. */
+	if (is_open(number))
+		return !(task->__state & TASK_INTERRUPTIBLE);
+	return number != SYS_IO_URING_ENTER && number != SYS_IO_GETEVENTS && number != SYS_IO_PGETEVENTS;
+}
+
+/* A packet to this machine is delivered in a soft interrupt, before its sender's call returns. */
+static __always_inline bool may_deliver(u64 number, struct task_struct *woken)
+{
+	switch (number) {
+	case SYS_WRITE:
+	case SYS_WRITEV:
+	case SYS_SENDTO:
+	case SYS_SENDMSG:
+	case SYS_SENDMMSG:
+	case SYS_CONNECT:
+	case SYS_SHUTDOWN:
+	case SYS_CLOSE:
+		return woken->__state & TASK_INTERRUPTIBLE && !(*state_of(current_tid()) & THREAD_IN_CALL);
+	}
+	return false;
+}
+
+static __always_inline enum cause cause_of_waking(struct task_struct *woken, u64 stack_pointer)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct cursor *cursor = cursor_of(bpf_get_smp_processor_id());
+	struct pt_regs *regs = current_regs();
+
+	if (cursor && cursor->in_timer)
+		return WOKEN_BY_TIMER;
+	if (task->flags & (PF_KTHREAD | PF_IO_WORKER))
+		return WOKEN_BY_KERNEL;
+	if (!runs_own_call(task, regs, stack_pointer) && !may_deliver(SYSCALL_NUMBER(regs), woken))
+		return WOKEN_BY_KERNEL;
+	return is_traced(task) ? WOKEN_BY_THREAD : WOKEN_BY_CLIENT;
+}
+
+SEC("tp_btf/sched_waking")
+int on_waking(u64 *args)
+{
+	struct task_struct *woken = (void *)args[0];
+	u32 tid = woken->pid;
+
+	if (woken->flags & PF_KTHREAD || tid == current_tid())
+		return 0;
+	if (!is_traced(woken)) {
+		/* A client that is answered may come back, and then it was that answer that it waited for. */
+		if (*state_of(current_tid()) & THREAD_TRACED && cause_of_waking(woken, address_of(args)) == WOKEN_BY_THREAD)
+			emit_wake(WOKEN_AS_CLIENT, tid, 0);
+		return 0;
+	}
+	if (sleeps_in_request(woken))
+		return 0;
+
+	u64 since = sleepers[(u16)tid];
+
+	/* One that has not left its CPU yet has only an earlier sleep's time there. */
+	if (bpf_core_field_exists(woken->on_cpu) && BPF_CORE_READ(woken, on_cpu))
+		since = -1;
+	else if ((since & SLEEPER_TAG) != tid >> SLEEPER_BITS)
+		since = 0;
+	emit_wake(cause_of_waking(woken, address_of(args)), tid, since);
+	return 0;
+}
