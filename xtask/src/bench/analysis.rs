@@ -57,20 +57,20 @@ pub fn stats(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+pub fn write_alibaba(path: &std::path::Path, lines: u64) -> Result<()> {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut out = BufWriter::new(File::create(path)?);
+    for index in 0..lines {
+        let time = 1_577_808_000_000_000 + index * 7;
+        writeln!(out, "{},R,{},4096,{time}", rng.u32(..100), rng.u64(..1 << 25) << 12)?;
+    }
+    Ok(out.into_inner()?.sync_all()?)
+}
+
 pub fn import(bench: &Bench) -> Result<()> {
     let mut rng = fastrand::Rng::with_seed(1);
     for count in [5_000_000_u64, 50_000_000] {
-        let mut out = BufWriter::new(File::create(bench.path("in.csv"))?);
-        (0..count).try_for_each(|index| {
-            writeln!(
-                out,
-                "{},R,{},4096,{}",
-                rng.u32(..100),
-                rng.u64(..1 << 25) << 12,
-                1_577_808_000_000_000 + index * 7
-            )
-        })?;
-        out.into_inner()?.sync_all()?;
+        write_alibaba(&bench.path("in.csv"), count)?;
         let import = bench.run("iotape import in.csv")?;
         println!(
             "{count} Alibaba lines: {:.1} million a second, {:.0} MB",

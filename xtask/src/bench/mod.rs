@@ -1,10 +1,14 @@
 //! Speed and memory, each beside a peer in the same run. `docs/benchmarks.md` has the method.
 
 mod analysis;
+mod applications;
 mod bare;
 mod experiments;
+mod fidelity;
 mod harness;
+mod model_disk;
 mod recording;
+mod release;
 mod replaying;
 mod verdicts;
 
@@ -19,13 +23,16 @@ use crate::shell::{quoted, run as show, target};
 
 type Group = fn(&Bench) -> Result<()>;
 
-const GROUPS: [(&str, Group); 9] = [
+const GROUPS: [(&str, Group); 12] = [
+    ("fidelity", fidelity::predictions),
     ("record", recording::cost),
+    ("database", release::database),
     ("endurance", recording::endurance),
     ("pace", replaying::pace),
     ("rate", replaying::rate),
     ("stats", analysis::stats),
     ("import", analysis::import),
+    ("release", release::speed),
     ("verdicts", verdicts::rates),
     ("studies", experiments::studies),
     ("guests", experiments::guests),

@@ -1,0 +1,180 @@
+//! Real programs, each set up to do a fixed amount of work.
+
+use std::path::Path;
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::harness::Bench;
+use crate::shell::{command, quoted, read};
+
+pub const PACKAGES: &str = "mariadb-server postgresql rocksdb-tools sqlite3 sysbench";
+
+/// A process that is told to stop, and waited for, when this is dropped.
+pub struct Background(Child, Signal);
+
+impl Background {
+    pub fn start(bench: &Bench, line: &str, stop: Signal) -> Result<Self> {
+        let mut command = command(line)?;
+        command.current_dir(bench.folder.path()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Self(command.spawn()?, stop))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.id()
+    }
+
+    pub fn until(&mut self, is_ready: impl Fn() -> bool) -> Result<()> {
+        let began = Instant::now();
+        while !is_ready() {
+            ensure!(self.0.try_wait()?.is_none(), "a process ended as it was starting");
+            ensure!(began.elapsed() < Duration::from_secs(60), "a process took a minute to start");
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = kill_process(Pid::from_child(&self.0), self.1);
+        let _ = self.0.wait();
+    }
+}
+
+#[derive(Default)]
+pub struct Job {
+    /// The application itself, or a client of the server.
+    pub command: String,
+    pub server: Option<Background>,
+    /// What to run before each time.
+    pub reset: Option<String>,
+}
+
+impl Job {
+    /// Runs it, and gives what it printed.
+    pub fn record(&self, bench: &Bench, iotape: &str, trace: &str) -> Result<String> {
+        let Some(server) = &self.server else {
+            return Ok(bench.run(&format!("{iotape} record -o {trace} -- {}", self.command))?.out);
+        };
+        let _ = std::fs::remove_file(bench.path(trace));
+        let line = format!("{iotape} record -o {trace} -p {} --duration 5m", server.pid());
+        let mut recorder = Background::start(bench, &line, Signal::INT)?;
+        recorder.until(|| bench.path(trace).exists())?;
+        Ok(bench.run(&self.command)?.out)
+    }
+}
+
+/// Prepares one, with its data in a folder.
+pub type Application = fn(&Bench, &Path) -> Result<Job>;
+
+/// One thread with four direct requests in flight.
+pub fn fio(bench: &Bench, folder: &Path) -> Result<Job> {
+    let fio =
+        format!("fio --thread --name=j --filename={}/data --size=128m --direct=1", quoted(folder));
+    bench.run(&format!("{fio} --rw=write --bs=1m"))?;
+    let command = format!("{fio} --rw=randrw --ioengine=libaio --iodepth=4 --io_size=24m");
+    Ok(Job { command, ..Job::default() })
+}
+
+/// 200 threads that each read synchronously.
+pub fn crowd(bench: &Bench, folder: &Path) -> Result<Job> {
+    let fio =
+        format!("fio --thread --name=j --filename={}/data --size=128m --direct=1", quoted(folder));
+    bench.run(&format!("{fio} --rw=write --bs=1m"))?;
+    let command = format!(
+        "{fio} --rw=randread --ioengine=psync --numjobs=200 --io_size=600k --group_reporting"
+    );
+    Ok(Job { command, ..Job::default() })
+}
+
+/// Each transaction creates, syncs and unlinks a journal.
+pub fn sqlite(bench: &Bench, folder: &Path) -> Result<Job> {
+    let rows = "insert into t(b) values (randomblob(900));\n".repeat(80);
+    std::fs::write(
+        bench.path("work.sql"),
+        format!("create table t(a integer primary key, b);\n{rows}"),
+    )?;
+    let database = quoted(folder.join("db"));
+    let command = format!("sqlite3 {database} '.read work.sql'");
+    Ok(Job { command, reset: Some(format!("rm -f {database}")), server: None })
+}
+
+/// A reader of small blocks holds up a writer of large ones, through a pipe.
+pub fn pipeline(bench: &Bench, folder: &Path) -> Result<Job> {
+    let inside = format!("env -C {} sh -c", quoted(folder));
+    bench.run(&format!("{inside} 'head -c 24M /dev/urandom > source; cp source copy'"))?;
+    let copy = "dd if=source iflag=direct bs=16k | dd of=copy iflag=fullblock oflag=direct conv=notrunc bs=256k";
+    Ok(Job { command: format!("{inside} '{copy}'"), ..Job::default() })
+}
+
+/// Buffered reads of a file whose first three quarters are cached.
+pub fn warm(bench: &Bench, folder: &Path) -> Result<Job> {
+    let inside = format!("env -C {}", quoted(folder));
+    let fio = format!("{inside} fio --thread --name=j --filename=data --size=256m");
+    bench.run(&format!("{fio} --rw=write --bs=1m --direct=1"))?;
+    let reset =
+        "cat data > /dev/null; dd if=data of=/dev/null iflag=nocache bs=1M skip=192 count=0";
+    Ok(Job {
+        command: format!("{fio} --rw=randread --invalidate=0 --io_size=24m"),
+        reset: Some(format!("{inside} sh -c '{reset}'")),
+        server: None,
+    })
+}
+
+/// Four OLTP clients, and a table three times the size of the buffer pool.
+pub fn mariadb(bench: &Bench, folder: &Path) -> Result<Job> {
+    let own = format!("--no-defaults --datadir={} --user=root", quoted(folder.join("db")));
+    bench.run(&format!("mariadb-install-db {own}"))?;
+    let socket = quoted(bench.path("socket"));
+    let settings = "--skip-networking --skip-grant-tables --innodb-buffer-pool-size=16M --innodb-linux-aio=aio";
+    let mut server = Background::start(
+        bench,
+        &format!("mariadbd {own} --socket={socket} {settings}"),
+        Signal::KILL,
+    )?;
+    server.until(|| {
+        read(&format!("mariadb --no-defaults --socket={socket} -e 'select 1'")).is_ok()
+    })?;
+    let sysbench = format!(
+        "sysbench oltp_read_write --mysql-socket={socket} --mysql-db=test --table-size=200000 --rand-type=uniform"
+    );
+    bench.run(&format!("{sysbench} prepare"))?;
+    let command = format!("{sysbench} --threads=4 --events=250 --time=0 run");
+    bench.run(&command)?;
+    Ok(Job { command, server: Some(server), reset: None })
+}
+
+/// A server of many processes, with four clients and data larger than its own buffers.
+pub fn postgres(bench: &Bench, folder: &Path) -> Result<Job> {
+    let programs = read("sh -c 'ls -d /usr/lib/postgresql/*/bin | tail -1'")?;
+    let own =
+        format!("setpriv --reuid postgres --regid postgres --clear-groups {}", programs.trim());
+    let data = quoted(folder.join("db"));
+    bench.run(&format!("install -d -o postgres -m 700 {data}"))?;
+    bench.run(&format!("{own}/initdb -D {data}"))?;
+    let line =
+        format!("{own}/postgres -D {data} -k {data} -c listen_addresses= -c shared_buffers=16MB");
+    let mut server = Background::start(bench, &line, Signal::QUIT)?;
+    server.until(|| read(&format!("{own}/pg_isready -h {data}")).is_ok())?;
+    bench.run(&format!("{own}/pgbench -h {data} -i -s 8"))?;
+    let command = format!("{own}/pgbench -h {data} -n -c 4 -j 4 -t 200");
+    bench.run(&command)?;
+    Ok(Job {
+        command,
+        server: Some(server),
+        reset: Some(format!("{own}/psql -h {data} -c checkpoint")),
+    })
+}
+
+/// A log-structured store that syncs each batch, and creates and deletes files as it compacts.
+pub fn rocksdb(_: &Bench, folder: &Path) -> Result<Job> {
+    let data = quoted(folder.join("db"));
+    let command = format!(
+        "db_bench --db={data} --benchmarks=fillrandom --num=12000 --batch_size=40 --value_size=1000 --sync=1 \
+         --write_buffer_size=524288 --target_file_size_base=524288 --compression_type=none"
+    );
+    Ok(Job { command, reset: Some(format!("rm -rf {data}")), server: None })
+}

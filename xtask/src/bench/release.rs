@@ -1,0 +1,80 @@
+//! Today's speed and cost beside the first release's.
+
+use anyhow::{Context, Result};
+
+use super::applications;
+use super::harness::{Bench, at, interleaved, median};
+use crate::api::{RELEASES, source_of};
+use crate::setup;
+use crate::shell::{quoted, run};
+
+fn build_first() -> Result<String> {
+    let source = source_of(RELEASES[0])?;
+    run(&format!(
+        "env -C {} -u CARGO_TARGET_DIR cargo build --quiet --locked --release",
+        quoted(&source)
+    ))?;
+    Ok(quoted(source.join("target/release/iotape")))
+}
+
+pub fn speed(bench: &Bench) -> Result<()> {
+    let programs = [build_first()?, bench.iotape.clone()];
+    bench.run("sh -c 'head -c 4M /dev/urandom > file0'")?;
+    bench.run("iotape synth -o t.iotape --buffered --file-size 4MiB --batch 32 --count 2000000")?;
+    bench.run("iotape replay t.iotape --mechanism null -o timed.iotape")?;
+    bench.run("iotape export timed.iotape --format csv -o own.csv")?;
+    super::analysis::write_alibaba(&bench.path("alibaba.csv"), 2_000_000)?;
+    for line in [
+        "replay t.iotape --map file0=file0 --mechanism uring-wait -o r.iotape",
+        "replay t.iotape --mechanism null -o r.iotape",
+        "stats timed.iotape",
+        "report timed.iotape",
+        "import own.csv -o i.iotape",
+        "import alibaba.csv -o i.iotape",
+    ] {
+        let seconds = |program: &&String| Ok(bench.run(&format!("{program} {line}"))?.seconds);
+        let [before, now] = interleaved(7, programs.each_ref(), seconds)?;
+        println!("{line}: {now:.2} s, {:.2}× the first release's", now / before);
+    }
+    Ok(())
+}
+
+/// What a recording costs MariaDB, which runs flat out on this machine's own disk.
+pub fn database(bench: &Bench) -> Result<()> {
+    const ROUNDS: usize = 15;
+    setup::packages(applications::PACKAGES)?;
+    let recorders = [None, Some(build_first()?), Some(bench.iotape.clone())];
+    let mut job = applications::mariadb(bench, bench.folder.path())?;
+    job.command = job.command.replace("--events=250 --time=0", "--time=2");
+    let mut rates = [const { Vec::new() }; 3];
+    let mut sizes = [const { Vec::new() }; 3];
+    for (round, turn) in (0..ROUNDS).flat_map(|round| (0..3).map(move |turn| (round, turn))) {
+        let index = (round + turn) % 3;
+        let report = match &recorders[index] {
+            Some(recorder) => job.record(bench, recorder, "t.iotape")?,
+            None => bench.run(&job.command)?.out,
+        };
+        let count = report
+            .split("transactions:")
+            .nth(1)
+            .and_then(|rest| rest.split(['(', ' ']).filter(|word| !word.is_empty()).nth(1));
+        rates[index].push(count.context("sysbench gave no rate")?.parse::<f64>()?);
+        if recorders[index].is_some() {
+            let requests = at(&bench.run("iotape stats --json t.iotape")?.json()?, "/requests");
+            sizes[index].push(bench.path("t.iotape").metadata()?.len() as f64 / requests);
+        }
+    }
+    println!("untraced: {:.0} transactions a second", median(rates[0].clone()));
+    for (index, name) in [(1, "the first release"), (2, "iotape")] {
+        let lost = rates[index]
+            .iter()
+            .zip(&rates[0])
+            .map(|(traced, plain)| 100.0 * (1.0 - traced / plain));
+        println!(
+            "{name}: {:.1}% lost; {:.1} bytes a request",
+            median(lost.collect()),
+            median(sizes[index].clone())
+        );
+    }
+    Ok(())
+}
