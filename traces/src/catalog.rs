@@ -25,6 +25,10 @@ pub struct File {
     /// The type of its file system, such as `ext4`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filesystem: Option<String>,
+    /// The mount namespace that has it under that path, unless that is the recorder's own. It is
+    /// `mnt:[NUMBER]`, after the container's host name if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
     /// Whether it is a block device.
     #[serde(skip_serializing_if = "is_false")]
     pub block_device: bool,
@@ -51,6 +55,11 @@ impl File {
     pub fn opened(path: impl Into<String>, direct: bool) -> Self {
         let open_flags = Some(Self::O_RDWR | if direct { Self::O_DIRECT } else { 0 });
         Self { open_flags, ..Self::new(path) }
+    }
+
+    pub(crate) fn text_bytes(&self) -> usize {
+        self.path.len()
+            + self.filesystem.iter().chain(&self.container).map(String::len).sum::<usize>()
     }
 
     /// Whether it is a folder, which can only be synced.
@@ -198,8 +207,6 @@ macro_rules! entries {
     };
 }
 
-entries!(FileId, File, files, file, define_file, next_file, |file| {
-    file.path.len() + file.filesystem.as_ref().map_or(0, String::len)
-});
+entries!(FileId, File, files, file, define_file, next_file, |file| { file.text_bytes() });
 entries!(ThreadId, Thread, threads, thread, define_thread, next_thread, |thread| thread.name.len());
 entries!(QueueId, Queue, queues, queue, define_queue, next_queue, |_| 0);

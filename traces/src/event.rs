@@ -5,7 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Dependency, File, FileId, Note, Queue, QueueId, Request, Result, Thread, ThreadId, Update, Wait,
+    Dependency, File, FileId, LoadSample, Note, Queue, QueueId, Request, Result, Thread, ThreadId,
+    Update, Wait,
 };
 
 /// One item of a trace. Files, threads and queues are defined before they are used.
@@ -35,6 +36,8 @@ pub enum Event {
     Dependency(Dependency),
     /// Where a file held no data.
     Extents(Extents),
+    /// The disks' and the processes' counters were read.
+    Load(LoadSample),
 }
 
 /// Receives events as they happen. An error stops the producer.

@@ -9,8 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::splice::Splice;
 use crate::window::Window;
 use crate::{
-    Catalog, Caveats, Error, Event, File, FileId, Flags, Header, NoteKind, Op, QueueId, Request,
-    Result, Sink, Thread, ThreadId, Trace, Writer,
+    Catalog, Caveats, Error, Event, File, FileId, Flags, Header, LoadSample, NoteKind, Op, QueueId,
+    Request, Result, Sink, Thread, ThreadId, Trace, Writer,
 };
 
 /// Which requests to keep. An empty list keeps all.
@@ -27,7 +27,8 @@ pub struct Filter {
     pub paths: Vec<String>,
     /// Those that do one of these.
     pub ops: Vec<Op>,
-    /// Replaces paths, host and process names, command lines, and process and inode numbers.
+    /// Replaces paths, host and process names, command lines, and process and inode numbers. Leaves
+    /// out the neighbours.
     pub anonymize: bool,
 }
 
@@ -57,6 +58,7 @@ struct Definitions {
     threads: FxHashSet<ThreadId>,
     queues: FxHashSet<QueueId>,
     paths: FxHashMap<String, u32>,
+    containers: FxHashMap<String, u32>,
     inodes: FxHashMap<(u64, u32), u32>,
     tasks: FxHashMap<u32, u32>,
 }
@@ -69,6 +71,9 @@ impl Definitions {
         let mut file: File = catalog[id].clone();
         if self.anonymize {
             file.path = format!("file{}", alias(&mut self.paths, file.path));
+            file.container = file
+                .container
+                .map(|name| format!("container{}", alias(&mut self.containers, name)));
             if let Some(identity) = &mut file.identity {
                 (identity.inode, identity.generation) =
                     (alias(&mut self.inodes, (identity.inode, identity.generation)).into(), 0);
@@ -108,9 +113,25 @@ impl Filter {
             || !self.ops.is_empty()
     }
 
-    /// Advice goes with the reads that it is about.
+    /// Advice goes with the reads that it is about, and a clone's source with the clone.
     fn keeps(&self, op: Op) -> bool {
-        self.ops.is_empty() || self.ops.contains(&op) || op == Op::Advise && self.keeps(Op::Read)
+        let principal = match op {
+            Op::Advise => Op::Read,
+            Op::CloneSource => Op::Clone,
+            op => op,
+        };
+        self.ops.is_empty() || self.ops.contains(&op) || self.ops.contains(&principal)
+    }
+
+    /// The kernel's counts are for all the traced processes and their files, and say nothing of a part.
+    fn load(&self, mut sample: LoadSample) -> LoadSample {
+        if self.anonymize {
+            sample.neighbours.clear();
+        }
+        sample
+            .counts
+            .take_if(|_| !self.pids.is_empty() || !self.paths.is_empty() || !self.ops.is_empty());
+        sample
     }
 
     fn header(&self, mut header: Header) -> Header {
@@ -207,7 +228,12 @@ impl Filter {
                 .filter(|note| !(self.anonymize && note.private))
                 .cloned()
                 .map(Event::Note);
+            let loads = chunk
+                .loads
+                .iter()
+                .filter(|load| load.end_ns > times.start && load.start_ns < times.end);
             gaps.chain(notes)
+                .chain(loads.map(|load| Event::Load(self.load(load.clone()))))
                 .chain(chunk.cpu.iter().copied().map(Event::Cpu))
                 .try_for_each(|event| writer.event(event))?;
         }

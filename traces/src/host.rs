@@ -88,12 +88,10 @@ impl Device {
             return None;
         }
         let disk = if path.join("partition").exists() { path.parent()? } else { &path };
-        let number = read(path.join("dev"))?;
-        let (major, minor) = number.split_once(':')?;
         let chosen = |list: String| Some(list.split_once('[')?.1.split_once(']')?.0.to_owned());
         Some(Self {
             name: path.file_name()?.to_str()?.into(),
-            number: (major.parse().ok()?, minor.parse().ok()?),
+            number: number_in(&read(path.join("dev"))?)?,
             disk: disk.file_name()?.to_str()?.into(),
             model: read(disk.join("device/model")),
             scheduler: read(disk.join("queue/scheduler")).and_then(chosen),
@@ -102,6 +100,12 @@ impl Device {
     }
 }
 
-fn read(path: impl AsRef<Path>) -> Option<String> {
+/// Reads `MAJOR:MINOR`.
+pub(crate) fn number_in(text: &str) -> Option<(u32, u32)> {
+    let (major, minor) = text.split_once(':')?;
+    Some((major.parse().ok()?, minor.parse().ok()?))
+}
+
+pub(crate) fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }

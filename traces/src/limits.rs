@@ -25,3 +25,5 @@ pub const DEPENDENCIES: usize = 6;
 pub const REACH: u64 = 1 << 15;
 /// Holes and unwritten extents of one file.
 pub const EXTENTS: usize = 4096;
+/// Disks whose load a trace keeps.
+pub const DISKS: usize = 32;

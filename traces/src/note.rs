@@ -121,6 +121,12 @@ kinds! {
     Saved { reason: String } => "saved because {reason}";
     TooManyNames [warning] => "renames, and unlinks of files that were not otherwise used, left out once their names had taken 32 MiB";
     SlowNaming => "creates, renames and unlinks with no latency, as they took over 300 ms to show which file they were on";
+    FaultsRefused { cause: String } [warning] => "I/O through mapped files was not recorded, as this kernel refused a probe for page faults ({cause})";
+    BlockHookRefused { hook: String, cause: String } [warning]
+        => "this kernel refused the probe on {hook} ({cause}), so some or all of the times below the file system and the neighbours are absent";
+    Untied => "requests that reached a probed device and have no times below the file system, as the tie to their bios was not certain";
+    Undivided => "requests that could not be followed beneath a stacked device, so that all their time in it counts as the device's";
+    CopiesThatWaited => "copies with no latency, as they waited for a pipe or a socket";
     SizeCap => "the recording stopped at its size cap";
 
     // Replays.
@@ -145,6 +151,9 @@ kinds! {
     RegistrationsDropped => "requests sent without their registered file or buffer";
     RegistrationRefused { cause: String } => "rings that could not register files or buffers ({cause}; see ulimit -l and -n)";
     NamingLeftOut => "creates, renames, unlinks and syncs of folders left out, as they would have left the scratch folder";
+    CopiedInstead => "clones and copies that the target refused, made by moving the data";
+    ClonesLeftOut => "clones left out, as the trace lacks their source";
+    SyncsNarrowed => "calls of sync, made on the scratch folder's file system alone";
     LinksDropped => "linked requests sent without their links";
     PosixDetailsDropped => "requests that lost their vectors, flags or priority, which POSIX AIO lacks";
     PriorityLowered => "requests lowered from real-time I/O priority to the best ordinary one, for want of CAP_SYS_NICE";

@@ -68,6 +68,14 @@ coded_enum! {
         /// `fadvise`, or `readahead`; the advice is in [`op_flags`](crate::Request::op_flags). It is
         /// among a chunk's [`Steps`](crate::Steps), and not its requests.
         Advise = 11 "advise",
+        /// Flushes every file system. Its file stands for them all.
+        Sync = 12 "sync",
+        /// Flushes the file system that its file or folder is on.
+        Syncfs = 13 "syncfs",
+        /// Makes a range share another file's blocks: a reflink. No data moves.
+        Clone = 14 "clone",
+        /// The range that the next row clones. Like advice, it is a step and not a request.
+        CloneSource = 15 "clone_source",
     }
 }
 
@@ -79,12 +87,12 @@ impl Op {
 
     /// Whether it flushes earlier writes.
     pub fn syncs(self) -> bool {
-        matches!(self, Self::Fsync | Self::Fdatasync | Self::SyncRange)
+        matches!(self, Self::Fsync | Self::Fdatasync | Self::SyncRange | Self::Sync | Self::Syncfs)
     }
 
     /// Whether it changes a file's contents or size.
     pub fn modifies(self) -> bool {
-        matches!(self, Self::Write | Self::Discard | Self::Allocate | Self::Truncate)
+        matches!(self, Self::Write | Self::Discard | Self::Allocate | Self::Truncate | Self::Clone)
     }
 
     /// Whether it changes a folder: a create, a rename or an unlink.
@@ -111,5 +119,15 @@ coded_enum! {
         Sync = 3 "sync",
         /// Unknown: the request was imported or generated.
         Imported = 4 "imported",
+        /// A mapped file: a page fault that read from the device or dirtied pages, or `msync`.
+        Mmap = 5 "mmap",
+    }
+}
+
+impl Api {
+    /// Whether the thread waits for each request, so that there is no queue.
+    #[inline]
+    pub fn is_synchronous(self) -> bool {
+        matches!(self, Self::Sync | Self::Mmap)
     }
 }

@@ -1,5 +1,7 @@
 //! Requests and waits: the rows of a trace.
 
+use std::num::NonZeroU64;
+
 use crate::{Api, FileId, Op, QueueId, ThreadId};
 
 bitflags::bitflags! {
@@ -44,8 +46,51 @@ bitflags::bitflags! {
         const CACHE_HIT = 1 << 17;
         /// The page cache lacked some of what it needed.
         const CACHE_MISS = 1 << 18;
-        /// An earlier request's read-ahead, or advice, had asked for its pages.
+        /// An earlier request's read-ahead, or advice, had asked for its pages. A mapped read with this is
+        /// itself such advice, and touched nothing.
         const READ_AHEAD = 1 << 19;
+        /// It is one end of a `sendfile`.
+        const SENDFILE = 1 << 20;
+        /// It is one end of a `splice`.
+        const SPLICE = 1 << 21;
+        /// It is one end of a `copy_file_range`.
+        const COPY_RANGE = 1 << 22;
+    }
+}
+
+impl Flags {
+    /// Those of the calls that copy inside the kernel.
+    pub const COPIES: Self = Self::SENDFILE.union(Self::SPLICE).union(Self::COPY_RANGE);
+}
+
+/// The time that a request spent in and beneath the block layer. Where it had several bios, time that
+/// they shared counts once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockTime {
+    queue_ns: u64,
+    /// Never zero, so that a request with none takes no more room.
+    device_ns: NonZeroU64,
+}
+
+impl BlockTime {
+    /// `None` if no time was spent at a device.
+    #[inline]
+    pub fn new(queue_ns: u64, device_ns: u64) -> Option<Self> {
+        let [queue_ns, device_ns] =
+            [queue_ns, device_ns].map(|time| time.min(crate::limits::TIME_NS));
+        Some(Self { queue_ns, device_ns: NonZeroU64::new(device_ns)? })
+    }
+
+    /// While something of it waited to be issued, and nothing was at the device.
+    #[inline]
+    pub fn queue_ns(self) -> u64 {
+        self.queue_ns
+    }
+
+    /// While something of it was at the device.
+    #[inline]
+    pub fn device_ns(self) -> u64 {
+        self.device_ns.get()
     }
 }
 
@@ -89,7 +134,8 @@ pub struct Request {
     pub result: Option<i64>,
     /// How it was made, and what happened on the way.
     pub flags: Flags,
-    /// `RWF_*` flags, the `fallocate` mode, or the `sync_file_range` flags.
+    /// `RWF_*` flags, the `fallocate` mode, or the `sync_file_range` flags. For a page fault, the low
+    /// bits of the number of the 4 KiB page that was touched.
     pub op_flags: u32,
     /// How many vectors it had, or 0 if it was not vectored.
     pub segments: u16,
@@ -97,6 +143,8 @@ pub struct Request {
     pub priority: u16,
     /// The minimum asked for by the wait that collected it, or 0 if none was seen.
     pub reap_minimum: u32,
+    /// Its time below the file system, if it is known to have reached a device.
+    pub block: Option<BlockTime>,
 }
 
 impl Request {
@@ -122,6 +170,7 @@ impl Request {
             segments: 0,
             priority: 0,
             reap_minimum: 0,
+            block: None,
         }
     }
 
@@ -141,6 +190,30 @@ impl Request {
     #[inline]
     pub fn latency(&self) -> Option<u64> {
         Some(self.end()?.saturating_sub(self.submit))
+    }
+
+    /// Its time in the kernel above the block layer, if it is known to have reached a device.
+    #[inline]
+    pub fn file_system_ns(&self) -> Option<u64> {
+        let block = self.block?;
+        let finished = if self.api.is_synchronous() { self.reap } else { self.complete };
+        Some(finished?.saturating_sub(self.submit + block.queue_ns() + block.device_ns()))
+    }
+
+    /// Whether it and the next row are the two ends of one copy or clone.
+    #[inline]
+    pub fn is_source_of(&self, next: &Self) -> bool {
+        let is_pair = match (self.op, next.op) {
+            (Op::Read, Op::Write) => (self.flags & next.flags).intersects(Flags::COPIES),
+            ops => ops == (Op::CloneSource, Op::Clone),
+        };
+        is_pair && (self.thread, self.batch) == (next.thread, next.batch)
+    }
+
+    /// The version of the format that a trace needs to hold it, unless the first will do.
+    #[inline]
+    pub fn needs_version(&self) -> Option<u32> {
+        self.op.needs_version().or((self.api == Api::Mmap).then_some(2))
     }
 
     /// Whether it was still in flight when the trace ended.
@@ -168,7 +241,7 @@ impl Request {
     /// Whether it is one of a chunk's requests, and not only one of its [`Steps`](crate::Steps).
     #[inline]
     pub fn counts(&self) -> bool {
-        self.op != Op::Advise && !self.flags.contains(Flags::REJECTED)
+        !matches!(self.op, Op::Advise | Op::CloneSource) && !self.flags.contains(Flags::REJECTED)
     }
 
     /// Whether a [`Dependency`](crate::Dependency) on its end is met by as many ends of its queue's
@@ -190,6 +263,7 @@ impl Request {
         self.offset = update.offset.unwrap_or(self.offset);
         self.length = update.length.unwrap_or(self.length);
         self.flags |= update.flags;
+        self.block = update.block.or(self.block);
         self.reap_minimum = self.reap_minimum.max(update.reap_minimum);
     }
 
@@ -224,6 +298,8 @@ pub struct Update {
     pub offset: Option<u64>,
     /// See [`Request::length`]. It is known late where the kernel chooses the buffer.
     pub length: Option<u64>,
+    /// See [`Request::block`].
+    pub block: Option<BlockTime>,
 }
 
 impl Update {
@@ -239,6 +315,7 @@ impl Update {
             reap_minimum: 0,
             offset: None,
             length: None,
+            block: None,
         }
     }
 
@@ -260,6 +337,7 @@ impl Update {
         self.offset = later.offset.or(self.offset);
         self.length = later.length.or(self.length);
         self.flags |= later.flags;
+        self.block = later.block.or(self.block);
         self.reap_minimum = self.reap_minimum.max(later.reap_minimum);
     }
 

@@ -62,6 +62,31 @@ fn requests_come_back_with_every_update_however_late() {
 }
 
 #[test]
+fn block_times_and_loads_come_back_and_add_up() {
+    let mut writer = Writer::new(Vec::new(), &Header::new(Origin::Recording)).unwrap();
+    let (file, thread) =
+        (writer.add_file(File::new("f")).unwrap(), writer.add_thread(Thread::default()).unwrap());
+    const TENTH: u64 = 100_000_000;
+    for tenth in 0..10 {
+        let id = writer.request(&Request::new(tenth * TENTH, thread, Op::Read, file)).unwrap();
+        let mut update = Update::reaped(id, (tenth + 1) * TENTH, 0);
+        update.block = BlockTime::new(TENTH / 10, TENTH / 2);
+        let (mut sample, mut disk) =
+            (LoadSample::new(tenth * TENTH, (tenth + 1) * TENTH), DeviceLoad::default());
+        (disk.name, disk.all.bytes_written, disk.all.time_ns) = ("sda".into(), 1000, tenth * TENTH);
+        sample.devices.push(disk);
+        writer.update(update).and(writer.event(Event::Load(sample))).unwrap();
+    }
+    let trace = Trace::from_bytes(writer.finish(&Summary::default()).unwrap()).unwrap();
+    let times = trace.requests().map(|request| request.unwrap().file_system_ns());
+    assert_eq!(Vec::from_iter(times), [Some(TENTH * 4 / 10); 10]);
+    let disk = &Analysis::of(&trace).unwrap().devices[0];
+    let steps = disk.steps.iter().map(|step| (step.bandwidth.round(), step.depth.round()));
+    assert_eq!(Vec::from_iter(steps), Vec::from_iter((0..10).map(|depth| (1e4, f64::from(depth)))));
+    assert_eq!(disk.all.bytes_written, 10_000);
+}
+
+#[test]
 fn waits_come_back_wherever_they_fall_among_the_requests() {
     let (mut rng, mut writer) =
         (fastrand::Rng::with_seed(8), Writer::new(Vec::new(), &Header::default()).unwrap());

@@ -69,7 +69,7 @@ impl Figure {
 }
 
 /// The operations that are judged together, under their name. The first three are the main ones.
-pub(super) const GROUPS: [(&str, &[Op]); 10] = [
+pub(super) const GROUPS: [(&str, &[Op]); 12] = [
     ("reads", &[Op::Read]),
     ("writes", &[Op::Write]),
     ("syncs", &[Op::Fsync, Op::Fdatasync]),
@@ -80,6 +80,8 @@ pub(super) const GROUPS: [(&str, &[Op]); 10] = [
     ("create", &[Op::Create]),
     ("rename", &[Op::Rename]),
     ("unlink", &[Op::Unlink]),
+    ("syncfs", &[Op::Sync, Op::Syncfs]),
+    ("clone", &[Op::Clone]),
 ];
 pub(super) const MAIN_GROUPS: usize = 3;
 

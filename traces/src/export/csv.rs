@@ -2,9 +2,9 @@ use std::io::Write;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Reader, Result, text};
+use crate::{BlockTime, Reader, Result, text};
 
-pub const COLUMNS: [&str; 23] = [
+pub const COLUMNS: [&str; 27] = [
     "due_ns",
     "submit_ns",
     "accept_ns",
@@ -28,6 +28,10 @@ pub const COLUMNS: [&str; 23] = [
     "thread",
     "open_flags",
     "file_size",
+    "file_system_ns",
+    "queue_ns",
+    "device_ns",
+    "container",
 ];
 
 /// Makes text safe in a terminal and in a spreadsheet, in a way that [`unescape`] undoes.
@@ -112,7 +116,10 @@ pub(super) fn write(reader: &mut Reader, out: &mut impl Write) -> Result<()> {
             [file.open_flags.map(u64::from), file.size]
                 .into_iter()
                 .for_each(|value| number(line, value));
-            line.pop();
+            number(line, request.file_system_ns());
+            number(line, request.block.map(BlockTime::queue_ns));
+            number(line, request.block.map(BlockTime::device_ns));
+            line.extend(file.container.as_deref().map(escape).unwrap_or_default().as_bytes());
             line.push(b'\n');
             out.write_all(line)?;
         }

@@ -8,7 +8,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use rustc_hash::FxHashMap;
 
-use crate::{Catalog, Error, Header, Reader, Request, Result};
+use crate::{BlockTime, Catalog, Error, Header, Reader, Request, Result};
 
 const GROUP_ROWS: usize = 1 << 17;
 
@@ -24,7 +24,7 @@ const TEXTS: [(&str, Text); 6] = [
     ("thread", |request, catalog, _| Some(&catalog[request.thread].name)),
 ];
 
-const NUMBERS: [(&str, Number); 15] = [
+const NUMBERS: [(&str, Number); 18] = [
     ("started_unix_ns", |_, _, header| header.started_unix_ns),
     ("due_ns", |request, _, _| request.due),
     ("submit_ns", |request, _, _| Some(request.submit)),
@@ -40,7 +40,14 @@ const NUMBERS: [(&str, Number); 15] = [
     ("length", |request, _, _| Some(request.length)),
     ("result", |request, _, _| request.result.map(|result| result as u64)),
     ("flags", |request, _, _| Some(request.flags.bits().into())),
+    ("file_system_ns", |request, _, _| request.file_system_ns()),
+    ("queue_ns", |request, _, _| request.block.map(BlockTime::queue_ns)),
+    ("device_ns", |request, _, _| request.block.map(BlockTime::device_ns)),
 ];
+
+/// After the numbers, so that no earlier column moves.
+const LATER_TEXTS: [(&str, Text); 1] =
+    [("container", |request, catalog, _| catalog[request.file].container.as_deref())];
 
 fn failed(error: ParquetError) -> Error {
     match error {
@@ -52,9 +59,10 @@ fn failed(error: ParquetError) -> Error {
 }
 
 pub(super) fn write(header: &Header, reader: &mut Reader, out: impl Write + Send) -> Result<()> {
-    let texts = TEXTS.iter().map(|(name, _)| format!("optional binary {name} (STRING);"));
+    let text = |(name, _): &(&str, Text)| format!("optional binary {name} (STRING);");
+    let numbers = NUMBERS.iter().map(|(name, _)| format!("optional int64 {name};"));
     let columns: String =
-        texts.chain(NUMBERS.iter().map(|(name, _)| format!("optional int64 {name};"))).collect();
+        TEXTS.iter().map(text).chain(numbers).chain(LATER_TEXTS.iter().map(text)).collect();
     let schema =
         parquet::schema::parser::parse_message_type(&format!("message request {{ {columns} }}"))
             .map_err(failed)?;
@@ -79,21 +87,26 @@ fn write_group<W: Write + Send>(
     header: &Header,
     mut group: SerializedRowGroupWriter<W>,
 ) -> Result<(), ParquetError> {
-    for (_, cell) in TEXTS {
-        // Clones share their bytes, so a long path is held once.
-        let mut shared = FxHashMap::<&str, ByteArray>::default();
-        let cells = rows.iter().map(|row| {
-            cell(row, catalog, header)
-                .map(|text| shared.entry(text).or_insert_with(|| text.into()).clone())
-        });
-        write_column::<ByteArrayType, W>(&mut group, cells)?;
-    }
+    let write_texts = |group: &mut SerializedRowGroupWriter<W>, columns: &[(&str, Text)]| {
+        for (_, cell) in columns {
+            // Clones share their bytes, so a long path is held once.
+            let mut shared = FxHashMap::<&str, ByteArray>::default();
+            let cells = rows.iter().map(|row| {
+                cell(row, catalog, header)
+                    .map(|text| shared.entry(text).or_insert_with(|| text.into()).clone())
+            });
+            write_column::<ByteArrayType, W>(group, cells)?;
+        }
+        Ok::<(), ParquetError>(())
+    };
+    write_texts(&mut group, &TEXTS)?;
     for (_, cell) in NUMBERS {
         write_column::<Int64Type, W>(
             &mut group,
             rows.iter().map(|row| cell(row, catalog, header).map(|number| number as i64)),
         )?;
     }
+    write_texts(&mut group, &LATER_TEXTS)?;
     group.close().map(drop)
 }
 

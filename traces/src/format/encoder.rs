@@ -8,12 +8,12 @@ use rustc_hash::FxHashSet;
 use super::frame::{Payload, Sealer, kind};
 use super::index::{Indexer, Span, hull};
 use super::payload::{
-    Codec, Context, JSON_BYTES, check_dependency, check_ends, check_extents, check_request,
-    check_wait,
+    Codec, Context, JSON_BYTES, check_dependency, check_ends, check_extents, check_load,
+    check_request, check_wait,
 };
 use crate::{
-    Catalog, Dependency, Error, Event, Flags, Header, Op, Request, RequestId, Result, Summary,
-    Update, Wait, limits,
+    Catalog, Dependency, Error, Event, Flags, Header, LoadSample, Request, RequestId, Result,
+    Summary, Update, Wait, limits,
 };
 
 /// Rows in a full chunk. Its columns then fit a second-level cache.
@@ -99,6 +99,7 @@ impl Encoder {
             + self.waits.len()
             + self.late.len()
             + self.dependencies.len() / 2
+            + self.context.loads.iter().map(LoadSample::weight).sum::<usize>()
             + self.context.extents.iter().map(|extents| extents.count() / 2).sum::<usize>()
     }
 
@@ -157,6 +158,10 @@ impl Encoder {
                 check_extents(&extents).map_err(invalid)?;
                 self.context.extents.push(extents);
             }
+            Event::Load(sample) => {
+                check_load(&sample).map_err(invalid)?;
+                self.context.loads.push(sample);
+            }
             Event::File(id, file) => self.catalog.define_file(id, file)?,
             Event::Thread(id, thread) => self.catalog.define_thread(id, thread)?,
             Event::Queue(id, queue) => self.catalog.define_queue(id, queue)?,
@@ -179,9 +184,13 @@ impl Encoder {
     }
 
     fn rare_events(&self) -> usize {
-        let Context { gaps, cpu, notes, extents, .. } = &self.context;
+        let Context { gaps, cpu, notes, extents, loads, .. } = &self.context;
         let ranges: usize = extents.iter().map(|extents| 1 + extents.count() / 64).sum();
-        gaps.len() + cpu.len() + notes.len() + ranges
+        gaps.len()
+            + cpu.len()
+            + notes.len()
+            + ranges
+            + loads.iter().map(|load| load.weight().div_ceil(8)).sum::<usize>()
     }
 
     pub fn advance(&mut self, now: u64) -> Result<()> {
@@ -199,6 +208,10 @@ impl Encoder {
 
     /// Seals the first `count` requests, and everything else that is waiting.
     fn seal(&mut self, mut count: usize) -> Result<()> {
+        // The two ends of a copy stay together.
+        if let Some([last, next]) = self.requests.get(count.saturating_sub(1)..count + 1) {
+            count += usize::from(last.is_source_of(next));
+        }
         while count + self.waits.len() + self.rare_events() > 0 {
             let rows = self.define_what_is_used(count);
             let (requests, context) = (&self.requests[..rows], std::mem::take(&mut self.context));
@@ -218,7 +231,7 @@ impl Encoder {
                 dependencies,
             )?;
             let bytes = self.sealer.seal(kind::EVENTS, span.reach_ns, &payload)?;
-            let needs_version = requests.iter().map(|row| row.op).max().and_then(Op::needs_version);
+            let needs_version = requests.iter().filter_map(Request::needs_version).max();
             self.sealed.push(Sealed { bytes, span, needs_version });
             self.dependencies.drain(..own);
             self.requests.drain(..rows);
@@ -241,6 +254,9 @@ impl Encoder {
         for request in requests {
             span.reach_ns = span.reach_ns.max(request.last_time());
             span.has_caveats |= request.flags.contains(Flags::REJECTED);
+        }
+        for sample in &context.loads {
+            span.first_ns = span.first_ns.min(sample.start_ns);
         }
         for wait in &self.waits {
             span.first_ns = span.first_ns.min(wait.end);
@@ -280,7 +296,7 @@ impl Encoder {
             if last_file.replace(request.file) != Some(request.file) && files.insert(request.file) {
                 context.files.push((request.file, catalog[request.file].clone()));
                 // JSON may spend six bytes on one, and some more on the other fields.
-                path_bytes += 6 * catalog[request.file].path.len() + 200;
+                path_bytes += 6 * catalog[request.file].text_bytes() + 200;
                 if path_bytes > JSON_BYTES / 4 {
                     break;
                 }

@@ -7,8 +7,8 @@ use super::frame::Payload;
 use super::rows::{DependencyRow, WaitRow};
 use super::{Malformed, take, take_slice};
 use crate::{
-    Catalog, CpuSample, Dependency, Extents, File, FileId, Gap, Note, Queue, QueueId, Request,
-    Thread, ThreadId, Update, Wait, limits,
+    Catalog, CpuSample, Dependency, Extents, File, FileId, Gap, LoadSample, Note, Queue, QueueId,
+    Request, Thread, ThreadId, Update, Wait, limits,
 };
 
 const CONTEXT: u8 = 1;
@@ -37,6 +37,8 @@ pub struct Context {
     pub notes: Vec<Note>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub extents: Vec<Extents>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub loads: Vec<LoadSample>,
 }
 
 /// A decoded chunk of events.
@@ -126,6 +128,7 @@ pub fn read_events(mut bytes: &[u8], events: &mut Events) -> Result<(), Malforme
             resolved.push(dependency);
         }
     }
+    events.context.loads.iter().try_for_each(check_load)?;
     events.context.extents.iter().try_for_each(check_extents)
 }
 
@@ -220,6 +223,11 @@ pub fn check_dependency(dependency: &Dependency, before: &[Dependency]) -> Resul
     } else {
         Ok(())
     }
+}
+
+pub fn check_load(sample: &LoadSample) -> Result<(), Malformed> {
+    let is_possible = sample.start_ns <= sample.end_ns && sample.end_ns <= limits::TIME_NS;
+    if is_possible { Ok(()) } else { Err("a sample of the disks has impossible times") }
 }
 
 pub fn check_extents(extents: &Extents) -> Result<(), Malformed> {

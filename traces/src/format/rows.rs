@@ -3,8 +3,8 @@
 use super::Malformed;
 use super::columns::{Row, unzigzag, zigzag};
 use crate::{
-    Api, Dependency, FileId, Flags, Milestone, Op, QueueId, Request, RequestId, ThreadId, Update,
-    Wait,
+    Api, BlockTime, Dependency, FileId, Flags, Milestone, Op, QueueId, Request, RequestId,
+    ThreadId, Update, Wait,
 };
 
 fn narrow<T: TryFrom<u64>>(cell: u64) -> Result<T, Malformed> {
@@ -28,9 +28,9 @@ fn full_result(op: Op, length: u64) -> u64 {
     if op.transfers() { length } else { 0 }
 }
 
-impl Row<19> for Request {
+impl Row<21> for Request {
     #[inline]
-    fn pack(&self) -> [u64; 19] {
+    fn pack(&self) -> [u64; 21] {
         [
             self.submit,
             relative(self.due, self.submit),
@@ -51,13 +51,16 @@ impl Row<19> for Request {
             self.segments.into(),
             self.priority.into(),
             self.reap_minimum.into(),
+            self.block.map_or(0, BlockTime::queue_ns),
+            self.block.map_or(0, BlockTime::device_ns),
         ]
     }
 
     #[inline]
-    fn unpack(cells: [u64; 19]) -> Result<Self, Malformed> {
+    fn unpack(cells: [u64; 21]) -> Result<Self, Malformed> {
         let [submit, due, accept, complete, reap, thread, queue, batch, api, op, rest @ ..] = cells;
-        let [file, offset, length, result, flags, op_flags, segments, priority, minimum] = rest;
+        let [file, offset, length, result, flags, op_flags, segments, priority, rest @ ..] = rest;
+        let [minimum, queue_ns, device_ns] = rest;
         let op = Op::from_code(op).ok_or("a request has an unknown operation")?;
         let complete = absolute(complete, submit);
         Ok(Self {
@@ -80,12 +83,13 @@ impl Row<19> for Request {
             segments: narrow(segments)?,
             priority: narrow(priority)?,
             reap_minimum: narrow(minimum)?,
+            block: BlockTime::new(queue_ns, device_ns),
         })
     }
 }
 
-impl Row<9> for Update {
-    fn pack(&self) -> [u64; 9] {
+impl Row<11> for Update {
+    fn pack(&self) -> [u64; 11] {
         [
             self.id.0,
             optional(self.accept),
@@ -96,11 +100,15 @@ impl Row<9> for Update {
             self.reap_minimum.into(),
             optional(self.offset),
             optional(self.length),
+            self.block.map_or(0, BlockTime::queue_ns),
+            self.block.map_or(0, BlockTime::device_ns),
         ]
     }
 
-    fn unpack(cells: [u64; 9]) -> Result<Self, Malformed> {
-        let [id, accept, complete, reap, result, flags, reap_minimum, offset, length] = cells;
+    fn unpack(cells: [u64; 11]) -> Result<Self, Malformed> {
+        let [id, accept, complete, reap, result, flags, reap_minimum, offset, length, rest @ ..] =
+            cells;
+        let [queue_ns, device_ns] = rest;
         Ok(Self {
             id: RequestId(id),
             accept: accept.checked_sub(1),
@@ -111,6 +119,7 @@ impl Row<9> for Update {
             reap_minimum: narrow(reap_minimum)?,
             offset: offset.checked_sub(1),
             length: length.checked_sub(1),
+            block: BlockTime::new(queue_ns, device_ns),
         })
     }
 }

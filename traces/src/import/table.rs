@@ -5,7 +5,7 @@ use super::cells::{Bad, Cells, quote, scaled, seconds, whole};
 use super::names::Names;
 use super::parser::{Item, LineParser, OWN_BATCH, imported};
 use crate::export::csv::{COLUMNS, unescape};
-use crate::{Api, File, Flags, Op, Queue, QueueId, Request, Thread, limits, text};
+use crate::{Api, BlockTime, File, Flags, Op, Queue, QueueId, Request, Thread, limits, text};
 
 /// Each format's columns in their usual order. `|` separates the names that one goes by.
 fn columns(format: Format) -> &'static [&'static str] {
@@ -195,11 +195,13 @@ impl Table {
             return Err("its last cells are missing, as in a torn line".into());
         }
 
-        let file = names.file(&[self.cell(11), self.cell(21), self.cell(22)], || File {
-            open_flags,
-            size,
-            ..File::new(name(11))
-        });
+        let file =
+            names.file(&[self.cell(11), self.cell(21), self.cell(22), self.cell(26)], || File {
+                container: Some(name(26)).filter(|name| !name.is_empty()),
+                open_flags,
+                size,
+                ..File::new(name(11))
+            });
         let thread = names.thread(&[self.cell(5), self.cell(6), self.cell(20)], || Thread {
             pid,
             tid,
@@ -214,6 +216,7 @@ impl Table {
         (request.op_flags, request.reap_minimum) =
             (small(16)?.unwrap_or(0), small(19)?.unwrap_or(0));
         (request.segments, request.priority) = (short(17)?, short(18)?);
+        request.block = BlockTime::new(optional(24)?.unwrap_or(0), optional(25)?.unwrap_or(0));
         request.queue.into_iter().for_each(|queue| names.queue(queue, Queue::new(api)));
         Ok(request)
     }

@@ -16,7 +16,8 @@ use crate::format::outline::Outline;
 use crate::format::payload::{Context, Events, check_request, check_wait, read_events};
 use crate::format::source::Cursor;
 use crate::{
-    Catalog, Caveats, CpuSample, Extents, Flags, Gap, Note, NoteKind, Request, Result, Steps, Wait,
+    Catalog, Caveats, CpuSample, Extents, Flags, Gap, LoadSample, Note, NoteKind, Op, Request,
+    Result, Steps, Wait,
 };
 
 /// Gives a trace's requests in submit order, each with all that the trace knows of it.
@@ -57,6 +58,8 @@ pub struct Chunk<'a> {
     pub steps: Steps<'a>,
     /// Where files that came into use at about that time held no data.
     pub extents: &'a [Extents],
+    /// The load on the disks at about that time.
+    pub loads: &'a [LoadSample],
 }
 
 impl Reader {
@@ -114,7 +117,7 @@ impl Reader {
             return Ok(None);
         }
         let Events { context, first_id, requests: rows, waits, dependencies } = &self.events;
-        let Context { gaps, cpu, notes, extents, .. } = context;
+        let Context { gaps, cpu, notes, extents, loads, .. } = context;
         let dependencies = dependencies.as_deref().unwrap_or_default();
         let steps = Steps { first_id: *first_id, rows, dependencies };
         let requests = self.counted.as_ref().unwrap_or(rows);
@@ -133,6 +136,7 @@ impl Reader {
             catalog: &self.catalog,
             steps,
             extents,
+            loads,
         }))
     }
 
@@ -215,7 +219,10 @@ impl Reader {
         (self.last_submit, self.next_id) = (earliest, next_id);
         self.counted = None;
         if !all_count {
-            let refused = requests.iter().filter(|row| row.flags.contains(Flags::REJECTED)).count();
+            let refused = requests
+                .iter()
+                .filter(|row| row.flags.contains(Flags::REJECTED) && row.op != Op::CloneSource)
+                .count();
             if let Some(note) = NoteKind::RefusedSubmissions.times(refused as u64) {
                 self.caveats.add_note(&note);
             }

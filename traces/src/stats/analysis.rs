@@ -3,8 +3,12 @@
 use rustc_hash::FxHashMap;
 
 use super::totals::CachedReads;
-use super::{Class, Distribution, Finding, Percentiles, Timeline, Totals};
-use crate::{Catalog, Caveats, Cost, FileId, Header, Identity, Op, ThreadId, text};
+use super::{
+    Class, DeviceUse, Distribution, Finding, Layers, Percentiles, TimeSpent, Timeline, Totals,
+};
+use crate::{
+    Catalog, Caveats, Cost, FileId, Header, Identity, IoCounts, Neighbour, Op, ThreadId, text,
+};
 
 /// Where the latencies of a trace's asynchronous requests end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -77,6 +81,17 @@ pub struct Analysis {
     pub(crate) response_by_op: Vec<Distribution>,
     /// How the mean latency divides.
     pub phases: Phases,
+    /// The times of the requests that reached a probed device.
+    pub layers: Layers,
+    /// Those, and where the time went, for each operation by its code.
+    pub(crate) layers_by_op: Vec<Layers>,
+    pub(crate) time_by_op: Vec<TimeSpent>,
+    /// The disks that its files are on, the busiest first.
+    pub devices: Vec<DeviceUse>,
+    /// The busiest other processes on those, if the block layer was probed.
+    pub neighbours: Option<Vec<Neighbour>>,
+    /// The kernel's own counts for the traced processes.
+    pub kernel_counts: Option<IoCounts>,
     /// Requests in each asynchronous submit call.
     pub submit_batches: Distribution,
     /// Completions from each reaping call that says so and got any.
@@ -131,20 +146,43 @@ impl Analysis {
         self.cached_reads.hit_share()
     }
 
-    /// A name for each of [`by_file`](Self::by_file): its path, and more where two have one path.
+    /// The times of one operation's requests that reached a probed device.
+    pub fn layers_of(&self, op: Op) -> Option<&Layers> {
+        self.layers_by_op.get(op as usize).filter(|layers| layers.device.count() > 0)
+    }
+
+    /// Where the time of one operation's requests went.
+    pub fn time_spent(&self, op: Op) -> TimeSpent {
+        self.time_by_op.get(op as usize).copied().unwrap_or_default()
+    }
+
+    /// A sentence for each of the busiest disks, and one for the neighbours.
+    pub fn surroundings(&self) -> Vec<String> {
+        let neighbours = self.neighbours.as_deref().and_then(super::devices::name_neighbours);
+        self.devices.iter().take(3).map(DeviceUse::text).chain(neighbours).collect()
+    }
+
+    /// A name for each of [`by_file`](Self::by_file): its path, its container if the trace has several,
+    /// and more where two still have one name.
     pub fn file_names(&self) -> impl ExactSizeIterator<Item = String> {
-        let mut bearers = FxHashMap::<&str, u32>::default();
-        for (id, _) in &self.by_file {
-            *bearers.entry(&self.catalog[*id].path).or_default() += 1;
+        let files = || self.by_file.iter().map(|(id, _)| &self.catalog[*id]);
+        let has_several = files().zip(files().skip(1)).any(|(a, b)| a.container != b.container);
+        let mut bearers = FxHashMap::<_, u32>::default();
+        for file in files() {
+            *bearers.entry((&file.path, &file.container)).or_default() += 1;
         }
         self.by_file.iter().map(move |(id, _)| {
             let file = &self.catalog[*id];
+            let name = match &file.container {
+                Some(container) if has_several => format!("{} in {container}", file.path),
+                _ => file.path.clone(),
+            };
             match file.identity {
-                _ if bearers[file.path.as_str()] == 1 => file.path.clone(),
+                _ if bearers[&(&file.path, &file.container)] == 1 => name,
                 Some(Identity { device: (major, minor), inode: inode @ 1.., .. }) => {
-                    format!("{} (#{}, inode {inode} on {major}:{minor})", file.path, id.0)
+                    format!("{name} (#{}, inode {inode} on {major}:{minor})", id.0)
                 }
-                _ => format!("{} (#{})", file.path, id.0),
+                _ => format!("{name} (#{})", id.0),
             }
         })
     }

@@ -7,8 +7,8 @@ use crate::{File, FileId, Identity, Op, Request};
 
 const RENAME_EXCHANGE: u32 = 2;
 
-/// A path, and the device that it leads to. Containers can give one path to several files.
-type Name = (String, Option<(u32, u32)>);
+/// A path, the container that it is in, and the device that it leads to.
+type Name = (String, Option<String>, Option<(u32, u32)>);
 
 /// One inode.
 struct Life {
@@ -48,7 +48,10 @@ impl ByFile {
     /// Takes an entry just before its first request, which does `op`.
     pub fn define(&mut self, id: FileId, file: &File, op: Op) {
         let device = file.identity.map(|identity| identity.device);
-        let name = *self.numbers.entry((file.path.clone(), device)).or_insert(self.names.len());
+        let name = *self
+            .numbers
+            .entry((file.path.clone(), file.container.clone(), device))
+            .or_insert(self.names.len());
         self.names.resize_with(self.names.len().max(name + 1), Bearers::default);
         let life = *self.identities.entry(file.identity.ok_or(name)).or_insert(self.lives.len());
         if life == self.lives.len() {

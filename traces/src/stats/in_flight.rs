@@ -6,13 +6,22 @@ use std::ops::Range;
 
 use super::episodes::{Episode, Episodes, NOTABLE_NS};
 use super::{Class, timeline};
-use crate::{Error, Result, limits};
+use crate::{Error, Flags, Request, Result, limits};
 
 /// When a request leaves the kernel, and its bytes and its class packed together.
 type End = (u64, u64);
 
 /// Marks a request that the trace's end cut off, in the place of its bytes.
-const CUT_OFF: u64 = u64::MAX >> 2;
+const CUT_OFF: u64 = u64::MAX >> 3;
+/// In the place of a class, for what is never a stall.
+const BULK: usize = 4;
+
+/// Whether it is a copy that took long only by being large: it moved a megabyte in each notable time.
+#[inline]
+pub(super) fn is_bulk(request: &Request) -> bool {
+    request.flags.intersects(Flags::COPIES)
+        && request.latency().is_some_and(|latency| request.bytes() >> 20 > latency / NOTABLE_NS)
+}
 
 #[derive(Clone, Copy, Default)]
 struct ClassState {
@@ -27,7 +36,7 @@ pub(super) struct InFlight {
     /// Requests that wait behind a link, by when they are let go.
     held: BinaryHeap<Reverse<(u64, End)>>,
     now: u64,
-    classes: [ClassState; 4],
+    classes: [ClassState; 5],
     /// The times that the two figures below are of.
     window: Range<u64>,
     pub deepest: usize,
@@ -43,13 +52,9 @@ impl InFlight {
     /// Adds a request that the kernel has for `span`, which starts no earlier than the last
     /// `advance`. `bytes` is `None` if the span ends only because the trace does.
     #[inline]
-    pub fn add(
-        &mut self,
-        span: Range<u64>,
-        class: Option<Class>,
-        bytes: Option<u64>,
-    ) -> Result<()> {
-        let end = (span.end, bytes.unwrap_or(CUT_OFF) << 2 | Class::index(class) as u64);
+    pub fn add(&mut self, span: Range<u64>, request: &Request, bytes: Option<u64>) -> Result<()> {
+        let index = if is_bulk(request) { BULK } else { Class::index(Class::timing(request.op)) };
+        let end = (span.end, bytes.unwrap_or(CUT_OFF) << 3 | index as u64);
         if span.start > self.now {
             self.held.push(Reverse((span.start, end)));
         } else {
@@ -63,7 +68,7 @@ impl InFlight {
 
     #[inline]
     fn start(&mut self, end: End) {
-        let class = &mut self.classes[(end.1 & 3) as usize];
+        let class = &mut self.classes[(end.1 & 7) as usize];
         if class.count == 0 {
             class.quiet_since = self.now;
         }
@@ -89,16 +94,20 @@ impl InFlight {
         while let Some(&Reverse((end, packed))) = self.ends.peek().filter(|next| next.0.0 <= to) {
             self.pass_time(end, timeline);
             self.ends.pop();
-            let index = (packed & 3) as usize;
+            let index = (packed & 7) as usize;
             let ClassState { count, quiet_since } = self.classes[index];
             let length = end.saturating_sub(quiet_since);
-            if length >= NOTABLE_NS && end > self.window.start && quiet_since < self.window.end {
+            if length >= NOTABLE_NS
+                && index != BULK
+                && end > self.window.start
+                && quiet_since < self.window.end
+            {
                 let class = Class::ALL.get(index).copied();
                 stalls.add(Episode { start: quiet_since, length, requests: count, class });
             }
             self.classes[index] = ClassState { count: count - 1, quiet_since: end };
-            if packed >> 2 != CUT_OFF && self.window.contains(&end) {
-                timeline.ended(end, packed >> 2);
+            if packed >> 3 != CUT_OFF && self.window.contains(&end) {
+                timeline.ended(end, packed >> 3);
             }
         }
         self.pass_time(to, timeline);

@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{Analysis, Percentiles, Totals};
+use super::{Analysis, DeviceUse, Layers, Percentiles, Totals};
 
 /// Files and threads listed; the rest are only counted.
 const MOST_LISTED: usize = 1000;
@@ -31,14 +31,32 @@ fn with_totals(mut names: Value, totals: &Totals) -> Value {
     names
 }
 
+fn with_layers(mut object: Value, layers: Option<&Layers>) -> Value {
+    object["file_system_ns"] = figures(layers.and_then(|own| own.file_system.percentiles()));
+    object["queue_ns"] = figures(layers.and_then(|own| own.queue.percentiles()));
+    object["device_ns"] = figures(layers.and_then(|own| own.device.percentiles()));
+    object
+}
+
+fn device(disk: &DeviceUse) -> Value {
+    let mut object = json!(disk.all);
+    object["name"] = json!(disk.name);
+    object["busy_ns"] = json!(disk.busy_ns);
+    object["shares"] = json!(disk.shares);
+    object["steps"] = json!(disk.steps);
+    object
+}
+
 impl Serialize for Analysis {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let by_op = self.by_op.iter().map(|(op, totals)| with_totals(json!({ "op": op }), totals));
+        let by_op = self.by_op.iter().map(|(op, totals)| {
+            with_layers(with_totals(json!({ "op": op }), totals), self.layers_of(*op))
+        });
         let by_file = self.by_file.iter().zip(self.file_names()).take(MOST_LISTED);
         let by_file = by_file.map(|((id, totals), name)| {
             let file = &self.catalog[*id];
             with_totals(
-                json!({ "path": file.path, "name": name, "identity": file.identity }),
+                json!({ "path": file.path, "name": name, "identity": file.identity, "container": file.container }),
                 totals,
             )
         });
@@ -55,7 +73,8 @@ impl Serialize for Analysis {
             placed
         });
 
-        let mut all = with_totals(json!({ "schema": crate::JSON_SCHEMA }), &self.totals);
+        let all = with_totals(json!({ "schema": crate::JSON_SCHEMA }), &self.totals);
+        let mut all = with_layers(all, Some(&self.layers));
         for (key, value) in [
             ("unfinished", json!(self.unfinished)),
             ("unobserved", json!(self.unobserved)),
@@ -88,6 +107,9 @@ impl Serialize for Analysis {
             ("reap_batch", figures(self.reap_batches.percentiles())),
             ("waits", json!(self.waits)),
             ("cpu", self.cpu.as_ref().map_or_else(no_cpu, |cpu| json!(cpu))),
+            ("devices", self.devices.iter().map(device).collect()),
+            ("neighbours", json!(self.neighbours)),
+            ("kernel_counts", json!(self.kernel_counts)),
             ("stalls", json!(self.stalls)),
             ("findings", json!(self.findings)),
             ("gaps", gaps.collect()),

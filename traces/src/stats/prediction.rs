@@ -84,7 +84,7 @@ impl Analysis {
             text::duration(recorded.duration_ns)
         );
         let steal_ns = self.cpu.as_ref().map_or(0, |cost| cost.steal_ns);
-        if steal_ns > (self.duration_ns / 10).max(NOTABLE_NS) {
+        if steal_ns > (self.duration_ns / 20).max(NOTABLE_NS) {
             text += &format!(
                 ", but the hypervisor took {} of CPU meanwhile, so run it again",
                 text::duration(steal_ns)

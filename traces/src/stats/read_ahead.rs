@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::thread;
 
-use crate::{CpuSample, File, Gap, Reader, Request, Result, Wait};
+use crate::{CpuSample, File, Gap, LoadSample, Reader, Request, Result, Wait};
 
 /// A copy of one chunk's rows.
 #[derive(Default)]
@@ -12,6 +12,7 @@ pub struct Rows {
     pub waits: Vec<Wait>,
     pub cpu: Vec<CpuSample>,
     pub gaps: Vec<Gap>,
+    pub loads: Vec<LoadSample>,
     /// The files that come into use, each with the index of its first request.
     pub new_files: Vec<(usize, File)>,
 }
@@ -32,6 +33,7 @@ pub fn read_ahead(reader: &mut Reader, mut take: impl FnMut(&Rows) -> Result<()>
                     chunk.waits.clone_into(&mut rows.waits);
                     chunk.cpu.clone_into(&mut rows.cpu);
                     chunk.gaps.clone_into(&mut rows.gaps);
+                    chunk.loads.clone_into(&mut rows.loads);
                     rows.new_files.clear();
                     for (index, request) in chunk.requests.iter().enumerate() {
                         let file = request.file.0 as usize;

@@ -1,5 +1,6 @@
 //! The single pass that fills an [`Analysis`].
 
+use std::ops::Range;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -11,7 +12,9 @@ use super::findings::rules::{Setting, conclude};
 use super::in_flight::InFlight;
 use super::read_ahead::{Rows, read_ahead};
 use super::totals::Groups;
-use super::{Analysis, Class, Distribution, LatencyEnd, Totals, timeline};
+use super::{
+    Analysis, Class, Distribution, LatencyEnd, Layers, TimeSpent, Totals, devices, timeline,
+};
 use crate::window::{Window, nanoseconds};
 use crate::{Api, CpuSample, Flags, Op, QueueId, Request, Result, ThreadId, Trace};
 
@@ -64,6 +67,8 @@ fn slices_for(trace: &Trace) -> u32 {
 struct Pass {
     analysis: Analysis,
     window: Window,
+    /// The times whose samples of the disks count.
+    counted: Range<u64>,
     trace_end: u64,
     end_at_complete: bool,
     ops: Vec<Totals>,
@@ -73,6 +78,7 @@ struct Pass {
     /// By ring: when its latest linked request ended.
     link_ends: FxHashMap<Option<QueueId>, u64>,
     timeline: timeline::Builder,
+    devices: devices::Builder,
     evidence: Evidence,
     batches: Batches,
     last_end: u64,
@@ -88,11 +94,19 @@ fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
     let span = options.timeline_span.map_or(length + 1, nanoseconds).max(1);
     let slice_ns = span
         .div_ceil(options.timeline_slices.unwrap_or(slices_for(trace)).clamp(1, 100_000).into());
+    let is_whole = options.from.is_none() && options.to.is_none();
+    // What the disks did before the first request is part of a whole recording.
+    let counted = if is_whole && start == 0 { 0..u64::MAX } else { window.times.clone() };
+    let drawn = window.times.start..window.times.start + span.min(length + 1);
     let mut pass = Pass {
+        devices: devices::Builder::new(window.origin, drawn, slice_ns),
+        counted,
         analysis: Analysis {
             header: trace.header().clone(),
             origin_ns: window.origin,
             response_by_op: vec![Distribution::default(); Op::ALL.len()],
+            layers_by_op: vec![Layers::default(); Op::ALL.len()],
+            time_by_op: vec![TimeSpent::default(); Op::ALL.len()],
             ..Analysis::default()
         },
         timeline: timeline::Builder::new(
@@ -117,7 +131,7 @@ fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
     let mut reader = pass.window.reader(trace);
     read_ahead(&mut reader, |rows| pass.chunk(rows))?;
     (pass.analysis.catalog, pass.analysis.caveats) = reader.into_parts();
-    if options.from.is_none() && options.to.is_none() {
+    if is_whole {
         pass.analysis.cpu = trace.summary().and_then(|summary| summary.cpu.clone());
     } else {
         pass.analysis.zoom_ns = Some((start, start + length));
@@ -135,6 +149,7 @@ impl Pass {
         for (index, request) in chunk.requests.iter().enumerate() {
             if let Some((_, file)) = new_files.next_if(|(first, _)| *first == index) {
                 self.files.define(request.file, file, request.op);
+                self.devices.define(request.file, file);
             }
             // One from outside the window may be in flight during it, or end a stall that began in it.
             let start = self.follow(request)?;
@@ -147,6 +162,11 @@ impl Pass {
             if let Some(reaped @ 1..) = wait.reaped {
                 self.analysis.reap_batches.record(reaped.into());
             }
+        }
+        let Range { start, end } = self.counted;
+        for sample in chunk.loads.iter().filter(|load| load.end_ns > start && load.start_ns < end) {
+            self.devices.sample(sample);
+            self.evidence.counted(sample);
         }
         for sample in &chunk.cpu {
             let before = std::mem::replace(&mut self.cpu, *sample);
@@ -192,13 +212,13 @@ impl Pass {
         if request.flags.contains(Flags::LINKED) {
             self.link_ends.insert(request.queue, end);
         }
-        self.in_flight.add(start..end, Class::timing(request.op), bytes).map(|()| start)
+        self.in_flight.add(start..end, request, bytes).map(|()| start)
     }
 
     #[inline]
     fn request(&mut self, request: &Request, start: u64) {
         let submit = request.submit;
-        let is_sync = request.api == Api::Sync;
+        let is_sync = request.api.is_synchronous();
         let end = if self.end_at_complete && !is_sync { request.complete } else { request.end() };
         let latency = end.map(|end| end - submit);
         let lag = request.due.map(|due| submit.saturating_sub(due));
@@ -206,6 +226,7 @@ impl Pass {
         self.ops[request.op as usize].add(request, latency);
         self.files.add(request, latency);
         self.threads.at(request.thread.0).add(request, latency);
+        self.devices.request(request);
         self.evidence.request(request, start, self.trace_end);
 
         self.timeline.submitted(submit, Class::timing(request.op), latency, lag);
@@ -221,7 +242,13 @@ impl Pass {
         analysis.unobserved += u64::from(end.is_none() && !request.unfinished());
         analysis.cached_reads.add(request);
         analysis.cqe_timed += u64::from(request.flags.contains(Flags::CQE_TIME));
+        analysis.layers_by_op[request.op as usize].add(request);
+        if let Some(end) = end {
+            analysis.time_by_op[request.op as usize].add(request, end);
+        }
+        // A fault's range may span pages that were cached already.
         let is_short = request.op.transfers()
+            && request.api != Api::Mmap
             && request.result.is_some_and(|got| (got as u64) < request.length);
         analysis.short_transfers += u64::from(is_short);
         if let Some(lag) = lag {
@@ -275,6 +302,11 @@ impl Pass {
         for response in &analysis.response_by_op {
             analysis.response.merge(response);
         }
+        for layers in &analysis.layers_by_op {
+            analysis.layers.merge(layers);
+        }
+        (analysis.devices, analysis.neighbours) = self.devices.finish();
+        analysis.kernel_counts.clone_from(&self.evidence.counts);
         let has = |wanted: fn(Op) -> bool| {
             Op::ALL.iter().any(|&op| wanted(op) && self.ops[op as usize].requests > 0)
         };

@@ -1,5 +1,5 @@
 use super::Distribution;
-use crate::{Flags, Op, Request};
+use crate::{Api, Flags, Op, Request};
 
 /// Kinds of request whose latencies should not be mixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -154,7 +154,7 @@ pub(crate) struct CachedReads {
 impl CachedReads {
     #[inline]
     pub fn add(&mut self, request: &Request) {
-        if request.op == Op::Read {
+        if request.op == Op::Read && request.api != Api::Mmap {
             self.hits += u64::from(request.flags.contains(Flags::CACHE_HIT));
             self.misses += u64::from(request.flags.contains(Flags::CACHE_MISS));
         }

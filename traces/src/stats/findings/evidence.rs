@@ -1,9 +1,11 @@
 //! What the pass over the requests gathers for the findings.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::stats::episodes::{Episode, Episodes, NOTABLE_NS};
-use crate::{Api, Flags, Request};
+use crate::stats::in_flight::is_bulk;
+use crate::{Flags, IoCounts, LoadSample, Request};
 
 /// How often something happened, and when first.
 #[derive(Default)]
@@ -35,13 +37,16 @@ pub struct Evidence {
     /// By error number.
     pub errors: BTreeMap<u16, Tally>,
     pub stuck: Tally,
+    pub counts: Option<IoCounts>,
+    /// From the first to the last sample that had much unseen I/O, and the most that one had.
+    pub unseen: (Range<u64>, u64),
 }
 
 impl Evidence {
     #[inline]
     pub fn submit_call(&mut self, request: &Request) {
         let length = request.accept.map_or(0, |accept| accept - request.submit);
-        if length >= NOTABLE_NS && request.api != Api::Sync {
+        if length >= NOTABLE_NS && !request.api.is_synchronous() {
             self.blocked.add(Episode::of(request, request.submit, length));
         }
     }
@@ -54,13 +59,13 @@ impl Evidence {
             self.errors.entry(code.unsigned_abs().min(4095) as u16).or_default().add(submit, 0);
         }
         let in_kernel = request.complete.or(request.reap).map_or(0, |end| end - start);
-        if in_kernel >= 10 * NOTABLE_NS {
+        if in_kernel >= 10 * NOTABLE_NS && !is_bulk(request) {
             self.slow.add(Episode::of(request, start, in_kernel));
         }
         if request.unfinished() && trace_end.saturating_sub(submit) >= 10 * NOTABLE_NS {
             self.stuck.add(submit, trace_end - submit);
         }
-        if request.api == Api::Sync {
+        if request.api.is_synchronous() {
             return;
         }
         self.asynchronous += 1;
@@ -80,6 +85,20 @@ impl Evidence {
         if request.flags.contains(Flags::IO_WQ) && request.op.transfers() {
             self.hand_offs.add(submit, 0);
         }
+    }
+
+    pub fn counted(&mut self, sample: &LoadSample) {
+        let Some(counts) = &sample.counts else { return };
+        self.counts.get_or_insert_default().add(counts);
+        let (read, written) = counts.unseen_bytes();
+        let bytes = read.saturating_add(written);
+        let (times, most) = &mut self.unseen;
+        if bytes / 16 >= *most && bytes > 0 {
+            *times = sample.start_ns..sample.end_ns;
+        } else if bytes > *most / 16 {
+            times.end = times.end.max(sample.end_ns);
+        }
+        *most = bytes.max(*most);
     }
 
     pub fn stolen(&mut self, from: u64, to: u64, steal_ns: u64) {

@@ -28,6 +28,8 @@ pub enum FindingKind {
     NeverFinished,
     /// A hypervisor took the CPUs away.
     StolenTime,
+    /// The kernel counted I/O that no recorded request accounts for.
+    UnseenIo,
 }
 
 /// Something that a healthy trace would not show.

@@ -2,6 +2,7 @@
 
 use super::evidence::{Evidence, Tally};
 use super::{Finding, FindingKind};
+use crate::IoCounts;
 use crate::stats::episodes::{Episode, NOTABLE_NS};
 use crate::stats::{Class, Slice, Timeline};
 use crate::text::{self, count, duration};
@@ -43,6 +44,7 @@ pub fn conclude(evidence: &Evidence, setting: &Setting) -> Conclusions {
         judge.halt(FindingKind::Stall, stall);
     }
     judge.tallies();
+    judge.unseen_io();
     if !judge.stolen_time() && blocked.is_empty() && stalls.is_empty() {
         judge.unsteadiness();
     }
@@ -162,6 +164,13 @@ impl Judge<'_> {
         let requests = text::plural(tally.count, "request");
         let text = format!("{requests} {what}, the first at {}", self.at(tally.first));
         self.find(kind, tally.first, None, tally.count, text);
+    }
+
+    fn unseen_io(&mut self) {
+        if let Some(text) = self.evidence.counts.as_ref().and_then(IoCounts::shortfall) {
+            let times = &self.evidence.unseen.0;
+            self.find(FindingKind::UnseenIo, times.start, Some(times.end - times.start), 0, text);
+        }
     }
 
     /// Whether the hypervisor took much of the whole trace.

@@ -1,0 +1,124 @@
+//! Turns the kernel's public counters for some disks into [`LoadSample`]s.
+
+use std::collections::BTreeMap;
+
+use crate::{DeviceLoad, Disk, LoadSample, Work};
+
+/// `/proc/diskstats` at one time.
+#[derive(Clone, Default)]
+struct Reading {
+    time_ns: u64,
+    table: String,
+}
+
+impl Reading {
+    fn take(time_ns: u64) -> Self {
+        Self { time_ns, table: std::fs::read_to_string("/proc/diskstats").unwrap_or_default() }
+    }
+
+    /// A disk's first fifteen counters.
+    fn of(&self, disk: &str) -> Option<[u64; 15]> {
+        let line = self.table.lines().find(|line| line.split_whitespace().nth(2) == Some(disk))?;
+        let counters = line.split_whitespace().skip(3).map_while(|counter| counter.parse().ok());
+        Vec::from_iter(counters.take(15)).try_into().ok()
+    }
+}
+
+fn between(before: [u64; 15], after: [u64; 15]) -> (Work, u64) {
+    let count = |column: usize| after[column].saturating_sub(before[column]);
+    // Times are milliseconds, and wrap at 32 bits.
+    let time =
+        |column: usize| u64::from(after[column].wrapping_sub(before[column]) as u32) * 1_000_000;
+    let work = Work {
+        requests: count(0) + count(4) + count(11),
+        time_ns: time(3) + time(7) + time(14),
+        bytes_read: count(2) * 512,
+        bytes_written: count(6) * 512,
+    };
+    (work, time(9))
+}
+
+struct Watched {
+    holds: Vec<(u32, u32)>,
+    is_new: bool,
+}
+
+/// Samples the load on the disks that some files are on. It needs no privileges.
+pub struct DiskMeter {
+    disks: BTreeMap<String, Watched>,
+    /// The last two, since a file comes to light a moment after its first request.
+    earlier: Reading,
+    latest: Reading,
+}
+
+impl DiskMeter {
+    /// Counts from now, which is `now_ns` in the trace.
+    pub fn start(now_ns: u64) -> Self {
+        let latest = Reading::take(now_ns);
+        Self { disks: BTreeMap::new(), earlier: latest.clone(), latest }
+    }
+
+    /// Adds some disks, on which lie the files whose identities have `device`.
+    pub fn watch(&mut self, device: (u32, u32), disks: Vec<Disk>) {
+        for disk in disks {
+            if self.disks.len() == crate::limits::DISKS && !self.disks.contains_key(&disk.name) {
+                continue;
+            }
+            let watched =
+                self.disks.entry(disk.name).or_insert(Watched { holds: Vec::new(), is_new: true });
+            if !watched.holds.contains(&device) && watched.holds.len() < crate::limits::DISKS {
+                watched.holds.push(device);
+            }
+        }
+    }
+
+    /// The stretch before the last call, for the disks added since; and the stretch from then to now.
+    /// Disks that were idle are left out.
+    pub fn sample(&mut self, now_ns: u64) -> [LoadSample; 2] {
+        let now = Reading::take(now_ns);
+        let samples = [
+            self.stretch(&self.earlier, &self.latest, true),
+            self.stretch(&self.latest, &now, false),
+        ];
+        self.disks.values_mut().for_each(|watched| watched.is_new = false);
+        self.earlier = std::mem::replace(&mut self.latest, now);
+        samples
+    }
+
+    fn stretch(&self, from: &Reading, to: &Reading, only_new: bool) -> LoadSample {
+        let mut sample = LoadSample::new(from.time_ns, to.time_ns);
+        for (name, watched) in self.disks.iter().filter(|(_, watched)| watched.is_new || !only_new)
+        {
+            let Some((before, after)) = from.of(name).zip(to.of(name)) else { continue };
+            let (all, busy_ns) = between(before, after);
+            if all.requests > 0 || busy_ns > 0 {
+                let holds = watched.holds.clone();
+                sample.devices.push(DeviceLoad {
+                    name: name.clone(),
+                    holds,
+                    busy_ns,
+                    all,
+                    shares: None,
+                });
+            }
+        }
+        sample
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counters_become_work_even_across_a_wrap() {
+        let reading = |counters: &str| Reading {
+            time_ns: 0,
+            table: format!("8 0 sda 1 1\n 8 16 sdb {counters} 7 7\n"),
+        };
+        let before = reading("10 0 80 4294967295 5 0 40 7 0 100 0 0 0 0 0").of("sdb").unwrap();
+        let after = reading("12 9 96 2 6 9 48 8 3 150 9 1 0 64 2").of("sdb").unwrap();
+        let work = Work { requests: 4, time_ns: 6_000_000, bytes_read: 8192, bytes_written: 4096 };
+        assert_eq!(between(before, after), (work, 50_000_000));
+    }
+}

@@ -1,0 +1,126 @@
+//! Finds the disks beneath a file system, from `/sys` and `/proc`.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use crate::host::{number_in, read};
+
+/// A whole block device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Disk {
+    /// The kernel's name for it.
+    pub name: String,
+    /// Its major and minor number, and then those of its partitions.
+    pub numbers: Vec<(u32, u32)>,
+    /// Whether it has no queue of its own, as device-mapper and md have not.
+    pub is_stacked: bool,
+}
+
+/// A line of `/proc/self/mountinfo`.
+struct Mount {
+    id: String,
+    number: (u32, u32),
+    kind: String,
+    source: String,
+    options: String,
+}
+
+fn mounts() -> Vec<Mount> {
+    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let parse = |line: &str| {
+        let (front, back) = line.split_once(" - ")?;
+        let (front, back) = (Vec::from_iter(front.split(' ')), Vec::from_iter(back.split(' ')));
+        let ([id, _, number, ..], [kind, source, options, ..]) = (&front[..], &back[..]) else {
+            return None;
+        };
+        let [id, kind, source, options] =
+            [id, kind, source, options].map(|word| word.replace("\\040", " "));
+        Some(Mount { id, number: number_in(number)?, kind, source, options })
+    };
+    String::from_utf8_lossy(&table).lines().filter_map(parse).collect()
+}
+
+fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+impl Disk {
+    /// The number of a block device, or of the file system that a path is on, as the kernel has it.
+    pub fn number_at(path: &Path) -> io::Result<(u32, u32)> {
+        use rustix::fs::{AtFlags, CWD, StatxFlags, major, minor, statx};
+        let found = fs::metadata(path)?;
+        if found.file_type().is_block_device() {
+            return Ok((major(found.rdev()), minor(found.rdev())));
+        }
+        // btrfs and overlayfs show user space other numbers than their own.
+        let id = statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID)?.stx_mnt_id.to_string();
+        let mount = mounts().into_iter().find(|mount| mount.id == id);
+        Ok(mount.map_or((major(found.dev()), minor(found.dev())), |mount| mount.number))
+    }
+
+    /// The disks of a device or a file system, each before those that it is stacked on. There are none
+    /// for one in memory or on a network. What lies behind a loop device is a file, and is not followed.
+    pub fn under(number: (u32, u32)) -> Vec<Self> {
+        let mut disks = Vec::new();
+        for link in Self::links(number) {
+            Self::gather(&link, &mut disks);
+        }
+        disks
+    }
+
+    fn links((major, minor): (u32, u32)) -> Vec<PathBuf> {
+        if major != 0 {
+            return vec![format!("/sys/dev/block/{major}:{minor}").into()];
+        }
+        let Some(mount) = mounts().into_iter().find(|mount| mount.number == (0, minor)) else {
+            return Vec::new();
+        };
+        if mount.kind == "overlay" {
+            let upper =
+                mount.options.split(',').find_map(|option| option.strip_prefix("upperdir="));
+            let number = upper.and_then(|upper| Self::number_at(upper.as_ref()).ok());
+            return number
+                .filter(|&number| number != mount.number)
+                .map(Self::links)
+                .unwrap_or_default();
+        }
+        let source = fs::canonicalize(&mount.source).unwrap_or(mount.source.into());
+        let Some(name) = source.file_name().filter(|_| mount.kind == "btrfs") else {
+            return Vec::new();
+        };
+        let mut sets = entries("/sys/fs/btrfs").map(|one| one.join("devices"));
+        sets.find(|devices| devices.join(name).exists()).into_iter().flat_map(entries).collect()
+    }
+
+    fn gather(link: &Path, disks: &mut Vec<Self>) -> Option<()> {
+        let path = link.canonicalize().ok()?;
+        let path = if path.join("partition").exists() { path.parent()? } else { &path };
+        let name = path.file_name()?.to_str()?.to_owned();
+        if disks.iter().any(|disk| disk.name == name) {
+            return None;
+        }
+        let partitions = entries(path).filter(|entry| entry.join("partition").exists());
+        let numbers = [path.to_owned()].into_iter().chain(partitions);
+        let numbers = numbers.filter_map(|own| number_in(&read(own.join("dev"))?)).collect();
+        let is_stacked = !path.join("mq").exists();
+        disks.push(Self { name, numbers, is_stacked });
+        for beneath in entries(path.join("slaves")).filter(|_| is_stacked) {
+            Self::gather(&beneath, disks);
+        }
+        Some(())
+    }
+
+    /// The numbers that the kernel has given to any btrfs that is mounted from it.
+    pub fn btrfs_numbers(&self) -> Vec<(u32, u32)> {
+        let mut numbers = Vec::from_iter(
+            mounts().iter().filter(|mount| mount.kind == "btrfs").map(|mount| mount.number),
+        );
+        numbers.sort_unstable();
+        numbers.dedup();
+        numbers.retain(|&number| Self::under(number).contains(self));
+        numbers
+    }
+}
