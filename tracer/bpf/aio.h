@@ -291,7 +291,7 @@ __noinline int aio_wait_ends(u64 id, u64 list, s64 count)
  * A new context may have the address of one that is gone. Its head is noted now, since the ring
  * cannot be read until the application has touched it, and by then that has reaped.
  */
-static __always_inline void aio_setup_ends(u64 id_address)
+static __noinline void aio_setup_ends(u64 id_address)
 {
 	struct user_aio_ring ring;
 	u64 id, queue;

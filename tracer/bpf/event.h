@@ -21,10 +21,20 @@ enum kind {
 	EV_WAKE,	/* op is the cause, key the thread woken, and offset when it fell asleep, or 0 */
 	EV_FILLED,	/* pages enter the cache: key is the inode's number, offset and length count pages */
 	EV_NAMING,	/* a call begins that may create, truncate, rename or unlink */
+	EV_COPY,	/* a call moves data from file and offset to key and tag; a file of 0 is a pipe or socket */
+	EV_FAULT,	/* op_flags is the page touched; key is set if any were brought in, and tag for advice */
+	EV_FAULT_ENDS,	/* a read has the range that it brought in, and in tag the bytes that it read */
+	EV_UNSEEN,	/* op is the source, offset the bytes read, and length those written */
+	EV_QUEUED,	/* a bio: file is its address, op its place, and tag its parent's address, or 0 */
+	EV_SERVED,	/* its request ends; offset is when that was issued, or 0 */
+	EV_FLUSHED,	/* likewise for a flush, on the device in op */
+	EV_TURN,	/* direct I/O reaches an offset of the inode in key */
 	EV_THREAD_GONE,
+	EV_TITLE,	/* of the process of the thread that is named next */
 	EV_THREAD,
 	EV_PATH,	/* a piece of a file's path, last component first */
 	EV_FILESYSTEM,
+	EV_CONTAINER,	/* the file is in another mount namespace: its number, and the host's name there */
 	EV_FILE,
 	EV_TEXT,	/* a piece of a path as the program spelled it */
 	EV_SPELLED,	/* that path is whole; the pieces before its text are of the folder that it starts from */
@@ -40,11 +50,14 @@ enum cause {
 	WOKEN_NEWBORN,		/* the event's own has made it */
 };
 
+/* Where bytes come from that the kernel has counted. */
+enum source { FROM_RECORDED, FROM_ELSEWHERE, FROM_COMPAT, FROM_POPULATING, FROM_LOOKUPS, FROM_SWAP, FROM_URING };
+
 /* These two follow the codes of the trace format. */
-enum api { API_AIO, API_URING, API_POSIX, API_SYNC };
+enum api { API_AIO, API_URING, API_POSIX, API_SYNC, API_IMPORTED, API_MMAP };
 enum op {
 	OP_READ, OP_WRITE, OP_FSYNC, OP_FDATASYNC, OP_DISCARD, OP_ALLOCATE, OP_SYNC_RANGE, OP_TRUNCATE,
-	OP_CREATE, OP_RENAME, OP_UNLINK, OP_ADVISE,
+	OP_CREATE, OP_RENAME, OP_UNLINK, OP_ADVISE, OP_SYNC, OP_SYNCFS, OP_CLONE, OP_CLONE_SOURCE,
 };
 
 #define F_FIXED_BUFFER		(1 << 0)
@@ -56,6 +69,10 @@ enum op {
 #define F_NOTIFY_SIGNAL		(1 << 6)
 #define F_NOTIFY_THREAD		(1 << 7)
 #define F_IMPLIED_OFFSET	(1 << 8)
+/* These three go in setup_flags, as flags has no room. */
+#define F_SENDFILE		(1 << 20)
+#define F_SPLICE		(1 << 21)
+#define F_COPY_RANGE		(1 << 22)
 /* These two are not the trace format's. */
 #define F_APPENDS		(1 << 14)
 #define F_CHOSEN_BUFFER		(1 << 15)
@@ -66,6 +83,12 @@ enum op {
 #define FILE_BLOCK_DEVICE	(1 << 0)
 #define FILE_DELETED		(1 << 1)
 #define FILE_PATH_CUT		(1 << 2)
+
+#define BIO_REMAPPED		(1 << 0)
+#define BIO_SPLIT		(1 << 1)
+#define BIO_FLUSHES		(1 << 2)
+#define BIO_FOR_SYNCS		(1 << 3)	/* a helper has queued it, for whichever syncs are waiting */
+#define BIO_GOES_ON		(1 << 4)
 
 #define NAME_BYTES 48
 
@@ -125,21 +148,48 @@ struct cursor {
 	u64 first_lost_time;
 	u64 last_handled;
 	u64 in_timer;
-	u64 padding[3];
+	u64 counted_read;
+	u64 counted_written;
+	u64 padding;
 	u64 tail;
 	u64 more_padding[7];
 	u64 other_opcodes[URING_OPCODES];
 };
 
+#define WATCHED_DISKS 32
+#define WATCHED_NUMBERS 128
+#define STACKED (1 << 7)
+
+enum party { OURS, WRITE_BACK, OTHERS, PARTIES };
+
+struct load {
+	u64 requests;
+	u64 time;
+	u64 read;
+	u64 written;
+};
+
+struct neighbour {
+	u64 process;
+	char name[16];
+};
+
+struct neighbour_load {
+	u64 own_pid;
+	u64 read;
+	u64 written;
+};
+
 enum target { TARGET_CHILDREN, TARGET_PROCESS, TARGET_CGROUP, TARGET_ALL };
 
 struct config {
-	u64 target_id;		/* the spawning thread, the process or the cgroup */
+	u64 target_id;		/* the spawning thread, or the cgroup */
 	u64 pid_namespace;	/* the recorder's, by inode number */
+	u64 mount_namespace;
 	u32 target;
 	u32 own_pid;
 	u32 ring_shift;		/* log2 of the events in each CPU's ring */
 	u32 async_only;
-	u32 predicts;		/* whether to record wake-ups, the cache and the life of files */
+	u32 predicts;		/* whether to record wake-ups, the cache, the life of files and the counts */
 	u32 through_perf;	/* whether perf.h's programs are the ones in use */
 };

@@ -86,38 +86,57 @@ static __always_inline void start_walk(struct path_walk *walk, const struct path
 	walk->mount = (void *)BPF_CORE_READ(path, mnt) - bpf_core_field_offset(struct mount, mnt);
 }
 
-/* Sends a file's path and facts. False if any of it was lost. */
-__noinline bool describe_file(u64 address, u64 fingerprint)
+/* One path can mean a different file in each mount namespace. False if this was lost. */
+static __always_inline bool name_container(struct event *event)
 {
-	struct file *file = (void *)address;
+	struct nsproxy *spaces = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), nsproxy);
+	struct uts_namespace *names = BPF_CORE_READ(spaces, uts_ns);
+
+	event->name.process = BPF_CORE_READ(spaces, mnt_ns, ns.inum);
+	if (event->name.process == config.mount_namespace)
+		return true;
+	event->kind = EV_CONTAINER;
+	bpf_core_read_str(event->name.text, NAME_BYTES, &names->name.nodename);
+	return emit(event);
+}
+
+/* Out of line and a field at a time, since the deepest stack runs through its caller. */
+static __noinline void fill_facts(struct event *event, struct file *file, bool is_whole)
+{
 	struct inode *inode = BPF_CORE_READ(file, f_inode);
-	struct path_walk walk = { .event = { .tid = current_tid(), .kind = EV_FILESYSTEM } };
-	struct event *event = &walk.event;
-
-	start_walk(&walk, &file->f_path);
-	bpf_probe_read_kernel_str(event->name.text, NAME_BYTES, BPF_CORE_READ(inode, i_sb, s_type, name));
-	if (!emit(event))
-		return false;
-	bpf_loop(PATH_STEPS, walk_step, &walk, 0);
-	if (walk.lost)
-		return false;
-
+	struct file_facts *facts = &event->file;
 	u16 type = BPF_CORE_READ(inode, i_mode) & S_IFMT;
 	bool is_device = type == S_IFBLK;
 
 	if (BPF_CORE_READ(inode, i_sb, s_magic) == OVERLAYFS_MAGIC)
 		overlay_in_use = true;
 	event->kind = EV_FILE;
-	event->file = (struct file_facts){
-		.fingerprint = fingerprint,
-		.inode = is_device ? 0 : BPF_CORE_READ(inode, i_ino),
-		.size = BPF_CORE_READ(file, f_mapping, host, i_size),
-		.device = is_device ? BPF_CORE_READ(inode, i_rdev) : BPF_CORE_READ(inode, i_sb, s_dev),
-		.generation = is_device ? 0 : BPF_CORE_READ(inode, i_generation),
-		.open_flags = (BPF_CORE_READ(file, f_flags) & ~O_DIRECTORY) | (type == S_IFDIR ? O_DIRECTORY : 0),
-		.flags = (is_device ? FILE_BLOCK_DEVICE : 0) | (walk.at_root ? 0 : FILE_PATH_CUT) |
-			 (BPF_CORE_READ(inode, i_nlink) ? 0 : FILE_DELETED),
-	};
+	facts->inode = is_device ? 0 : BPF_CORE_READ(inode, i_ino);
+	facts->size = BPF_CORE_READ(file, f_mapping, host, i_size);
+	facts->device = is_device ? BPF_CORE_READ(inode, i_rdev) : BPF_CORE_READ(inode, i_sb, s_dev);
+	facts->generation = is_device ? 0 : BPF_CORE_READ(inode, i_generation);
+	facts->open_flags = (BPF_CORE_READ(file, f_flags) & ~O_DIRECTORY) | (type == S_IFDIR ? O_DIRECTORY : 0);
+	facts->flags = (is_device ? FILE_BLOCK_DEVICE : 0) | (is_whole ? 0 : FILE_PATH_CUT);
+	facts->flags |= BPF_CORE_READ(inode, i_nlink) ? 0 : FILE_DELETED;
+}
+
+/* Sends a file's path and facts. False if any of it was lost. */
+__noinline bool describe_file(u64 address, u64 fingerprint)
+{
+	struct file *file = (void *)address;
+	struct path_walk walk = { .event = { .tid = current_tid(), .kind = EV_FILESYSTEM } };
+	struct event *event = &walk.event;
+
+	start_walk(&walk, &file->f_path);
+	bpf_probe_read_kernel_str(event->name.text, NAME_BYTES, BPF_CORE_READ(file, f_inode, i_sb, s_type, name));
+	if (!emit(event) || !name_container(event))
+		return false;
+	bpf_loop(PATH_STEPS, walk_step, &walk, 0);
+	if (walk.lost)
+		return false;
+
+	event->file.fingerprint = fingerprint;
+	fill_facts(event, file, walk.at_root);
 	return emit(event);
 }
 
@@ -132,7 +151,7 @@ static __always_inline u64 fingerprint_of(struct file *file, u32 open_flags, enu
 	u16 type = BPF_CORE_READ(inode, i_mode) & S_IFMT;
 
 	if (type != S_IFREG && type != S_IFBLK &&
-	    !(type == S_IFDIR && config.predicts && (op == OP_FSYNC || op == OP_FDATASYNC)))
+	    !(type == S_IFDIR && config.predicts && (op == OP_FSYNC || op == OP_FDATASYNC || op == OP_SYNCFS)))
 		return 0;
 
 	u64 generation = BPF_CORE_READ(inode, i_generation);
@@ -157,6 +176,14 @@ static __always_inline u64 fingerprint_of(struct file *file, u32 open_flags, enu
 	if (describe_file((u64)file, fingerprint))
 		*known = fingerprint;
 	return fingerprint;
+}
+
+/* The same out of line, for all but the busiest paths. */
+__noinline u64 identify(u64 address, u32 op)
+{
+	struct file *file = (void *)address;
+
+	return file ? fingerprint_of(file, BPF_CORE_READ(file, f_flags), op) : 0;
 }
 
 /*

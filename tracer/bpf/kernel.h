@@ -40,6 +40,12 @@ typedef __s64 s64;
 #define AT_BASE		7
 #define IOV_MAX		1024
 #define EAGAIN		11
+#define BTRFS_MAGIC	0x9123683e
+#define S_IXUGO		0111
+#define VM_SHARED	0x8
+#define VM_MAYSHARE	0x80
+#define MS_SYNC		4
+#define MADV_WILLNEED	3
 
 struct user_iovec {
 	u64 base;
@@ -92,7 +98,25 @@ struct css_set { struct cgroup *dfl_cgrp; };
 
 struct kioctx { unsigned long user_id; };
 struct kioctx_table { unsigned int nr; struct kioctx *table[1]; };
-struct mm_struct { unsigned long saved_auxv[1]; struct kioctx_table *ioctx_table; };
+enum maple_type { maple_leaf_64, maple_arange_64 };
+struct maple_range_64 { void *slot[1]; };
+struct maple_arange_64 { void *slot[1]; };
+struct maple_tree { void *ma_root; };
+struct mm_struct {
+	struct maple_tree mm_mt;
+	unsigned long arg_start, saved_auxv[1];
+	struct kioctx_table *ioctx_table;
+};
+struct vm_area_struct {
+	unsigned long vm_start, vm_end, vm_flags, vm_pgoff;
+	struct mm_struct *vm_mm;
+	struct file *vm_file;
+};
+struct task_io_accounting { u64 read_bytes, write_bytes; };
+struct new_utsname { char nodename[65]; };
+struct uts_namespace { struct new_utsname name; };
+struct mnt_namespace { struct ns_common ns; };
+struct nsproxy { struct uts_namespace *uts_ns; struct mnt_namespace *mnt_ns; };
 struct io_uring_task { struct file *registered_rings[1]; };
 struct task_struct {
 	unsigned int __state;
@@ -110,12 +134,32 @@ struct task_struct {
 	struct files_struct *files;
 	struct io_uring_task *io_uring;
 	struct css_set *cgroups;
+	struct nsproxy *nsproxy;
+	struct task_io_accounting ioac;
+	char comm[16];
 };
 
 struct kiocb { struct file *ki_filp; long long ki_pos; void *ki_complete; u16 ki_ioprio; };
 struct backing_aio { struct kiocb *orig_iocb; };
 struct io_event { u64 data; u64 obj; s64 res; };
 struct aio_kiocb { struct kioctx *ki_ctx; struct io_event ki_res; };
+
+struct block_device { u32 bd_dev; };
+struct gendisk { struct block_device *part0; };
+struct request_queue { struct gendisk *disk; };
+struct bvec_iter { u64 bi_sector; unsigned int bi_size; };
+struct bio {
+	struct bio *bi_next;
+	struct block_device *bi_bdev;
+	unsigned int bi_opf;
+	struct bvec_iter bi_iter;
+	void *bi_private;
+};
+/* The suffix is for the loader to drop: event.h has a structure of this name. */
+struct request___kernel { struct request_queue *q; unsigned int cmd_flags; struct bio *bio; void *end_io; };
+enum req_flag_bits { __REQ_SYNC, __REQ_META, __REQ_IDLE, __REQ_FUA, __REQ_PREFLUSH };
+struct blkdev_dio { struct bio bio; };
+struct iomap_iter { struct inode *inode; long long pos; };
 
 /* Registered files: an array of pointers up to Linux 6.12, and of nodes after it. */
 struct io_fixed_file { unsigned long file_ptr; };

@@ -57,7 +57,7 @@ __noinline bool spell_path(int folder, u64 text)
 	struct event *event = &spelling.walk.event;
 	char first;
 
-	if (bpf_probe_read_user(&first, 1, (void *)text) || !emit(event))
+	if (bpf_probe_read_user(&first, 1, (void *)text) || !emit(event) || !name_container(event))
 		return false;
 	if (first != '/') {
 		struct fs_struct *fs = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), fs);
@@ -86,7 +86,7 @@ static __always_inline bool describe_open(struct event *event, u32 flags, u32 fd
 	} else {
 		return false;
 	}
-	event->request.file = fingerprint_of(file, BPF_CORE_READ(file, f_flags), event->op);
+	event->request.file = identify((u64)file, event->op);
 	return event->request.file;
 }
 

@@ -1,4 +1,4 @@
-/* Pages that recorded calls bring into the cache. A read that finds all of its own costs nothing here. */
+/* Pages that enter the cache, or become dirty. A read that finds all of its own costs nothing here. */
 #pragma once
 
 static __always_inline bool fills_are_wanted(void)
@@ -6,6 +6,8 @@ static __always_inline bool fills_are_wanted(void)
 	u32 tid = current_tid();
 	u8 state = *state_of(tid);
 
+	if (fault_of(tid))
+		return true;
 	if (!(state & THREAD_IN_CALL))
 		return state & THREAD_TRACED && bpf_get_current_task_btf()->flags & PF_IO_WORKER && traced_thread();
 	if (!is_write(SYSCALL_NUMBER(current_regs())))
@@ -18,7 +20,12 @@ static __always_inline bool fills_are_wanted(void)
 
 static __always_inline int pages_are_cached(u64 inode, u64 index, u8 order)
 {
-	write_news(EV_FILLED, API_SYNC, 0, inode, 1 << (order & 31), index);
+	struct fault *fault = fault_of(current_tid());
+
+	if (fault)
+		fault_brings_in(fault, inode, index, 1 << (order & 31));
+	else
+		write_news(EV_FILLED, API_SYNC, 0, inode, 1 << (order & 31), index);
 	return 0;
 }
 
@@ -36,4 +43,23 @@ static __always_inline int folio_is_cached(struct folio *folio)
 	if (!fills_are_wanted())
 		return 0;
 	return pages_are_cached(BPF_CORE_READ(folio, mapping, host, i_ino), BPF_CORE_READ(folio, index), order_of(folio));
+}
+
+/* It runs with interrupts off, so it is never preempted. */
+SEC("tp_btf/writeback_dirty_folio")
+int on_dirtied(u64 *args)
+{
+	struct folio *folio = (void *)address_of((void *)args[0]);
+	struct fault *fault = fault_of(current_tid());
+
+	if (!fault && !watched_numbers[0])
+		return 0;
+
+	u64 cache = address_of((void *)args[1]), pages = 1 << (order_of(folio) & 31);
+
+	if (fault)
+		fault_dirties(fault, cache, BPF_CORE_READ(folio, index), pages);
+	else
+		neighbour_dirties((void *)cache, pages << PAGE_SHIFT);
+	return 0;
 }

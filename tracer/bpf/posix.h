@@ -23,11 +23,6 @@ struct user_aiocb {
 	} event;
 };
 
-static __always_inline u32 current_pid(void)
-{
-	return bpf_get_current_pid_tgid() >> 32;
-}
-
 struct aiocb_list {
 	u64 time;
 	u64 address;	/* of a list of aiocbs, or of the only one */

@@ -85,6 +85,11 @@ static __always_inline u32 current_tid(void)
 	return bpf_get_current_pid_tgid();
 }
 
+static __always_inline u32 current_pid(void)
+{
+	return bpf_get_current_pid_tgid() >> 32;
+}
+
 /* An event of the current thread, stamped now. */
 static __always_inline struct event event_now(enum kind kind, enum api api)
 {

@@ -35,6 +35,10 @@ static __always_inline void describe_call(struct event *event, u64 number, struc
 	case SYS_FDATASYNC:
 		event->op = number == SYS_FSYNC ? OP_FSYNC : OP_FDATASYNC;
 		return;
+	case SYS_SYNC:
+	case SYS_SYNCFS:
+		event->op = number == SYS_SYNC ? OP_SYNC : OP_SYNCFS;
+		return;
 	case SYS_FTRUNCATE:
 		event->op = OP_TRUNCATE;
 		request->offset = second;
@@ -82,7 +86,9 @@ static __noinline bool sync_call_begins(u8 *state, u64 number, struct pt_regs *r
 	    called_by_loader(SYSCALL_CALLER(regs)))
 		return false;
 	name_thread(state, false);
-	if (!resolve_file(&event, (u64)file_of(SYSCALL_ARG1(regs)), SYSCALL_ARG1(regs)))
+	if (number == SYS_SYNC)
+		event.time = bpf_ktime_get_ns();
+	else if (!resolve_file(&event, (u64)file_of(SYSCALL_ARG1(regs)), SYSCALL_ARG1(regs)))
 		return false;
 	if (event.request.flags & F_IMPLIED_OFFSET)
 		*state |= event.request.flags & F_APPENDS ? THREAD_APPENDS : THREAD_ADVANCES;
@@ -120,6 +126,39 @@ static __always_inline bool async_call_begins(u8 *state, u64 number, struct pt_r
 	return true;
 }
 
+/* The calls that the first version of the format has no place for. */
+static __always_inline bool is_for_prediction(u64 number, struct pt_regs *regs)
+{
+	switch (number) {
+	case SYS_FADVISE:
+	case SYS_READAHEAD:
+	case SYS_MSYNC:
+	case SYS_SYNC:
+	case SYS_SYNCFS:
+		return true;
+	case SYS_IOCTL:
+		return is_clone(regs);
+	case SYS_MADVISE:
+		return SYSCALL_ARG3(regs) == MADV_WILLNEED;
+	}
+	return is_naming(number) || is_copy(number);
+}
+
+static __always_inline bool call_begins(u8 *state, u64 number, struct pt_regs *regs)
+{
+	if (is_naming(number))
+		return naming_begins(state, number, regs);
+	if (is_copy(number) || number == SYS_IOCTL)
+		return copy_begins(state, number, regs);
+	if (number == SYS_MSYNC)
+		return msync_begins(state, regs);
+	if (number == SYS_MADVISE) {
+		fault_begins(SYSCALL_ARG1(regs), true);
+		return true;
+	}
+	return sync_call_begins(state, number, regs);
+}
+
 static __always_inline int syscall_begins(struct pt_regs *regs, u64 number)
 {
 	bool is_async = false;
@@ -139,8 +178,7 @@ static __always_inline int syscall_begins(struct pt_regs *regs, u64 number)
 	case SYS_PREADV2 ... SYS_PWRITEV2:
 		break;
 	default:
-		if (!config.predicts || config.async_only ||
-		    !(is_naming(number) || number == SYS_FADVISE || number == SYS_READAHEAD))
+		if (!config.predicts || config.async_only || !is_for_prediction(number, regs))
 			return 0;
 	}
 
@@ -148,11 +186,13 @@ static __always_inline int syscall_begins(struct pt_regs *regs, u64 number)
 
 	if (!state)
 		return 0;
-	if (SYSCALL_IS_COMPAT(regs))
+	if (SYSCALL_IS_COMPAT(regs)) {
 		name_thread(state, true);
-	else if (is_async	   ? async_call_begins(state, number, regs) :
-		 is_naming(number) ? naming_begins(state, number, regs) :
-				     sync_call_begins(state, number, regs))
+		return 0;
+	}
+	forget_fault();
+	settle_account(FROM_ELSEWHERE);
+	if (is_async ? async_call_begins(state, number, regs) : call_begins(state, number, regs))
 		*state |= THREAD_IN_CALL;
 	return 0;
 }
@@ -203,6 +243,9 @@ static __always_inline int syscall_ends(struct pt_regs *regs, s64 result)
 		    SYSCALL_IS_COMPAT(regs) || !traced_thread())
 			return 0;
 	}
+	if (number == SYS_MADVISE)
+		fault_ends();
+	settle_account(FROM_RECORDED);
 	*state &= ~(THREAD_IN_CALL | THREAD_APPENDS | THREAD_ADVANCES);
 
 	struct recent_file *recent = recent_file_of(current_tid());
@@ -211,6 +254,8 @@ static __always_inline int syscall_ends(struct pt_regs *regs, s64 result)
 	recent->check = recent->missed_by = 0;
 
 	switch (number) {
+	case SYS_MADVISE:
+		break;
 	case SYS_IO_SETUP:
 		if (result == 0)
 			aio_setup_ends(SYSCALL_ARG2(regs));

@@ -44,6 +44,18 @@ static __always_inline u32 own_process_id(struct task_struct *task)
 	return own_id((u64)BPF_CORE_READ(task, group_leader));
 }
 
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, u8);
+} target_processes SEC(".maps");
+
+static __always_inline bool is_target_process(u32 id)
+{
+	return bpf_map_lookup_elem(&target_processes, &id);
+}
+
 /* Whether a thread that is older than the recording belongs in it. */
 __noinline bool is_target(u64 address)
 {
@@ -52,12 +64,12 @@ __noinline bool is_target(u64 address)
 	if (config.target == TARGET_CHILDREN || BPF_CORE_READ(task, flags) & PF_KTHREAD)
 		return false;
 	if (own_process_id(task) == config.own_pid)
-		return config.target == TARGET_PROCESS && config.target_id == config.own_pid;
+		return is_target_process(config.own_pid);
 	if (config.target != TARGET_PROCESS)
 		return true;
 
 	for (int generation = 0; generation < 64 && task; generation++) {
-		if (own_process_id(task) == config.target_id)
+		if (is_target_process(own_process_id(task)))
 			return true;
 		task = BPF_CORE_READ(task, real_parent);
 	}
@@ -108,11 +120,27 @@ static __always_inline bool is_traced(struct task_struct *task)
 	       (config.target != TARGET_CGROUP || in_target_cgroup(address_of(task)));
 }
 
-__noinline bool announce_thread(bool compat)
+/* A thread that has not been given a name of its own goes by its process's. */
+static __always_inline bool is_named_as_process(struct task_struct *task)
+{
+	struct task_struct *leader = BPF_CORE_READ(task, group_leader);
+	u64 own[2], leaders[2];
+
+	bpf_core_read(own, sizeof(own), &task->comm);
+	bpf_core_read(leaders, sizeof(leaders), &leader->comm);
+	return own[0] == leaders[0] && own[1] == leaders[1];
+}
+
+__noinline bool announce_thread(bool compat, u64 time)
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
-	struct event event = event_now(EV_THREAD, 0);
+	struct event event = { .time = time, .tid = current_tid(), .kind = EV_TITLE };
 
+	/* A title is written over the first argument. The others are never read. */
+	if (is_named_as_process(task) &&
+	    bpf_probe_read_user_str(event.name.text, NAME_BYTES, (void *)BPF_CORE_READ(task, mm, arg_start)) > 0)
+		emit(&event);
+	event.kind = EV_THREAD;
 	event.op = compat;
 	event.name.process = bpf_get_current_pid_tgid() >> 32;
 	event.name.own_tid = own_id((u64)task);
@@ -121,12 +149,14 @@ __noinline bool announce_thread(bool compat)
 	return emit(&event);
 }
 
-/* Call before a thread's first event. */
-static __always_inline void name_thread(u8 *state, bool compat)
-{
-	if (!(*state & THREAD_NAMED) && announce_thread(compat))
-		*state |= THREAD_NAMED;
-}
+/* Call before a thread's first event, with a time that is no later. */
+#define name_thread_at(state, compat, time)					\
+	do {									\
+		if (!(*(state) & THREAD_NAMED) && announce_thread(compat, time))	\
+			*(state) |= THREAD_NAMED;				\
+	} while (0)
+
+#define name_thread(state, compat) name_thread_at(state, compat, bpf_ktime_get_ns())
 
 static __always_inline void emit_wake(enum cause cause, u32 woken, u64 asleep_since)
 {
@@ -136,40 +166,6 @@ static __always_inline void emit_wake(enum cause cause, u32 woken, u64 asleep_si
 	event.request.key = woken;
 	event.request.offset = asleep_since;
 	emit(&event);
-}
-
-/* Runs before the new task first does, so none of its I/O is missed. */
-static __always_inline int task_begins(u32 child, u64 clone_flags)
-{
-	bool is_process = !(clone_flags & CLONE_THREAD);
-	bool traced = *judged_state() & THREAD_TRACED;
-
-	if (config.target == TARGET_CHILDREN && is_process && !traced)
-		traced = own_id(bpf_get_current_task()) == config.target_id;
-
-	if (config.predicts && traced_thread())
-		emit_wake(WOKEN_NEWBORN, child, 0);
-	if (config.target == TARGET_CGROUP || config.target == TARGET_ALL)
-		*state_of(child) = 0;
-	else
-		*state_of(child) = THREAD_JUDGED | (traced ? THREAD_TRACED : 0);
-	return 0;
-}
-
-static __always_inline int task_ends(void)
-{
-	if (*state_of(current_tid()) & THREAD_NAMED)
-		emit_news(EV_THREAD_GONE, API_SYNC, 0, 0, 0);
-	return 0;
-}
-
-/* An exec renames the task too. */
-static __always_inline int task_is_renamed(u32 tid)
-{
-	/* Another thread's byte is left alone: writing it could undo that thread's own change. */
-	if (tid == current_tid())
-		*state_of(tid) &= ~THREAD_NAMED;
-	return 0;
 }
 
 static __always_inline struct pt_regs *current_regs(void)

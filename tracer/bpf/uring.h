@@ -14,6 +14,7 @@ enum uring_opcode {
 	URING_READ = 22,
 	URING_WRITE = 23,
 	URING_OPENAT2 = 28,
+	URING_SPLICE = 30,
 	URING_FTRUNCATE = 55,
 	URING_READV_FIXED = 60,
 	URING_WRITEV_FIXED = 61,
@@ -74,6 +75,8 @@ static __always_inline void count_other_opcode(struct io_ring_ctx *ring, u64 opc
 	/* It may open or close a file. */
 	recent_file_of(current_tid())->check = 0;
 	mark_queue((u64)ring, MIXED_RING);
+	if (opcode == URING_SPLICE)
+		uring_moves_unseen = true;
 	barrier_var(opcode);
 	if (cursor)
 		cursor->other_opcodes[opcode % URING_OPCODES]++;

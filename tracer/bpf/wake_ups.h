@@ -13,10 +13,21 @@ int on_switch(u64 *args)
 	struct task_struct *task = (void *)args[1];
 	u32 tid = task->pid;
 
-	if (args[0] || !(*judged_state() & THREAD_TRACED) || !(task->__state & TASK_SLEEPS))
+	if (!(*judged_state() & THREAD_TRACED))
+		return 0;
+
+	bool is_faulting = fault_of(tid);
+
+	if (!is_faulting)
+		audit_account(*state_of(tid));
+	if (args[0] || !(task->__state & TASK_SLEEPS))
 		return 0;
 	sleepers[(u16)tid] = (bpf_ktime_get_ns() & ~(u64)SLEEPER_TAG) | tid >> SLEEPER_BITS;
-	if (*state_of(tid) & THREAD_IN_CALL && BPF_CORE_READ_BITFIELD_PROBED(task, in_iowait))
+	if (!(is_faulting || *state_of(tid) & THREAD_IN_CALL) || !BPF_CORE_READ_BITFIELD_PROBED(task, in_iowait))
+		return 0;
+	if (is_faulting)
+		report_fault(true);
+	else
 		recent_file_of(tid)->missed_by = tid;
 	return 0;
 }
@@ -45,13 +56,17 @@ int on_timer_end(u64 *args)
 /* Whether a traced thread's sleep is part of a request, whose replay will sleep by itself. */
 static __always_inline bool sleeps_in_request(struct task_struct *task)
 {
+	struct fault *fault = fault_of(task->pid);
+
+	if (fault && (fault->is_reading || fault->is_writing))
+		return true;
 	if (!(*state_of(task->pid) & THREAD_IN_CALL))
 		return false;
 
 	u64 number = SYSCALL_NUMBER((struct pt_regs *)bpf_task_pt_regs(task));
 
-	/* An open may be waiting for the other end of a pipe. */
-	if (is_open(number))
+	/* These may be waiting for the other end of a pipe or a socket. */
+	if (is_open(number) || is_copy(number))
 		return !(task->__state & TASK_INTERRUPTIBLE);
 	return number != SYS_IO_URING_ENTER && number != SYS_IO_GETEVENTS && number != SYS_IO_PGETEVENTS;
 }

@@ -16,6 +16,7 @@ const LONGEST_NAMING_NS: u64 = 300_000_000;
 #[derive(Default)]
 struct Pieces {
     filesystem: String,
+    container: Option<String>,
     /// Innermost first.
     components: Vec<Vec<u8>>,
     text: Vec<u8>,
@@ -32,6 +33,7 @@ pub struct Named {
     pub event: RawEvent,
     /// From the root, as its process sees that. An open has none, and a rename two.
     pub paths: Vec<Vec<u8>>,
+    pub container: Option<String>,
 }
 
 #[derive(Default)]
@@ -42,6 +44,8 @@ struct Sender {
 
 #[derive(Default)]
 pub struct Descriptions {
+    /// The recorder's own.
+    pub host_name: Option<String>,
     /// By CPU and thread. One run of a probe sends a whole description, and stays on its CPU.
     senders: FxHashMap<(usize, u32), Sender>,
     /// By thread, oldest first.
@@ -60,12 +64,19 @@ impl Descriptions {
             (Kind::Filesystem, _) => {
                 *pieces = Pieces { filesystem: text::from_bytes(name.text()), ..Pieces::default() };
             }
+            (Kind::Container, _) => {
+                let host = Some(text::from_bytes(name.text()))
+                    .filter(|host| Some(host) != self.host_name.as_ref());
+                let host = host.map_or_else(String::new, |host| host + " ");
+                pieces.container = Some(format!("{host}mnt:[{}]", name.process));
+            }
             (Kind::Path, Some(component)) if event.op > 0 => component.extend(name.text()),
             (Kind::Path, _) => pieces.components.push(name.text().to_vec()),
             (Kind::Text, _) => pieces.text.extend(name.text()),
             (Kind::Spelled, _) => paths.push([&pieces.path(), &b"/"[..], &pieces.text].concat()),
             (Kind::Named, _) => {
-                let named = Named { event: *event, paths: self.senders.remove(&sender)?.paths };
+                let Sender { pieces, paths } = self.senders.remove(&sender)?;
+                let named = Named { event: *event, paths, container: pieces.container };
                 self.named.entry(event.tid).or_default().push_back(named);
             }
             (Kind::File, _) => {
@@ -127,6 +138,7 @@ fn describe(facts: &FileFacts, pieces: Pieces) -> File {
     file.identity = Some(Identity::new(device, facts.inode, facts.generation));
     file.open_flags = Some(facts.open_flags);
     file.size = Some(facts.size);
+    file.container = pieces.container;
     file.block_device = facts.flags & FileFacts::BLOCK_DEVICE != 0;
     file.deleted = facts.flags & FileFacts::DELETED != 0;
     file.filesystem = (!file.block_device).then_some(pieces.filesystem);

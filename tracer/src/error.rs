@@ -36,6 +36,14 @@ pub enum Error {
         "{0:?} is not a cgroup v2 folder; name one below the cgroup2 mount, usually /sys/fs/cgroup"
     )]
     NotCgroup(PathBuf),
+    /// The path does not lead to a disk that can be probed.
+    #[error("cannot probe {path:?}: {cause}; name a block device, or a folder that is on one")]
+    NoDevice {
+        /// The device or folder.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
     /// The operating system refused something else.
     #[error("cannot {doing}: {cause}")]
     System {
@@ -70,7 +78,8 @@ pub(crate) fn refusal(hook: &'static str, error: &(dyn std::error::Error + 'stat
 /// One line on why a probe failed. Of a verifier's log, the end says it.
 pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let text = error.to_string();
-    let mut ending: Vec<_> = text.lines().skip(1).collect();
+    let log = text.split_once("Verifier output: ").map_or("", |(_, log)| log);
+    let mut ending: Vec<_> = log.lines().collect();
     ending.drain(..ending.len().saturating_sub(4));
     match system_cause(error) {
         Some(cause) if ending.is_empty() || cause.raw_os_error() == Some(libc::EPERM) => {

@@ -9,6 +9,13 @@ const OWN_CACHES: [&str; 3] = ["zfs", "fuse", "virtiofs"];
 /// Entries that only give a file a name may take this much of the trace's room for names.
 const MOST_NAMING_BYTES: usize = limits::CATALOG_BYTES / 4;
 
+/// A path, and the container that it is in.
+pub type Location = (String, Option<String>);
+
+fn location(file: &File) -> Location {
+    (file.path.clone(), file.container.clone())
+}
+
 /// A file, however it was opened.
 struct Inode {
     /// As the trace has it. That is not the kernel's where the kernel would repeat itself, nor for
@@ -26,6 +33,10 @@ pub struct Entry {
     /// One id for all the ways in which its file was opened.
     pub inode: FileId,
     pub number: u64,
+    pub device: (u32, u32),
+    pub is_direct: bool,
+    /// Whether each write to it ends with a sync.
+    pub is_synced: bool,
     /// Whether its reads are known to go through the page cache.
     pub is_cached: bool,
     /// Whether its pages are cached under another inode's number.
@@ -45,7 +56,7 @@ pub struct Files {
     inodes: Vec<Inode>,
     /// By the kernel's identity, and by present path.
     by_identity: FxHashMap<Identity, usize>,
-    by_path: FxHashMap<String, usize>,
+    by_path: FxHashMap<Location, usize>,
     naming_bytes: usize,
     places: Vec<String>,
     /// Devices first used since the caller last emptied this.
@@ -68,6 +79,24 @@ impl Files {
         }
     }
 
+    /// The entry that stands for every file system.
+    pub fn everything(&mut self, sink: &mut impl Sink) -> Result<FileId> {
+        let mut folder = File::new("(every file system)");
+        folder.open_flags = Some(File::O_DIRECTORY);
+        self.define(folder, None, sink)
+    }
+
+    /// Whether a file that nothing has used yet is part of a program, as the loader's reads would be.
+    pub fn is_library(&self, fingerprint: u64) -> bool {
+        self.described.get(&fingerprint).is_some_and(|file| {
+            let name = file.path.rsplit('/').next().unwrap_or_default();
+            let is_installed = ["/usr/lib/", "/usr/lib64/", "/usr/share/"]
+                .iter()
+                .any(|folder| file.path.starts_with(folder));
+            is_installed || name.ends_with(".so") || name.contains(".so.")
+        })
+    }
+
     fn first_use(&mut self, fingerprint: u64, sink: &mut impl Sink) -> Result<FileId> {
         let Some(file) = self.described.remove(&fingerprint) else {
             return self.define(File::new("(path lost)"), None, sink);
@@ -79,7 +108,7 @@ impl Files {
     }
 
     fn inode_of(&mut self, identity: Identity, fingerprint: u64, file: &File) -> usize {
-        let only_named = self.by_path.get(&file.path).copied();
+        let only_named = self.by_path.get(&location(file)).copied();
         let only_named = only_named.filter(|&inode| {
             self.inodes[inode].identity.inode == 0 && self.inodes[inode].views.is_empty()
         });
@@ -89,7 +118,7 @@ impl Files {
         let views = &mut self.inodes[inode].views;
         if views.iter().all(|view| view.0 != fingerprint) {
             views.push((fingerprint, file.clone()));
-            self.by_path.extend((!file.deleted).then(|| (file.path.clone(), inode)));
+            self.by_path.extend((!file.deleted).then(|| (location(file), inode)));
         }
         inode
     }
@@ -106,6 +135,7 @@ impl Files {
         sink: &mut impl Sink,
     ) -> Result<FileId> {
         let number = file.identity.map_or(0, |identity| identity.inode);
+        let device = file.identity.map_or((0, 0), |identity| identity.device);
         self.new_devices.extend(file.identity.map(|identity| identity.device));
         file.identity = inode.map(|inode| self.inodes[inode].identity);
         let next = FileId(self.entries.len() as u32);
@@ -126,6 +156,9 @@ impl Files {
         self.entries.push(Entry {
             inode: inode.map_or(id, |inode| *self.inodes[inode].first.get_or_insert(id)),
             number,
+            device,
+            is_direct: file.is_direct(),
+            is_synced: file.open_flags.is_some_and(|flags| flags as i32 & libc::O_DSYNC != 0),
             is_cached: file.open_flags.is_some()
                 && !file.is_direct()
                 && !OWN_CACHES.iter().any(|name| place.starts_with(name)),
@@ -159,10 +192,10 @@ impl Files {
     }
 
     /// The file that has a path now. One that no request has used is known by that alone.
-    fn inode_at(&mut self, path: &str, device: (u32, u32)) -> usize {
+    fn inode_at(&mut self, path: &Location, device: (u32, u32)) -> usize {
         self.by_path.get(path).copied().unwrap_or_else(|| {
             let inode = self.add_inode(Identity::new(device, 0, self.inodes.len() as u32));
-            self.by_path.insert(path.into(), inode);
+            self.by_path.insert(path.clone(), inode);
             inode
         })
     }
@@ -171,7 +204,7 @@ impl Files {
     pub fn named(
         &mut self,
         op: Op,
-        path: &str,
+        path: &Location,
         device: (u32, u32),
         sink: &mut impl Sink,
     ) -> Result<FileId> {
@@ -184,15 +217,15 @@ impl Files {
                 Some((_, file)) => file.clone(),
                 None => File::default(),
             };
-        file.path = path.into();
+        (file.path, file.container) = path.clone();
         let entries = self.entries.len();
         let id = self.define(file, Some(inode), sink)?;
-        self.naming_bytes += (self.entries.len() - entries) * (size_of::<File>() + path.len());
+        self.naming_bytes += (self.entries.len() - entries) * (size_of::<File>() + path.0.len());
         Ok(id)
     }
 
     /// Whether a request has used the file that has a path now.
-    pub fn knows(&self, path: &str) -> bool {
+    pub fn knows(&self, path: &Location) -> bool {
         self.by_path.contains_key(path)
     }
 
@@ -201,12 +234,18 @@ impl Files {
         self.naming_bytes < MOST_NAMING_BYTES
     }
 
-    pub fn unlinked(&mut self, path: &str) {
+    pub fn unlinked(&mut self, path: &Location) {
         self.by_path.remove(path);
     }
 
     /// From now on the requests of the file at `from` have the path `to`.
-    pub fn renamed(&mut self, from: &str, to: &str, device: (u32, u32), is_exchange: bool) {
+    pub fn renamed(
+        &mut self,
+        from: &Location,
+        to: &Location,
+        device: (u32, u32),
+        is_exchange: bool,
+    ) {
         let moved = self.inode_at(from, device);
         self.by_path.remove(from);
         if let Some(other) = self.by_path.get(to).copied().filter(|_| is_exchange) {
@@ -215,11 +254,11 @@ impl Files {
         self.move_to(moved, to);
     }
 
-    fn move_to(&mut self, inode: usize, path: &str) {
-        self.by_path.insert(path.into(), inode);
+    fn move_to(&mut self, inode: usize, path: &Location) {
+        self.by_path.insert(path.clone(), inode);
         for (fingerprint, file) in &self.inodes[inode].views {
             let mut moved = file.clone();
-            moved.path = path.into();
+            (moved.path, moved.container) = path.clone();
             self.ids.remove(fingerprint);
             self.described.insert(*fingerprint, moved);
         }

@@ -2,12 +2,15 @@
 
 use std::os::fd::AsFd;
 
-use aya::programs::{Program, ProgramError};
+use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
+use aya::programs::{PerfEvent, Program, ProgramError};
 use aya::{Btf, Ebpf};
+use iotape_traces::NoteKind;
 
 use crate::error::{Error, describe, refusal};
 use crate::options::{Options, ProbeSet};
 use crate::skips::Skips;
+use crate::watch::Watch;
 
 /// A program, and its tracepoint's system and name.
 type Tracepoint = (&'static str, &'static str, &'static str);
@@ -34,6 +37,24 @@ const WAKE_UPS: &[Tracepoint] = &[
     ("on_waking", "sched", "sched_waking"),
 ];
 const FILLS: Tracepoint = ("on_cached", "filemap", "mm_filemap_add_to_page_cache");
+const DIRTYING: Tracepoint = ("on_dirtied", "writeback", "writeback_dirty_folio");
+const FAULTS: [(&str, SoftwareEvent); 3] = [
+    ("on_fault_end", SoftwareEvent::PageFaultsMaj),
+    ("on_fault_end", SoftwareEvent::PageFaultsMin),
+    ("on_fault", SoftwareEvent::PageFaults),
+];
+/// perf's records of these have no bio, so they are always taken directly.
+const BLOCK: &[Tracepoint] = &[
+    ("on_served", "block", "block_rq_complete"),
+    ("on_issued", "block", "block_rq_issue"),
+    ("on_bio_split", "block", "block_split"),
+];
+const STACKING: &[Tracepoint] = &[
+    ("on_bio_ended", "block", "block_bio_complete"),
+    ("on_bio_remapped", "block", "block_bio_remap"),
+];
+const TURNS: Tracepoint = ("on_iomap_step", "iomap", "iomap_iter");
+const QUEUING: Tracepoint = ("on_bio_queued", "block", "block_bio_queue");
 /// Where file systems begin a transfer, with the file locked.
 const TRANSFERS: &[Tracepoint] = &[
     ("on_transfer", "ext4", "ext4_da_write_begin"),
@@ -54,6 +75,12 @@ pub struct Hooks {
     pub sees_cache: bool,
     /// Why either of those two is not so, though it was wanted.
     pub prediction_refused: Option<String>,
+    pub sees_faults: bool,
+    pub sees_bios: bool,
+    /// A skip of these casts doubt on the ties of bios, and loses no request.
+    pub block_skips: Skips,
+    /// What else was wanted, and refused.
+    pub absent: Vec<NoteKind>,
 }
 
 impl Hooks {
@@ -74,13 +101,23 @@ pub struct Attacher<'a> {
 }
 
 impl Attacher<'_> {
-    pub fn attach_all(mut self, options: &Options) -> Result<Hooks, Error> {
+    pub fn attach_all(mut self, options: &Options, watch: &Watch) -> Result<Hooks, Error> {
         for &tracepoint in TASKS {
             self.require(tracepoint)?;
         }
         self.completions(options.probes);
         if options.predicts {
             self.for_prediction();
+        }
+        if self.hooks.sees_wake_ups && self.hooks.sees_cache && !options.async_only {
+            let refusal = self.faults().err();
+            self.hooks.sees_faults = refusal.is_none();
+            self.hooks
+                .absent
+                .extend(refusal.map(|error| NoteKind::FaultsRefused { cause: describe(&error) }));
+        }
+        if !watch.disks.is_empty() {
+            self.block_layer(watch);
         }
         for &tracepoint in TRANSFERS {
             // Without one, offsets that race on that file system are inferred, and flagged so.
@@ -109,13 +146,69 @@ impl Attacher<'_> {
 
     /// A recording is of use without these, and says that it lacks them.
     fn for_prediction(&mut self) {
-        let wake_ups = WAKE_UPS.iter().try_for_each(|&(program, system, name)| {
-            self.attach(program, system, name).map(|()| self.hooks.names.push(name))
-        });
+        let wake_ups = WAKE_UPS.iter().try_for_each(|&tracepoint| self.directly(tracepoint));
         let fills = self.tracepoint(FILLS);
         self.hooks.sees_wake_ups = wake_ups.is_ok();
         self.hooks.sees_cache = fills.is_ok();
         self.hooks.prediction_refused = wake_ups.and(fills).err().map(|error| describe(&error));
+    }
+
+    fn directly(&mut self, (program, system, name): Tracepoint) -> Result<(), ProgramError> {
+        if !self.hooks.names.contains(&name) {
+            self.attach(program, system, name)?;
+            self.hooks.names.push(name);
+        }
+        Ok(())
+    }
+
+    fn faults(&mut self) -> Result<(), ProgramError> {
+        self.directly(DIRTYING)?;
+        let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
+        for (program, event) in FAULTS {
+            let program: &mut PerfEvent =
+                self.ebpf.program_mut(program).ok_or(ProgramError::NotLoaded)?.try_into()?;
+            if program.fd().is_err() {
+                program.load()?;
+            }
+            for &cpu in &cpus {
+                let scope = PerfEventScope::AllProcessesOneCpu { cpu };
+                program.attach(
+                    PerfEventConfig::Software(event),
+                    scope,
+                    SamplePolicy::Period(1),
+                    false,
+                )?;
+            }
+        }
+        self.hooks.names.push("page_faults");
+        Ok(())
+    }
+
+    /// Whatever is refused is noted. No bio is marked unless its end would be seen.
+    fn block_layer(&mut self, watch: &Watch) {
+        let stacking = if watch.disks.iter().any(|disk| disk.is_stacked) { STACKING } else { &[] };
+        self.hooks.sees_bios =
+            [BLOCK, stacking, &[QUEUING]].concat().into_iter().all(|hook| self.block_hook(hook));
+        if self.hooks.sees_bios {
+            self.block_hook(DIRTYING);
+            if watch.has_btrfs {
+                self.block_hook(TURNS);
+            }
+        }
+    }
+
+    fn block_hook(&mut self, tracepoint: Tracepoint) -> bool {
+        if let Err(error) = self.directly(tracepoint) {
+            self.hooks.absent.push(NoteKind::BlockHookRefused {
+                hook: tracepoint.2.into(),
+                cause: describe(&error),
+            });
+            return false;
+        }
+        if let Some(Ok(program)) = self.ebpf.program(tracepoint.0).map(Program::fd) {
+            self.hooks.block_skips.watch(program.as_fd());
+        }
+        true
     }
 
     fn has(&self, tracepoint: &str) -> bool {

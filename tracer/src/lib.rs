@@ -36,9 +36,12 @@ mod probes;
 mod rings;
 mod skips;
 mod status;
+mod surroundings;
+mod titles;
 mod tracer;
 mod trigger;
 mod uprobes;
+mod watch;
 mod wire;
 
 pub use background::Recording;

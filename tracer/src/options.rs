@@ -13,6 +13,19 @@ pub enum Target {
     Cgroup(PathBuf),
     /// Every process but this one.
     All,
+    /// Several running processes and their descendants.
+    Processes(Vec<u32>),
+}
+
+impl Target {
+    /// The running processes that it names.
+    pub fn processes(&self) -> &[u32] {
+        match self {
+            Self::Process(pid) => std::slice::from_ref(pid),
+            Self::Processes(pids) => pids,
+            _ => &[],
+        }
+    }
 }
 
 /// Which kinds of kernel hook to use.
@@ -38,10 +51,13 @@ pub struct Options {
     pub probes: ProbeSet,
     /// Whether to put uprobes on the C library's POSIX AIO.
     pub posix: bool,
-    /// Whether to record what a prediction needs: wake-ups, the page cache, and the life of files.
+    /// Whether to record what a prediction needs: wake-ups, the page cache, the life of files, mapped
+    /// files and copies, and the kernel's own counts.
     pub predicts: bool,
     /// The size of each CPU's event buffer. By default 10 MiB, and less on large machines.
     pub buffer_bytes: Option<u64>,
+    /// Block devices, or folders on them, whose block layer is to be probed too.
+    pub devices: Vec<PathBuf>,
 }
 
 impl Options {
@@ -54,6 +70,7 @@ impl Options {
             posix: true,
             predicts: true,
             buffer_bytes: None,
+            devices: Vec::new(),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use aya::maps::{HashMap, MapError};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use rustix::thread::CapabilitySet;
 
@@ -11,6 +12,7 @@ use crate::hooks::{Attacher, Hooks};
 use crate::options::{Options, Target};
 use crate::preemption;
 use crate::rings::Rings;
+use crate::watch::Watch;
 use crate::wire::{Config, RawEvent};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/probes.o");
@@ -20,6 +22,7 @@ pub struct Probes {
     pub ebpf: Ebpf,
     pub rings: Rings,
     pub hooks: Hooks,
+    pub watch: Watch,
     /// Why tracepoints are in use that the kernel may skip, if they are.
     pub left_preemptible: Option<String>,
 }
@@ -31,6 +34,11 @@ impl Probes {
         }
         let cpus = aya::util::nr_cpus().map_err(|(_, cause)| cause);
         let config = configure(options, *cpus.as_ref().unwrap_or(&1))?;
+        let processes =
+            options.target.processes().iter().map(|&id| process_of(id).ok_or(Error::NoProcess(id)));
+        let processes = processes.collect::<Result<Vec<_>, _>>()?;
+        let watch = Watch::of(&options.devices)?;
+        let (numbers, places) = watch.tables();
         let btf = Btf::from_sys_fs().map_err(|_| Error::NoBtf)?;
         let cpus = cpus.map_err(Error::while_trying_to("count the CPUs"))?;
         check_privilege()?;
@@ -44,10 +52,14 @@ impl Probes {
                     &Config { through_perf: through_perf.into(), ..config },
                     true,
                 )
+                .override_global("watched_numbers", &numbers, true)
+                .override_global("watched_places", &places, true)
+                .map_max_entries("target_processes", processes.len().max(1) as u32)
                 .map_max_entries("events", (cpus as u32) << config.ring_shift)
                 .map_max_entries("cursors", cpus as u32)
                 .load(OBJECT)
                 .map_err(|error| refusal("its maps", &error))?;
+            aim_at(&processes, &mut ebpf).map_err(|error| refusal("its maps", &error))?;
             let rings = Rings::map(&ebpf, cpus, config.ring_shift)?;
             let attacher = Attacher {
                 ebpf: &mut ebpf,
@@ -56,8 +68,9 @@ impl Probes {
                 through_perf,
                 hooks: Hooks::default(),
             };
-            let hooks = attacher.attach_all(options)?;
-            Ok(Self { ebpf, rings, hooks, left_preemptible: None })
+            let hooks = attacher.attach_all(options, &watch)?;
+            let watch = if hooks.sees_bios { watch.clone() } else { Watch::default() };
+            Ok(Self { ebpf, rings, hooks, watch, left_preemptible: None })
         };
         if !is_preemptible || !preemption::reaches_tracepoints(&btf) {
             return load(false);
@@ -75,7 +88,7 @@ impl Probes {
 fn configure(options: &Options, cpus: usize) -> Result<Config, Error> {
     let (target, target_id) = match &options.target {
         Target::Children => (0, rustix::thread::gettid().as_raw_nonzero().get() as u64),
-        Target::Process(pid) => (1, process_of(*pid).ok_or(Error::NoProcess(*pid))?),
+        Target::Process(_) | Target::Processes(_) => (1, 0),
         Target::Cgroup(path) => {
             let is_cgroup = rustix::fs::statfs(path)
                 .is_ok_and(|filesystem| filesystem.f_type == libc::CGROUP2_SUPER_MAGIC);
@@ -84,12 +97,16 @@ fn configure(options: &Options, cpus: usize) -> Result<Config, Error> {
         }
         Target::All => (3, 0),
     };
-    let namespace = fs::metadata("/proc/self/ns/pid");
+    let namespace = |kind: &str| {
+        let found = fs::metadata(format!("/proc/self/ns/{kind}"));
+        found.map(|found| found.ino()).map_err(Error::while_trying_to("read /proc/self/ns"))
+    };
     let default_bytes = ((80 << 20) / cpus as u64).clamp(640 << 10, 10 << 20);
     let slots = options.buffer_bytes.unwrap_or(default_bytes) / size_of::<RawEvent>() as u64;
     Ok(Config {
         target_id,
-        pid_namespace: namespace.map_err(Error::while_trying_to("read /proc/self/ns/pid"))?.ino(),
+        pid_namespace: namespace("pid")?,
+        mount_namespace: namespace("mnt")?,
         target,
         own_pid: std::process::id(),
         ring_shift: slots.clamp(1 << 6, (1 << 25) / cpus as u64).ilog2(),
@@ -99,8 +116,14 @@ fn configure(options: &Options, cpus: usize) -> Result<Config, Error> {
     })
 }
 
+fn aim_at(processes: &[u32], ebpf: &mut Ebpf) -> Result<(), MapError> {
+    let Some(map) = ebpf.map_mut("target_processes") else { return Ok(()) };
+    let mut targets = HashMap::<_, u32, u8>::try_from(map)?;
+    processes.iter().try_for_each(|process| targets.insert(process, 1, 0))
+}
+
 /// The process that a process or thread id belongs to.
-fn process_of(id: u32) -> Option<u64> {
+fn process_of(id: u32) -> Option<u32> {
     let status = fs::read(format!("/proc/{id}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     status.lines().find_map(|line| line.strip_prefix("Tgid:"))?.trim().parse().ok()

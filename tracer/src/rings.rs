@@ -107,6 +107,14 @@ impl Rings {
         Drained { blocked: tail < head, lost, first_lost_time, fill }
     }
 
+    /// The bytes that the kernel has counted the traced threads to read, and to write.
+    pub fn counted(&self) -> [u64; 2] {
+        let sum = |count: fn(&Cursor) -> &AtomicU64| {
+            (0..self.cpus()).map(|cpu| count(self.cursor(cpu)).load(Ordering::Relaxed)).sum()
+        };
+        [sum(|cursor| &cursor.counted_read), sum(|cursor| &cursor.counted_written)]
+    }
+
     /// How many io_uring requests with this opcode were not file I/O, so far.
     pub fn other_opcode_count(&self, opcode: usize) -> u64 {
         let count = |cpu| self.cursor(cpu).other_opcodes[opcode].load(Ordering::Relaxed);

@@ -52,8 +52,8 @@ impl Meter {
         RequestId(self.next_id - 1)
     }
 
-    pub fn rejected(&mut self) {
-        self.status.requests -= 1;
+    pub fn rejected(&mut self, counts: bool) {
+        self.status.requests -= u64::from(counts);
     }
 
     pub fn ended(&mut self, latency_ns: u64) {

@@ -10,10 +10,11 @@ use crate::clock::{self, kernel_now};
 use crate::error::{Error, describe};
 use crate::extents::Surveyor;
 use crate::merge::Merge;
-use crate::options::{Options, Target};
+use crate::options::Options;
 use crate::pairing::Pairing;
 use crate::probes::Probes;
 use crate::status::Status;
+use crate::surroundings::Surroundings;
 use crate::uprobes::Uprobes;
 use crate::wire::{Kind, URING_OPCODES};
 use crate::{folders, opcodes};
@@ -48,7 +49,7 @@ pub struct Tracer {
     steal_at_start: u64,
     steal_ns: u64,
     opcode_counts: [u64; URING_OPCODES],
-    devices: Vec<(u32, u32)>,
+    surroundings: Surroundings,
 }
 
 impl Tracer {
@@ -71,11 +72,14 @@ impl Tracer {
                 .map(|cause| NoteKind::PredictionRefused { cause }),
         ];
         header.notes.extend(notes.into_iter().flatten().map(Note::from));
+        header.notes.extend(probes.hooks.absent.iter().cloned().map(Note::from));
         header.needs_version =
             Op::Create.needs_version().filter(|_| options.predicts && !options.async_only);
         let mut pairing = Pairing::new(origin, options.async_only, probes.hooks.see_all_aio());
         pairing.ledger.wake_ups.are_seen = probes.hooks.sees_wake_ups;
         pairing.ledger.cache.is_seen = probes.hooks.sees_cache;
+        pairing.ledger.block.locator = probes.hooks.sees_bios.then(|| probes.watch.locator());
+        pairing.ledger.descriptions.host_name.clone_from(&header.host.name);
         pairing.sync.naming.resolver = Some(folders::resolve);
         let surveyor = options.predicts.then(Surveyor::start).transpose();
         let mut tracer = Self {
@@ -83,6 +87,7 @@ impl Tracer {
             surveyed: VecDeque::new(),
             uprobes: options.posix.then(Uprobes::default),
             merge: Merge::new(probes.rings.cpus()),
+            surroundings: Surroundings::start(kernel_now() - origin, &probes, options.async_only),
             pairing,
             probes,
             header,
@@ -96,11 +101,10 @@ impl Tracer {
             steal_at_start: Host::steal_ns(),
             steal_ns: 0,
             opcode_counts: [0; URING_OPCODES],
-            devices: Vec::new(),
         };
-        let covered = tracer.with_uprobes(|uprobes, ebpf| match options.target {
-            Target::Process(pid) => uprobes.cover_process(ebpf, pid),
-            _ => uprobes.cover_system(ebpf).map(|()| true),
+        let covered = tracer.with_uprobes(|uprobes, ebpf| match options.target.processes() {
+            [] => uprobes.cover_system(ebpf).map(|()| true),
+            pids => pids.iter().try_fold(true, |_, &pid| uprobes.cover_process(ebpf, pid)),
         });
         tracer.header.notes.extend(covered.err());
         if tracer.uprobes.as_ref().is_some_and(Uprobes::any_attached) {
@@ -130,7 +134,7 @@ impl Tracer {
 
     /// The major and minor number of each device that recorded files have been on.
     pub fn devices(&self) -> &[(u32, u32)] {
-        &self.devices
+        &self.surroundings.devices
     }
 
     /// Sleeps for up to 10 ms, less when the buffers fill quickly, and gives `sink` what is new.
@@ -213,7 +217,11 @@ impl Tracer {
         if let skipped @ 1.. = self.probes.hooks.skips.newly_missed() {
             losses.push((since, skipped, "the kernel skipped a probe"));
         }
+        let has_doubt = self.probes.hooks.block_skips.newly_missed() > 0;
         let end = kernel_now();
+        if has_doubt {
+            ledger.block.doubt(since..end);
+        }
         losses.sort_unstable();
         for (start, events, cause) in losses {
             self.gaps.push(Gap::new(
@@ -251,11 +259,8 @@ impl Tracer {
 
     fn housekeep(&mut self, sink: &mut impl Sink) -> Result<(), Error> {
         self.oldest_submit = self.pairing.oldest_in_flight();
-        for device in self.pairing.ledger.files.new_devices.drain(..) {
-            if !self.devices.contains(&device) {
-                self.devices.push(device);
-            }
-        }
+        let ledger = &mut self.pairing.ledger;
+        self.surroundings.sample(kernel_now() - ledger.origin, &mut self.probes, ledger, sink)?;
         let steal_ns = Host::steal_ns().saturating_sub(self.steal_at_start);
         if std::mem::replace(&mut self.steal_ns, steal_ns) != steal_ns {
             let mut sample = CpuSample::default();

@@ -28,10 +28,20 @@ pub enum Kind {
     Wake,
     Filled,
     Naming,
+    Copy,
+    Fault,
+    FaultEnds,
+    Unseen,
+    Queued,
+    Served,
+    Flushed,
+    Turn,
     ThreadGone,
+    Title,
     Thread,
     Path,
     Filesystem,
+    Container,
     File,
     Text,
     Spelled,
@@ -48,6 +58,27 @@ pub enum Cause {
     ByKernel,
     AsClient,
     Newborn,
+}
+
+/// The `op` of a [`Kind::Unseen`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::FromRepr)]
+#[repr(u8)]
+pub enum Source {
+    Recorded,
+    Elsewhere,
+    Compat,
+    Populating,
+    Lookups,
+    Swap,
+    Uring,
+}
+
+/// The bits of a bio's [`Body::flags`].
+pub mod bio {
+    pub const REMAPPED: u16 = 1 << 0;
+    pub const FLUSHES: u16 = 1 << 2;
+    pub const FOR_SYNCS: u16 = 1 << 3;
+    pub const GOES_ON: u16 = 1 << 4;
 }
 
 /// The bits of [`Body::flags`] that pairing looks at.
@@ -121,8 +152,12 @@ pub struct Name {
 
 impl Name {
     pub fn text(&self) -> &[u8] {
-        self.text.split(|&byte| byte == 0).next().unwrap_or_default()
+        until_zero(&self.text)
     }
+}
+
+fn until_zero(text: &[u8]) -> &[u8] {
+    text.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
 #[repr(C)]
@@ -153,7 +188,9 @@ pub struct Cursor {
     pub first_lost_time: AtomicU64,
     last_handled: AtomicU64,
     in_timer: AtomicU64,
-    padding: [u64; 3],
+    pub counted_read: AtomicU64,
+    pub counted_written: AtomicU64,
+    padding: u64,
     pub tail: AtomicU64,
     more_padding: [u64; 7],
     pub other_opcodes: [AtomicU64; URING_OPCODES],
@@ -164,6 +201,7 @@ pub struct Cursor {
 pub struct Config {
     pub target_id: u64,
     pub pid_namespace: u64,
+    pub mount_namespace: u64,
     pub target: u32,
     pub own_pid: u32,
     pub ring_shift: u32,
@@ -172,8 +210,47 @@ pub struct Config {
     pub through_perf: u32,
 }
 
-// SAFETY: `bytemuck::Pod`, derived above, makes the same promise: no padding, and any bits are valid.
-unsafe impl aya::Pod for Config {}
+pub const WATCHED_NUMBERS: usize = 128;
+pub const STACKED: u8 = 1 << 7;
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct Load {
+    pub requests: u64,
+    pub time: u64,
+    pub read: u64,
+    pub written: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct NeighbourKey {
+    process: u64,
+    name: [u8; 16],
+}
+
+impl NeighbourKey {
+    pub fn name(&self) -> &[u8] {
+        until_zero(&self.name)
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct NeighbourLoad {
+    pub own_pid: u64,
+    pub read: u64,
+    pub written: u64,
+}
+
+macro_rules! shared_with_aya {
+    ($($type:ty),*) => {$(
+        // SAFETY: `bytemuck::Pod`, derived above, makes the same promise: no padding, and any bits are valid.
+        unsafe impl aya::Pod for $type {}
+    )*};
+}
+
+shared_with_aya!(Config, Load, NeighbourKey, NeighbourLoad);
 
 #[cfg(test)]
 mod tests {
@@ -224,8 +301,11 @@ mod tests {
         assert_layout!(Body = "request": queue, key, file, offset, value = "length", tag, op_flags, setup_flags, flags, segments, priority, unused);
         assert_layout!(Name = "name": process, own_tid, own_pid, text);
         assert_layout!(FileFacts = "file_facts": fingerprint, inode, size, device, generation, open_flags, flags);
-        assert_layout!(Cursor = "cursor": head, lost, first_lost_time, tail, other_opcodes);
-        assert_layout!(Config = "config": target_id, pid_namespace, target, own_pid, ring_shift, async_only, predicts, through_perf);
+        assert_layout!(Cursor = "cursor": head, lost, first_lost_time, counted_read, counted_written, tail, other_opcodes);
+        assert_layout!(Load = "load": requests, time, read, written);
+        assert_layout!(NeighbourKey = "neighbour": process, name);
+        assert_layout!(NeighbourLoad = "neighbour_load": own_pid, read, written);
+        assert_layout!(Config = "config": target_id, pid_namespace, mount_namespace, target, own_pid, ring_shift, async_only, predicts, through_perf);
     }
 
     #[test]
@@ -243,12 +323,22 @@ mod tests {
         );
         let causes = (0..).map_while(Cause::from_repr);
         assert_eq!(names("enum cause"), Vec::from_iter(causes.map(|cause| spelled(&cause))));
+        let sources = (0..).map_while(Source::from_repr);
+        assert_eq!(names("enum source"), Vec::from_iter(sources.map(|source| spelled(&source))));
         assert_eq!(names("enum op"), Vec::from_iter(Op::ALL.iter().map(|op| spelled(op))));
-        assert_eq!(names("enum api"), Vec::from_iter(Api::ALL[..4].iter().map(|api| spelled(api))));
+        assert_eq!(names("enum api"), Vec::from_iter(Api::ALL.iter().map(|api| spelled(api))));
         let own = [
             ("F_APPENDS", flag::APPENDS.into()),
             ("F_CHOSEN_BUFFER", flag::CHOSEN_BUFFER.into()),
             ("F_IMPLIED_OFFSET", flag::IMPLIED_OFFSET.into()),
+            ("F_SENDFILE", Flags::SENDFILE.bits()),
+            ("F_SPLICE", Flags::SPLICE.bits()),
+            ("F_COPY_RANGE", Flags::COPY_RANGE.bits()),
+            ("BIO_REMAPPED", bio::REMAPPED.into()),
+            ("BIO_FLUSHES", bio::FLUSHES.into()),
+            ("BIO_FOR_SYNCS", bio::FOR_SYNCS.into()),
+            ("BIO_GOES_ON", bio::GOES_ON.into()),
+            ("STACKED", STACKED.into()),
             ("FILE_BLOCK_DEVICE", FileFacts::BLOCK_DEVICE),
             ("FILE_DELETED", FileFacts::DELETED),
             ("FILE_PATH_CUT", FileFacts::PATH_CUT),
@@ -264,6 +354,8 @@ mod tests {
         assert!(
             header.contains(&format!("UNRECORDED {UNRECORDED} "))
                 && header.contains(&format!("URING_OPCODES {URING_OPCODES} "))
+                && header.contains(&format!("WATCHED_NUMBERS {WATCHED_NUMBERS} "))
+                && header.contains(&format!("WATCHED_DISKS {} ", iotape_traces::limits::DISKS))
         );
     }
 }

@@ -1,9 +1,9 @@
 //! Native AIO: submitted, perhaps seen to finish, and then reaped by a call or from the ring.
 
-use iotape_traces::{Event, Flags, NoteKind, QueueId, Result, Sink};
+use iotape_traces::{Event, Flags, NoteKind, QueueId, RequestId, Result, Sink};
 use rustc_hash::FxHashMap;
 
-use super::in_flight::{Flying, InFlight};
+use super::in_flight::{Flying, InFlight, Key};
 use super::ledger::Ledger;
 use crate::wire::{Kind, RawEvent};
 
@@ -116,7 +116,7 @@ impl Aio {
                 let is_refused = request.tag >= taken;
                 if is_refused {
                     update.flags = Flags::REJECTED;
-                    ledger.meter.rejected();
+                    ledger.meter.rejected(true);
                 }
                 if let Some(flying) = self.in_flight.requests.get_mut(&request.key) {
                     // An append has its place by the time that the call returns.
@@ -158,6 +158,10 @@ impl Aio {
             self.in_flight.requests.remove(&event.key());
         }
         sink.event(Event::Update(update))
+    }
+
+    pub fn id_of(&self, key: Key) -> Option<RequestId> {
+        self.in_flight.id_of(key)
     }
 
     pub fn give_up(&mut self, sink: &mut impl Sink) -> Result<()> {

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use iotape_traces::{Flags, Op, Request};
+use iotape_traces::{Api, Flags, Op, Request};
 use rustc_hash::FxHashMap;
 
 use crate::files::Entry;
@@ -68,6 +68,9 @@ impl Cache {
     /// Gives the pages to ask about at its end, if the cache has a say in what it costs.
     #[inline]
     pub fn begin(&mut self, request: &mut Request, file: Entry) -> Option<Pages> {
+        if request.api == Api::Mmap {
+            return None;
+        }
         // A write of whole pages never has to read them first.
         let needs_data = request.op == Op::Read
             || request.op == Op::Write
@@ -82,6 +85,16 @@ impl Cache {
             request.flags |= Flags::READ_AHEAD;
         }
         Some(pages)
+    }
+
+    /// For one end of a copy, whose length is known only when it is over.
+    pub fn copied(&mut self, request: &Request, file: Entry, has_missed: bool) -> Flags {
+        let mut read = *request;
+        match (read.op == Op::Read).then(|| self.begin(&mut read, file)).flatten() {
+            None => Flags::empty(),
+            Some(_) if has_missed => Flags::CACHE_MISS,
+            Some(_) => Flags::CACHE_HIT | read.flags & Flags::READ_AHEAD,
+        }
     }
 
     /// `has_missed` says that the probes saw it wait for a device, or write to a page that was not there.

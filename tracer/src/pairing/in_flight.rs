@@ -73,6 +73,7 @@ impl Flying {
         let mut update = Update::new(self.id);
         update.result = Some(event.body.value);
         update.flags = ledger.cache.end(self.pages.take(), event.body.value, false);
+        update.block = ledger.block.end(self.id, event.time, event.body.value, update.flags);
         update
     }
 
@@ -150,6 +151,13 @@ impl InFlight {
             self.sweep_at = 2 * self.requests.len() + (1 << 16);
         }
         self.requests.insert(key, new).map_or(Ok(()), |old| old.abandon(ledger, sink))
+    }
+
+    /// The request that has a key, unless it is over or shares it.
+    pub fn id_of(&self, key: Key) -> Option<RequestId> {
+        let flying = self.requests.get(&key)?;
+        (flying.finished.is_none() && !flying.is_over && flying.namesakes.is_none())
+            .then_some(flying.id)
     }
 
     pub fn forget(&mut self, key: Key, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {

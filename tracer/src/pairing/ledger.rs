@@ -8,13 +8,15 @@ use iotape_traces::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::block::Block;
 use super::cache::{Cache, Pages};
 use super::offsets::{Cursor, Offsets};
 use super::wake_ups::WakeUps;
 use crate::descriptions::Descriptions;
 use crate::files::Files;
 use crate::status::Meter;
-use crate::wire::{Cause, Name, RawEvent, flag};
+use crate::titles::best_name;
+use crate::wire::{Cause, Name, RawEvent, Source, flag};
 
 /// With a call's return lost, requests further apart than this are taken for another call's.
 const BLIND_BATCH_NS: u64 = 100_000;
@@ -34,6 +36,7 @@ pub struct Caller {
     pub wait: Option<OpenWait>,
     /// The inode of its latest request, if the cache knows that one's pages by another number.
     stacked_inode: Option<u64>,
+    uses_uring: bool,
 }
 
 impl Caller {
@@ -79,6 +82,11 @@ pub struct Ledger {
     pub descriptions: Descriptions,
     pub files: Files,
     pub cache: Cache,
+    pub block: Block,
+    /// The bytes read and written that no request accounts for, since this was last emptied.
+    pub unseen: BTreeMap<Source, [u64; 2]>,
+    /// By thread, until it is named.
+    titles: FxHashMap<u32, Name>,
     pub wake_ups: WakeUps,
     pub meter: Meter,
     pub offsets: Offsets,
@@ -121,6 +129,7 @@ impl Ledger {
         self.blind_until = self.blind_until.max(until.saturating_sub(self.origin));
         self.offsets = Offsets::default();
         self.wake_ups.forget();
+        self.block.forget();
         for caller in self.callers.values_mut() {
             caller.wait = None;
             caller.submitted.clear();
@@ -141,6 +150,17 @@ impl Ledger {
         self.cache.filled(stacked.unwrap_or(event.body.key), pages);
     }
 
+    pub fn count_unseen(&mut self, event: &RawEvent) {
+        let source = Source::from_repr(event.op).unwrap_or(Source::Elsewhere);
+        // io_uring goes on with recorded requests whenever their thread leaves the kernel.
+        let may_be_recorded = self.callers.get(&event.tid).is_some_and(|caller| caller.uses_uring);
+        if source != Source::Elsewhere || !may_be_recorded {
+            let [read, written] = self.unseen.entry(source).or_default();
+            *read += event.body.offset;
+            *written += event.body.value as u64;
+        }
+    }
+
     pub fn count(&mut self, kind: NoteKind) {
         *self.counted.entry(kind).or_default() += 1;
     }
@@ -151,7 +171,17 @@ impl Ledger {
             let place = self.files.place(file).into();
             *self.counted.entry(NoteKind::NoCompletionHook { place }).or_default() += count;
         }
+        for (kind, count) in [
+            (NoteKind::Untied, &mut self.block.untied),
+            (NoteKind::Undivided, &mut self.block.undivided),
+        ] {
+            *self.counted.entry(kind).or_default() += std::mem::take(count);
+        }
         std::mem::take(&mut self.counted).into_iter().filter_map(|(kind, count)| kind.times(count))
+    }
+
+    pub fn entitle(&mut self, event: &RawEvent) {
+        self.titles.insert(event.tid, bytemuck::cast(event.body));
     }
 
     pub fn name_thread(&mut self, event: &RawEvent) {
@@ -159,7 +189,9 @@ impl Ledger {
         let mut thread = Thread::default();
         thread.pid = (name.own_pid > 0).then_some(name.own_pid);
         thread.tid = (name.own_tid > 0).then_some(name.own_tid);
-        thread.name = text::from_bytes(name.text());
+        let title = self.titles.remove(&event.tid);
+        thread.name =
+            text::from_bytes(best_name(name.text(), title.as_ref().map_or(&[], Name::text)));
         self.new_processes.extend(thread.pid);
         if event.op != 0 {
             self.count(NoteKind::CompatThreads);
@@ -173,6 +205,7 @@ impl Ledger {
 
     /// Returns the thread's process, if it was that process's first.
     pub fn remove_thread(&mut self, tid: u32) -> Option<u64> {
+        self.block.thread_gone(tid);
         self.callers
             .remove(&tid)
             .map(|caller| caller.process)
@@ -216,7 +249,11 @@ impl Ledger {
         let body = &event.body;
         let op = Op::ALL[usize::from(event.op)];
         let longest = if op.transfers() { limits::TRANSFER_BYTES } else { i64::MAX as u64 };
-        let file = self.files.id(body.file, sink)?;
+        let file = if op == Op::Sync {
+            self.files.everything(sink)?
+        } else {
+            self.files.id(body.file, sink)?
+        };
         let mut request = Request::new(0, thread, op, file)
             .at(body.offset.min(i64::MAX as u64), (body.value as u64).min(longest));
         request.api = event.api();
@@ -265,9 +302,13 @@ impl Ledger {
         is_own_doing: bool,
         sink: &mut impl Sink,
     ) -> Result<Opened> {
-        request.batch = self.batches;
-        self.batches += 1;
+        request.batch = self.new_batch();
         self.open(request, event, is_own_doing, sink)
+    }
+
+    pub fn new_batch(&mut self) -> u64 {
+        self.batches += 1;
+        self.batches - 1
     }
 
     /// Writes a request as part of its thread's call.
@@ -288,6 +329,7 @@ impl Ledger {
             self.batches += 1;
             caller.batches += 1;
         }
+        caller.uses_uring |= event.api() == Api::Uring;
         caller.batch = Some((request.batch, event.time));
         if event.time > blind_until {
             caller.submitted.push(Submitted {
@@ -299,7 +341,8 @@ impl Ledger {
         self.open(request, event, open.is_none(), sink)
     }
 
-    fn open(
+    /// Writes a request that has its batch.
+    pub fn open(
         &mut self,
         mut request: Request,
         event: &RawEvent,
@@ -317,13 +360,15 @@ impl Ledger {
             self.caller(event.tid).stacked_inode = file.is_stacked.then_some(file.number);
         }
         let opened = Opened {
-            id: self.meter.next_request(request.op != Op::Advise),
+            id: self.meter.next_request(request.counts()),
             submit: request.submit,
             is_blind: self.is_blind(event),
             pages: self.cache.begin(&mut request, file),
         };
         if opened.is_blind {
             request.flags |= Flags::END_UNSEEN;
+        } else {
+            self.block.opened(opened.id, &request, file, event, begins_call);
         }
         sink.event(Event::Request(request))?;
         if begins_call && !opened.is_blind {
@@ -341,6 +386,7 @@ impl Ledger {
         sink: &mut impl Sink,
         mut amend: impl FnMut(&mut Self, Submitted, &mut Update),
     ) -> Result<()> {
+        self.block.accepted(tid);
         let caller = self.caller(tid);
         caller.batch = None;
         if caller.submitted.is_empty() {

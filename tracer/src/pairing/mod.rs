@@ -3,7 +3,10 @@
 //! Each interface has a state machine of its own. They share a [`Ledger`], and do no I/O.
 
 mod aio;
+mod block;
 mod cache;
+mod copies;
+mod faults;
 mod frontier;
 mod in_flight;
 mod ledger;
@@ -20,6 +23,9 @@ mod wake_ups;
 use iotape_traces::{Api, Result, Sink};
 
 use self::aio::Aio;
+pub use self::block::Locator;
+use self::copies::Copies;
+use self::faults::Faults;
 pub use self::ledger::Ledger;
 use self::posix::Posix;
 use self::sync::Synchronous;
@@ -33,6 +39,8 @@ pub struct Pairing {
     uring: Uring,
     posix: Posix,
     pub sync: Synchronous,
+    copies: Copies,
+    faults: Faults,
 }
 
 impl Pairing {
@@ -53,7 +61,27 @@ impl Pairing {
                 ledger.name_thread(event);
                 Ok(())
             }
+            (Kind::Title, _) => {
+                ledger.entitle(event);
+                Ok(())
+            }
+            (Kind::Unseen, _) => {
+                ledger.count_unseen(event);
+                Ok(())
+            }
+            (Kind::Queued | Kind::Served | Kind::Flushed | Kind::Turn, api) => {
+                let named = match api {
+                    Api::Aio => self.aio.id_of(event.key()),
+                    Api::Uring => self.uring.id_of(event.key()),
+                    _ => None,
+                };
+                ledger.block.take(event, named);
+                Ok(())
+            }
+            (Kind::Copy, _) => self.copies.begin(event, ledger, sink),
+            (Kind::Fault | Kind::FaultEnds, _) => self.faults.take(event, ledger, sink),
             (Kind::Wake, _) => {
+                self.copies.woken(event.body.key as u32);
                 ledger.wake(event);
                 Ok(())
             }
@@ -61,14 +89,20 @@ impl Pairing {
                 ledger.filled(event);
                 Ok(())
             }
-            (Kind::ThreadGone, _) => match ledger.remove_thread(event.tid) {
-                Some(process) => self.posix.process_exits(process, ledger, sink),
-                None => Ok(()),
-            },
+            (Kind::ThreadGone, _) => {
+                self.faults.take(event, ledger, sink)?;
+                let process = ledger.remove_thread(event.tid);
+                process.map_or(Ok(()), |process| self.posix.process_exits(process, ledger, sink))
+            }
             (_, Api::Aio) => self.aio.take(event, ledger, sink),
             (_, Api::Uring) => self.uring.take(event, ledger, sink),
             (_, Api::Posix) => self.posix.take(event, ledger, sink),
-            _ => self.sync.take(event, &mut self.posix, ledger, sink),
+            (kind, _) => {
+                if kind == Kind::Return {
+                    self.copies.end(event, ledger, sink)?;
+                }
+                self.sync.take(event, &mut self.posix, ledger, sink)
+            }
         }
     }
 
@@ -79,13 +113,21 @@ impl Pairing {
         self.aio.give_up(sink)?;
         self.uring.give_up(&mut self.ledger, sink)?;
         self.posix.give_up(sink)?;
+        self.copies.give_up(sink)?;
+        self.faults.give_up(sink)?;
         self.sync.give_up(sink)
     }
 
     /// When the oldest request that is known to be in flight was submitted.
     pub fn oldest_in_flight(&self) -> Option<u64> {
-        let each =
-            [self.aio.oldest(), self.uring.oldest(), self.posix.oldest(), self.sync.oldest()];
+        let each = [
+            self.aio.oldest(),
+            self.uring.oldest(),
+            self.posix.oldest(),
+            self.sync.oldest(),
+            self.copies.oldest(),
+            self.faults.oldest(),
+        ];
         each.into_iter().flatten().min()
     }
 

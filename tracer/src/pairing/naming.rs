@@ -52,7 +52,7 @@ impl Naming {
     /// The request, with no time yet, if the call did anything that is recorded.
     pub fn request(
         &mut self,
-        Named { event, paths }: &Named,
+        Named { event, paths, container }: &Named,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<Option<Request>> {
@@ -65,7 +65,11 @@ impl Naming {
             self.cleared_at = event.time;
         }
         let pid = ledger.caller(event.tid).pid();
-        let paths: Vec<_> = paths.iter().map(|path| self.locate(pid, path)).collect();
+        let paths: Vec<_> = paths
+            .iter()
+            .map(|path| self.locate(pid, path))
+            .map(|(path, device)| ((path, container.clone()), device))
+            .collect();
         let op = Op::ALL[usize::from(event.op)];
         let needs_name =
             op == Op::Rename || paths.iter().any(|(path, _)| !ledger.files.knows(path));

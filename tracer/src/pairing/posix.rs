@@ -105,7 +105,7 @@ impl Posix {
                 {
                     flying.is_over = true;
                     update.flags = Flags::REJECTED;
-                    ledger.meter.rejected();
+                    ledger.meter.rejected(true);
                 }
             },
         )?;
@@ -172,6 +172,10 @@ impl Posix {
         }
         self.awaiting_worker.retain(|call, _| call.process != process);
         self.in_flight.forget_queue(process, ledger, sink)
+    }
+
+    pub fn id_of(&self, key: Key) -> Option<RequestId> {
+        self.in_flight.id_of(key)
     }
 
     pub fn give_up(&mut self, sink: &mut impl Sink) -> Result<()> {

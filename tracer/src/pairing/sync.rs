@@ -67,6 +67,9 @@ impl Synchronous {
         sink: &mut impl Sink,
     ) -> Result<()> {
         if let Some(key) = posix.claim(event, ledger) {
+            if let Some(id) = posix.id_of(key) {
+                ledger.block.works_for(event.tid, id);
+            }
             let mut offset = None;
             let mut cursor = None;
             if event.body.flags & flag::APPENDS != 0 {
@@ -157,6 +160,7 @@ impl Synchronous {
                 let mut update = Update::reaped(id, time, event.body.value);
                 update.accept = Some(time);
                 update.flags = ledger.cache.end(pages, event.body.value, event.body.key != 0);
+                update.block = ledger.block.end(id, event.time, event.body.value, update.flags);
                 (Some(update), None)
             }
             Purpose::ForPosix { key, offset } => (posix.worker_returns(key, event, ledger), offset),

@@ -5,6 +5,8 @@ use iotape_traces::*;
 use super::Pairing;
 use crate::wire::{Body, Kind, RawEvent, UNRECORDED, flag};
 
+mod below;
+
 const QUEUE: u64 = 0x1000;
 const IMPLIED: u16 = flag::IMPLIED_OFFSET;
 const APPENDS: u16 = IMPLIED | flag::APPENDS;
@@ -30,6 +32,10 @@ impl Script {
     }
 
     fn send(&mut self, kind: Kind, op: Op, body: Body) -> &mut Self {
+        self.send_coded(kind, op as u8, body)
+    }
+
+    fn send_coded(&mut self, kind: Kind, op: u8, body: Body) -> &mut Self {
         // The requests of one AIO call share its time.
         self.now +=
             if kind == Kind::Submit && self.api == Api::Aio && body.tag > 0 { 0 } else { 1000 };
@@ -38,7 +44,7 @@ impl Script {
             tid: self.tid,
             kind: kind as u8,
             api: self.api as u8,
-            op: op as u8,
+            op,
             lap: 0,
             body,
         };

@@ -1,6 +1,6 @@
 //! io_uring: prepared, perhaps held behind another request, perhaps seen to finish, and given a CQE.
 
-use iotape_traces::{Event, Flags, NoteKind, QueueId, Request, Result, Sink, Update};
+use iotape_traces::{Event, Flags, NoteKind, QueueId, Request, RequestId, Result, Sink, Update};
 use rustc_hash::FxHashMap;
 
 use super::in_flight::{Flying, InFlight, Key};
@@ -330,6 +330,10 @@ impl Uring {
         let accept = (!has_polled).then(|| ledger.time_of(event));
         self.accept(event.tid, accept, ledger, sink)?;
         ledger.end_wait(event, |queue| self.rings.get(&queue)?.id, None, sink)
+    }
+
+    pub fn id_of(&self, key: Key) -> Option<RequestId> {
+        self.in_flight.id_of(key)
     }
 
     pub fn give_up(&mut self, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {

@@ -1,0 +1,146 @@
+/*
+ * The kernel's own counts of each traced thread's I/O. What they gain outside every recorded call and
+ * fault is I/O that the recording did not see.
+ */
+#pragma once
+
+#define ACCOUNT_BITS 13
+
+struct fault {
+	u64 began;		/* 0 unless the thread is in one */
+	u64 address;
+	u64 file;		/* 0 until it is looked up, and then perhaps NO_FILE */
+	u64 page;		/* the one touched */
+	u64 first, end;		/* the pages that it has brought in */
+	u64 dirtied_at;
+	u64 first_dirty, dirty_pages;
+	u8 is_reading, is_writing;	/* whether user space has been told so */
+	u8 is_private, is_advice;
+};
+
+/* Threads may share a place, and then each starts afresh at its turn. */
+struct account {
+	u64 tid;
+	u64 read, written;
+	struct fault fault;
+	u64 padding[3];
+} accounts[1 << ACCOUNT_BITS];
+
+/* Whether any io_uring has been asked to move file data in a way that is not recorded. */
+bool uring_moves_unseen;
+
+static __always_inline struct account *account_of(u32 tid)
+{
+	return &accounts[tid & ((1 << ACCOUNT_BITS) - 1)];
+}
+
+#define IO_COUNT(task, field) (bpf_core_field_exists((task)->ioac.field) ? (task)->ioac.field : 0)
+
+/* Adds what the counts have gained to the totals. Unless it was seen, says what it is likely to be. */
+__noinline int book(u32 source)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct account *account = account_of(current_tid());
+	struct cursor *cursor = cursor_of(bpf_get_smp_processor_id());
+	u64 read = IO_COUNT(task, read_bytes), written = IO_COUNT(task, write_bytes);
+	u64 more_read = read - account->read, more_written = written - account->written;
+
+	/* An exec by another thread of the process takes over this id, with counts of its own. */
+	if (account->tid != current_tid() || (s64)(more_read | more_written) < 0) {
+		if (account->fault.is_reading || account->fault.is_writing)
+			return 0;
+		account->tid = current_tid();
+		account->fault.began = more_read = more_written = 0;
+	}
+	account->read = read;
+	account->written = written;
+	if (!cursor || !(more_read | more_written) || !traced_thread())
+		return 0;
+	__sync_fetch_and_add(&cursor->counted_read, more_read);
+	__sync_fetch_and_add(&cursor->counted_written, more_written);
+	if (source == FROM_RECORDED)
+		return 0;
+
+	struct event event = event_now(EV_UNSEEN, API_SYNC);
+
+	event.op = source;
+	event.request.offset = more_read;
+	event.request.length = more_written;
+	emit(&event);
+	return 0;
+}
+
+static __always_inline bool has_news(void)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct account *account = account_of(task->pid);
+
+	return config.predicts && (account->read != IO_COUNT(task, read_bytes) ||
+				   account->written != IO_COUNT(task, write_bytes) || account->tid != task->pid);
+}
+
+/* Call at each start and end of what is recorded. */
+static __always_inline void settle_account(enum source source)
+{
+	if (has_news())
+		book(source);
+}
+
+static __always_inline enum source source_by_call(u64 number)
+{
+	switch (number) {
+	case SYS_EXECVE:
+	case SYS_EXECVEAT:
+		return FROM_RECORDED;	/* programs are left out on purpose */
+	case SYS_MMAP:
+	case SYS_MADVISE:
+	case SYS_MLOCK:
+	case SYS_MLOCK2:
+	case SYS_MLOCKALL:
+		return FROM_POPULATING;
+	case SYS_OPEN:
+	case SYS_OPENAT:
+	case SYS_STAT:
+	case SYS_LSTAT:
+	case SYS_NEWFSTATAT:
+	case SYS_STATX:
+	case SYS_GETDENTS64:
+		return FROM_LOOKUPS;
+	}
+	return FROM_ELSEWHERE;
+}
+
+/* For a moment that is no such boundary. A thread mostly sleeps inside the call that reads. */
+static __always_inline void audit_account(u8 state)
+{
+	struct pt_regs *regs = current_regs();
+
+	if (!has_news())
+		return;
+	if (state & THREAD_IN_CALL)
+		book(FROM_RECORDED);
+	else if (bpf_get_current_task_btf()->flags & PF_IO_WORKER)
+		book(uring_moves_unseen ? FROM_URING : FROM_RECORDED);
+	else
+		book(SYSCALL_IS_COMPAT(regs) ? FROM_COMPAT : source_by_call(SYSCALL_NUMBER(regs)));
+}
+
+static __always_inline void open_account(u32 tid)
+{
+	struct account *account = account_of(tid);
+
+	if (!account->fault.began) {
+		account->tid = tid;
+		account->read = account->written = 0;
+	}
+}
+
+static __always_inline void close_account(void)
+{
+	struct account *account = account_of(current_tid());
+
+	if (account->tid != current_tid())
+		return;
+	audit_account(*state_of(current_tid()));
+	account->tid = account->fault.began = account->fault.is_reading = account->fault.is_writing = 0;
+}

@@ -1,0 +1,202 @@
+/*
+ * Page faults that read a mapped file from its device, or dirty it. perf's software events mark the
+ * start and end of every fault. Most come to nothing, so one is announced only once it has to wait,
+ * or has ended.
+ */
+#pragma once
+
+#define NO_FILE 1
+
+/* The fault that a thread is in, or NULL. */
+static __always_inline struct fault *fault_of(u32 tid)
+{
+	struct account *account = account_of(tid);
+
+	return account->tid == tid && account->fault.began ? &account->fault : NULL;
+}
+
+/* One that fails has no event for its end, and the thread just goes on. */
+static __always_inline void forget_fault(void)
+{
+	struct fault *fault = fault_of(current_tid());
+
+	if (fault)
+		fault->began = fault->is_reading = fault->is_writing = 0;
+}
+
+/* The file of the current thread's fault, or 0. A program's own image is none of its I/O. */
+__noinline u64 faulting_file(void)
+{
+	struct fault *fault = fault_of(current_tid());
+
+	if (!fault)
+		return 0;
+	if (!fault->file) {
+		struct vm_area_struct *area = (void *)mapping_at(fault->address);
+		struct file *file = BPF_CORE_READ(area, vm_file);
+
+		fault->file = (u64)file ?: NO_FILE;
+		fault->page = page_at(area, fault->address);
+		fault->is_private = !(BPF_CORE_READ(area, vm_flags) & VM_MAYSHARE);
+	}
+
+	struct file *file = (void *)fault->file;
+
+	if (fault->file == NO_FILE || (fault->is_private && BPF_CORE_READ(file, f_inode, i_mode) & S_IXUGO))
+		return 0;
+	return fault->file;
+}
+
+/* Gives a request the bytes of some pages, as far as the file has them. */
+static __always_inline void span_pages(struct request *request, struct file *file, u64 first, u64 end)
+{
+	u64 size = BPF_CORE_READ(file, f_mapping, host, i_size);
+
+	request->offset = first << PAGE_SHIFT;
+	end <<= PAGE_SHIFT;
+	request->length = (size > request->offset && size < end ? size : end) - request->offset;
+}
+
+/* Says that the fault has been reading, or has dirtied a page. */
+__noinline bool announce_fault(u32 op, u64 since)
+{
+	struct fault *fault = fault_of(current_tid());
+	struct file *file = (void *)faulting_file();
+	struct event event = { .time = since, .tid = current_tid(), .kind = EV_FAULT, .api = API_MMAP, .op = op };
+
+	if (!fault || !file)
+		return false;
+	event.request.file = identify((u64)file, op);
+	if (!event.request.file)
+		return false;
+	name_thread_at(state_of(event.tid), SYSCALL_IS_COMPAT(current_regs()), since);
+	if (op == OP_WRITE)
+		span_pages(&event.request, file, fault->first_dirty, fault->first_dirty + fault->dirty_pages);
+	else
+		span_pages(&event.request, file, fault->page, fault->page + 1);
+	event.request.op_flags = fault->page;
+	event.request.key = fault->end;
+	event.request.tag = fault->is_advice;
+	emit(&event);
+	return true;
+}
+
+static __always_inline u64 bytes_read_in_fault(void)
+{
+	return IO_COUNT(bpf_get_current_task_btf(), read_bytes) - account_of(current_tid())->read;
+}
+
+/* Ends what has been announced. A read says which pages it brought in, and how many bytes that took. */
+__noinline int finish_fault(u64 time)
+{
+	struct fault *fault = fault_of(current_tid());
+	struct event event = { .time = time, .tid = current_tid(), .kind = EV_FAULT_ENDS, .api = API_MMAP };
+
+	if (!fault || !(fault->is_reading || fault->is_writing))
+		return 0;
+	if (fault->is_reading && fault->end) {
+		span_pages(&event.request, (void *)fault->file, fault->first, fault->end);
+		event.request.tag = bytes_read_in_fault();
+	}
+	fault->is_reading = fault->is_writing = false;
+	emit(&event);
+	return 0;
+}
+
+/* Tells user space what the fault has done so far. One that reads and then dirties is two requests. */
+__noinline int report_fault(bool is_waiting)
+{
+	struct fault *fault = fault_of(current_tid());
+
+	if (!fault || fault->is_writing)
+		return 0;
+
+	bool has_read = fault->end && bytes_read_in_fault();
+
+	if (!fault->is_reading && (has_read || (is_waiting && !fault->dirtied_at)))
+		fault->is_reading = announce_fault(OP_READ, fault->began);
+	if (fault->dirtied_at) {
+		u64 since = fault->is_reading ? fault->dirtied_at : fault->began;
+
+		finish_fault(since);
+		fault->is_writing = announce_fault(OP_WRITE, since);
+	}
+	return 0;
+}
+
+/* `inode` is a number, which is all that perf's record has. */
+static __always_inline void fault_brings_in(struct fault *fault, u64 inode, u64 first, u64 pages)
+{
+	struct file *file = (void *)faulting_file();
+
+	if (!file || BPF_CORE_READ(file, f_mapping, host, i_ino) != inode)
+		return;
+	if (!fault->end || first < fault->first)
+		fault->first = first;
+	if (first + pages > fault->end)
+		fault->end = first + pages;
+}
+
+static __always_inline void fault_dirties(struct fault *fault, u64 cache, u64 first, u64 pages)
+{
+	struct file *file = (void *)faulting_file();
+
+	if (!file || fault->dirtied_at || (u64)BPF_CORE_READ(file, f_mapping) != cache)
+		return;
+	fault->dirtied_at = bpf_ktime_get_ns();
+	fault->first_dirty = first;
+	fault->dirty_pages = pages;
+}
+
+/* Advice to read a mapping ahead is followed like a fault, so that its bytes count too. */
+static __always_inline void fault_begins(u64 address, bool is_advice)
+{
+	struct account *account = account_of(current_tid());
+	struct fault *fault = &account->fault;
+
+	if (account->tid != current_tid())
+		return;
+	fault->address = address;
+	fault->is_advice = is_advice;
+	fault->file = fault->end = fault->dirtied_at = fault->is_reading = fault->is_writing = 0;
+	fault->began = bpf_ktime_get_ns();
+}
+
+static __always_inline int fault_ends(void)
+{
+	struct fault *fault = fault_of(current_tid());
+
+	if (!fault)
+		return 0;
+	if (fault->end || fault->dirtied_at || fault->is_reading) {
+		u64 now = bpf_ktime_get_ns();
+
+		report_fault(false);
+		finish_fault(now);
+	}
+	if (has_news()) {
+		faulting_file();
+		book(fault->file == NO_FILE ? FROM_SWAP : FROM_RECORDED);
+	}
+	fault->began = 0;
+	return 0;
+}
+
+SEC("perf_event")
+int on_fault(struct perf_sample *sample)
+{
+	u8 *state = traced_thread();
+
+	if (state) {
+		audit_account(*state);
+		fault_begins(sample->address, false);
+	}
+	return 0;
+}
+
+/* Minor or major. */
+SEC("perf_event")
+int on_fault_end(struct perf_sample *sample)
+{
+	return fault_ends();
+}

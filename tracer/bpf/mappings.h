@@ -1,0 +1,79 @@
+/* Finds the mapping at an address. bpf_find_vma() fails whenever another thread wants the lock. */
+#pragma once
+
+#define MAPLE_LEVELS 8
+#define MAPLE_PIVOTS 15
+
+/* The node or mapping that a node of the tree has for an address. */
+__noinline u64 maple_child(u64 tagged, u64 address)
+{
+	void *node = (void *)(tagged & ~0xffull);
+	bool has_gaps = (tagged >> 3 & 15) == bpf_core_enum_value(enum maple_type, maple_arange_64);
+	u32 slots = has_gaps ? bpf_core_field_offset(struct maple_arange_64, slot) :
+			       bpf_core_field_offset(struct maple_range_64, slot);
+	u64 pivots[MAPLE_PIVOTS];
+	u32 index;
+
+	/* They lie between the parent's pointer and the slots. The last slot in use may have none. */
+	bpf_probe_read_kernel(pivots, sizeof(pivots), node + 8);
+	for (index = 0; index < MAPLE_PIVOTS && index < slots / 8 - 1; index++) {
+		if (address <= pivots[index] || (index && !pivots[index]))
+			break;
+	}
+	return kernel_element(node + slots, index);
+}
+
+/* The current process's mapping at an address, or 0. The tree is read without its lock. */
+__noinline u64 mapping_at(u64 address)
+{
+	if (!bpf_core_field_exists(struct mm_struct, mm_mt))
+		return 0;
+
+	struct mm_struct *mm = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), mm);
+	u64 entry = (u64)BPF_CORE_READ(mm, mm_mt.ma_root);
+
+	for (int level = 0; level < MAPLE_LEVELS; level++) {
+		bool is_leaf = (entry >> 3 & 15) == bpf_core_enum_value(enum maple_type, maple_leaf_64);
+
+		entry = maple_child(entry, address);
+		if (is_leaf)
+			break;
+	}
+
+	struct vm_area_struct *area = (void *)entry;
+
+	if (BPF_CORE_READ(area, vm_mm) != mm || address < BPF_CORE_READ(area, vm_start) ||
+	    address >= BPF_CORE_READ(area, vm_end))
+		return 0;
+	return entry;
+}
+
+/* Which page of its file a mapping has at an address. */
+static __always_inline u64 page_at(struct vm_area_struct *area, u64 address)
+{
+	return BPF_CORE_READ(area, vm_pgoff) + ((address - BPF_CORE_READ(area, vm_start)) >> PAGE_SHIFT);
+}
+
+/* msync does what fdatasync would, to a range. */
+static __noinline bool msync_begins(u8 *state, struct pt_regs *regs)
+{
+	struct event event = { .tid = current_tid(), .kind = EV_CALL, .api = API_MMAP, .op = OP_FDATASYNC };
+	u64 address = SYSCALL_ARG1(regs);
+
+	if (!(SYSCALL_ARG3(regs) & MS_SYNC))
+		return false;
+
+	struct vm_area_struct *area = (void *)mapping_at(address);
+
+	event.request.offset = page_at(area, address) << PAGE_SHIFT;
+	event.request.length = SYSCALL_ARG2(regs);
+	if (!event.request.length || !(BPF_CORE_READ(area, vm_flags) & VM_SHARED))
+		return false;
+	event.request.file = identify((u64)BPF_CORE_READ(area, vm_file), OP_FDATASYNC);
+	if (!event.request.file)
+		return false;
+	name_thread(state, false);
+	event.time = bpf_ktime_get_ns();
+	emit(&event);
+	return true;
+}

@@ -1,0 +1,39 @@
+/* Tasks that begin, end or are renamed. */
+#pragma once
+
+/* Runs before the new task first does, so none of its I/O is missed. */
+static __always_inline int task_begins(u32 child, u64 clone_flags)
+{
+	bool is_process = !(clone_flags & CLONE_THREAD);
+	bool traced = *judged_state() & THREAD_TRACED;
+
+	if (config.target == TARGET_CHILDREN && is_process && !traced)
+		traced = own_id(bpf_get_current_task()) == config.target_id;
+
+	if (config.predicts && traced_thread())
+		emit_wake(WOKEN_NEWBORN, child, 0);
+	if (traced)
+		open_account(child);
+	if (config.target == TARGET_CGROUP || config.target == TARGET_ALL)
+		*state_of(child) = 0;
+	else
+		*state_of(child) = THREAD_JUDGED | (traced ? THREAD_TRACED : 0);
+	return 0;
+}
+
+static __always_inline int task_ends(void)
+{
+	close_account();
+	if (*state_of(current_tid()) & THREAD_NAMED)
+		emit_news(EV_THREAD_GONE, API_SYNC, 0, 0, 0);
+	return 0;
+}
+
+/* An exec renames the task too. */
+static __always_inline int task_is_renamed(u32 tid)
+{
+	/* Another thread's byte is left alone: writing it could undo that thread's own change. */
+	if (tid == current_tid())
+		*state_of(tid) &= ~THREAD_NAMED;
+	return 0;
+}
