@@ -195,7 +195,8 @@ impl Replayer {
         header.host.libc = Some(mechanism::libc_version());
         header.notes.extend(description::notes(&feeder));
         let definitions = description::definitions(&feeder, &run, scratch)?;
-        Recorder { feeder, run: Arc::new(Guard::new(run)), header, definitions }
+        let disks = scratch.map(Scratch::disks).unwrap_or_default();
+        Recorder { feeder, run: Arc::new(Guard::new(run)), header, definitions, disks }
             .record(out, &mut monitor)
     }
 

@@ -24,7 +24,7 @@ use std::os::fd::RawFd;
 
 use iotape_traces::Api;
 
-pub(crate) use self::calls::{allows_real_time, libc_version};
+pub(crate) use self::calls::{allows_real_time, libc_version, or_errno};
 pub(crate) use self::posix_notify::SignalShield;
 pub use self::queue::{Completion, Io, Queue};
 use crate::{Error, Mechanism};

@@ -46,6 +46,8 @@ pub unsafe fn call(io: &Io) -> i64 {
             Op::Write => libc::pwritev2(fd, vectors, count, offset, flags) as i64,
             Op::Fsync => libc::fsync(fd).into(),
             Op::Fdatasync => libc::fdatasync(fd).into(),
+            // Other file systems are none of a replay's business.
+            Op::Sync | Op::Syncfs => libc::syncfs(fd).into(),
             Op::SyncRange => libc::sync_file_range(fd, offset, length as i64, io.op_flags).into(),
             Op::Truncate => libc::ftruncate(fd, offset).into(),
             Op::Discard if io.block_device => {

@@ -3,11 +3,14 @@
 use iotape_traces::{Catalog, FileId, Op, Request};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+/// A path, and the container that it is in.
+type Location<'a> = (&'a str, Option<&'a str>);
+
 pub struct Namespace<'a> {
     catalog: &'a Catalog,
     seen: FxHashSet<FileId>,
-    bearers: FxHashMap<&'a str, usize>,
-    paths: FxHashMap<usize, &'a str>,
+    bearers: FxHashMap<Location<'a>, usize>,
+    paths: FxHashMap<usize, Location<'a>>,
 }
 
 impl<'a> Namespace<'a> {
@@ -23,9 +26,9 @@ impl<'a> Namespace<'a> {
         }
         let file = &self.catalog[request.file];
         if let Some(path) = self.paths.remove(&target)
-            && self.bearers.get(path) == Some(&target)
+            && self.bearers.get(&path) == Some(&target)
         {
-            self.bearers.remove(path);
+            self.bearers.remove(&path);
         }
         if request.op == Op::Unlink {
             return Some(target);
@@ -33,8 +36,9 @@ impl<'a> Namespace<'a> {
         if file.deleted {
             return None;
         }
-        self.paths.insert(target, &file.path);
-        let before = self.bearers.insert(&file.path, target);
+        let location = (file.path.as_str(), file.container.as_deref());
+        self.paths.insert(target, location);
+        let before = self.bearers.insert(location, target);
         before.filter(|_| request.op == Op::Rename && request.op_flags & libc::RENAME_EXCHANGE == 0)
     }
 }

@@ -11,7 +11,7 @@ use crate::{Options, Pace};
 pub const LEAD_NS: u64 = 3_000_000;
 
 /// A row of the trace.
-type Step<'a> = (RequestId, &'a Request, &'a [Dependency]);
+pub type Step<'a> = (RequestId, &'a Request, &'a [Dependency]);
 
 pub enum Timing {
     AtOnce,
@@ -83,7 +83,7 @@ impl<'a> Schedule<'a> {
         let previous = &mut self.previous[worker];
         // io_uring stamps each request of a batch as it is picked up, but the batch began at once.
         let begins_batch = previous.batch.replace(request.batch) != Some(request.batch)
-            || request.api == iotape_traces::Api::Sync;
+            || request.api.is_synchronous();
         if begins_batch {
             previous.batch_submit = request.submit;
         }

@@ -13,6 +13,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::Error;
 use crate::options::MOST_DEPTH;
 
+/// What a copy took from a pipe or a socket is written from a buffer, this much at a time.
+pub const PIECE_BYTES: u64 = 1 << 20;
 const MOST_RELATIONS: usize = 2_000_000;
 /// Files whose extents come after this many ranges are taken to be all data.
 const MOST_EXTENTS: usize = 1 << 19;
@@ -68,8 +70,10 @@ impl Lane {
     #[inline]
     pub fn of(request: &Request) -> Option<Self> {
         // No queue does the later operations, whatever an imported file says.
-        (request.api != Api::Sync && request.op < Op::Create)
-            .then(|| request.queue.map_or(Self::Implied(request.thread), Self::Queue))
+        (!request.api.is_synchronous()
+            && request.op < Op::Create
+            && !request.flags.intersects(Flags::COPIES))
+        .then(|| request.queue.map_or(Self::Implied(request.thread), Self::Queue))
     }
 }
 
@@ -189,13 +193,18 @@ impl Usage {
                 queue.add(request);
             }
             self.flags |= request.flags;
-            self.needs_version = self.needs_version.max(request.op.needs_version());
+            self.needs_version = self.needs_version.max(request.needs_version());
             if request.counts() {
                 self.requests += 1;
                 self.survey.add(request);
             }
             match request.op {
                 Op::Create | Op::Rename | Op::Unlink => self.has_naming = true,
+                _ if request.api == Api::Mmap => {}
+                Op::Write if request.flags.intersects(Flags::COPIES) => {
+                    self.longest_write = self.longest_write.max(request.length.min(PIECE_BYTES));
+                }
+                _ if request.flags.intersects(Flags::COPIES) => {}
                 Op::Read => self.longest_read = self.longest_read.max(request.length),
                 Op::Write => self.longest_write = self.longest_write.max(request.length),
                 _ => {}
@@ -207,12 +216,14 @@ impl Usage {
 impl FileUse {
     fn add(&mut self, request: &Request) {
         self.modified |= request.op.modifies();
-        self.reads += u64::from(request.op == Op::Read);
+        self.reads += u64::from(request.op == Op::Read && request.api != Api::Mmap);
         self.is_named |= request.op.names();
         self.rows += 1;
         self.uses +=
             u64::from(!(request.op.names() || request.op == Op::Allocate && request.failed()));
-        if (request.op == Op::Read || request.op.modifies()) && !request.failed() {
+        if (matches!(request.op, Op::Read | Op::CloneSource) || request.op.modifies())
+            && !request.failed()
+        {
             self.extent = self.extent.max(request.offset + request.length);
         }
         if request.op == Op::Discard && request.op_flags & libc::FALLOC_FL_PUNCH_HOLE as u32 == 0 {
@@ -224,8 +235,11 @@ impl FileUse {
                 self.appended = self.appended.saturating_add(request.length);
             }
             self.longest = self.longest.max(request.length);
-            self.alignment_bits |=
-                if request.failed() { 0 } else { request.offset | request.length };
+            self.alignment_bits |= if request.failed() || request.api == Api::Mmap {
+                0
+            } else {
+                request.offset | request.length
+            };
         }
     }
 }

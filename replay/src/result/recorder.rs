@@ -7,7 +7,9 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use iotape_traces::{Api, Event, Header, Note, NoteKind, Request, Sink, Summary, Writer, text};
+use iotape_traces::{
+    Api, Disk, DiskMeter, Event, Header, Note, NoteKind, Request, Sink, Summary, Writer, text,
+};
 
 use super::collector::Collector;
 use super::cost::Meter;
@@ -33,6 +35,8 @@ pub struct Recorder<'a> {
     pub header: Header,
     /// The result's files, threads and queues.
     pub definitions: Vec<Event>,
+    /// The disks beneath each device that its files are on.
+    pub disks: Vec<((u32, u32), Vec<Disk>)>,
 }
 
 fn tid() -> i32 {
@@ -85,6 +89,10 @@ impl Recorder<'_> {
         let total = self.feeder.usage.requests;
         let mut header = self.header.clone();
         let warmup_ns = header.replay.as_ref().map_or(0, |replay| replay.warmup_ns);
+        let mut disk_meter = DiskMeter::start(0);
+        for (device, disks) in &self.disks {
+            disk_meter.watch(*device, disks.clone());
+        }
         header.started_unix_ns =
             std::time::UNIX_EPOCH.elapsed().ok().map(|elapsed| elapsed.as_nanos() as u64);
         let clock = Monotonic(
@@ -115,6 +123,10 @@ impl Recorder<'_> {
             if is_last || now >= sampled_at + SAMPLE_EVERY_NS.max(now / 1000) {
                 sampled_at = now;
                 writer.event(Event::Cpu(meter.sample(now)))?;
+                for sample in disk_meter.sample(now).into_iter().filter(|sample| !sample.is_empty())
+                {
+                    writer.event(Event::Load(sample))?;
+                }
             }
             if is_last {
                 break;
@@ -156,8 +168,11 @@ impl Recorder<'_> {
         };
         let tally = tally.copied().unwrap_or_default();
         outcome.requests = collector.written;
-        outcome.interrupted =
-            collector.written + tally.resizes_left_out + tally.namings_left_out < total;
+        outcome.interrupted = collector.written
+            + tally.resizes_left_out
+            + tally.namings_left_out
+            + tally.clones_left_out
+            < total;
         summary.interrupted = outcome.interrupted;
         for note in self.closing_notes(&collector, &outcome, tally, &summary) {
             writer.event(Event::Note(note))?;
@@ -201,6 +216,9 @@ impl Recorder<'_> {
             NoteKind::MadeSynchronous.times(counters.substituted),
             NoteKind::ResizesLeftOut.times(tally.resizes_left_out),
             NoteKind::NamingLeftOut.times(tally.namings_left_out),
+            NoteKind::ClonesLeftOut.times(tally.clones_left_out),
+            NoteKind::CopiedInstead.times(counters.copied_instead),
+            NoteKind::SyncsNarrowed.times(tally.syncs_narrowed),
             NoteKind::LinksDropped.times(tally.links_dropped),
             NoteKind::RegistrationsDropped.times(tally.registrations_dropped),
             NoteKind::NotificationsLost

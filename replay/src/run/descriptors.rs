@@ -1,7 +1,6 @@
 //! A run's open files. Most stay open throughout, and [the rest](super::lives) take turns.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -83,7 +82,7 @@ impl Descriptors {
                 (!target.is_born).then(|| source.open(&scratch.path(source.target))).transpose()?;
             let descriptor = match file.filter(|_| !all_take_turns && !target.is_living) {
                 Some(file) => {
-                    let file = OpenFile::new(file, source.span);
+                    let file = OpenFile::new(file, source);
                     let descriptor =
                         Descriptor::Open(file.fd(), descriptors.always_open.len() as u32);
                     descriptors.always_open.push(file);
@@ -111,16 +110,11 @@ impl Descriptors {
         }
     }
 
-    /// Whether the page cache has some bytes of a file that is held.
-    pub fn is_cached(
-        &self,
-        descriptor: Descriptor,
-        hold: &Hold,
-        bytes: Range<u64>,
-    ) -> Option<bool> {
+    /// A file that is held.
+    pub fn file<'a>(&'a self, descriptor: Descriptor, hold: &'a Hold) -> Option<&'a OpenFile> {
         match descriptor {
-            Descriptor::Open(_, place) => self.always_open.get(place as usize)?.is_cached(bytes),
-            Descriptor::InTurn(_) => hold.as_ref()?.is_cached(bytes),
+            Descriptor::Open(_, place) => self.always_open.get(place as usize),
+            Descriptor::InTurn(_) => hold.as_deref(),
         }
     }
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use iotape_traces::Trace;
 
-use super::job::Job;
+use super::job::{Job, Manner};
 use super::router::{Router, Tally};
 use super::shared::{LOOKAHEAD, Run};
 use crate::plan::assignment::Assignment;
-use crate::plan::schedule::Schedule;
+use crate::plan::schedule::{Schedule, Step};
 use crate::plan::usage::Usage;
 use crate::scratch::Layout;
 use crate::{Error, Options, Pace};
@@ -39,21 +39,30 @@ impl Feeder<'_> {
         // Whatever the pace, so that a salvage passes over the same chunks as it did for the plan.
         let mut reader = self.trace.reader().with_dependencies();
         while let Some(chunk) = reader.next_chunk()? {
-            let mut steps = chunk.steps.iter();
-            for _ in 0..chunk.steps.rows().len().div_ceil(PARCEL) {
+            let mut steps = chunk.steps.iter().peekable();
+            while steps.peek().is_some() {
                 if !self.wait_for_room(run) {
                     return Ok(router.tally);
                 }
-                for step @ (_, request, _) in steps.by_ref().take(PARCEL) {
-                    let Some(route) = router.route(request) else {
-                        schedule.leave_out(step);
-                        continue;
-                    };
-                    let timing = schedule.next(step, route.worker, route.target);
-                    if let Some(member) = timing.membership() {
-                        run.state.gates.lock().expect(&member);
+                for _ in 0..PARCEL {
+                    let Some(step) = steps.next() else { break };
+                    let destination = steps.next_if(|next| step.1.is_source_of(next.1));
+                    let source =
+                        job_for(step, destination.is_some(), run, &mut router, &mut schedule);
+                    match (
+                        source,
+                        destination
+                            .and_then(|step| job_for(step, true, run, &mut router, &mut schedule)),
+                    ) {
+                        (Some((worker, mut job)), Some((_, destination))) => {
+                            job.manner = Some(Box::new(Manner::CopiedTo(destination)));
+                            parcels[worker].push(job);
+                        }
+                        (Some((worker, job)), None) | (None, Some((worker, job))) => {
+                            parcels[worker].push(job)
+                        }
+                        (None, None) => {}
                     }
-                    parcels[route.worker].push(router.job(request, route, timing));
                 }
                 for (worker, parcel) in
                     parcels.iter_mut().enumerate().filter(|(_, parcel)| !parcel.is_empty())
@@ -92,4 +101,24 @@ impl Feeder<'_> {
         }
         false
     }
+}
+
+/// A row's worker and its job, unless it is left out.
+#[inline]
+fn job_for(
+    step: Step,
+    is_paired: bool,
+    run: &Run,
+    router: &mut Router,
+    schedule: &mut Schedule,
+) -> Option<(usize, Job)> {
+    let Some(route) = router.route(step.1, is_paired) else {
+        schedule.leave_out(step);
+        return None;
+    };
+    let timing = schedule.next(step, route.worker, route.target);
+    if let Some(member) = timing.membership() {
+        run.state.gates.lock().expect(&member);
+    }
+    Some((route.worker, router.job(step.1, route, timing)))
 }

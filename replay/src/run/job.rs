@@ -27,9 +27,24 @@ pub struct Job {
     /// For a rename: the target whose name it takes.
     pub replaces: Option<u32>,
     pub timing: Timing,
+    pub manner: Option<Box<Manner>>,
+}
+
+/// For a request that is not made by reading or writing.
+pub enum Manner {
+    /// It is the source of a copy to this.
+    CopiedTo(Job),
+    /// It goes through a mapping: the offset that it touches, if any, and the bytes that it is taken to move.
+    Mapped { touched: Option<u64>, bytes: u64 },
 }
 
 impl Job {
+    /// The same job, which takes over all that others wait for.
+    pub fn split_off(&mut self) -> Self {
+        let timing = std::mem::replace(&mut self.timing, Timing::AtOnce);
+        Self { timing, manner: self.manner.take(), ..*self }
+    }
+
     /// The request as a mechanism takes it. `vectors` must stay as they are until it is over.
     #[inline]
     pub fn io(&self, token: u32, fd: RawFd, buffer: *mut u8, vectors: &mut Vectors) -> Io {

@@ -29,6 +29,8 @@ pub struct Counters {
     pub late_by_target: u64,
     /// Requests that the mechanism could not do, and were done synchronously.
     pub substituted: u64,
+    /// Clones and copies that the target refused.
+    pub copied_instead: u64,
 }
 
 impl Counters {
@@ -42,6 +44,7 @@ impl Counters {
             slept: by(self.slept, other.slept),
             late_by_us: by(self.late_by_us, other.late_by_us),
             late_by_target: by(self.late_by_target, other.late_by_target),
+            copied_instead: by(self.copied_instead, other.copied_instead),
             substituted: by(self.substituted, other.substituted),
         }
     }

@@ -106,7 +106,7 @@ impl Lives {
             self.open.fetch_add(1, Relaxed);
             self.oldest_first.lock().push_back(view);
         }
-        Arc::clone(kept.insert(Arc::new(OpenFile::new(file, source.span))))
+        Arc::clone(kept.insert(Arc::new(OpenFile::new(file, *source))))
     }
 
     fn open(&self, life: &mut Life, view: View) -> Result<Arc<OpenFile>, Error> {

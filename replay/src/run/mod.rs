@@ -5,6 +5,7 @@
 //! A [reaper] collects the completions. All of it is written down in [journals](journal).
 
 pub mod batcher;
+pub mod copies;
 pub mod descriptors;
 pub mod feeder;
 pub mod gates;
@@ -12,6 +13,7 @@ pub mod guard;
 pub mod job;
 pub mod journal;
 pub mod lives;
+pub mod mapped;
 pub mod open_file;
 pub mod pacer;
 pub mod reaper;

@@ -1,4 +1,4 @@
-//! An open file, which can be asked what the page cache holds of it.
+//! An open file, which can be mapped, and asked what the page cache holds of it.
 
 use std::fs::File;
 use std::ops::Range;
@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 
-use crate::scratch::is_resident;
+use super::mapped::Mapping;
+use crate::scratch::{Source, is_resident};
 
 /// A quarter of the usual `vm.max_map_count`.
 const MOST_MAPPINGS: usize = 16_384;
@@ -16,15 +17,25 @@ static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
 
 pub struct OpenFile {
     file: File,
-    span: u64,
+    source: Source,
+    /// For the requests that go through one; or why there is none, as a negated `errno`.
+    touched: OnceLock<Result<Mapping, i64>>,
     /// Never touched: it is only what `mincore` takes.
     mapping: OnceLock<Option<MmapRaw>>,
 }
 
 impl OpenFile {
-    /// `span` is how far into it the page cache may be asked about.
-    pub fn new(file: File, span: u64) -> Self {
-        Self { file, span, mapping: OnceLock::new() }
+    pub fn new(file: File, source: Source) -> Self {
+        Self { file, source, touched: OnceLock::new(), mapping: OnceLock::new() }
+    }
+
+    pub fn mapping(&self) -> Result<&Mapping, i64> {
+        let refusal =
+            |error: std::io::Error| -i64::from(error.raw_os_error().unwrap_or(libc::ENOMEM));
+        let made = self
+            .touched
+            .get_or_init(|| Mapping::new(&self.file, self.source.span).map_err(refusal));
+        made.as_ref().map_err(|error| *error)
     }
 
     pub fn fd(&self) -> RawFd {
@@ -34,10 +45,12 @@ impl OpenFile {
     /// Whether the page cache has all of these bytes, or all that the file has of them.
     pub fn is_cached(&self, bytes: Range<u64>) -> Option<bool> {
         let map = || {
-            let has_room = self.span > 0 && MAPPINGS.load(Ordering::Relaxed) < MOST_MAPPINGS;
+            let has_room = self.source.may_ask
+                && self.source.span > 0
+                && MAPPINGS.load(Ordering::Relaxed) < MOST_MAPPINGS;
             let mut options = MmapOptions::new();
             let mapping = has_room
-                .then(|| options.len(self.span as usize).map_raw_read_only(&self.file))?
+                .then(|| options.len(self.source.span as usize).map_raw_read_only(&self.file))?
                 .ok()?;
             MAPPINGS.fetch_add(1, Ordering::Relaxed);
             Some(mapping)

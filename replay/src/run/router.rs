@@ -3,7 +3,8 @@
 use iotape_traces::{Api, FileId, Flags, Op, QueueId, Request, ThreadId};
 
 use super::descriptors::Descriptor;
-use super::job::Job;
+use super::job::{Job, Manner};
+use super::mapped::touched;
 use super::shared::Run;
 use crate::plan::assignment::Assignment;
 use crate::plan::namespace::Namespace;
@@ -38,6 +39,8 @@ pub struct Tally {
     /// They would resize a device, or had failed to allocate.
     pub resizes_left_out: u64,
     pub namings_left_out: u64,
+    pub clones_left_out: u64,
+    pub syncs_narrowed: u64,
     pub links_dropped: u64,
     pub registrations_dropped: u64,
 }
@@ -80,9 +83,9 @@ impl<'a> Router<'a> {
         }
     }
 
-    /// `None` for a row that is left out.
+    /// `None` for a row that is left out. `is_paired` says that it is one end of a copy, with the other.
     #[inline]
-    pub fn route(&mut self, request: &Request) -> Option<Route<'a>> {
+    pub fn route(&mut self, request: &Request, is_paired: bool) -> Option<Route<'a>> {
         if request.flags.contains(Flags::REJECTED) {
             return None;
         }
@@ -95,6 +98,7 @@ impl<'a> Router<'a> {
         let is = |test: fn(&Target) -> bool| route.place.is_some_and(test);
         let is_fixed_in_size = is_stacked || is(|target| target.is_device);
         let left_out = match request.op {
+            Op::Clone | Op::CloneSource if !is_paired => &mut self.tally.clones_left_out,
             Op::Allocate if request.failed() => &mut self.tally.resizes_left_out,
             Op::Allocate | Op::Truncate if is_fixed_in_size => &mut self.tally.resizes_left_out,
             op if op.names() && is(|target| !target.is_living) => &mut self.tally.namings_left_out,
@@ -111,7 +115,7 @@ impl<'a> Router<'a> {
         let (target, open_flags) =
             self.layout.map_or((request.file.0 as usize, 0), |layout| layout.files[&request.file]);
         let descriptor = self.run.descriptors.of(request.file, slot);
-        let mut kept = Flags::FORCE_ASYNC;
+        let mut kept = Flags::FORCE_ASYNC | Flags::COPIES;
         let mut registered_file = None;
         if let Some(ring) =
             slot.map(|slot| &self.run.slots[slot]).filter(|slot| slot.api == Api::Uring)
@@ -171,8 +175,17 @@ impl<'a> Router<'a> {
         let loser = self.usage.has_naming.then(|| self.namespace.follow(request, route.target));
         let is_living =
             |&loser: &usize| self.layout.is_some_and(|layout| layout.targets[loser].is_living);
-        let is_buffered_read = request.op == Op::Read && route.open_flags & libc::O_DIRECT == 0;
+        let is_mapped = request.api == Api::Mmap;
+        let is_buffered_read =
+            request.op == Op::Read && route.open_flags & libc::O_DIRECT == 0 && !is_mapped;
+        self.tally.syncs_narrowed += u64::from(request.op == Op::Sync);
+        row.api = if is_mapped { Api::Mmap } else { Api::Sync };
         Job {
+            manner: is_mapped.then(|| {
+                let touched =
+                    touched(request).map(|distance| offset.saturating_add_signed(distance));
+                Box::new(Manner::Mapped { touched, bytes: request.bytes().min(length) })
+            }),
             slot: route.slot.map(|slot| slot as u16),
             descriptor: route.descriptor,
             base: route.place.map_or(0, |target| target.base),

@@ -5,9 +5,11 @@ use std::sync::atomic::Ordering;
 
 use iotape_traces::{Api, Flags, Milestone, Op};
 
+use super::copies::{self, End};
 use super::descriptors::{Descriptor, Hold};
-use super::job::Job;
+use super::job::{Job, Manner};
 use super::journal::Counters;
+use super::mapped::Mapping;
 use super::reaper::settle;
 use super::shared::{Ending, Post, Run, Slot, Ticket};
 use crate::Error;
@@ -15,6 +17,7 @@ use crate::buffers::{Arena, Vectors};
 use crate::clock::{Clock, take_syscalls};
 use crate::error::Doing;
 use crate::mechanism::{Completion, Io, sync};
+use crate::plan::usage::PIECE_BYTES;
 
 pub struct Submitter<'a> {
     run: &'a Run,
@@ -46,6 +49,10 @@ impl<'a> Submitter<'a> {
     fn buffer(&self, job: &Job, reads: &Arena, read_at: u64, sequence: u64) -> *mut u8 {
         let length = job.row.length;
         match job.row.op {
+            Op::Write if job.row.flags.intersects(Flags::COPIES) => {
+                self.run.writes.at(0, length.min(PIECE_BYTES))
+            }
+            _ if job.row.flags.intersects(Flags::COPIES) => std::ptr::null_mut(),
             Op::Read => reads.at(read_at, length),
             Op::Write => self.run.writes.at(sequence.wrapping_mul(length.max(4096)), length),
             _ => std::ptr::null_mut(),
@@ -69,9 +76,10 @@ impl<'a> Submitter<'a> {
             row.batch = batch;
             row.api = api;
             row.reap_minimum = 0;
-            if api == Api::Sync {
+            if api.is_synchronous() {
                 row.queue = None;
-                row.flags &= Flags::FORCE_ASYNC | Flags::CACHE_HIT | Flags::CACHE_MISS;
+                row.flags &=
+                    Flags::FORCE_ASYNC | Flags::COPIES | Flags::CACHE_HIT | Flags::CACHE_MISS;
             }
             row
         }));
@@ -92,15 +100,13 @@ impl<'a> Submitter<'a> {
     fn sample(&self, job: &mut Job, file: &Hold) {
         if job.is_sampled {
             let start = job.base + job.row.offset;
-            job.row.flags |= match self.run.descriptors.is_cached(
-                job.descriptor,
-                file,
-                start..start + job.row.length,
-            ) {
-                Some(true) => Flags::CACHE_HIT,
-                Some(false) => Flags::CACHE_MISS,
-                None => Flags::empty(),
-            };
+            let file = self.run.descriptors.file(job.descriptor, file);
+            job.row.flags |=
+                match file.and_then(|file| file.is_cached(start..start + job.row.length)) {
+                    Some(true) => Flags::CACHE_HIT,
+                    Some(false) => Flags::CACHE_MISS,
+                    None => Flags::empty(),
+                };
         }
     }
 
@@ -180,21 +186,80 @@ impl<'a> Submitter<'a> {
         Ok((began, now))
     }
 
-    /// Makes a request's system call, and writes it down. Returns when it ended.
+    /// Makes the system call of a request, or of a copy's two ends, and writes it down. Returns when it ended.
     #[inline]
-    fn time(&mut self, job: &Job, clock: &impl Clock, call: impl FnOnce() -> i64) -> u64 {
-        let jobs = std::slice::from_ref(job);
-        let (sequence, _) = self.log(jobs, Api::Sync, clock);
+    fn time(&mut self, jobs: &[Job], clock: &impl Clock, call: impl FnOnce() -> i64) -> u64 {
+        let (first, _) = self.log(jobs, jobs[0].row.api, clock);
         let result = call();
         let now = clock.now();
-        self.post.journal.lock().update(sequence, |update| {
-            update.accept = Some(now);
-            update.reap = Some(now);
-            update.result = Some(result);
-        });
+        let mut journal = self.post.journal.lock();
+        for sequence in first..first + jobs.len() as u64 {
+            journal.update(sequence, |update| {
+                update.accept = Some(now);
+                update.reap = Some(now);
+                update.result = Some(result);
+            });
+        }
+        drop(journal);
         self.reach(jobs, Milestone::Accept, now);
         self.reach(jobs, Milestone::End, now);
         now
+    }
+
+    fn copy(
+        &mut self,
+        source: &mut Job,
+        mut destination: Job,
+        clock: &impl Clock,
+    ) -> Result<u64, Error> {
+        let run = self.run;
+        let (from, source_file) = run.descriptors.hold(source.descriptor)?;
+        let (to, _destination_file) = run.descriptors.hold(destination.descriptor)?;
+        self.sample(source, &source_file);
+        destination.row.due = source.row.due;
+        let end = |fd, job: &Job| End { fd, offset: job.base + job.row.offset };
+        let (from, to, row) = (end(from, source), end(to, &destination), destination.row);
+        let mut was_refused = false;
+        let ends = [source.split_off(), destination];
+        let now = self.time(&ends, clock, || {
+            let mut result = if row.op.transfers() { row.length as i64 } else { 0 };
+            if !run.is_null {
+                (result, was_refused) = copies::between(&row, from, to);
+            }
+            result
+        });
+        self.counters.copied_instead += u64::from(was_refused);
+        for member in ends.iter().filter_map(|job| job.timing.membership()) {
+            run.finish(&member, now);
+        }
+        Ok(now)
+    }
+
+    fn touch(
+        &mut self,
+        job: &Job,
+        touched: Option<u64>,
+        bytes: u64,
+        clock: &impl Clock,
+    ) -> Result<u64, Error> {
+        let descriptors = &self.run.descriptors;
+        let (_, hold) = descriptors.hold(job.descriptor)?;
+        // A run that does no I/O has no files.
+        let mapping = descriptors.file(job.descriptor, &hold).map(|file| file.mapping());
+        let start = job.base + job.row.offset;
+        Ok(self.time(std::slice::from_ref(job), clock, || {
+            let make = |mapping: &Mapping| {
+                mapping.make(
+                    job.row.op,
+                    start..start + job.row.length,
+                    touched.map(|at| job.base + at),
+                )
+            };
+            match mapping.map_or(0, |mapping| mapping.map_or_else(|error| error, make)) {
+                0 => bytes as i64,
+                error => error,
+            }
+        }))
     }
 
     /// Makes one synchronous call. Returns when it ended.
@@ -204,17 +269,27 @@ impl<'a> Submitter<'a> {
         if let (Descriptor::InTurn(view), true) = (job.descriptor, job.row.op.names()) {
             let replaced = job.replaces.map(|target| target as usize);
             run.descriptors.lives.change(job.row.op, view, replaced, &mut |call| {
-                now = self.time(job, clock, call)
+                now = self.time(std::slice::from_ref(job), clock, call)
             })?;
+        } else if let Some(manner) = job.manner.take() {
+            now = match *manner {
+                Manner::CopiedTo(destination) => self.copy(job, destination, clock)?,
+                Manner::Mapped { touched, bytes } => self.touch(job, touched, bytes, clock)?,
+            };
         } else {
             let (fd, file) = run.descriptors.hold(job.descriptor)?;
             self.sample(job, &file);
             let read_at = self.worker as u64 * job.row.length.max(4096);
             let buffer = self.buffer(job, &run.sync_reads, read_at, self.batches);
             let io = job.io(0, fd, buffer, &mut self.vectors);
-            // SAFETY: the buffer is the run's, and the vectors are this submitter's.
-            let call = || if run.is_null { sync::pretend(&io) } else { unsafe { sync::call(&io) } };
-            now = self.time(job, clock, call);
+            let is_copy = job.row.op.transfers() && job.row.flags.intersects(Flags::COPIES);
+            now = self.time(std::slice::from_ref(job), clock, || match (run.is_null, is_copy) {
+                (true, _) => sync::pretend(&io),
+                // SAFETY: the buffer is the run's, and as long as a copy needs.
+                (false, true) => unsafe { copies::one_end(&io) },
+                // SAFETY: the buffer is the run's, and the vectors are this submitter's.
+                (false, false) => unsafe { sync::call(&io) },
+            });
         }
         if let Some(member) = job.timing.membership() {
             run.finish(&member, now);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use iotape_traces::{Flags, Op, Request};
+use iotape_traces::{Api, Flags, Op, Request};
 use rustc_hash::FxHashMap;
 
 use super::ranges::{runs, words};
@@ -38,7 +38,11 @@ impl Cached {
             self.touch(target, pages.start..pages.start + 1, true);
             self.touch(target, pages.end - 1..pages.end, true);
         }
-        self.touch(target, pages, was_there && request.op == Op::Read);
+        self.touch(
+            target,
+            pages,
+            was_there && (request.op == Op::Read || request.api == Api::Mmap),
+        );
     }
 
     fn touch(&mut self, target: usize, pages: Range<u64>, was_there: bool) {

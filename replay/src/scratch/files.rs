@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use iotape_traces::{FileId, Host, Note, NoteKind, Trace, text};
+use iotape_traces::{Disk, FileId, Host, Note, NoteKind, Trace, text};
 use rustix::fs::{Mode, OFlags};
 
 use super::folder::Folder;
 use super::layout::Layout;
-use super::storage::{self, Claim, DirectIo};
+use super::storage::{self, Claim, DirectIo, Facts};
 use crate::error::Doing;
 use crate::plan::usage::Usage;
 use crate::{Error, Placement};
@@ -22,8 +22,10 @@ const INODE_BYTES: u64 = 512;
 pub struct Source {
     pub target: usize,
     flags: OFlags,
-    /// How far into it the page cache can be asked about.
+    /// How far into it a run can reach.
     pub span: u64,
+    /// Whether the page cache can be asked about it.
+    pub may_ask: bool,
 }
 
 impl Source {
@@ -188,6 +190,16 @@ impl Scratch {
         self.folder.as_ref().map(|folder| folder.path.as_path())
     }
 
+    /// The disks beneath each device that its files are on.
+    pub fn disks(&self) -> Vec<((u32, u32), Vec<Disk>)> {
+        let places = self.claims.keys().map(|path| (path.as_path(), Facts::of(path)));
+        let places = places.chain(self.folder().map(|folder| (folder, Facts::of_files_in(folder))));
+        let by_device: BTreeMap<_, _> =
+            places.filter_map(|(path, facts)| Some((facts.ok()?.identity.device, path))).collect();
+        let disks = |(device, path)| Some((device, Disk::under(Disk::number_at(path).ok()?)));
+        by_device.into_iter().filter_map(disks).collect()
+    }
+
     pub fn path(&self, target: usize) -> PathBuf {
         if self.layout.targets[target].is_folder {
             return self.folder().unwrap_or(Path::new("/")).into();
@@ -210,8 +222,7 @@ impl Scratch {
         let is_ours = flags.contains(OFlags::NOFOLLOW);
         let may_ask =
             !flags.contains(OFlags::DIRECT) && (is_ours || storage::may_ask(&self.path(target)));
-        let span = if may_ask { own.base.saturating_add(own.size.max(own.peak)) } else { 0 };
-        Source { target, flags, span }
+        Source { target, flags, span: own.base.saturating_add(own.size.max(own.peak)), may_ask }
     }
 
     /// Linux 6.1 quietly falls back on interrupts, so the device is asked beforehand.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
-use iotape_traces::{FileId, Flags, Op, Request, Trace, text};
+use iotape_traces::{Api, FileId, Flags, Op, Request, Trace, text};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cached::Cached;
@@ -169,7 +169,7 @@ impl Layout {
                 let target = &mut self.targets[index];
                 let before = target.growth();
                 let touched = target.follow(request, flags, &mut sizes[index]);
-                if usage.knows_cache && flags & libc::O_DIRECT == 0 {
+                if usage.knows_cache && (flags & libc::O_DIRECT == 0 || request.api == Api::Mmap) {
                     self.cached.follow(request, index, touched.clone());
                 }
                 self.ranges.add(index, touched);
@@ -301,20 +301,28 @@ impl Target {
         // An append goes to the file's end here, even where the recording had cut it short unseen.
         let appends = flags & libc::RWF_APPEND != 0
             || open_flags & libc::O_APPEND != 0 && flags & libc::RWF_NOAPPEND == 0;
-        if request.op == Op::Write && appends {
+        if request.op == Op::Write && appends && request.api != Api::Mmap {
             offset = *size;
         }
         let end = offset.saturating_add(length).min(i64::MAX as u64);
         match request.op {
-            Op::Write => {
+            Op::Write | Op::Clone => {
+                // A mapping cannot extend its file, so something unseen had.
+                if request.api == Api::Mmap && end > *size {
+                    self.size = self.size.max(end);
+                }
                 *size = end.max(*size);
                 let beyond = in_blocks(offset.max(self.size)..end);
                 self.written_beyond = self.written_beyond.saturating_add(beyond);
             }
             _ if request.failed() => {}
-            Op::Read => {
+            Op::Read | Op::CloneSource => {
                 // It found data that no recorded write put there.
-                let found = request.result.map_or(length, |_| request.bytes().min(length));
+                let is_exact = request.api == Api::Mmap || request.op == Op::CloneSource;
+                let found = request
+                    .result
+                    .filter(|_| !is_exact)
+                    .map_or(length, |_| request.bytes().min(length));
                 if found > 0 && offset + found > *size {
                     *size = offset + found;
                     self.size = self.size.max(*size);
@@ -331,7 +339,11 @@ impl Target {
         self.is_eroded |=
             request.op.modifies() && (request.op != Op::Write || !self.gaps.is_empty());
         // A read that ran past the end of its file touched nothing there.
-        if request.op.transfers() { offset..end.min(*size) } else { 0..0 }
+        if request.op.transfers() || matches!(request.op, Op::Clone | Op::CloneSource) {
+            offset..end.min(*size)
+        } else {
+            0..0
+        }
     }
 
     /// A request's offset and length in this target.
