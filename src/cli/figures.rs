@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use iotape_traces::Cost;
-use iotape_traces::stats::{Analysis, Percentiles, Totals};
+use iotape_traces::stats::{Analysis, Layers, Percentiles, Totals};
 use iotape_traces::text::{self, bytes, count, duration, number, plural, rate};
 
 use crate::console::{say, say_table};
@@ -47,6 +47,9 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
         ("slat", &analysis.slat),
         ("clat", &analysis.clat),
         ("reap delay", &analysis.reap_delay),
+        ("file system", &analysis.layers.file_system),
+        ("queue", &analysis.layers.queue),
+        ("device", &analysis.layers.device),
         ("lag", &analysis.lag),
         ("response", &analysis.response),
     ];
@@ -90,6 +93,13 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
         });
         say(format!("the page cache served {:.1}% of buffered reads{recorded}", share * 100.0))?;
     }
+    if let Some(counts) = &analysis.kernel_counts {
+        let (read, written) = (bytes(counts.bytes_read), bytes(counts.bytes_written));
+        say(format!(
+            "the kernel counted {read} read from storage, and {written} written or dirtied"
+        ))?;
+    }
+    analysis.surroundings().iter().try_for_each(say)?;
     analysis.cpu.iter().try_for_each(|cost| say_cost(cost, totals.requests))?;
     if analysis.cqe_timed > 0 {
         say(format!(
@@ -160,12 +170,40 @@ pub fn say_breakdown(analysis: &Analysis, top: usize) -> Result<()> {
         analysis.by_op.iter().map(|(op, totals)| (op.to_string(), totals)),
         usize::MAX,
     )?;
+    say_layers(analysis)?;
     say_groups(
         "file",
         analysis.file_names().zip(&analysis.by_file).map(|(name, (_, totals))| (name, totals)),
         top,
     )?;
     say_groups("thread", analysis.by_thread.iter().map(|(id, totals)| (thread(*id), totals)), top)
+}
+
+/// The medians below the file system, for each operation that has them.
+fn say_layers(analysis: &Analysis) -> Result<()> {
+    let mut table = vec![row([
+        "at a device",
+        "requests",
+        "file system p50",
+        "queue p50",
+        "device p50",
+        "device p99",
+    ])];
+    for (op, _) in &analysis.by_op {
+        let Some(Layers { file_system, queue, device, .. }) = analysis.layers_of(*op) else {
+            continue;
+        };
+        let times = [
+            file_system.quantile(0.5),
+            queue.quantile(0.5),
+            device.quantile(0.5),
+            device.quantile(0.99),
+        ];
+        table.push(
+            [op.to_string(), count(device.count())].into_iter().chain(times.map(time)).collect(),
+        );
+    }
+    if table.len() > 1 { say("").and_then(|()| say_table(&table)) } else { Ok(()) }
 }
 
 fn say_groups<'a>(

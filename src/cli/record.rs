@@ -18,7 +18,7 @@ use crate::record_flags::Args;
 use crate::tape::Tape;
 
 pub const EXAMPLES: &str = "iotape record -o app.iotape -- fio job.fio
-iotape record -o db.iotape -p $(pidof mariadbd) --duration 10m
+iotape record -o db.iotape -p $(pidof mariadbd) --duration 10m --device /var/lib/mysql
 iotape record -o stall.iotape --cgroup /sys/fs/cgroup/db --keep 60s --trigger-latency 500ms";
 
 fn find_program(name: &OsString) -> Result<PathBuf> {
@@ -100,7 +100,7 @@ fn record(
         if shown_at.elapsed() > Duration::from_millis(250) {
             shown_at = Instant::now();
             line.set_message(status_line(&status, tape.bytes()));
-            if args.pid.is_some_and(has_ended) {
+            if !args.pid.is_empty() && args.pid.iter().copied().all(has_ended) {
                 break;
             }
         }

@@ -15,9 +15,9 @@ pub struct Args {
     /// The trace to write
     #[arg(short, long, default_value = "trace.iotape", value_name = "FILE")]
     pub output: PathBuf,
-    /// Attach to this process and its children
-    #[arg(short, long, group = "target")]
-    pub pid: Option<u32>,
+    /// Attach to these processes and their children
+    #[arg(short, long, group = "target", num_args = 1.., value_delimiter = ',')]
+    pub pid: Vec<u32>,
     /// Record this cgroup v2 folder and those below it
     #[arg(long, group = "target", value_name = "PATH")]
     cgroup: Option<PathBuf>,
@@ -30,6 +30,9 @@ pub struct Args {
     /// Stop recording after this long
     #[arg(long, value_parser = units::duration, value_name = "TIME")]
     pub duration: Option<Duration>,
+    /// Probe the block layer of this device, or of the one under this folder; it may be repeated
+    #[arg(long, value_name = "DEVICE|FOLDER")]
+    device: Vec<PathBuf>,
     /// Leave synchronous calls out
     #[arg(long)]
     async_only: bool,
@@ -55,13 +58,14 @@ pub struct Args {
 
 impl Args {
     pub fn options(&self) -> Options {
-        let mut options = Options::new(match (self.pid, &self.cgroup) {
-            (Some(pid), _) => Target::Process(pid),
-            (_, Some(path)) => Target::Cgroup(path.clone()),
+        let mut options = Options::new(match &self.cgroup {
+            _ if !self.pid.is_empty() => Target::Processes(self.pid.clone()),
+            Some(path) => Target::Cgroup(path.clone()),
             _ if self.all => Target::All,
             _ => Target::Children,
         });
         options.probes = if self.probes == "auto" { ProbeSet::Auto } else { ProbeSet::Tracepoints };
+        options.devices.clone_from(&self.device);
         options.async_only = self.async_only;
         options.buffer_bytes = self.buffer;
         options.posix = !self.no_posix;

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use iotape::lab::{RunFolder, replay_into};
+use iotape::lab::{RunFolder, replay_observing};
 use iotape_replay::{Cache, Mechanism, Placement, Progress, Replayer, Timer};
 use iotape_traces::stats::Analysis;
 use iotape_traces::{Trace, text};
@@ -27,6 +27,9 @@ pub struct Args {
     /// Replay this many times
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
+    /// Probe the block layer of this device too, or of the one under this folder; it may be repeated
+    #[arg(long, requires = "observe", value_name = "DEVICE|FOLDER")]
+    device: Vec<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -91,8 +94,9 @@ pub fn run(args: Args) -> Result<u8> {
     let (mut runs, mut stuck) = (Vec::new(), Vec::new());
     for run in 1..=args.runs.unwrap_or(1) {
         let path = folder.as_ref().map(|folder| folder.run(run)).or(args.output.clone());
+        let observed = args.settings.observe.then_some(&args.device[..]);
         let (outcome, result) =
-            replay_into(&mut replayer, &options, args.settings.observe, path.as_deref())?;
+            replay_observing(&mut replayer, &options, observed, path.as_deref())?;
         folder.iter().try_for_each(|folder| folder.discard_after(run))?;
         runs.push(Analysis::of(&result)?);
         stuck = outcome.stuck;

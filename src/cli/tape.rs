@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use iotape::lab::Output;
 use iotape_tracer::{Error, Firing, Status, Trigger};
 use iotape_traces::text::{bytes, plural};
-use iotape_traces::{Event, FlightRecorder, Header, NoteKind, Sink, Summary, Writer};
+use iotape_traces::{Event, FlightRecorder, Header, IoCounts, NoteKind, Sink, Summary, Writer};
 
 use crate::console::{span, tell, warn};
 use crate::input::name_of;
@@ -27,6 +27,7 @@ pub struct Tape<'a> {
     /// The file, until it takes its place.
     pending: Option<Output>,
     medium: Medium,
+    counts: IoCounts,
 }
 
 enum Medium {
@@ -75,6 +76,7 @@ impl<'a> Tape<'a> {
             device,
             pending: args.keep.is_none().then_some(output),
             medium,
+            counts: IoCounts::default(),
         })
     }
 
@@ -139,8 +141,9 @@ impl<'a> Tape<'a> {
                 plural(status.lost_events, "event")
             ));
         }
+        self.counts.shortfall().into_iter().for_each(warn);
         if status.requests == 0 {
-            warn("no file I/O was seen; I/O through mmap cannot be");
+            warn("no file I/O was seen");
         }
         match self.medium {
             Medium::Window(ref window) if window.saves == 0 => self.save("the recording ended"),
@@ -189,6 +192,9 @@ fn close(writer: Writer<File>, path: &Path) -> Result<u64> {
 impl Sink for Tape<'_> {
     #[inline(always)]
     fn event(&mut self, event: Event) -> iotape_traces::Result<()> {
+        if let Event::Load(sample) = &event {
+            sample.counts.iter().for_each(|counts| self.counts.add(counts));
+        }
         match &mut self.medium {
             Medium::File(writer) => writer.event(event),
             Medium::Window(window) => window.recorder.event(event),

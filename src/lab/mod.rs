@@ -23,5 +23,5 @@ use error::cannot;
 pub use error::{Error, Result};
 pub use experiment::{Candidate, Experiment};
 pub use output::Output;
-pub use runs::{RunFolder, replay_into};
+pub use runs::{RunFolder, replay_into, replay_observing};
 pub use watcher::{Step, Watcher};

@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
+use std::path::PathBuf;
 
 use iotape_replay::{Options, Outcome, Replayer};
 use iotape_tracer::{Target, Tracer};
 use iotape_traces::{
-    Api, Catalog, Event, Flags, Gap, Op, Reader, Request, Sink, Summary, Trace, Writer,
+    Api, Catalog, Event, Flags, Gap, Note, NoteKind, Op, Reader, Request, Sink, Summary, Trace,
+    Work, Writer,
 };
 
 use super::Result;
@@ -27,10 +29,16 @@ fn key(request: &Request, catalog: &Catalog) -> Key {
     )
 }
 
-pub fn replay(replayer: &mut Replayer, options: &Options, out: &File) -> Result<Outcome> {
+pub fn replay(
+    replayer: &mut Replayer,
+    options: &Options,
+    devices: &[PathBuf],
+    out: &File,
+) -> Result<Outcome> {
     replayer.check(options)?;
     let mut tracing = iotape_tracer::Options::new(Target::Process(std::process::id()));
-    tracing.async_only = true;
+    tracing.async_only = devices.is_empty();
+    tracing.devices = devices.into();
     tracing.predicts = false;
     tracing.posix = matches!(options.mechanism.api(), Api::Posix | Api::Imported);
     let tracer = Tracer::attach(&tracing)?;
@@ -48,10 +56,50 @@ struct Sightings {
     /// How much earlier the tracer's clock started.
     lead: u64,
     waiting: VecDeque<(Key, Request)>,
-    gaps: Vec<Gap>,
+    /// Gaps, and what the block layer's probes have added.
+    news: Vec<Event>,
+    /// The replay's length.
+    length_ns: u64,
+}
+
+fn is_of_block_layer(note: &&Note) -> bool {
+    matches!(
+        note.kind,
+        Some(NoteKind::BlockHookRefused { .. } | NoteKind::Untied | NoteKind::Undivided)
+    )
 }
 
 impl Sightings {
+    /// Returns false at the end.
+    fn read_on(&mut self) -> Result<bool> {
+        let Some(chunk) = self.reader.next_chunk()? else { return Ok(false) };
+        self.waiting.extend(chunk.requests.iter().map(|seen| (key(seen, chunk.catalog), *seen)));
+        let moved = |time: u64| time.saturating_sub(self.lead);
+        for gap in chunk.gaps {
+            self.news.push(Event::Gap(Gap::new(
+                moved(gap.start_ns),
+                moved(gap.end_ns),
+                gap.events,
+                &gap.cause,
+            )));
+        }
+        self.news.extend(chunk.notes.iter().filter(is_of_block_layer).cloned().map(Event::Note));
+        // An earlier one has the filling of the scratch files in it.
+        for sample in chunk.loads.iter().filter(|sample| sample.start_ns >= self.lead) {
+            let mut sample = sample.clone();
+            (sample.start_ns, sample.end_ns) = (moved(sample.start_ns), moved(sample.end_ns));
+            // The replay has the public counters already.
+            sample.devices.retain(|load| load.shares.is_some());
+            for load in &mut sample.devices {
+                load.all = Work::default();
+                load.busy_ns = 0;
+            }
+            let is_wanted = !sample.is_empty() && sample.start_ns < self.length_ns;
+            self.news.extend(is_wanted.then_some(Event::Load(sample)));
+        }
+        Ok(true)
+    }
+
     /// The oldest like request that the kernel took up while this one was in flight.
     fn of(&mut self, request: &Request, wanted: Key) -> Result<Option<Request>> {
         let (from, to) = (
@@ -78,13 +126,9 @@ impl Sightings {
                     .map(|(_, seen)| seen));
             }
             searched = self.waiting.len();
-            let Some(chunk) = self.reader.next_chunk()? else { return Ok(None) };
-            self.waiting
-                .extend(chunk.requests.iter().map(|seen| (key(seen, chunk.catalog), *seen)));
-            let moved = |time: u64| time.saturating_sub(self.lead);
-            self.gaps.extend(chunk.gaps.iter().map(|gap| {
-                Gap::new(moved(gap.start_ns), moved(gap.end_ns), gap.events, &gap.cause)
-            }));
+            if !self.read_on()? {
+                return Ok(None);
+            }
         }
     }
 }
@@ -96,16 +140,25 @@ fn join(replayed: &Trace, observed: &Trace, out: &File) -> Result<()> {
         .started_monotonic_ns
         .unwrap_or(0)
         .saturating_sub(observed.header().started_monotonic_ns.unwrap_or(0));
-    let mut sightings =
-        Sightings { reader: observed.reader(), lead, waiting: VecDeque::new(), gaps: Vec::new() };
+    header.notes.extend(observed.header().notes.iter().filter(is_of_block_layer).cloned());
+    let sees_bios = header.probes.iter().any(|probe| probe == "block_bio_queue");
+    let length_ns = replayed.last_ns();
+    let mut sightings = Sightings {
+        reader: observed.reader(),
+        lead,
+        waiting: VecDeque::new(),
+        news: Vec::new(),
+        length_ns,
+    };
     let (mut writer, mut reader) = (Writer::new(out, &header)?, replayed.reader());
     while let Some(chunk) = reader.next_chunk()? {
         writer.define_for(&chunk)?;
         for mut request in chunk.steps.rows().iter().copied() {
-            if request.api != Api::Sync
+            if (sees_bios || !request.api.is_synchronous())
                 && let Some(seen) = sightings.of(&request, key(&request, chunk.catalog))?
             {
                 request.complete = seen.complete.map(|time| time - lead);
+                request.block = seen.block;
                 request.flags |= seen.flags & (Flags::CQE_TIME | Flags::IO_WQ);
             }
             writer.request(&request)?;
@@ -114,12 +167,17 @@ fn join(replayed: &Trace, observed: &Trace, out: &File) -> Result<()> {
             chunk.waits.iter().copied().map(Event::Wait),
             chunk.cpu.iter().copied().map(Event::Cpu),
         );
-        let (notes, gaps) = (
-            chunk.notes.iter().cloned().map(Event::Note),
-            sightings.gaps.drain(..).map(Event::Gap),
-        );
-        waits.chain(samples).chain(notes).chain(gaps).try_for_each(|event| writer.event(event))?;
+        let notes = chunk.notes.iter().cloned().map(Event::Note);
+        let loads = chunk.loads.iter().cloned().map(Event::Load);
+        for event in waits.chain(samples).chain(notes).chain(loads).chain(sightings.news.drain(..))
+        {
+            writer.event(event)?;
+        }
     }
+    while sightings.read_on()? {
+        sightings.waiting.clear();
+    }
+    sightings.news.into_iter().try_for_each(|event| writer.event(event))?;
     writer.advance(replayed.last_ns())?;
     writer.finish(&replayed.summary().cloned().unwrap_or_default())?;
     Ok(())

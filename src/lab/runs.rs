@@ -17,6 +17,16 @@ pub fn replay_into(
     observe: bool,
     path: Option<&Path>,
 ) -> Result<(Outcome, Trace)> {
+    replay_observing(replayer, options, observe.then_some(&[]), path)
+}
+
+/// The same. With `devices` the tracer runs, and probes the block layer of any devices or folders there.
+pub fn replay_observing(
+    replayer: &mut Replayer,
+    options: &Options,
+    devices: Option<&[PathBuf]>,
+    path: Option<&Path>,
+) -> Result<(Outcome, Trace)> {
     let output = path.map(Output::create).transpose()?;
     let is_file = |output: &&Output| {
         !output.is_standard_output() && output.file().metadata().is_ok_and(|found| found.is_file())
@@ -25,10 +35,9 @@ pub fn replay_into(
         Some(output) => output.file().try_clone().map_err(cannot("write the result"))?,
         None => temporary()?,
     };
-    let outcome = if observe {
-        observe::replay(replayer, options, &file)?
-    } else {
-        replayer.run(options, &file)?
+    let outcome = match devices {
+        Some(devices) => observe::replay(replayer, options, devices, &file)?,
+        None => replayer.run(options, &file)?,
     };
     let trace = Trace::from_file(file)?;
     if let Some(output) = output {

@@ -9,7 +9,7 @@ use crate::support::Bench;
 use crate::{Test, in_guest, preempted, tracer};
 
 crate::tests! {
-    "$IOTAPE_KERNELS qemu-system-x86_64 fio blktrace" the_tracer_and_guest_tests_pass_on_6_1_6_12_and_7,
+    "$IOTAPE_KERNELS qemu-system-x86_64 fio blktrace dmsetup mdadm" the_tracer_and_guest_tests_pass_on_6_1_6_12_and_7,
     "$IOTAPE_KERNELS qemu-system-x86_64" preempted_probes_lose_nothing,
 }
 
@@ -19,7 +19,7 @@ type Suite = (&'static str, &'static [Test]);
 fn the_tracer_and_guest_tests_pass_on_6_1_6_12_and_7() {
     let suites =
         [("auto", tracer::TESTS), ("auto", in_guest::TESTS), ("tracepoints", tracer::TESTS)];
-    let append = "nvme.poll_queues=2 null_blk.irqmode=2 null_blk.completion_nsec=5000000";
+    let append = "nvme.poll_queues=2 null_blk.nr_devices=3 null_blk.irqmode=2 null_blk.completion_nsec=5000000";
     side_by_side(&["6.1", "6.12", "7"], |version| pass_on(version, 2, append, &suites));
 }
 
@@ -45,9 +45,9 @@ fn pass_on(version: &str, cpus: u32, append: &str, suites: &[Suite]) {
     let (mut machine, mut payload) = (Machine::default(), Payload::default());
     (machine.cpus, machine.emulate, machine.timeout) = (cpus, true, Duration::from_secs(240));
     machine.append = append.into();
-    payload.modules = vec!["null_blk".into(), "overlay".into()];
+    payload.modules = ["null_blk", "overlay", "dm_mod", "raid1"].map(String::from).into();
     let tools =
-        bench.shell("for tool in env sh dd fio blktrace blkparse; do command -v $tool; done").out;
+        bench.shell("for tool in env sh dd fio blktrace blkparse btt dmsetup mdadm; do command -v $tool; done").out;
     payload.programs = tools.lines().map(Into::into).chain([this.clone()]).collect();
     for (probes, tests) in suites {
         let line = format!(

@@ -1,5 +1,7 @@
 //! Tests that take over a machine, and so run only in a guest.
 
+use iotape_traces::{NoteKind, Op};
+
 use crate::recorder::{attach, ticking};
 use crate::support::{Bench, until};
 use crate::workloads;
@@ -9,6 +11,7 @@ crate::tests! {
     "" the_whole_machine_and_one_cgroup_can_be_recorded,
     "" iopoll_raises_no_interrupts,
     "blktrace blkparse fio" a_real_blktrace_capture_matches_blkparse,
+    "blktrace blkparse btt fio dmsetup mdadm" device_time_agrees_with_btt_and_passes_through_stacked_devices,
 }
 
 fn late_reaping_on_a_5_ms_device_is_told_from_the_device() {
@@ -97,4 +100,49 @@ fn a_real_blktrace_capture_matches_blkparse() {
         );
         assert!(reads > 20 && stats["latency_ns"]["p50"].as_u64() > Some(5_000_000));
     }
+}
+
+fn device_time_agrees_with_btt_and_passes_through_stacked_devices() {
+    let bench = Bench::under("/tmp");
+    bench.run(
+        "mdadm --build /dev/md0 --level=1 --raid-devices=2 --assume-clean /dev/nullb1 /dev/nullb2",
+    );
+    bench.run("dmsetup create top --noudevsync --table '0 65536 linear /dev/md0 8'");
+    let capture = bench.start("blktrace -d /dev/nullb0 -o cap");
+    until("blktrace has begun", || bench.path("cap.blktrace.1").exists());
+    let jobs = "--size=16m --io_size=400k --rw=randrw --direct=1 --ioengine=libaio --iodepth=4 --iodepth_batch=2 \
+        --name=plain --filename=/dev/nullb0 --name=stacked --filename=/dev/dm-0 --stonewall";
+    let command = format!("fio {jobs}; {}", workloads::command("sync_everything"));
+    let flags = "--no-posix --device /dev/nullb0 --device /dev/dm-0";
+    let (_, recorded) = crate::tracer::record(flags, &format!("sh -c '{command}'"));
+    capture.interrupt();
+    assert_eq!(recorded.requests.iter().filter(|request| request.op == Op::Sync).count(), 1);
+
+    let mean = |device: &str| {
+        let requests =
+            Vec::from_iter(recorded.on(device).into_iter().filter(|own| own.op.transfers()));
+        let times = Vec::from_iter(
+            requests.iter().filter_map(|own| Some(own.block?.device_ns() as f64 / 1e9)),
+        );
+        // Linux 7 may skip a probe that another task is preempted in, and then says so.
+        assert_eq!(requests.len(), 100);
+        assert!(
+            times.len() as u64 + recorded.count(NoteKind::Untied) >= 100 && times.len() > 50,
+            "{device}"
+        );
+        times.iter().sum::<f64>() / times.len() as f64
+    };
+    let table = bench.shell("blkparse -i cap -O -d cap.bin && btt -i cap.bin").out;
+    let issue_to_end = table.lines().find(|line| line.starts_with("D2C ")).unwrap();
+    let by_btt: f64 = issue_to_end.split_whitespace().nth(2).unwrap().parse().unwrap();
+    assert!(
+        (mean("/dev/nullb0") / by_btt - 1.0).abs() < 0.05,
+        "{} against {by_btt}",
+        mean("/dev/nullb0")
+    );
+    assert!(mean("/dev/dm-0") >= 0.005 && recorded.count(NoteKind::Undivided) == 0);
+    let disks = crate::support::sorted(Vec::from_iter(
+        recorded.analysis.devices.iter().map(|disk| disk.name.as_str()),
+    ));
+    assert!(disks.starts_with(&["dm-0", "md0", "nullb0", "nullb1", "nullb2"]), "{disks:?}");
 }

@@ -16,6 +16,7 @@ mod replayer;
 #[path = "../support/mod.rs"]
 mod support;
 mod tracer;
+mod whole_path;
 mod workloads;
 
 use libtest_mimic::{Arguments, Trial};
@@ -54,6 +55,7 @@ fn main() {
         applications::TESTS,
         replayer::TESTS,
         prediction::TESTS,
+        whole_path::TESTS,
         formats::TESTS,
         hosts::TESTS,
         kernels::TESTS,

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use iotape_traces::{Api, Flags, Milestone, NoteKind, Op, Request};
 
 use crate::support::{Bench, Loaded, iolog, shapes, sorted};
-use crate::workloads;
+use crate::workloads::{self, moving::BYTES};
 
 crate::tests! {
     "root fio" every_fio_engine_matches_fios_own_log,
@@ -22,6 +22,8 @@ crate::tests! {
     "root" the_life_of_a_file_is_followed_through_links_and_renames,
     "root" each_buffered_read_says_whether_the_cache_served_it,
     "root" a_thread_that_was_woken_by_another_depends_on_its_request,
+    "root" each_way_of_copying_counts_for_both_of_its_files,
+    "root" faults_and_msync_are_requests_of_their_mapping,
     "root" a_loss_invents_no_small_batches,
     "root" lost_events_are_counted_and_never_mispaired,
 }
@@ -42,7 +44,7 @@ fn record_whole(command: &str) -> (Bench, Loaded) {
 /// One recording serves several tests, as attaching is slow under emulation.
 static RECORDED: LazyLock<Loaded> = LazyLock::new(|| {
     let loaded = record_whole(&workloads::command(
-        "aio aio_ring uring sync batched_appends links files posix names cache handover overlay",
+        "aio aio_ring uring sync batched_appends links files posix names cache handover copies mappings overlay",
     ))
     .1;
     assert_eq!(loaded.analysis.unfinished, 0);
@@ -275,6 +277,46 @@ fn lost_events_are_counted_and_never_mispaired() {
             .all(|request| request.result.is_none_or(|result| result == request.length as i64))
     );
     assert_eq!(recorded.analysis.unfinished, 0);
+}
+
+/// The bytes of a file's reads or writes that have some flags and interface.
+fn moved(file: &str, op: Op, is_wanted: impl Fn(&Request) -> bool) -> usize {
+    let own =
+        RECORDED.on(file).into_iter().filter(|request| request.op == op && is_wanted(request));
+    own.map(|request| request.bytes() as usize).sum()
+}
+
+fn each_way_of_copying_counts_for_both_of_its_files() {
+    for (source, copy, way) in [
+        ("/copied.origin", "/sent.copy", Flags::SENDFILE),
+        ("/copied.origin", "/ranged.copy", Flags::COPY_RANGE),
+        ("/spliced.origin", "/spliced.copy", Flags::SPLICE),
+    ] {
+        let by_it = |request: &Request| request.flags.contains(way) && request.latency().is_some();
+        assert_eq!(
+            [moved(source, Op::Read, by_it), moved(copy, Op::Write, by_it)],
+            [BYTES; 2],
+            "{way:?}"
+        );
+    }
+    assert_eq!(shapes(&RECORDED.on("/ranged.copy")[1..2]), [("write", 4096, BYTES as u64)]);
+    let spliced = RECORDED.on("/spliced.copy");
+    assert_eq!(
+        shapes(&spliced[spliced.len() - 2..]),
+        [("write", BYTES as u64 - 65536, 65536), ("syncfs", 0, 0)]
+    );
+    // Its time went in waiting for the socket.
+    assert_eq!(moved("/served.origin", Op::Read, |request| request.latency().is_none()), BYTES);
+    assert!(RECORDED.on(".copy").iter().all(|request| !request.failed()));
+}
+
+fn faults_and_msync_are_requests_of_their_mapping() {
+    let is_mapped = |request: &Request| request.api == Api::Mmap && request.latency().is_some();
+    assert_eq!(moved("/faulted.origin", Op::Read, is_mapped), BYTES);
+    assert_eq!([Op::Read, Op::Write].map(|op| moved("/dirtied.copy", op, is_mapped)), [0, BYTES]);
+    let last = *RECORDED.on("/dirtied.copy").last().unwrap();
+    assert_eq!((last.api, shapes(&[last])), (Api::Mmap, vec![("fdatasync", 1 << 20, 1 << 20)]));
+    assert_eq!(RECORDED.analysis.kernel_counts.as_ref().unwrap().shortfall(), None);
 }
 
 fn a_loss_invents_no_small_batches() {

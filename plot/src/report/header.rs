@@ -70,6 +70,7 @@ pub fn draw(canvas: &Canvas, (x, top): Point, width: f32, subject: &Subject) -> 
         (latency(analysis), BODY),
     ];
     lines.extend(analysis.cache_hit_share().map(|share| (cache(analysis, share), BODY)));
+    lines.extend(analysis.surroundings().into_iter().map(|line| (line, BODY)));
     if let [(busiest, _), others @ ..] = &analysis.by_file[..] {
         let others = if others.is_empty() {
             String::new()

@@ -1,10 +1,12 @@
 //! The report page: a column for each trace on shared scales, and then the traces overlaid.
 
+mod devices;
 mod header;
 mod over_time;
 mod overall;
 mod prediction;
 mod subject;
+mod time_spent;
 
 use iotape_traces::stats::Analysis;
 

@@ -1,8 +1,9 @@
 //! The charts that share the time axis.
 
-use iotape_traces::stats::{Analysis, Band, Class, Percentiles, Slice};
+use iotape_traces::stats::{Analysis, Band, Class, FindingKind, Percentiles, Slice};
 use iotape_traces::text;
 
+use super::devices::{self, MOST_DISKS, Measure};
 use super::subject::{Chart, Subject};
 use crate::axis::Axis;
 use crate::canvas::{Canvas, MARGIN};
@@ -19,6 +20,8 @@ const MAX: Color = rgb(0xc2185b);
 enum Row {
     Heat(Class),
     Line(Chart),
+    /// With the disk's place among its trace's.
+    Device(usize, Measure),
 }
 
 /// What every column has in common.
@@ -28,7 +31,7 @@ pub struct Scales {
     /// The most requests in any cell of a heat map.
     densest: u64,
     has_unfinished: bool,
-    /// The kinds of shading in use.
+    /// The kinds of shading in use, and the colours of the disks' load.
     shades: Vec<(&'static str, Color)>,
 }
 
@@ -101,8 +104,22 @@ impl Scales {
                     });
                     rows.extend(classes.map(|class| (Row::Heat(class), latency.clone())));
                     rows.extend(
-                        rows.is_empty().then_some((Row::Heat(Class::Read), latency.clone())),
+                        (rows.is_empty() && charts.len() == 1)
+                            .then_some((Row::Heat(Class::Read), latency.clone())),
                     );
+                    continue;
+                }
+                Chart::Device => {
+                    for (place, measure) in (0..MOST_DISKS)
+                        .flat_map(|place| Measure::ALL.map(|measure| (place, measure)))
+                    {
+                        let axis = measure
+                            .axis(analyses().filter_map(|analysis| analysis.devices.get(place)));
+                        rows.extend(axis.map(|axis| (Row::Device(place, measure), axis)));
+                    }
+                    let nothing =
+                        (Row::Device(0, Measure::Bandwidth), Axis::linear([], Unit::ByteRate));
+                    rows.extend((rows.is_empty() && charts.len() == 1).then_some(nothing));
                     continue;
                 }
                 Chart::Iops | Chart::Depth => Axis::linear(found(), Unit::Count),
@@ -112,17 +129,24 @@ impl Scales {
                 _ => continue,
             };
             rows.extend(
-                (charts.len() == 1 || found().next().is_some()).then_some((Row::Line(chart), axis)),
+                (charts.len() == 1 || found().any(|value| value > 0.0))
+                    .then_some((Row::Line(chart), axis)),
             );
         }
+        let has_devices = rows.iter().any(|(row, _)| matches!(row, Row::Device(..)));
         let starts = || {
             analyses().flat_map(|analysis| {
                 slices(analysis)
                     .map(|(start, _)| (start, start + analysis.timeline.slice_ns as f64))
             })
         };
+        let steps = analyses().flat_map(|analysis| &analysis.devices).flat_map(|disk| &disk.steps);
+        // A trace with no requests still has its disks' times.
+        let steps = steps
+            .filter(|_| starts().next().is_none())
+            .map(|step| (step.at_ns as f64, (step.at_ns + step.duration_ns) as f64));
         let (first, last) =
-            starts().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0.0, 1e9));
+            starts().chain(steps).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0.0, 1e9));
         Self {
             time: Axis::between(first, last.max(first + 10.0), Unit::Time),
             rows,
@@ -135,6 +159,7 @@ impl Scales {
             shades: [("stall or blocked submit", STALL), ("events lost", LOST)]
                 .into_iter()
                 .filter(|(_, shade)| analyses().flat_map(episodes).any(|(.., used)| used == *shade))
+                .chain(devices::key(analyses().filter(|_| has_devices)))
                 .collect(),
         }
     }
@@ -156,10 +181,11 @@ impl Scales {
                         Chart::Depth => "Requests in flight",
                         Chart::Cpu => "CPU, where one CPU is 100%",
                         Chart::Lag => "Lag behind the schedule, p99",
-                        Chart::Latency | Chart::Percentiles | Chart::Phases | Chart::Batches => "",
+                        _ => "",
                     };
                     (title.into(), if self.rows.len() == 1 { 300.0 } else { 100.0 })
                 }
+                Row::Device(place, measure) => (measure.title(analysis.devices.get(place)), 100.0),
             };
             let is_labelled = index + 1 == self.rows.len() || index + 1 == heat_maps;
             let across = if is_labelled { Across::Labelled } else { Across::Unlabelled };
@@ -175,6 +201,10 @@ impl Scales {
                     frame.excuse("not known for this trace")
                 }
                 Row::Line(chart) => frame.curve(values(chart, analysis), 1.5, subject.color),
+                Row::Device(place, measure) => match analysis.devices.get(place) {
+                    Some(disk) => measure.draw(&mut frame, disk),
+                    None => frame.excuse("not known for this trace"),
+                },
             }
             y += height + if is_labelled { LABELS_HEIGHT } else { 6.0 };
         }
@@ -260,7 +290,8 @@ const LOST: Color = faded(MUTED, 0.3);
 /// Stretches of time to shade.
 fn episodes(analysis: &Analysis) -> impl Iterator<Item = (f64, f64, Color)> {
     let since_first = |time: u64| time.saturating_sub(analysis.origin_ns) as f64;
-    let stalls = analysis.findings.iter().filter_map(|finding| {
+    let halts = analysis.findings.iter().filter(|finding| finding.kind != FindingKind::UnseenIo);
+    let stalls = halts.filter_map(|finding| {
         Some((finding.at_ns as f64, (finding.at_ns + finding.duration_ns?) as f64, STALL))
     });
     stalls.chain(

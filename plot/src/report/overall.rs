@@ -1,12 +1,10 @@
 //! The charts of whole traces, side by side at the foot of the page.
 
-use iotape_traces::stats::{Distribution, Phases};
+use iotape_traces::stats::Distribution;
 
 use super::subject::{Chart, GAP, Subject};
 use crate::axis::Axis;
 use crate::canvas::{Canvas, MARGIN};
-use crate::color::rgb;
-use crate::font::SMALL;
 use crate::frame::{Across, Frame, GUTTER, LABELS_HEIGHT};
 use crate::shapes::Area;
 use crate::unit::Unit;
@@ -15,9 +13,20 @@ const HEIGHT: f32 = 260.0;
 
 pub fn draw(canvas: &Canvas, top: f32, subjects: &[Subject], charts: &[Chart]) -> f32 {
     type Draw = fn(&Canvas, Area, &[Subject]) -> f32;
-    let all: [(Chart, Draw); 3] =
-        [(Chart::Percentiles, percentiles), (Chart::Phases, phases), (Chart::Batches, batches)];
-    let wanted: Vec<_> = all.into_iter().filter(|(chart, _)| charts.contains(chart)).collect();
+    let analyses = || subjects.iter().map(|subject| subject.analysis);
+    let has_latencies = analyses().any(|analysis| analysis.latency_end.is_some());
+    let has_batches = analyses()
+        .any(|analysis| analysis.submit_batches.count() + analysis.reap_batches.count() > 0);
+    let all: [(Chart, Draw, bool); 3] = [
+        (Chart::Percentiles, percentiles, has_latencies),
+        (Chart::Phases, super::time_spent::draw, has_latencies),
+        (Chart::Batches, batches, has_batches),
+    ];
+    // An empty chart is drawn only if it is all that was asked for.
+    let wanted = all
+        .into_iter()
+        .filter(|&(chart, _, has_data)| charts == [chart] || has_data && charts.contains(&chart));
+    let wanted = Vec::from_iter(wanted.map(|(chart, draw, _)| (chart, draw)));
     let step = (canvas.width - 2.0 * MARGIN + 1.5 * GAP) / wanted.len().max(1) as f32;
     let area =
         |index: u8| Area::new(MARGIN + f32::from(index) * step, top, step - 1.5 * GAP, HEIGHT);
@@ -71,66 +80,15 @@ fn percentiles(canvas: &Canvas, area: Area, subjects: &[Subject]) -> f32 {
     key(canvas, area, subjects)
 }
 
-fn phases(canvas: &Canvas, area: Area, subjects: &[Subject]) -> f32 {
-    let parts = |phases: Phases| {
-        [phases.submitting, phases.in_kernel, phases.awaiting_reap, phases.undivided]
-    };
-    let names = [
-        "in the submit call",
-        "in the kernel and device",
-        "waiting to be reaped",
-        "kernel or reap, not told apart",
-    ];
-    let colors = [0x882255, 0x44aa99, 0xddcc77, 0xbbbbbb].map(rgb);
-    let total = |subject: &Subject| parts(subject.analysis.phases).iter().sum::<f64>();
-    let labels: Vec<_> = subjects.iter().map(|subject| subject.name).collect();
-    let row_height = ((area.height - 24.0) / labels.len().max(1) as f32).max(16.0);
-    let axis = Axis::linear(subjects.iter().map(|subject| total(subject) * 1.25), Unit::Time);
-    let frame = Frame::rows(
-        canvas,
-        (area.x, area.y),
-        area.width,
-        "Where the time went, on average",
-        &labels,
-        row_height,
-        axis,
-    );
-    let half = f64::from((18.0 / row_height).min(0.3));
-    for (index, subject) in subjects.iter().enumerate() {
-        let row = Frame::row(index);
-        let mut sum = 0.0;
-        for (part, color) in
-            parts(subject.analysis.phases).into_iter().zip(colors).filter(|(part, _)| *part > 0.0)
-        {
-            frame.rectangle([(sum, row - half), (sum + part, row + half)], color);
-            sum += part;
-        }
-        let label = if subject.analysis.latency_end.is_some() {
-            Unit::Time.format(sum)
-        } else {
-            "not known".into()
-        };
-        let (x, y) = frame.at((sum, row));
-        canvas.text((x + 6.0, y), &label, SMALL);
-    }
-    let is_used =
-        |index: usize| subjects.iter().any(|subject| parts(subject.analysis.phases)[index] > 0.0);
-    canvas.key(
-        (area.x, frame.area.bottom() + LABELS_HEIGHT),
-        area.width,
-        (0..4).filter(|&index| is_used(index)).map(|index| (names[index], colors[index])),
-    )
-}
-
 fn batches(canvas: &Canvas, area: Area, subjects: &[Subject]) -> f32 {
     const BINS: [&str; 8] = ["1", "2", "3–4", "5–8", "9–16", "17–32", "33–64", "65+"];
+    let has_reaps = subjects.iter().any(|subject| subject.analysis.reap_batches.count() > 0);
     let half = (area.height - LABELS_HEIGHT) / 2.0;
-    for (is_reap, title) in
-        [(false, "Submit calls by batch size"), (true, "Reaping calls by batch size")]
-    {
+    let halves = [(false, "Submit calls by batch size"), (true, "Reaping calls by batch size")];
+    for (is_reap, title) in halves.into_iter().take(1 + usize::from(has_reaps)) {
         let outer = Area {
             y: area.y + if is_reap { half + LABELS_HEIGHT } else { 0.0 },
-            height: half,
+            height: if has_reaps { half } else { area.height },
             ..area
         };
         let frame = Frame::open(

@@ -30,10 +30,12 @@ pub enum Chart {
     Phases,
     /// Batch sizes.
     Batches,
+    /// The load on the disks, with the trace's own inside it.
+    Device,
 }
 
 impl Chart {
-    /// Every chart, in the order of the page.
+    /// Every chart.
     pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
     /// Its name on the command line.

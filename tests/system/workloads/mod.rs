@@ -3,6 +3,7 @@
 mod calls;
 pub mod implied;
 pub mod lives;
+pub mod moving;
 
 use std::fs::File;
 use std::io::{IoSlice, IoSliceMut, Read, Seek, Write};
@@ -51,6 +52,11 @@ pub fn run(name: &str) {
         "names" => lives::names(),
         "cache" => lives::cache(),
         "handover" => lives::handover(),
+        "copies" => moving::copies(),
+        "clone" => moving::clone(),
+        "mappings" => moving::mappings(),
+        "populate" => moving::populate(),
+        "sync_everything" => moving::sync_everything(),
         _ => panic!("no workload {name}"),
     }
 }

@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::harness::Bench;
 use crate::shell::{command, quoted, read};
 
-pub const PACKAGES: &str = "mariadb-server postgresql rocksdb-tools sqlite3 sysbench";
+pub const PACKAGES: &str = "lmdb-utils mariadb-server postgresql rocksdb-tools sqlite3 sysbench";
 
 /// A process that is told to stop, and waited for, when this is dropped.
 pub struct Background(Child, Signal);
@@ -100,6 +100,50 @@ pub fn sqlite(bench: &Bench, folder: &Path) -> Result<Job> {
     let database = quoted(folder.join("db"));
     let command = format!("sqlite3 {database} '.read work.sql'");
     Ok(Job { command, reset: Some(format!("rm -f {database}")), server: None })
+}
+
+/// Replaces `db` with a copy of `original` that is not in the page cache.
+fn cold_copy(inside: &str) -> Option<String> {
+    Some(format!("{inside} dd if=original of=db bs=1M oflag=direct conv=fsync"))
+}
+
+/// Lookups and a few updates in a cold database, which SQLite reads through a mapping.
+pub fn sqlite_mapped(bench: &Bench, folder: &Path) -> Result<Job> {
+    let inside = format!("env -C {}", quoted(folder));
+    let rows = "create table t(a integer primary key, b); insert into t select value, randomblob(900) from generate_series(1, 150000)";
+    bench.run(&format!("{inside} sqlite3 original '{rows}'"))?;
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut work = String::from("pragma mmap_size = 1000000000;\n");
+    for step in 0..2000 {
+        let row = rng.u32(1..150_000);
+        work += &match step % 50 {
+            0 => format!("update t set b = randomblob(900) where a = {row};\n"),
+            _ => format!("select 1 from t where a = {row} and b = 0;\n"),
+        };
+    }
+    std::fs::write(folder.join("work.sql"), work)?;
+    Ok(Job {
+        command: format!("{inside} sqlite3 db '.read work.sql'"),
+        reset: cold_copy(&inside),
+        server: None,
+    })
+}
+
+/// LMDB takes more keys into a cold tree, which it reads through a mapping.
+pub fn lmdb(bench: &Bench, folder: &Path) -> Result<Job> {
+    let inside = format!("env -C {}", quoted(folder));
+    let mut rng = fastrand::Rng::with_seed(1);
+    for (name, count) in [("first", 60_000), ("more", 2000)] {
+        let mut records =
+            String::from("VERSION=3\nformat=print\ntype=btree\nmapsize=1073741824\nHEADER=END\n");
+        for _ in 0..count {
+            records += &format!(" {:016x}\n {}\n", rng.u64(..), "v".repeat(900));
+        }
+        std::fs::write(bench.path(name), records + "DATA=END\n")?;
+    }
+    let load = |name: &str| format!("{inside} mdb_load -n -f {}", quoted(bench.path(name)));
+    bench.run(&format!("{} original", load("first")))?;
+    Ok(Job { command: format!("{} db", load("more")), reset: cold_copy(&inside), server: None })
 }
 
 /// A reader of small blocks holds up a writer of large ones, through a pipe.

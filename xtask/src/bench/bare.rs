@@ -12,6 +12,7 @@ pub fn peer(arguments: &[&str]) -> Result<()> {
     match *arguments {
         [mode @ ("paced" | "flat"), trace, file] => replay(trace, file, mode == "paced"),
         ["syscalls"] => syscalls(),
+        ["faults"] => faults(),
         _ => bail!("no such peer"),
     }
 }
@@ -55,5 +56,21 @@ fn syscalls() -> Result<()> {
         began.elapsed().as_nanos()
     };
     println!("{}", (0..20).map(round).min().unwrap_or(0) as f64 / 1e5);
+    Ok(())
+}
+
+/// Prints the nanoseconds that the first write to a page of memory takes, likewise.
+fn faults() -> Result<()> {
+    const PAGES: usize = 256;
+    let mut least = u128::MAX;
+    for _ in 0..400 {
+        let mut memory = memmap2::MmapMut::map_anon(PAGES * 4096)?;
+        let began = Instant::now();
+        for page in memory.chunks_mut(4096) {
+            std::hint::black_box(page)[0] = 1;
+        }
+        least = least.min(began.elapsed().as_nanos());
+    }
+    println!("{}", least as f64 / PAGES as f64);
     Ok(())
 }

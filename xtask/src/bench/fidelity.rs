@@ -21,7 +21,7 @@ const MODELS: [(&str, Model); 4] = [
 ];
 /// The model that it is recorded on, and the one that it is moved to.
 const CHANGES: [(usize, usize); 5] = [(0, 0), (0, 1), (0, 2), (0, 3), (1, 0)];
-const APPLICATIONS: [(&str, Application); 8] = [
+const APPLICATIONS: [(&str, Application); 10] = [
     ("fio", applications::fio),
     ("sqlite", applications::sqlite),
     ("pipeline", applications::pipeline),
@@ -29,6 +29,8 @@ const APPLICATIONS: [(&str, Application); 8] = [
     ("mariadb", applications::mariadb),
     ("postgres", applications::postgres),
     ("rocksdb", applications::rocksdb),
+    ("mapped", applications::sqlite_mapped),
+    ("lmdb", applications::lmdb),
     ("crowd", applications::crowd),
 ];
 /// An operation with a shorter median has not reached the disk.

@@ -23,9 +23,10 @@ use crate::shell::{quoted, run as show, target};
 
 type Group = fn(&Bench) -> Result<()>;
 
-const GROUPS: [(&str, Group); 12] = [
+const GROUPS: [(&str, Group); 13] = [
     ("fidelity", fidelity::predictions),
     ("record", recording::cost),
+    ("device", recording::device_cost),
     ("database", release::database),
     ("endurance", recording::endurance),
     ("pace", replaying::pace),

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::harness::{Bench, at, interleaved, paired};
+use crate::shell::quoted;
 
 const RECORD: &str = "iotape record --no-posix -o t.iotape";
 const CACHED: &str = "--filename=small --size=4m --rw=randread --bs=4k --invalidate=0 --norandommap --iodepth=32 \
@@ -67,16 +68,45 @@ pub fn cost(bench: &Bench) -> Result<()> {
             );
         }
     }
-    let bystander = format!("{} bench peer syscalls", bench.this);
-    let beside = format!("sh -c '{RECORD} -- sleep 2 & sleep 1; {bystander}; wait'")
-        .replace("'iotape", "' iotape");
-    let [plain, ours] =
-        interleaved(3, [&bystander, &beside], |line| Ok(bench.run(line)?.out.trim().parse()?))?;
-    println!(
-        "an untraced process: {plain:.0} ns a read, and {:.0} ns more while iotape records another",
-        ours - plain
-    );
+    for (peer, what) in [("syscalls", "read"), ("faults", "page fault")] {
+        let bystander = format!("{} bench peer {peer}", bench.this);
+        let beside = format!("sh -c ' {RECORD} -- sleep 2 & sleep 1; {bystander}; wait'");
+        let [plain, ours] = interleaved(5, [&bystander, &beside], |line| {
+            Ok(bench.run(line)?.out.trim().parse()?)
+        })?;
+        println!(
+            "an untraced process: {plain:.0} ns a {what}, and {:.0} ns more while iotape records another",
+            ours - plain
+        );
+    }
     Ok(())
+}
+
+/// What the block layer's probes add, on a loop device over memory.
+pub fn device_cost(bench: &Bench) -> Result<()> {
+    let image = tempfile::NamedTempFile::new_in("/dev/shm")?;
+    image.as_file().set_len(512 << 20)?;
+    let path = quoted(image.path());
+    bench.run(&format!("sh -ec 'mkfs.ext4 -q {path}; mkdir disk; mount -o loop {path} disk'"))?;
+    let measure = || {
+        bench.run("dd if=/dev/zero of=disk/large bs=1M count=256 oflag=direct")?;
+        let wrappers = [format!("{RECORD} --"), format!("{RECORD} --device disk --")];
+        for engine in ["io_uring", "libaio"] {
+            let job = format!(
+                "--directory=disk {DIRECT} --ioengine={engine} --runtime=500ms --iodepth=32 \
+                 --iodepth_batch_submit=8 --iodepth_batch_complete_min=8"
+            );
+            let cost = |wrapper: &&String| Ok(1e9 / bench.fio(wrapper, &job)?);
+            let [plain, added] =
+                paired(21, wrappers.each_ref(), cost, |plain, probed| probed - plain)?;
+            println!(
+                "direct {engine}: {plain:.0} ns a request recorded; --device adds {added:.0} ns"
+            );
+        }
+        Ok(())
+    };
+    let outcome = measure();
+    bench.run("umount disk").and(outcome)
 }
 
 pub fn endurance(bench: &Bench) -> Result<()> {
