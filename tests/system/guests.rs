@@ -1,5 +1,6 @@
 //! Runs this very program in guests, for the tracer's tests and for those that need a whole machine.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use iotape::lab::Watcher;
@@ -17,10 +18,18 @@ crate::tests! {
 type Suite = (&'static str, &'static [Test]);
 
 fn the_tracer_and_guest_tests_pass_on_6_1_6_12_and_7() {
-    let suites =
-        [("auto", tracer::TESTS), ("auto", in_guest::TESTS), ("tracepoints", tracer::TESTS)];
+    let (auto, tracepoints) = (("auto", tracer::TESTS), ("tracepoints", tracer::TESTS));
+    let whole = [auto, ("auto", in_guest::TESTS)];
     let append = "nvme.poll_queues=2 null_blk.nr_devices=3 null_blk.irqmode=2 null_blk.completion_nsec=5000000";
-    side_by_side(&["6.1", "6.12", "7"], |version| pass_on(version, 2, append, &suites));
+    // The longest come first. Tracepoints alone are tried on the oldest kernel and the newest.
+    let jobs: [(_, &[Suite]); 5] = [
+        ("6.1", &whole),
+        ("7", &whole),
+        ("6.12", &whole),
+        ("6.1", &[tracepoints]),
+        ("7", &[tracepoints]),
+    ];
+    side_by_side(&jobs, |(version, suites)| pass_on(version, 2, append, suites));
 }
 
 fn preempted_probes_lose_nothing() {
@@ -30,14 +39,17 @@ fn preempted_probes_lose_nothing() {
 }
 
 /// As many at a time as there are CPUs: a guest that is starved of time fails its timed tests.
-fn side_by_side(versions: &[&str], test: impl Fn(&str) + Sync) {
-    for group in versions.chunks(std::thread::available_parallelism().unwrap().get()) {
-        std::thread::scope(|scope| {
-            for version in group {
-                scope.spawn(|| test(version));
-            }
-        });
-    }
+fn side_by_side<T: Sync>(jobs: &[T], test: impl Fn(&T) + Sync) {
+    let next = AtomicUsize::new(0);
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| {
+                while let Some(job) = jobs.get(next.fetch_add(1, Ordering::Relaxed)) {
+                    test(job);
+                }
+            });
+        }
+    });
 }
 
 fn pass_on(version: &str, cpus: u32, append: &str, suites: &[Suite]) {

@@ -139,18 +139,19 @@ fn copies_and_clones_replay_as_themselves_or_as_cp_would() {
     assert_eq!((result.count(NoteKind::CopiedInstead), result.analysis.totals.errors), (1, 0));
 }
 
-/// Each operation's median at the device, in tenths of a millisecond, once nearly all are known to be tied.
-fn medians(requests: &[Request]) -> Vec<(Op, u64)> {
+/// Each operation's lower quartile at the device, in tenths of a millisecond, once all are known to be tied.
+/// The model is a thread, and really is late whenever a hypervisor is slow to wake its CPU.
+fn quartiles(requests: &[Request]) -> Vec<(Op, u64)> {
     let ops = [Op::Read, Op::Write, Op::Fdatasync].into_iter();
-    let median = |op: Op| {
+    let quartile = |op: Op| {
         let own = Vec::from_iter(requests.iter().filter(|request| request.op == op));
         let times = sorted(Vec::from_iter(
             own.iter().filter_map(|request| Some(request.block?.device_ns())),
         ));
         assert_eq!(times.len(), own.len(), "{op}");
-        Some((op, times.get(times.len() / 2)? / 100_000))
+        Some((op, times.get(times.len() / 4)? / 100_000))
     };
-    ops.filter_map(median).collect()
+    ops.filter_map(quartile).collect()
 }
 
 fn a_3_ms_disk_reads_as_3_ms_in_a_recording_and_in_a_replay() {
@@ -175,7 +176,7 @@ fn a_3_ms_disk_reads_as_3_ms_in_a_recording_and_in_a_replay() {
     for trace in ["t.iotape", "r.iotape"] {
         let loaded = bench.load(trace);
         for name in names {
-            let found = medians(&loaded.on(&format!("/disk/{name}")));
+            let found = quartiles(&loaded.on(&format!("/disk/{name}")));
             let is_right = |&(op, tenths): &(Op, u64)| {
                 if op == Op::Fdatasync {
                     (89..110).contains(&tenths)

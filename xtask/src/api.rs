@@ -47,13 +47,19 @@ fn describe(tree: &Path, name: &str) -> Result<PathBuf> {
     Ok(described)
 }
 
-pub fn check() -> Result<()> {
+/// Gives the folder that the checker is installed under.
+pub fn install_checker() -> Result<PathBuf> {
     let tools = target("tools")?;
     // It runs for less time than optimising it would take.
     run(&format!(
-        "cargo install --quiet --locked --debug --config profile.dev.debug=false --root {} {CHECKER}",
+        "nice cargo install --quiet --locked --debug --config profile.dev.debug=false --root {} {CHECKER}",
         quoted(&tools)
     ))?;
+    Ok(tools)
+}
+
+pub fn check() -> Result<()> {
+    let tools = install_checker()?;
     let current = describe(Path::new("."), "current")?;
     for release in RELEASES {
         let released = describe(&source_of(release)?, release)?;

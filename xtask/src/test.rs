@@ -50,7 +50,22 @@ pub fn system(filter: &str) -> Result<()> {
 }
 
 pub fn everything() -> Result<()> {
+    // It takes minutes to build, and there is a CPU to spare while packages are fetched. The tests
+    // need a quiet machine, so they wait for it.
+    std::thread::scope(|scope| {
+        let checker = scope.spawn(api::install_checker);
+        check_and_build()?;
+        checker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
+    run("timeout 900 cargo test --locked --quiet")?;
+    system_tests("", "")?;
+    api::check()
+}
+
+fn check_and_build() -> Result<()> {
     optional(setup::packages(setup::FOR_TESTS))?;
+    optional(kernels::folder())?;
+    optional(setup::duckdb())?;
     run("cargo fmt --all --check")?;
     run("cargo fmt --check --manifest-path fuzz/Cargo.toml")?;
     if optional(setup::packages(setup::FOR_PROBES))?.is_some() {
@@ -59,10 +74,7 @@ pub fn everything() -> Result<()> {
     circles::check()?;
     run("cargo clippy --locked --quiet --workspace --all-targets -- -D warnings")?;
     run("env RUSTDOCFLAGS=-Dwarnings cargo doc --locked --quiet --workspace --no-deps")?;
-    run("cargo build --locked --quiet --bins --examples --tests")?;
-    run("timeout 900 cargo test --locked --quiet")?;
-    system_tests("", "")?;
-    api::check()
+    run("cargo build --locked --quiet --bins --examples --tests")
 }
 
 /// Records MariaDB afresh, and keeps three anonymized seconds as the built-in sample.

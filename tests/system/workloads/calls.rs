@@ -68,7 +68,11 @@ impl Aio {
     }
 
     pub fn reap(&self, call: i64, count: usize) {
-        assert_eq!(syscall(call, [self.0, count, count, buffer() as usize, 0]), count as i64);
+        let mut events = vec![[0_u64; 4]; count];
+        assert_eq!(
+            syscall(call, [self.0, count, count, events.as_mut_ptr() as usize, 0]),
+            count as i64
+        );
     }
 }
 

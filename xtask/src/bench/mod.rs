@@ -45,9 +45,13 @@ pub fn run(wanted: &[&str]) -> Result<()> {
         bail!("no benchmark {unknown}; there are {}", GROUPS.map(|(name, _)| name).join(", "));
     }
     ensure!(rustix::process::geteuid().is_root(), "the benchmarks trace, and so need root");
-    setup::packages(&format!("{} bpftrace time", setup::FOR_TESTS))?;
-    show("cargo build --quiet --release --package iotape --package xtask")?;
     let [iotape, this] = [quoted(target("release/iotape")?), quoted(target("release/xtask")?)];
+    // The model disk runs in this process, which must therefore be optimised too.
+    if cfg!(debug_assertions) {
+        setup::packages(&format!("{} bpftrace time", setup::FOR_TESTS))?;
+        show("cargo build --quiet --release --package iotape --package xtask")?;
+        return show(&format!("{this} bench {}", wanted.join(" ")));
+    }
     for (name, group) in
         GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.contains(name))
     {
