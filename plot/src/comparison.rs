@@ -1,4 +1,4 @@
-use iotape_traces::compare::{Comparison, Row, Schedule, Side, Verdict};
+use iotape_traces::compare::{Comparison, Figure, Row, Schedule, Side, Verdict};
 use iotape_traces::text::{self, duration, plural};
 
 use crate::axis::Axis;
@@ -114,25 +114,14 @@ fn ratios(canvas: &Canvas, top: f32, comparison: &Comparison) -> f32 {
         let interval = row.interval.map_or_else(String::new, |(low, high)| {
             format!(" ({}–{})", text::number(low), text::number(high))
         });
+        let ratio = match row.is_backlog.contains(&true) {
+            true => "only backlog".into(),
+            false => format!("{}×{interval}", text::number(row.ratio)),
+        };
         let left = frame.area.right() + 16.0;
         let style = if row.decides { BODY } else { BODY.colored(MUTED) };
-        canvas.text(
-            (left, y),
-            &style.fit(&format!("{}×{interval}", text::number(row.ratio)), 170.0),
-            style,
-        );
-        canvas.text(
-            (left + 180.0, y),
-            &style.fit(
-                &format!(
-                    "{} → {}",
-                    row.figure.format(row.baseline),
-                    row.figure.format(row.candidate)
-                ),
-                224.0,
-            ),
-            style,
-        );
+        canvas.text((left, y), &style.fit(&ratio, 170.0), style);
+        canvas.text((left + 180.0, y), &style.fit(&row.shown().join(" → "), 224.0), style);
     }
     let caption = format!(
         "The shaded band is the threshold of {}. Bold marks decide the verdict. Lower is better, but for throughput.",
@@ -158,7 +147,11 @@ fn runs(canvas: &Canvas, top: f32, comparison: &Comparison, colors: [Color; 2]) 
     };
     for (index, row) in comparison.rows().filter(is_shown).enumerate() {
         let sides = [&row.baseline_runs, &row.candidate_runs];
-        let unit = if row.figure.format(1.0).ends_with("ns") { Unit::Time } else { Unit::Count };
+        let unit = match row.figure {
+            Figure::P50 | Figure::P99 | Figure::P999 | Figure::Cpu => Unit::Time,
+            Figure::BytesRead | Figure::BytesWritten => Unit::Bytes,
+            _ => Unit::Count,
+        };
         let x = MARGIN + (index % COLUMNS) as f32 * width;
         let outer =
             Area::new(x, top + 20.0 + (index / COLUMNS) as f32 * HEIGHT, width, HEIGHT - 8.0);

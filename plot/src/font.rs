@@ -1,8 +1,8 @@
 //! The embedded font, DejaVu Sans, and fitting text to a width.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use ab_glyph::{Font, FontRef};
+use ab_glyph::{Font, FontRef, FontVec, ScaleFont};
 use iotape_traces::text::shortened;
 use plotters::style::{FontDesc, FontStyle, TextStyle, register_font};
 
@@ -64,18 +64,39 @@ impl Style {
     }
 
     pub fn width(self, text: &str) -> f32 {
-        self.for_plotters().font.box_size(text).map_or(0.0, |(width, _)| width as f32 / UNITS)
+        let own = |text: &str| {
+            self.for_plotters().font.box_size(text).map_or(0.0, |(width, _)| width as f32 / UNITS)
+        };
+        let foreign = text.chars().filter_map(|character| {
+            let font = self.other_face(character)?;
+            Some(font.as_scaled(self.scale_of(&*font)).h_advance(font.glyph_id(character)))
+        });
+        text.split(|character| self.lacks(character)).map(own).chain(foreign).sum()
+    }
+
+    fn lacks(self, character: char) -> bool {
+        self.face().glyph_id(character).0 == 0
+    }
+
+    /// The system's font for a character that the embedded one lacks.
+    pub fn other_face(self, character: char) -> Option<Arc<FontVec>> {
+        self.lacks(character).then(|| crate::other_scripts::font_for(character))?
+    }
+
+    /// The height that ab_glyph must scale a font to, for its em to be of this size.
+    pub fn scale_of(self, font: &impl Font) -> f32 {
+        self.size * font.height_unscaled() / font.units_per_em().unwrap_or(1000.0)
     }
 
     pub fn line_height(self) -> f32 {
         (self.size * 1.42).round()
     }
 
-    /// `text` with control characters, and those that the font lacks, spelled out.
+    /// `text` with control characters, and those that no font has, spelled out.
     pub fn drawable(self, text: &str) -> String {
         let mut drawable = String::new();
         for character in shortened(text, 2000).chars() {
-            if self.face().glyph_id(character).0 == 0 {
+            if self.lacks(character) && self.other_face(character).is_none() {
                 drawable.extend(character.escape_unicode())
             } else {
                 drawable.push(character)

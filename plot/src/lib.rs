@@ -1,5 +1,5 @@
-//! Draws traces and comparisons, as PNG or SVG. The font is embedded, so nothing is needed from
-//! the system.
+//! Draws traces and comparisons, as PNG or SVG. The font is embedded, and the system's are used only
+//! for scripts that it lacks.
 //!
 //! ```
 //! use iotape_traces::{Trace, stats::Analysis, synth::Workload};
@@ -19,6 +19,7 @@ mod color;
 mod comparison;
 mod font;
 mod frame;
+mod other_scripts;
 mod page;
 mod png;
 mod report;

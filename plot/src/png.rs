@@ -16,23 +16,38 @@ fn paint(color: Color) -> Paint<'static> {
 }
 
 fn write(pixels: &mut Pixmap, area: Area, text: &str, style: Style) {
-    let font = style.face().as_scaled(style.line_pixels());
+    let own = style.face().as_scaled(style.line_pixels());
     let mut pen = ab_glyph::point(area.x, (area.y + 0.8 * area.height).round());
     let mut previous = None;
+    for character in text.chars() {
+        if let Some(other) = style.other_face(character) {
+            previous = None;
+            let font = other.as_scaled(style.scale_of(&*other));
+            pen.x += stamp(pixels, font, character, pen, style.color);
+        } else {
+            let id = own.glyph_id(character);
+            pen.x += previous.replace(id).map_or(0.0, |before| own.kern(before, id));
+            pen.x += stamp(pixels, own, character, pen, style.color);
+        }
+    }
+}
+
+/// Paints one character, and gives its width.
+fn stamp<F: Font>(
+    pixels: &mut Pixmap,
+    font: impl ScaleFont<F>,
+    character: char,
+    pen: ab_glyph::Point,
+    color: Color,
+) -> f32 {
+    let id = font.glyph_id(character);
     let width = pixels.width() as usize;
     let (pixels, _) = pixels.data_mut().as_chunks_mut::<4>();
-    for character in text.chars() {
-        let id = font.glyph_id(character);
-        pen.x += previous
-            .replace(id)
-            .map_or(0.0, |before| font.h_advance(before) + font.kern(before, id));
-        let Some(glyph) = font.outline_glyph(id.with_scale_and_position(font.scale(), pen)) else {
-            continue;
-        };
+    if let Some(glyph) = font.outline_glyph(id.with_scale_and_position(font.scale(), pen)) {
         let corner = glyph.px_bounds().min;
         glyph.draw(|x, y, coverage| {
             let index = (corner.y as usize + y as usize) * width + corner.x as usize + x as usize;
-            let ink = [style.color.0, style.color.1, style.color.2];
+            let ink = [color.0, color.1, color.2];
             for (channel, ink) in pixels.get_mut(index).into_iter().flatten().zip(ink) {
                 *channel = (f32::from(*channel)
                     + (f32::from(ink) - f32::from(*channel)) * coverage.min(1.0))
@@ -40,6 +55,7 @@ fn write(pixels: &mut Pixmap, area: Area, text: &str, style: Style) {
             }
         });
     }
+    font.h_advance(id)
 }
 
 /// `None` for a shape with no extent.

@@ -2,7 +2,7 @@
 
 use crate::axis::Axis;
 use crate::canvas::{Canvas, MARGIN};
-use crate::color::{self, INK, MUTED, faded};
+use crate::color::{self, ALARM, INK, MUTED, faded};
 use crate::font::{BODY, SMALL, TITLE};
 use crate::frame::{Across, Frame, GUTTER, LABELS_HEIGHT};
 use crate::page::Page;
@@ -32,6 +32,7 @@ impl Series {
 enum Content {
     Bars(Vec<(String, Spread)>),
     Lines(Vec<Series>),
+    Curves(Vec<Series>, Vec<(String, f64)>, (String, f64)),
     Scatter(Vec<Spot>),
 }
 
@@ -70,6 +71,20 @@ impl Panel {
         }
     }
 
+    /// Lines over an axis from zero, against a logarithmic one. `marks` names some places along the
+    /// first, and `level` one up the second.
+    pub fn curves(
+        title: impl Into<String>,
+        unit: Unit,
+        across: (&str, Unit),
+        series: Vec<Series>,
+        marks: Vec<(String, f64)>,
+        level: (String, f64),
+    ) -> Self {
+        let content = Content::Curves(series, marks, level);
+        Self { title: title.into(), unit, across: (across.0.into(), across.1), content }
+    }
+
     /// Named points on logarithmic axes: across, up, and whether each stands out.
     pub fn scatter(
         title: impl Into<String>,
@@ -96,6 +111,9 @@ impl Panel {
         let frame = match &self.content {
             Content::Bars(bars) => return self.draw_bars(canvas, area, bars),
             Content::Lines(series) => self.draw_lines(canvas, area, series),
+            Content::Curves(series, marks, level) => {
+                self.draw_curves(canvas, area, series, marks, level)
+            }
             Content::Scatter(spots) => {
                 let mut frame =
                     scatter::open(canvas, area, &self.title, [self.across.1, self.unit], spots);
@@ -105,7 +123,7 @@ impl Panel {
         };
         let y = frame.area.bottom() + LABELS_HEIGHT;
         canvas.centred(Area { y, height: 12.0, ..frame.area }, &self.across.0, SMALL);
-        let Content::Lines(series) = &self.content else {
+        let (Content::Lines(series) | Content::Curves(series, ..)) = &self.content else {
             return scatter::draw_key(
                 canvas,
                 (frame.area.x, y + 18.0),
@@ -161,14 +179,48 @@ impl Panel {
         let across = Axis::log(places.iter().copied(), self.across.1);
         let across = across.marked(places.into_iter().map(|place| (place, label(place))).collect());
         let mut frame = Frame::open(canvas, area, &self.title, across, up, Across::Labelled);
-        for (series, color) in all.iter().zip((0..).map(color::series)) {
-            frame.line(series.points.iter().map(|(x, spread)| (*x, spread.middle)), 1.8, color);
-            for &(x, spread) in &series.points {
-                frame.line([(x, spread.low), (x, spread.high)], 1.2, faded(color, 0.6));
-                frame.dot((x, spread.middle), 3.0, color);
-            }
-        }
+        join(&mut frame, all);
         frame
+    }
+
+    fn draw_curves<'a>(
+        &self,
+        canvas: &'a Canvas,
+        area: Area,
+        all: &[Series],
+        marks: &[(String, f64)],
+        (level_name, level): &(String, f64),
+    ) -> Frame<'a> {
+        let points = || all.iter().flat_map(|series| &series.points);
+        let heights = points().flat_map(|(_, spread)| [spread.low, spread.high]);
+        let up = Axis::log(heights.chain([*level]), self.unit);
+        let places = points().map(|point| point.0).chain(marks.iter().map(|mark| mark.1));
+        let across = Axis::linear(places, self.across.1);
+        let mut frame = Frame::open(canvas, area, &self.title, across, up, Across::Labelled);
+        frame.line([(f64::MIN, *level), (f64::MAX, *level)], 1.5, ALARM);
+        let (x, y) = frame.at((0.0, *level));
+        let label = format!("{level_name}, {}", self.unit.format(*level));
+        canvas.text((x + 6.0, y + 11.0), &label, BODY.colored(ALARM));
+        for (row, (name, place)) in (0_u8..).zip(marks) {
+            frame.band(*place, *place, MUTED);
+            let label = format!("{name}, {}", self.across.1.format(*place));
+            let x = frame.at((*place, *level)).0;
+            let fits = x + BODY.width(&label) + 6.0 < frame.area.right();
+            let x = if fits { x + 6.0 } else { x - BODY.width(&label) - 6.0 };
+            canvas.text((x, frame.area.y + 12.0 + 18.0 * f32::from(row)), &label, BODY);
+        }
+        join(&mut frame, all);
+        frame
+    }
+}
+
+fn join(frame: &mut Frame, all: &[Series]) {
+    for (series, color) in all.iter().zip((0..).map(color::series)) {
+        frame.line(series.points.iter().map(|(x, spread)| (*x, spread.middle)), 1.8, color);
+        for &(x, spread) in &series.points {
+            frame.line([(x, spread.low), (x, spread.high)], 1.2, faded(color, 0.6));
+            frame.dot((x, spread.middle), 3.0, color);
+        }
     }
 }
 

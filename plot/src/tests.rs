@@ -167,3 +167,35 @@ fn comparisons_and_sheets_are_readable() {
     ];
     assert_readable(&Sheet { panels, ..Sheet::default() }.page());
 }
+
+#[test]
+fn a_zoom_keeps_its_whole_axis_and_a_low_rate_has_no_sawtooth() {
+    let sparse = trace(
+        "f",
+        (0..100).map(|index| (index * SECOND / 30 + index / 90 * 6 * SECOND, Some(1000))),
+    );
+    let mut options = Options::default();
+    (options.from, options.to) =
+        (Some(Default::default()), Some(std::time::Duration::from_secs(8)));
+    let zoomed = chart(&[("t", &Analysis::with(&sparse, &options).unwrap())], Chart::Iops);
+    assert!(zoomed.texts().any(|(_, text)| text == "8 s"));
+
+    let even =
+        Analysis::of(&trace("f", (0..120).map(|index| (index * SECOND / 12, Some(1000))))).unwrap();
+    let page = chart(&[("t", &even)], Chart::Iops);
+    let Some(Shape::Line(points, ..)) =
+        page.shapes.iter().rfind(|own| matches!(own, Shape::Line(..)))
+    else {
+        panic!("there is no curve")
+    };
+    assert!(points.windows(2).all(|pair| (pair[0].1 - pair[1].1).abs() < 15.0), "{points:?}");
+}
+
+#[test]
+fn a_name_in_another_script_is_drawn_if_a_font_has_it() {
+    let has_font = crate::other_scripts::font_for('数').is_some();
+    assert!(has_font || std::env::var_os("CI").is_none(), "fonts-wqy-microhei is not installed");
+    let drawn = font::BODY.drawable("数\u{10fffd}");
+    assert_eq!(drawn, if has_font { "数\\u{10fffd}" } else { "\\u{6570}\\u{10fffd}" });
+    assert!(font::BODY.width(&font::BODY.drawable("数")) > 10.0);
+}

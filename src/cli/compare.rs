@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use iotape_traces::compare::{Comparison, Figure, Options, Row, Run, Side, Verdict};
+use iotape_traces::compare::{Baseline, Comparison, Figure, Options, Row, Side, Verdict};
 use iotape_traces::stats::Analysis;
 use iotape_traces::text::{count, number};
 
@@ -14,12 +14,13 @@ use crate::{picture, units};
 pub const EXAMPLES: &str =
     "iotape replay app.iotape --runs 10 -o before    # and again after the upgrade, to `after`
 iotape compare before after -o compare.png
-iotape compare before after --by p99,cpu --threshold 5%";
+iotape compare before after --by p99,cpu --threshold 5%
+iotape compare baseline.json change.iotape --by syncs,bytes_written,requests";
 
 /// Say whether a candidate is worse than a baseline (exit 1 if so, 125 if it cannot tell)
 #[derive(clap::Args)]
 pub struct Args {
-    /// A trace, or a folder of runs
+    /// A trace, a folder of runs, or a summary from `iotape baseline`
     baseline: PathBuf,
     /// The trace, or folder of runs, to judge against it
     candidate: PathBuf,
@@ -69,25 +70,47 @@ pub fn exit_code(verdict: Verdict) -> u8 {
     }
 }
 
-pub fn run(args: Args) -> Result<u8> {
-    let side = |path: &Path| -> Result<(Vec<Run>, String)> {
-        let (paths, mut description) = (input::expand(path)?, String::new());
-        args.output.iter().try_for_each(|output| {
-            input::check_apart(output, &paths).and(picture::check(output))
-        })?;
-        let run = |path: &PathBuf| {
-            let analysis = Analysis::with(&args.reading.open(path)?, &args.view.options())
-                .with_context(|| name_of(path))?;
-            description = analysis.description().join(" · ");
-            Ok(Run::from(&analysis))
+pub fn is_summary(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json")) && !path.is_dir()
+}
+
+/// Reads one side, none of whose files may be the `output`.
+pub fn side(path: &Path, output: Option<&Path>, view: &View, reading: Reading) -> Result<Baseline> {
+    let paths = input::expand(path)?;
+    output.map_or(Ok(()), |output| input::check_apart(output, &paths))?;
+    let mut side = Baseline::default();
+    side.view = view.flags();
+    for path in &paths {
+        let trace = match reading.open(path) {
+            Err(_) if is_summary(path) => {
+                let file = std::fs::File::open(path).with_context(|| name_of(path))?;
+                let stored = Baseline::read(file).with_context(|| name_of(path))?;
+                anyhow::ensure!(
+                    stored.view == side.view,
+                    "{} was stored with {:?} and cannot be cut again; give `baseline` and `compare` the same --from, --to and --end-at-complete",
+                    name_of(path),
+                    stored.view
+                );
+                return Ok(stored);
+            }
+            opened => opened?,
         };
-        Ok((paths.iter().map(run).collect::<Result<_>>()?, description))
-    };
-    let (baseline, candidate) = (side(&args.baseline)?, side(&args.candidate)?);
-    let comparison = Comparison::new(&baseline.0, &candidate.0, &args.rules.options());
+        side.add(&Analysis::with(&trace, &view.options()).with_context(|| name_of(path))?);
+    }
+    Ok(side)
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    args.output.iter().try_for_each(|output| picture::check(output))?;
+    let [baseline, candidate] = [&args.baseline, &args.candidate]
+        .map(|path| side(path, args.output.as_deref(), &args.view, args.reading));
+    let (baseline, candidate) = (baseline?, candidate?);
+    let comparison = Comparison::new(&baseline.runs, &candidate.runs, &args.rules.options());
     let names = [name_of(&args.baseline), name_of(&args.candidate)];
-    let sides =
-        [(names[0].as_str(), baseline.1.as_str()), (names[1].as_str(), candidate.1.as_str())];
+    let sides = [
+        (names[0].as_str(), baseline.description.as_str()),
+        (names[1].as_str(), candidate.description.as_str()),
+    ];
     if let Some(output) = &args.output {
         picture::save(&iotape_plot::comparison(sides[0], &[(sides[1], &comparison)]), output)?;
     }
@@ -107,14 +130,15 @@ pub fn say_comparison(sides: [(&str, &str); 2], comparison: &Comparison) -> Resu
     let figure = |row: &Row| {
         let interval = row
             .interval
+            .filter(|_| !row.is_backlog.contains(&true))
             .map_or("-".into(), |(low, high)| format!("{} to {}", number(low), number(high)));
-        let figure = row.figure;
+        let [baseline, candidate] = row.shown();
         let decides = if row.decides { row.verdict.name() } else { "" };
         vec![
             row.label(),
-            figure.format(row.baseline),
-            figure.format(row.candidate),
-            number(row.ratio),
+            baseline,
+            candidate,
+            if row.is_backlog.contains(&true) { "-".into() } else { number(row.ratio) },
             interval,
             decides.into(),
         ]

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use iotape::lab::Experiment;
+use iotape_traces::stats::Analysis;
 use serde_json::{Value, json};
 
 use crate::console::{self, say, say_table, tell};
@@ -11,12 +12,23 @@ use crate::input::name_of;
 use crate::{figures, picture};
 
 pub fn present(experiment: &Experiment, picture: &Path, as_json: bool) -> Result<()> {
+    show(experiment, picture, as_json, |_| true)
+}
+
+/// The same, with the warnings of only some runs.
+pub fn show(
+    experiment: &Experiment,
+    picture: &Path,
+    as_json: bool,
+    is_told: fn(&&Analysis) -> bool,
+) -> Result<()> {
     picture::save(&experiment.sheet.page(), picture)?;
     figures::tell_troubles(
         experiment
             .candidates
             .iter()
-            .flat_map(|candidate| candidate.runs.iter().chain(&candidate.soak_runs)),
+            .flat_map(|candidate| candidate.runs.iter().chain(&candidate.soak_runs))
+            .filter(is_told),
     );
     experiment.skipped.iter().for_each(|(name, reason)| tell(format!("skipped {name}: {reason}")));
     tell(format!("wrote {}, with the traces beside it", name_of(picture)));

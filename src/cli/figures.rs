@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use iotape_traces::Cost;
+use iotape_traces::compare::Comparison;
 use iotape_traces::stats::{Analysis, Layers, Percentiles, Totals};
 use iotape_traces::text::{self, bytes, count, duration, number, plural, rate};
 
@@ -42,6 +43,7 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
         bytes(totals.bytes_written)
     ))?;
 
+    let is_behind = analysis.backlog().is_some();
     let latency = format!("latency to {}", analysis.latency_end.map_or("", |end| end.name()));
     let parts = [
         ("slat", &analysis.slat),
@@ -55,7 +57,8 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
     ];
     let measured = [(latency.as_str(), totals.percentiles())]
         .into_iter()
-        .chain(parts.map(|(name, values)| (name, values.percentiles())));
+        .chain(parts.map(|(name, values)| (name, values.percentiles())))
+        .filter(|(name, _)| !(is_behind && matches!(*name, "lag" | "response")));
     let line = |(name, figures): (&str, Option<Percentiles>)| {
         figures.map(|at| {
             [name.to_owned()]
@@ -99,6 +102,9 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
             "the kernel counted {read} read from storage, and {written} written or dirtied"
         ))?;
     }
+    if analysis.footprint.working_set_bytes > 0 {
+        say(format!("the working set is {}", bytes(analysis.footprint.working_set_bytes)))?;
+    }
     analysis.surroundings().iter().try_for_each(say)?;
     analysis.cpu.iter().try_for_each(|cost| say_cost(cost, totals.requests))?;
     if analysis.cqe_timed > 0 {
@@ -109,6 +115,7 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
     }
     analysis.caveats.remarks().try_for_each(|note| say(format!("note: {note}")))?;
     analysis.warnings().iter().try_for_each(|warning| say(format!("caution: {warning}")))?;
+    analysis.critical_path.iter().try_for_each(|path| say(&path.text))?;
     analysis.findings.iter().try_for_each(|finding| say(format!("finding: {}", finding.text)))?;
     if analysis.findings.is_empty() {
         say("no findings")?;
@@ -176,7 +183,24 @@ pub fn say_breakdown(analysis: &Analysis, top: usize) -> Result<()> {
         analysis.file_names().zip(&analysis.by_file).map(|(name, (_, totals))| (name, totals)),
         top,
     )?;
-    say_groups("thread", analysis.by_thread.iter().map(|(id, totals)| (thread(*id), totals)), top)
+    say_groups("thread", analysis.by_thread.iter().map(|(id, totals)| (thread(*id), totals)), top)?;
+    say_critical_path(analysis, top)?;
+    let slowest = analysis.slowest_table();
+    if slowest.len() > 1 && top > 0 {
+        say("")?;
+        say_table(&slowest[..slowest.len().min(top.saturating_add(1))])?;
+    }
+    Ok(())
+}
+
+fn say_critical_path(analysis: &Analysis, top: usize) -> Result<()> {
+    let parts = analysis.critical_path.iter().flat_map(|path| &path.parts);
+    let mut table = vec![row(["the run waited for", "time", "share"])];
+    for part in parts.take_while(|part| part.share >= 0.005).take(top) {
+        let share = format!("{:.0}%", part.share * 100.0);
+        table.push(vec![part.label(), duration(part.time_ns), share]);
+    }
+    if table.len() > 1 { say("").and_then(|()| say_table(&table)) } else { Ok(()) }
 }
 
 /// The medians below the file system, for each operation that has them.
@@ -246,20 +270,19 @@ fn say_groups<'a>(
 pub fn say_runs<'a>(runs: impl IntoIterator<Item = (String, &'a Analysis)>) -> Result<()> {
     let line = |(name, run): (String, &Analysis)| {
         let (at, end) = (run.totals.percentiles(), run.latency_end.map_or("-", |end| end.name()));
-        let times = [
-            at.map(|at| at.p50),
-            at.map(|at| at.p99),
-            at.map(|at| at.max),
-            run.lag.quantile(0.99),
-            run.response.quantile(0.99),
-        ];
+        let times = [at.map(|at| at.p50), at.map(|at| at.p99), at.map(|at| at.max)];
+        let late = [&run.lag, &run.response].map(|times| match run.backlog() {
+            Some(_) => "behind".into(),
+            None => time(times.quantile(0.99)),
+        });
         let cpu = run.cpu.as_ref().map(|cost| cost.working_ns() / run.totals.requests.max(1));
         let counts =
             [name, count(run.totals.requests), run.iops().map_or("-".into(), rate), end.into()];
         counts
             .into_iter()
-            .chain(times.into_iter().chain([cpu]).map(time))
-            .chain([count(run.totals.errors)])
+            .chain(times.map(time))
+            .chain(late)
+            .chain([time(cpu), count(run.totals.errors)])
             .collect()
     };
     let heading = row([
@@ -285,7 +308,7 @@ pub fn tell_troubles<'a>(runs: impl IntoIterator<Item = &'a Analysis>) {
         let notes = run.caveats.remarks().map(|note| (note.text.clone(), format!("note: {note}")));
         let warnings = run.warnings().into_iter().map(|warning| {
             (
-                warning.replace(|c: char| c.is_ascii_digit() || c == ',', ""),
+                warning.replace(|c: char| c.is_ascii_digit() || c == ',' || c == '.', ""),
                 format!("warning: {warning}"),
             )
         });
@@ -294,4 +317,11 @@ pub fn tell_troubles<'a>(runs: impl IntoIterator<Item = &'a Analysis>) {
             .filter(|(key, _)| told.insert(key.clone()))
             .for_each(|(_, line)| crate::console::tell(line));
     }
+}
+
+/// Likewise, the ways in which the sides of some comparisons are not alike.
+pub fn tell_differences<'a>(comparisons: impl IntoIterator<Item = &'a Comparison>) {
+    let mut told = std::collections::BTreeSet::new();
+    let warnings = comparisons.into_iter().flat_map(|comparison| &comparison.warnings);
+    warnings.filter(|warning| told.insert(*warning)).for_each(crate::console::warn);
 }

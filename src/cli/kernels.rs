@@ -14,7 +14,8 @@ use crate::input::{self, Reading, name_of};
 use crate::replay_flags::{Files, Settings};
 use crate::{figures, picture, units};
 
-pub const EXAMPLES: &str = "iotape kernels db.iotape --kernel linux-6.1.deb --kernel bzImage -o out
+pub const EXAMPLES: &str =
+    "iotape kernels db.iotape --kernel linux-6.1.deb --kernel bzImage --runs auto -o out
 iotape kernels db.iotape --kernel old.deb --kernel new.deb --disk xfs --disk-iops 1000
 iotape kernels db.iotape --host old-box --host new-box --dir /mnt/test -o out";
 
@@ -33,9 +34,12 @@ pub struct Args {
     /// The folder for the picture, the traces and the console logs
     #[arg(short, long, default_value = "iotape-kernels", value_name = "DIR")]
     output: PathBuf,
-    /// Runs of each candidate
-    #[arg(long, default_value_t = 10, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    runs: u32,
+    /// Runs of each candidate, or `auto` to go on until there is a verdict
+    #[arg(long, default_value = "10", value_name = "N|auto", value_parser = units::runs)]
+    runs: units::Runs,
+    /// The longest that --runs auto may take [default: 5m]
+    #[arg(long, value_parser = units::duration, value_name = "TIME")]
+    budget: Option<Duration>,
     /// The iotape executable to ship, such as a static build [default: this one]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
@@ -156,12 +160,13 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<u8> {
         .context("cannot find this executable; name it with --binary")?;
     let mut trial = Trial::new(args.venues(matches)?, executable);
     (trial.options, trial.placement, trial.observe) =
-        (args.settings.single(Timer::Sleep)?, args.files.placement(), args.settings.observe);
+        (args.settings.single(Timer::Sleep)?, args.files.placement()?, args.settings.observe);
     (trial.runs, trial.ssh_config, trial.compare) =
-        (args.runs, args.ssh_config.clone(), args.rules.options());
+        (args.runs.0.unwrap_or(1), args.ssh_config.clone(), args.rules.options());
+    trial.budget = args.runs.budget(args.budget)?;
     input::check_outside(&args.output, &args.trace)?;
-    let contenders =
-        trial.run(&args.reading.open(&args.trace)?, &args.output, &console::watcher()?)?;
+    let trace = args.files.vary(args.reading.open(&args.trace)?)?;
+    let contenders = trial.run(&trace, &args.output, &console::watcher()?)?;
 
     for Contender { name, failure, left_behind, .. } in &contenders {
         let log = failure
@@ -191,7 +196,7 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<u8> {
         .zip(&contenders)
         .filter_map(|(side, contender)| Some((*side, contender.comparison.as_ref()?)))
         .collect();
-    judged.iter().flat_map(|(_, comparison)| &comparison.warnings).for_each(warn);
+    figures::tell_differences(judged.iter().map(|(_, comparison)| *comparison));
 
     let firsts: Vec<_> = contenders
         .iter()
@@ -208,15 +213,11 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<u8> {
         tell(format!("wrote {}", name_of(&path)));
     }
 
-    let gravest_first =
-        [Verdict::Regression, Verdict::Inconclusive, Verdict::Improvement, Verdict::Same];
-    let gravest = gravest_first
-        .into_iter()
-        .find_map(|verdict| judged.iter().find(|(_, comparison)| comparison.verdict == verdict))
-        .map(|(_, comparison)| comparison);
+    let comparisons = || judged.iter().map(|(_, comparison)| comparison);
+    let verdict = Verdict::gravest(comparisons().map(|comparison| comparison.verdict));
+    let gravest = comparisons().find(|comparison| Some(comparison.verdict) == verdict);
     if args.json {
-        let (verdict, decided_by) =
-            (gravest.map(|gravest| gravest.verdict), gravest.map(|gravest| &gravest.decided_by));
+        let decided_by = gravest.map(|gravest| &gravest.decided_by);
         console::say_json(
             json!({ "verdict": verdict, "decided_by": decided_by, "candidates": contenders }),
         )?;

@@ -1,5 +1,6 @@
 //! The `iotape` command: flags, printing, progress and exit codes.
 
+mod baseline;
 mod compare;
 mod console;
 mod demo;
@@ -9,6 +10,7 @@ mod experiment;
 mod export;
 mod figures;
 mod filter;
+mod headroom;
 mod import;
 mod input;
 mod invoker;
@@ -54,6 +56,10 @@ enum Command {
     Report(report::Args),
     #[command(before_help = examples(compare::EXAMPLES))]
     Compare(compare::Args),
+    #[command(before_help = examples(baseline::EXAMPLES))]
+    Baseline(baseline::Args),
+    #[command(before_help = examples(headroom::EXAMPLES))]
+    Headroom(headroom::Args),
     #[command(before_help = examples(sweep::EXAMPLES))]
     Sweep(sweep::Args),
     #[command(before_help = examples(kernels::EXAMPLES))]
@@ -90,6 +96,8 @@ fn main() -> ExitCode {
         Command::Stats(args) => stats::run(args),
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(args),
+        Command::Baseline(args) => baseline::run(args),
+        Command::Headroom(args) => headroom::run(args),
         Command::Sweep(args) => sweep::run(args),
         Command::Kernels(args) => {
             kernels::run(*args, matches.subcommand().map_or(&matches, |(_, own)| own))

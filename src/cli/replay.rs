@@ -62,11 +62,11 @@ pub fn run(args: Args) -> Result<u8> {
         input::check_apart(output, std::slice::from_ref(&args.trace))
             .and(input::check_outside(output, &args.trace))?;
     }
-    let trace = args.reading.open(&args.trace)?;
+    let trace = args.files.vary(args.reading.open(&args.trace)?)?;
     options.mechanism.check()?;
     let stop = console::stop_flag()?;
     let mut replayer =
-        prepare(&trace, &args.files.placement(), options.mechanism != Mechanism::Null)?;
+        prepare(&trace, &args.files.placement()?, options.mechanism != Mechanism::Null)?;
     replayer.check(&options)?;
     let folder = args
         .output

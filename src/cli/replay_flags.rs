@@ -1,11 +1,12 @@
-//! The options that `replay`, `sweep` and `kernels` share.
+//! The options that `replay`, `headroom`, `sweep` and `kernels` share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use iotape::lab::grid::{Choice, Grid};
 use iotape_replay::{Batch, Cache, IoMode, Mechanism, Options, Pace, Placement, Timer};
+use iotape_traces::{Trace, Variation};
 
 use crate::units::{self, one_of};
 
@@ -89,9 +90,16 @@ impl Settings {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Files")]
 pub struct Files {
-    /// Make the scratch files under this folder
+    /// Make the scratch files under this folder. `sweep` takes several, and compares them
     #[arg(long, default_value = ".")]
-    dir: PathBuf,
+    pub dir: Vec<PathBuf>,
+    /// Replay this many tenants together, each on its own files
+    #[arg(long, default_value_t = 1, value_name = "N", help_heading = "Replay",
+        value_parser = clap::value_parser!(u32).range(1..=Variation::MOST_COPIES.into()))]
+    copies: u32,
+    /// Whether synchronous calls stay so, or go through the mechanism
+    #[arg(long, default_value = "keep", value_parser = ["keep", "convert"], help_heading = "Replay")]
+    sync_calls: String,
     /// Use an existing file, folder or device in place of a recorded path
     #[arg(long, value_parser = mapping, value_name = "OLD=NEW")]
     map: Vec<(String, PathBuf)>,
@@ -123,8 +131,36 @@ fn mapping(text: &str) -> Result<(String, PathBuf), String> {
 }
 
 impl Files {
-    pub fn placement(&self) -> Placement {
-        let mut placement = Placement::under(&self.dir);
+    /// The trace as it is to be replayed.
+    pub fn vary(&self, trace: Trace) -> Result<Trace> {
+        let mut variation = Variation::default();
+        variation.copies = self.copies;
+        variation.converts_calls = self.sync_calls == "convert";
+        if variation == Variation::default() {
+            return Ok(trace);
+        }
+        if self.copies > 1 && !self.map.is_empty() {
+            bail!("--copies gives each tenant files of its own, which --map cannot; drop one");
+        }
+        let file = tempfile::tempfile().context("cannot make a temporary file; check TMPDIR")?;
+        variation.apply(&trace, &file)?;
+        Ok(Trace::from_file(file)?)
+    }
+
+    pub fn placement(&self) -> Result<Placement> {
+        match &self.dir[..] {
+            [only] => Ok(self.placement_in(only)),
+            _ => bail!("--dir takes one folder here; `iotape sweep` compares several"),
+        }
+    }
+
+    /// Whether some files go elsewhere than under `dir`.
+    pub fn bypasses_dir(&self) -> bool {
+        self.raw.is_some() || !self.map.is_empty()
+    }
+
+    pub fn placement_in(&self, dir: &Path) -> Placement {
+        let mut placement = Placement::under(dir);
         placement.map = self.map.clone();
         placement.raw = self.raw.clone();
         placement.allow_writes = self.allow_writes;
@@ -136,10 +172,12 @@ impl Files {
     }
 
     /// The flags that differ from the defaults.
-    pub fn flags(&self) -> Vec<String> {
+    pub fn flags(&self, dir: &PathBuf) -> Vec<String> {
         let shown = |path: &PathBuf| path.to_string_lossy().into_owned();
         let valued = [
-            ("--dir", Some(shown(&self.dir)).filter(|dir| dir != ".")),
+            ("--dir", Some(shown(dir)).filter(|dir| dir != ".")),
+            ("--copies", (self.copies > 1).then(|| self.copies.to_string())),
+            ("--sync-calls", Some(self.sync_calls.clone()).filter(|word| word != "keep")),
             ("--raw", self.raw.as_ref().map(shown)),
         ];
         let valued = valued.into_iter().chain([

@@ -69,10 +69,10 @@ pub fn run(args: Args) -> Result<u8> {
             .iter()
             .chain(&is_empty)
             .for_each(|warning| warn(format!("{name}: {warning}")));
-        analysis
-            .findings
-            .iter()
-            .try_for_each(|finding| say(format!("{name}: {}", finding.text)))?;
+        let findings = analysis.findings.iter().map(|finding| &finding.text);
+        for sentence in analysis.critical_path.iter().map(|path| &path.text).chain(findings) {
+            say(format!("{name}: {sentence}"))?;
+        }
     }
     say(format!("wrote {}", name_of(&args.output)))?;
     Ok(0)

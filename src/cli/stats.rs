@@ -43,6 +43,17 @@ pub struct View {
 }
 
 impl View {
+    /// As they would be typed.
+    pub fn flags(&self) -> String {
+        let flag = |name: &str, time: Duration| format!("{name} {time:?}");
+        let flags = [
+            self.from.map(|time| flag("--from", time)),
+            self.to.map(|time| flag("--to", time)),
+            self.end_at_complete.then(|| "--end-at-complete".into()),
+        ];
+        Vec::from_iter(flags.into_iter().flatten()).join(" ")
+    }
+
     pub fn options(&self) -> Options {
         let mut options = Options::default();
         (options.from, options.to, options.end_at_complete) =

@@ -1,23 +1,28 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
+use iotape::lab::Experiment;
 use iotape::lab::grid::{Choice, spell};
 use iotape::lab::sweep::Sweep;
 use iotape_replay::{Mechanism, Pace, Setting, Timer};
 use iotape_traces::text::plural;
 use serde_json::json;
 
+use crate::compare::Rules;
 use crate::console::{self, say, span, tell};
-use crate::input::{self, Reading};
+use crate::input::{self, Reading, name_of};
 use crate::replay_flags::{Files, Settings};
+use crate::{figures, picture, units};
 
 pub const EXAMPLES: &str = "iotape sweep app.iotape
 iotape sweep app.iotape --mechanism aio-getevents,uring-wait --submit-batch 1,8,32 --reap-batch 1,8
-iotape sweep app.iotape --pace max --depth 4,16,64 -o depths";
+iotape sweep app.iotape --pace max --depth 4,16,64 -o depths
+iotape sweep app.iotape --dir /mnt/old --dir /mnt/new --pace causal --runs auto";
 
 /// Replay a trace under many settings, and recommend one
 ///
-/// Replay options take comma-separated lists. With none, every mechanism that does I/O is tried.
+/// Replay options take comma-separated lists. With none, and one --dir, every mechanism that does I/O is tried.
 #[derive(clap::Args)]
 pub struct Args {
     /// A trace, or a file that can be imported
@@ -25,12 +30,17 @@ pub struct Args {
     /// The folder for the picture and the traces
     #[arg(short, long, default_value = "iotape-sweep", value_name = "DIR")]
     output: PathBuf,
-    /// Runs of each setting
-    #[arg(long, default_value_t = 3, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    runs: u32,
+    /// Runs of each setting, or `auto` to go on until each has a verdict against the first
+    #[arg(long, default_value = "3", value_name = "N|auto", value_parser = units::runs)]
+    runs: units::Runs,
+    /// The longest that --runs auto may take [default: 5m]
+    #[arg(long, value_parser = units::duration, value_name = "TIME")]
+    budget: Option<Duration>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    rules: Rules,
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
@@ -40,7 +50,16 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Result<u8> {
-    if args.settings.mechanism.is_empty() && args.settings.choices(Timer::Sleep)?.len() == 1 {
+    let budget = args.runs.budget(args.budget)?;
+    let dirs = &args.files.dir;
+    anyhow::ensure!(
+        dirs.len() == 1 || !args.files.bypasses_dir(),
+        "with --map or --raw, every --dir would use the same storage; drop them, or give one --dir"
+    );
+    if dirs.len() == 1
+        && args.settings.mechanism.is_empty()
+        && args.settings.choices(Timer::Sleep)?.len() == 1
+    {
         args.settings.mechanism = Mechanism::ALL
             .iter()
             .copied()
@@ -49,31 +68,50 @@ pub fn run(mut args: Args) -> Result<u8> {
     }
     let choices = args.settings.choices(Timer::Sleep)?;
     input::check_outside(&args.output, &args.trace)?;
-    let (trace, watcher) = (args.reading.open(&args.trace)?, console::watcher()?);
-    let mut replayer = crate::replay::prepare(&trace, &args.files.placement(), true)?;
+    let trace = args.files.vary(args.reading.open(&args.trace)?)?;
+    let watcher = console::watcher()?;
+    let prepare =
+        |dir: &PathBuf| crate::replay::prepare(&trace, &args.files.placement_in(dir), true);
+    let mut replayers = dirs.iter().map(prepare).collect::<Result<Vec<_>>>()?;
     let mut sweep = Sweep::new(
         choices.iter().map(|choice| (choice.name.clone(), choice.options.clone())).collect(),
     );
-    sweep.runs = args.runs;
+    sweep.runs = args.runs.0.unwrap_or(1);
+    sweep.budget = budget;
+    sweep.compare = args.rules.options();
     sweep.observe = args.settings.observe;
 
-    let runs = |choice: &Choice| f64::from(args.runs) * if choice.options.soak { 2.0 } else { 1.0 };
+    let runs = |choice: &Choice| {
+        f64::from(sweep.runs) * dirs.len() as f64 * if choice.options.soak { 2.0 } else { 1.0 }
+    };
     let paced: f64 = choices.iter().map(|choice| runs(choice) / choice.options.speed).sum();
     let estimate = match choices.iter().any(|choice| choice.options.pace == Pace::Max)
         || trace.header().untimed
     {
         true => "the first runs will show how long that takes".into(),
-        false => format!("about {}", span(replayer.recorded_span().mul_f64(paced))),
+        false => format!("about {}", span(replayers[0].recorded_span().mul_f64(paced))),
     };
-    let (settings, runs) =
-        (plural(choices.len() as u64, "setting"), plural(args.runs.into(), "run"));
-    tell(format!("{settings}, {runs} of each: {estimate}"));
-    let mut experiment = sweep.run(&mut replayer, &args.output, &watcher)?;
+    let settings = plural((choices.len() * dirs.len()) as u64, "setting");
+    tell(match budget {
+        Some(budget) => {
+            format!("{settings}, in turn until there is a verdict: at most {}", span(budget))
+        }
+        None => format!("{settings}, {} of each: {estimate}", plural(sweep.runs.into(), "run")),
+    });
+    let place_name = |index: usize| match dirs[..index].contains(&dirs[index]) {
+        true => format!("{} ({})", name_of(&dirs[index]), index + 1),
+        false => name_of(&dirs[index]),
+    };
+    let mut places = Vec::from_iter((0..).map(place_name).take(dirs.len()).zip(&mut replayers));
+    let mut experiment = sweep.run_in(&mut places, &args.output, &watcher)?;
     drop(watcher);
+    if !experiment.comparisons.is_empty() {
+        present_verdicts(&mut experiment, &args.output.join("compare.png"))?;
+    }
 
-    let best = choices
-        .iter()
-        .find(|choice| experiment.details["leaders"].get(0) == Some(&json!(choice.name)));
+    let replayer = &replayers[0];
+    let leader = experiment.details["leaders"].get(0).filter(|_| dirs.len() == 1);
+    let best = choices.iter().find(|choice| leader == Some(&json!(choice.name)));
     let words = |choice: &Choice| {
         let mut words = vec!["iotape".into(), "replay".into(), args.trace.to_string_lossy().into()];
         for &setting in &choice.settings {
@@ -82,7 +120,7 @@ pub fn run(mut args: Args) -> Result<u8> {
                 words.extend([format!("--{setting}"), spell(setting, &choice.options)]);
             }
         }
-        words.extend(args.files.flags());
+        words.extend(args.files.flags(&dirs[0]));
         shlex::try_join(words.iter().map(String::as_str))
     };
     let command = best.map(words).transpose()?;
@@ -92,4 +130,19 @@ pub fn run(mut args: Args) -> Result<u8> {
         say(format!("    {command}"))?;
     }
     Ok(0)
+}
+
+fn present_verdicts(experiment: &mut Experiment, path: &Path) -> Result<()> {
+    let Experiment { candidates, comparisons, details, .. } = experiment;
+    let descriptions =
+        candidates.iter().map(|candidate| candidate.runs[0].description().join(" · "));
+    let descriptions = Vec::from_iter(descriptions);
+    let sides = candidates.iter().zip(&descriptions);
+    let sides = Vec::from_iter(sides.map(|(side, description)| (&*side.name, &**description)));
+    let judged = Vec::from_iter(sides[1..].iter().copied().zip(&*comparisons));
+    picture::save(&iotape_plot::comparison(sides[0], &judged), path)?;
+    figures::tell_differences(&*comparisons);
+    tell(format!("wrote {}", name_of(path)));
+    details.insert("comparisons".into(), json!(comparisons));
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = humantime::parse_duration(&text.replace(['µ', 'μ'], "u")).ok();
@@ -40,14 +40,42 @@ pub fn percent(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "expected a percentage with its sign, such as 10%".into())
 }
 
+/// A number of runs, or `None` for `auto`.
+#[derive(Clone, Copy)]
+pub struct Runs(pub Option<u32>);
+
+pub fn runs(text: &str) -> Result<Runs, String> {
+    match text.parse() {
+        Ok(count @ 1..) => Ok(Runs(Some(count))),
+        _ if text == "auto" => Ok(Runs(None)),
+        _ => Err("expected a number from 1 up, or `auto`".into()),
+    }
+}
+
+impl Runs {
+    /// How long `auto` may take.
+    pub fn budget(self, asked: Option<Duration>) -> anyhow::Result<Option<Duration>> {
+        anyhow::ensure!(self.0.is_none() || asked.is_none(), "--budget needs --runs auto");
+        Ok(self.0.is_none().then(|| asked.unwrap_or(Duration::from_secs(300))))
+    }
+}
+
 /// Accepts the names of `all`, and offers them in help and completions.
 pub fn one_of<T: Copy + Send + Sync + 'static>(
     all: &'static [T],
     name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {
-    let names = PossibleValuesParser::new(all.iter().map(|&value| name(value)));
+    let names = all.iter().map(|&value| {
+        // Some names are JSON's too, and so have underscores where flags have hyphens.
+        let hyphenated = name(value).contains('_').then(|| name(value).replace('_', "-"));
+        PossibleValue::new(name(value)).aliases(hyphenated)
+    });
+    let names = PossibleValuesParser::new(names);
     names.try_map(move |given| {
-        all.iter().copied().find(|&value| name(value) == given).ok_or("unknown")
+        all.iter()
+            .copied()
+            .find(|&value| name(value).replace('_', "-") == given.replace('_', "-"))
+            .ok_or("unknown")
     })
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use iotape_plot::{Sheet, Spread, Unit};
-use iotape_traces::compare::Rounds;
+use iotape_traces::compare::{Comparison, Rounds};
 use iotape_traces::stats::Analysis;
 use iotape_traces::{Cost, text};
 use serde::Serialize;
@@ -34,6 +34,8 @@ pub struct Experiment {
     pub table: Vec<Vec<String>>,
     /// The picture. Its conclusion is computed from the figures.
     pub sheet: Sheet,
+    /// Each later candidate against the first, where a verdict was asked for.
+    pub comparisons: Vec<Comparison>,
     /// Figures particular to the experiment, for JSON.
     pub details: serde_json::Map<String, serde_json::Value>,
 }

@@ -1,4 +1,4 @@
-//! Repeated replays: [sweeps](sweep), [studies](study), and [candidate kernels](kernels) in
+//! Repeated replays: [sweeps](sweep), [headroom], [studies](study), and [candidate kernels](kernels) in
 //! [guests](guest) or on other hosts.
 
 pub mod agent;
@@ -8,6 +8,7 @@ mod experiment;
 mod failure;
 pub mod grid;
 pub mod guest;
+pub mod headroom;
 mod host;
 pub mod kernels;
 mod observe;
@@ -17,6 +18,7 @@ mod runner;
 mod runs;
 pub mod study;
 pub mod sweep;
+mod turns;
 mod watcher;
 
 use error::cannot;

@@ -1,11 +1,13 @@
 //! Replays an experiment's settings in turn.
 
 use std::path::Path;
+use std::time::Duration;
 
 use iotape_replay::{Options, Replayer};
 use iotape_traces::stats::Analysis;
 
 use super::runs::folder_name;
+use super::turns::Turns;
 use super::{Candidate, Error, Experiment, Result, RunFolder, Watcher, replay_into};
 
 /// Carries out an experiment's runs, and counts them for its watcher.
@@ -67,46 +69,75 @@ impl<'a> Runner<'a> {
         replayer: &mut Replayer,
         settings: &[(String, Options)],
     ) -> Result<()> {
-        replayer.stop_on(self.watcher.stop.clone());
-        let first = self.experiment.candidates.len();
-        for (name, _) in settings {
-            let folder = self.out.join(folder_name(name));
-            self.experiment.candidates.push(Candidate {
-                name: name.clone(),
-                folder,
-                runs: Vec::new(),
-                soak_runs: Vec::new(),
-            });
+        let placed = settings.iter().map(|(name, options)| (name.clone(), options.clone(), 0));
+        self.take_turns(&mut [replayer], &Vec::from_iter(placed), None, |_| true)
+    }
+
+    /// The same, where each setting has the number of its replayer. With a `budget`, rounds go on
+    /// while `is_open`.
+    pub fn take_turns(
+        &mut self,
+        replayers: &mut [&mut Replayer],
+        settings: &[(String, Options, usize)],
+        budget: Option<Duration>,
+        is_open: impl Fn(&[Candidate]) -> bool,
+    ) -> Result<()> {
+        for replayer in replayers.iter_mut() {
+            replayer.stop_on(self.watcher.stop.clone());
         }
-        for run in 1..=self.runs {
-            // Every other round goes backwards, so that no setting always follows the same one.
-            let order = (0..settings.len())
-                .map(|index| if run % 2 == 0 { settings.len() - 1 - index } else { index });
-            for index in order {
-                let (name, mut options) = settings[index].clone();
+        let first = self.experiment.candidates.len();
+        for (name, ..) in settings {
+            self.enter(name);
+        }
+        let mut turns = Turns::new(self.runs, budget);
+        while turns.another(|| is_open(&self.experiment.candidates[first..])) {
+            for index in turns.order(settings.len()) {
+                let (_, options, replayer) = &settings[index];
                 for soak in [false, true].into_iter().take(1 + usize::from(options.soak)) {
-                    self.watcher.step(self.done, self.total, &name)?;
-                    let candidate = &mut self.experiment.candidates[first + index];
-                    let folder = RunFolder::create(&if soak {
-                        candidate.folder.join("soak")
-                    } else {
-                        candidate.folder.clone()
-                    })?;
+                    let mut options = options.clone();
                     options.soak = soak;
-                    let (outcome, trace) =
-                        replay_into(replayer, &options, self.observe, Some(&folder.run(run)))?;
-                    folder.discard_after(
-                        run - u32::from(outcome.interrupted && outcome.stuck.is_empty()),
-                    )?;
-                    if let Some(stuck) = outcome.stuck.first() {
-                        return Err(Error::Invalid(format!("{name}: {stuck}")));
-                    }
-                    (if soak { &mut candidate.soak_runs } else { &mut candidate.runs })
-                        .push(Analysis::of(&trace)?);
-                    self.done += 1;
+                    self.replay(replayers[*replayer], &options, first + index)?;
+                }
+                if budget.is_some() {
+                    self.total = self.done * u64::from(turns.expected()) / u64::from(turns.round);
                 }
             }
         }
+        self.watcher.check()
+    }
+
+    /// Adds a candidate, and gives its place.
+    pub fn enter(&mut self, name: &str) -> usize {
+        let candidates = &mut self.experiment.candidates;
+        let mut folder = self.out.join(folder_name(name));
+        if candidates.iter().any(|other| other.folder == folder) {
+            folder = self.out.join(folder_name(&format!("{}-{name}", candidates.len() + 1)));
+        }
+        let (runs, soak_runs) = Default::default();
+        candidates.push(Candidate { name: name.into(), folder, runs, soak_runs });
+        candidates.len() - 1
+    }
+
+    /// Makes a candidate's next run.
+    pub fn replay(
+        &mut self,
+        replayer: &mut Replayer,
+        options: &Options,
+        place: usize,
+    ) -> Result<()> {
+        let Candidate { name, folder, runs, soak_runs } = &mut self.experiment.candidates[place];
+        self.watcher.step(self.done, self.total.max(self.done + 1), name)?;
+        let (folder, runs) =
+            if options.soak { (folder.join("soak"), soak_runs) } else { (folder.clone(), runs) };
+        let (folder, run) = (RunFolder::create(&folder)?, runs.len() as u32 + 1);
+        let (outcome, trace) =
+            replay_into(replayer, options, self.observe, Some(&folder.run(run)))?;
+        folder.discard_after(run - u32::from(outcome.interrupted && outcome.stuck.is_empty()))?;
+        if let Some(stuck) = outcome.stuck.first() {
+            return Err(Error::Invalid(format!("{name}: {stuck}")));
+        }
+        runs.push(Analysis::of(&trace)?);
+        self.done += 1;
         self.watcher.check()
     }
 

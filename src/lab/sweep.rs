@@ -1,16 +1,18 @@
 //! Replays one trace under many settings, and finds the best.
 
 use std::path::Path;
+use std::time::Duration;
 
 use iotape_plot::{Panel, Unit};
 use iotape_replay::{Mechanism, Options, Replayer, Setting};
 use iotape_traces::Note;
+use iotape_traces::compare::{self, Comparison, Run, Verdict};
 use serde_json::json;
 
 use super::experiment::{CPU, IOPS, Measure, SWITCHES, pairs_among, rounds};
 use super::grid::spell;
 use super::runner::Runner;
-use super::{Candidate, Experiment, Result, Watcher};
+use super::{Candidate, Error, Experiment, Result, Watcher};
 
 /// p50, p99, and what settings are ranked by: p99 times the CPU that a request takes.
 macro_rules! measures {
@@ -36,7 +38,8 @@ macro_rules! measures {
 }
 
 const LATENCY: [Measure; 3] = measures!("latency", |run| run.totals.percentiles());
-const RESPONSE: [Measure; 3] = measures!("response", |run| run.response.percentiles());
+const RESPONSE: [Measure; 3] =
+    measures!("response", |run| run.response.percentiles().filter(|_| run.backlog().is_none()));
 
 /// What to sweep over.
 #[derive(Clone, Debug)]
@@ -48,12 +51,22 @@ pub struct Sweep {
     pub runs: u32,
     /// Whether to run the tracer beside each replay.
     pub observe: bool,
+    /// In place of `runs`: go on until each setting has a verdict against the first, for at most this long.
+    pub budget: Option<Duration>,
+    /// How those verdicts are reached.
+    pub compare: compare::Options,
 }
 
 impl Sweep {
     /// Three runs of each setting.
     pub fn new(settings: Vec<(String, Options)>) -> Self {
-        Self { settings, runs: 3, observe: false }
+        Self {
+            settings,
+            runs: 3,
+            observe: false,
+            budget: None,
+            compare: compare::Options::default(),
+        }
     }
 
     /// Runs the sweep, with its traces under `out`. The details hold `frontier`, the names of the
@@ -65,10 +78,39 @@ impl Sweep {
         out: &Path,
         watcher: &Watcher,
     ) -> Result<Experiment> {
+        self.run_in(&mut [(String::new(), replayer)], out, watcher)
+    }
+
+    /// The same in several places, such as on two disks, each with its name. With more than one, or with
+    /// a budget, the experiment has comparisons, and the details their gravest `verdict`.
+    pub fn run_in(
+        &self,
+        places: &mut [(String, &mut Replayer)],
+        out: &Path,
+        watcher: &Watcher,
+    ) -> Result<Experiment> {
         let mut runner = Runner { observe: self.observe, ..Runner::new(out, self.runs, watcher) };
-        let settings = runner.admit(replayer, self.settings.clone())?;
-        runner.interleave(replayer, &settings)?;
+        let mut settings = Vec::new();
+        let has_places = places.len() > 1;
+        for (index, (place, replayer)) in places.iter_mut().enumerate() {
+            let named = self.settings.iter().map(|(name, options)| match self.settings.len() {
+                _ if !has_places => (name.clone(), options.clone()),
+                1 => (place.clone(), options.clone()),
+                _ => (format!("{place}: {name}"), options.clone()),
+            });
+            let admitted = runner.admit(replayer, named.collect())?;
+            settings.extend(admitted.into_iter().map(|(name, options)| (name, options, index)));
+        }
+        if self.budget.is_some() && settings.len() == 1 {
+            return Err(Error::Invalid(
+                "a verdict needs two settings or two folders to compare".into(),
+            ));
+        }
+        let mut replayers = Vec::from_iter(places.iter_mut().map(|place| &mut *place.1));
+        let is_open = |so_far: &[Candidate]| self.judge(so_far).iter().any(Comparison::is_open);
+        runner.take_turns(&mut replayers, &settings, self.budget, is_open)?;
         let mut experiment = runner.finish()?;
+        let replayer = &*replayers[0];
         let mut runs = experiment.candidates.iter().flat_map(|candidate| &candidate.runs);
         let [p50, p99, product] =
             if runs.all(|run| run.is_open_loop()) { RESPONSE } else { LATENCY };
@@ -77,15 +119,27 @@ impl Sweep {
 
         let mut field = Field { entrants: Vec::new(), replayer, p99, product };
         // `null` shows the replayer's own cost, and is nothing that an application could use.
-        let all = experiment.candidates.iter().zip(settings.iter().map(|(_, options)| options));
-        field.entrants.extend(all.filter(|(_, options)| options.mechanism != Mechanism::Null));
+        let all = experiment.candidates.iter().zip(&settings);
+        let all = all.map(|(candidate, (_, options, place))| (candidate, options, *place));
+        field.entrants.extend(all.filter(|entrant| entrant.1.mechanism != Mechanism::Null));
         // Requests that fail can be very quick.
         let errors =
             |candidate: &Candidate| candidate.runs.iter().map(|run| run.totals.errors).min();
-        let fewest = field.entrants.iter().map(|(candidate, _)| errors(candidate)).min();
-        field.entrants.retain(|(candidate, _)| Some(errors(candidate)) == fewest);
-        let (leaders, conclusion) = field.conclude();
+        let fewest = field.entrants.iter().map(|entrant| errors(entrant.0)).min();
+        field.entrants.retain(|entrant| Some(errors(entrant.0)) == fewest);
+        let (mut leaders, mut conclusion) = field.conclude();
         let frontier = field.frontier();
+
+        if has_places || self.budget.is_some() {
+            experiment.comparisons = self.judge(&experiment.candidates);
+            let verdicts = || experiment.comparisons.iter().map(|own| own.verdict);
+            experiment.details.insert("verdict".into(), json!(Verdict::gravest(verdicts())));
+            // The ranking does not allow for having been watched, so it may add nothing to the verdicts.
+            if verdicts().any(|own| matches!(own, Verdict::Same | Verdict::Inconclusive)) {
+                leaders.clear();
+            }
+            conclusion = verdicts_in_words(&experiment);
+        }
 
         experiment.sheet.conclusion = conclusion;
         draw(&mut experiment, p99, &frontier);
@@ -97,11 +151,38 @@ impl Sweep {
         ]);
         Ok(experiment)
     }
+
+    fn judge(&self, candidates: &[Candidate]) -> Vec<Comparison> {
+        let Some((baseline, others)) = candidates.split_first() else { return Vec::new() };
+        let runs = |candidate: &Candidate| Vec::from_iter(candidate.runs.iter().map(Run::from));
+        let mut options = self.compare.clone();
+        options.candidates = others.len();
+        options.is_watched = self.budget.is_some();
+        let baseline = runs(baseline);
+        others.iter().map(|other| Comparison::new(&baseline, &runs(other), &options)).collect()
+    }
+}
+
+fn verdicts_in_words(experiment: &Experiment) -> String {
+    let baseline = &experiment.candidates[0];
+    let sentence = |(other, comparison): (&Candidate, &Comparison)| {
+        format!(
+            "{}: {} against {}, after {} of each: {}.",
+            comparison.verdict.name(),
+            other.name,
+            baseline.name,
+            iotape_traces::text::plural(other.runs.len() as u64, "run"),
+            comparison.reason
+        )
+    };
+    let judged = experiment.candidates[1..].iter().zip(&experiment.comparisons);
+    Vec::from_iter(judged.map(sentence)).join(" ")
 }
 
 /// The settings that could be recommended.
 struct Field<'a> {
-    entrants: Vec<(&'a Candidate, &'a Options)>,
+    /// Each with the number of its place.
+    entrants: Vec<(&'a Candidate, &'a Options, usize)>,
     replayer: &'a Replayer,
     p99: Measure,
     product: Measure,
@@ -109,7 +190,9 @@ struct Field<'a> {
 
 impl Field<'_> {
     fn place(&self, candidate: &Candidate) -> [f64; 2] {
-        [candidate.median(self.p99), candidate.median(CPU)]
+        // One that fell hopelessly behind has no p99, and comes last.
+        let p99 = candidate.spread(self.p99).map_or(f64::INFINITY, |spread| spread.middle);
+        [p99, candidate.median(CPU)]
     }
 
     fn frontier(&self) -> Vec<String> {
@@ -138,17 +221,32 @@ impl Field<'_> {
         else {
             return (Vec::new(), "Only `null` ran, so there is nothing to recommend.".into());
         };
-        let (winner, its_options) = self.entrants[best];
+        let (winner, its_options, its_place) = self.entrants[best];
+        let has_other_load = |options: &Options| {
+            options.speed != its_options.speed
+                && self.replayer.shortfall(Setting::Speed, options).is_none()
+        };
+        if self.entrants.iter().any(|entrant| has_other_load(entrant.1)) {
+            let advice = "There is nothing to recommend, as a lighter load always looks best; `iotape headroom` finds the greatest that keeps a limit.";
+            return (Vec::new(), advice.into());
+        }
+        if winner.runs.iter().all(|run| run.backlog().is_some()) {
+            let advice = "There is nothing to recommend, as every setting fell hopelessly behind; use --pace causal.";
+            return (Vec::new(), advice.into());
+        }
         let candidates = self.entrants.iter().map(|entrant| entrant.0);
         let rounds = rounds(candidates, self.product, pairs_among(self.entrants.len()));
         let mut tied = Vec::new();
         let mut alike = 0;
         let mut idle = Vec::new();
-        for (index, (candidate, options)) in
+        for (index, (candidate, options, place)) in
             self.entrants.iter().enumerate().filter(|(index, _)| *index != best)
         {
-            let warnings = self.idle_differences(its_options, options);
-            if warnings.is_some() || rounds.change(best, index).is_none_or(|ratio| ratio < 1.0) {
+            let warnings =
+                self.idle_differences(its_options, options).filter(|_| *place == its_place);
+            let is_beaten = candidate.spread(self.p99).is_none()
+                || rounds.change(best, index).is_some_and(|ratio| ratio >= 1.0);
+            if warnings.is_some() || !is_beaten {
                 tied.push(candidate.name.clone());
             }
             alike += usize::from(warnings.is_some());

@@ -114,7 +114,7 @@ fn every_help_opens_with_examples_and_is_in_the_man_page() {
     let bench = Bench::new();
     let (man, completions) =
         (bench.run("iotape man").out, bench.run("iotape completions bash").out);
-    for command in "record replay stats report compare sweep kernels study synth import export filter doctor demo".split(' ') {
+    for command in "record replay stats report compare baseline headroom sweep kernels study synth import export filter doctor demo".split(' ') {
         assert!(bench.run(&format!("iotape {command} --help")).out.starts_with("Examples:\n  iotape "));
         assert!(man.contains(&format!("IOTAPE {}", command.to_uppercase())) && completions.contains(command));
     }

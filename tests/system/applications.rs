@@ -113,10 +113,6 @@ fn mariadb(engine: &str, api: Api) {
     recorder.interrupt().exits(0);
     server.signal(libc::SIGTERM);
     server.wait();
-    if let Ok(folder) = std::env::var("IOTAPE_KEEP_TRACES") {
-        std::fs::copy(bench.path("oltp.iotape"), format!("{folder}/mariadb-{engine}.iotape"))
-            .unwrap();
-    }
     let recorded = bench.load("oltp.iotape");
     let queued = recorded.queued();
     assert!(

@@ -128,7 +128,9 @@ fn device_time_agrees_with_btt_and_passes_through_stacked_devices() {
         assert_eq!(requests.len(), 100);
         assert!(
             times.len() as u64 + recorded.count(NoteKind::Untied) >= 100 && times.len() > 50,
-            "{device}"
+            "{device}: {} timed; {:?}",
+            times.len(),
+            recorded.analysis.caveats
         );
         times.iter().sum::<f64>() / times.len() as f64
     };

@@ -11,6 +11,7 @@ mod kernels;
 mod model_disk;
 mod prediction;
 mod preempted;
+mod questions;
 mod recorder;
 mod replayer;
 #[path = "../support/mod.rs"]
@@ -56,6 +57,7 @@ fn main() {
         replayer::TESTS,
         prediction::TESTS,
         whole_path::TESTS,
+        questions::TESTS,
         formats::TESTS,
         hosts::TESTS,
         kernels::TESTS,

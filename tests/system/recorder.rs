@@ -261,6 +261,8 @@ fn the_demo_works_with_and_without_privilege() {
         let ended = bench.run(&format!("{user} ./copy demo -o {folder}"));
         assert!(
             ended.err.contains(said)
+                && ended.out.contains("× slower for")
+                && ended.out.contains("of the run waited for")
                 && ended.out.contains("uring-wait")
                 && ended.out.contains(&format!("{folder}/report.png"))
         );

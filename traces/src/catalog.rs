@@ -110,6 +110,14 @@ impl Thread {
     pub fn new(pid: u32, tid: u32, name: impl Into<String>) -> Self {
         Self { pid: Some(pid), tid: Some(tid), name: name.into() }
     }
+
+    /// Its name, or else its id, or else nothing.
+    pub fn label(&self) -> String {
+        match self.tid {
+            Some(tid) if self.name.is_empty() => format!("thread {tid}"),
+            _ => self.name.clone(),
+        }
+    }
 }
 
 /// An AIO context, an io_uring, or one process's POSIX AIO.
@@ -148,7 +156,7 @@ pub struct Catalog {
 }
 
 macro_rules! entries {
-    ($id:ident, $entry:ident, $list:ident, $get:ident, $define:ident, $next:ident, $text_bytes:expr) => {
+    ($id:ident, $entry:ident, $list:ident, $get:ident, $define:ident, $next:ident, $bytes:literal, $text_bytes:expr) => {
         #[doc = concat!("Names a [`", stringify!($entry), "`] within one trace.")]
         #[derive(
             Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
@@ -180,7 +188,7 @@ macro_rules! entries {
                 if text_bytes(&entry) > limits::PATH_BYTES {
                     return Err(Error::limit("bytes in a name", limits::PATH_BYTES));
                 }
-                let weigh = |entry: &$entry| size_of::<$entry>() + text_bytes(entry);
+                let weigh = |entry: &$entry| $bytes + text_bytes(entry);
                 self.bytes += weigh(&entry);
                 if self.$list.len() <= index {
                     self.$list.resize(index + 1, None);
@@ -207,6 +215,9 @@ macro_rules! entries {
     };
 }
 
-entries!(FileId, File, files, file, define_file, next_file, |file| { file.text_bytes() });
-entries!(ThreadId, Thread, threads, thread, define_thread, next_thread, |thread| thread.name.len());
-entries!(QueueId, Queue, queues, queue, define_queue, next_queue, |_| 0);
+// Sizes are fixed, so that a trace that fitted the limit still does when these types grow.
+entries!(FileId, File, files, file, define_file, next_file, 104, File::text_bytes);
+entries!(ThreadId, Thread, threads, thread, define_thread, next_thread, 40, |thread| thread
+    .name
+    .len());
+entries!(QueueId, Queue, queues, queue, define_queue, next_queue, 16, |_| 0);

@@ -98,6 +98,11 @@ impl Header {
         let started_unix_ns = since_1970.map(|elapsed| elapsed.as_nanos() as u64);
         Self { started_unix_ns, host, ..Self::new(origin) }
     }
+
+    /// The wall clock at a time of the trace, in nanoseconds since 1970, if the trace knows it.
+    pub fn unix_ns_at(&self, time_ns: u64) -> Option<u64> {
+        self.started_unix_ns?.checked_add(time_ns)
+    }
 }
 
 /// A replay's options, spelled as on the command line.

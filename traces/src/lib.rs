@@ -47,6 +47,7 @@ pub mod stats;
 pub mod synth;
 pub mod text;
 mod trace;
+mod variation;
 mod window;
 mod writer;
 
@@ -66,6 +67,7 @@ pub use op::{Api, Op};
 pub use reader::{Chunk, Reader};
 pub use request::{BlockTime, Flags, Request, RequestId, Update, Wait};
 pub use trace::Trace;
+pub use variation::Variation;
 pub use writer::{Writer, settle_version};
 
 /// The newest version of the file format. A trace is written in the oldest that can hold it.
@@ -74,5 +76,5 @@ pub const FORMAT_VERSION: u32 = 2;
 /// The `schema` number in JSON output. Keys are added without changing it.
 pub const JSON_SCHEMA: u32 = 1;
 
-/// A small, real recording to try things on: an anonymized MariaDB server under load.
+/// A small, real recording to try things on: MariaDB under load, while for a second another process floods its disk.
 pub static SAMPLE: &[u8] = include_bytes!("../samples/mariadb.iotape");

@@ -131,6 +131,9 @@ kinds! {
 
     // Replays.
     Untimed => "the trace has no times, so it was replayed with --pace max";
+    Tenants { copies: u32 } => "{copies} copies of the trace ran together, each on its own files";
+    CallsConverted
+        => "synchronous calls went through the mechanism, which shows what it costs, and not what the application would gain by overlapping them";
     InputLoss { loss: String } [warning] => "in the input, {loss}";
     NearestMechanism { used: String } => "queues replayed through {used}, the nearest to what they used";
     FallbackMechanism { used: String, wanted: String } => "queues replayed through {used}, as {wanted} cannot run here";

@@ -186,6 +186,12 @@ impl Request {
         self.reap.or(self.complete)
     }
 
+    /// The same, or for an asynchronous request its `complete` if `at_complete` asks for that.
+    #[inline]
+    pub(crate) fn end_for(&self, at_complete: bool) -> Option<u64> {
+        if at_complete && !self.api.is_synchronous() { self.complete } else { self.end() }
+    }
+
     /// The time from `submit` to [`end`](Self::end).
     #[inline]
     pub fn latency(&self) -> Option<u64> {

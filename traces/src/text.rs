@@ -31,6 +31,12 @@ pub fn duration(ns: u64) -> String {
     }
 }
 
+/// Nanoseconds since 1970 as a date in UTC: `2026-03-01T14:05:09.120Z`.
+pub fn date(unix_ns: u64) -> String {
+    let time = std::time::UNIX_EPOCH + std::time::Duration::from_nanos(unix_ns);
+    humantime::format_rfc3339_millis(time).to_string()
+}
+
 /// Bytes in binary units: `512 B`, `4 KiB`, `1.50 GiB`.
 pub fn bytes(bytes: u64) -> String {
     const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];

@@ -139,7 +139,7 @@ fn the_other_troubles_are_named() {
         let end = request.reap.map(|time| time + request.submit / (1000 * MS) / 3 * MS);
         (request.complete, request.reap) = (end, end);
     };
-    assert_eq!(kinds(sluggish), [FindingKind::Unsteady]);
+    assert_eq!(kinds(sluggish), [FindingKind::Slowdown, FindingKind::Unsteady]);
     let stuck = |request: &mut Request| {
         if (1000 * MS..1000 * MS + 60_000).contains(&request.submit) {
             (request.complete, request.reap, request.result) = (None, None, None);

@@ -48,11 +48,11 @@ fn describe(tree: &Path, name: &str) -> Result<PathBuf> {
 }
 
 /// Gives the folder that the checker is installed under.
-pub fn install_checker() -> Result<PathBuf> {
+fn install_checker() -> Result<PathBuf> {
     let tools = target("tools")?;
     // It runs for less time than optimising it would take.
     run(&format!(
-        "nice cargo install --quiet --locked --debug --config profile.dev.debug=false --root {} {CHECKER}",
+        "cargo install --quiet --locked --debug --config profile.dev.debug=false --root {} {CHECKER}",
         quoted(&tools)
     ))?;
     Ok(tools)

@@ -28,7 +28,7 @@ fn main() -> Result<()> {
         ["circles"] => circles::check(),
         ["bpf"] => bpf::rebuild(),
         ["bench", ref groups @ ..] => bench::run(groups),
-        ["samples"] => test::samples(),
+        ["samples"] => bench::run(&[bench::SAMPLE]),
         ["dist"] => dist::check(),
         ["valgrind"] => test::valgrind(),
         ["fuzz"] => test::fuzz("600"),

@@ -1,7 +1,7 @@
 use anyhow::{Context, Result};
 
 use crate::shell::{as_root, in_ci, quoted, read, run, target};
-use crate::{api, bpf, circles, kernels, setup};
+use crate::{bpf, circles, kernels, setup};
 
 /// In CI a failure to set up is the end. Elsewhere the tests that needed it are skipped.
 fn optional<T>(outcome: Result<T>) -> Result<Option<T>> {
@@ -50,43 +50,18 @@ pub fn system(filter: &str) -> Result<()> {
 }
 
 pub fn everything() -> Result<()> {
-    // It takes minutes to build, and there is a CPU to spare while packages are fetched. The tests
-    // need a quiet machine, so they wait for it.
-    std::thread::scope(|scope| {
-        let checker = scope.spawn(api::install_checker);
-        check_and_build()?;
-        checker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })?;
-    run("timeout 900 cargo test --locked --quiet")?;
-    system_tests("", "")?;
-    api::check()
-}
-
-fn check_and_build() -> Result<()> {
-    optional(setup::packages(setup::FOR_TESTS))?;
-    optional(kernels::folder())?;
-    optional(setup::duckdb())?;
     run("cargo fmt --all --check")?;
     run("cargo fmt --check --manifest-path fuzz/Cargo.toml")?;
+    circles::check()?;
+    optional(setup::packages(setup::FOR_TESTS))?;
     if optional(setup::packages(setup::FOR_PROBES))?.is_some() {
         bpf::check_fresh()?;
     }
-    circles::check()?;
     run("cargo clippy --locked --quiet --workspace --all-targets -- -D warnings")?;
     run("env RUSTDOCFLAGS=-Dwarnings cargo doc --locked --quiet --workspace --no-deps")?;
-    run("cargo build --locked --quiet --bins --examples --tests")
-}
-
-/// Records MariaDB afresh, and keeps three anonymized seconds as the built-in sample.
-pub fn samples() -> Result<()> {
-    setup::packages(setup::FOR_TESTS)?;
-    let kept = target("recordings")?;
-    std::fs::create_dir_all(&kept)?;
-    system_tests(&format!("IOTAPE_KEEP_TRACES={}", quoted(&kept)), "mariadb")?;
-    let recording = quoted(kept.join("mariadb-aio.iotape"));
-    run(&format!(
-        "cargo run --quiet -- filter {recording} --to 3s --anonymize -o traces/samples/mariadb.iotape"
-    ))
+    run("cargo build --locked --quiet --bins --examples --tests")?;
+    run("timeout 900 cargo test --locked --quiet")?;
+    system_tests("", "")
 }
 
 /// valgrind cannot see what io_uring, or the kernel through the AIO ring, writes to memory.

@@ -45,7 +45,8 @@ fn latency(analysis: &Analysis) -> String {
         duration(figures.p99),
         duration(figures.max)
     );
-    if let Some(response) = analysis.response.percentiles().filter(|_| analysis.is_open_loop()) {
+    let has_response = analysis.is_open_loop() && analysis.backlog().is_none();
+    if let Some(response) = analysis.response.percentiles().filter(|_| has_response) {
         line += &format!(" · response p99 {}", duration(response.p99));
     }
     line
@@ -71,6 +72,7 @@ pub fn draw(canvas: &Canvas, (x, top): Point, width: f32, subject: &Subject) -> 
     ];
     lines.extend(analysis.cache_hit_share().map(|share| (cache(analysis, share), BODY)));
     lines.extend(analysis.surroundings().into_iter().map(|line| (line, BODY)));
+    lines.extend(analysis.critical_path.iter().map(|path| (path.text.clone(), BODY)));
     if let [(busiest, _), others @ ..] = &analysis.by_file[..] {
         let others = if others.is_empty() {
             String::new()

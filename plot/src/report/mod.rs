@@ -1,12 +1,15 @@
 //! The report page: a column for each trace on shared scales, and then the traces overlaid.
 
+mod curves;
 mod devices;
 mod header;
+mod marks;
 mod over_time;
 mod overall;
 mod prediction;
 mod subject;
 mod time_spent;
+mod what_mattered;
 
 use iotape_traces::stats::Analysis;
 
@@ -61,5 +64,6 @@ fn draw(traces: &[(&str, &Analysis)], charts: &[Chart]) -> Page {
     }
     y = scales.draw_key(&canvas, y);
     y = overall::draw(&canvas, y, &subjects, charts);
+    y = what_mattered::draw(&canvas, y, &subjects, charts);
     canvas.ending_at(y)
 }

@@ -1,13 +1,15 @@
 //! The charts that share the time axis.
 
-use iotape_traces::stats::{Analysis, Band, Class, FindingKind, Percentiles, Slice};
+use iotape_traces::stats::{Analysis, Band, Class, Percentiles, Touch};
 use iotape_traces::text;
 
+use super::curves::{slices, values};
 use super::devices::{self, MOST_DISKS, Measure};
+use super::marks;
 use super::subject::{Chart, Subject};
 use crate::axis::Axis;
 use crate::canvas::{Canvas, MARGIN};
-use crate::color::{self, ALARM, Color, INK, MUTED, faded, rgb};
+use crate::color::{self, ALARM, Color, INK, faded, rgb};
 use crate::font::SMALL;
 use crate::frame::{Across, Frame, GUTTER, LABELS_HEIGHT};
 use crate::shapes::Area;
@@ -15,6 +17,9 @@ use crate::unit::Unit;
 
 const P99: Color = rgb(0xe69f00);
 const MAX: Color = rgb(0xc2185b);
+/// The dots of reads and of writes.
+const TOUCHES: [(&str, Color); 2] = [("read", rgb(0x0072b2)), ("written", rgb(0xd55e00))];
+const MOST_DOTS: usize = 4000;
 
 #[derive(Clone, Copy)]
 enum Row {
@@ -22,6 +27,8 @@ enum Row {
     Line(Chart),
     /// With the disk's place among its trace's.
     Device(usize, Measure),
+    /// With the file's place among its trace's.
+    Offsets(usize),
 }
 
 /// What every column has in common.
@@ -35,37 +42,8 @@ pub struct Scales {
     shades: Vec<(&'static str, Color)>,
 }
 
-/// Each slice that the trace reaches, with the time of its start.
-fn slices(analysis: &Analysis) -> impl Iterator<Item = (f64, &Slice)> {
-    let timeline = &analysis.timeline;
-    let is_used = |slice: &Slice| {
-        slice.ended > 0
-            || slice.busy > 0.0
-            || slice.latency.iter().any(|band| band.percentiles.is_some())
-    };
-    let used = timeline.slices.iter().rposition(is_used).map_or(0, |last| last + 1);
-    let start = timeline.start_ns.saturating_sub(analysis.origin_ns) as f64;
-    (0_u32..)
-        .zip(&timeline.slices[..used])
-        .map(move |(index, slice)| (start + f64::from(index) * timeline.slice_ns as f64, slice))
-}
-
-fn values(chart: Chart, analysis: &Analysis) -> impl Iterator<Item = Option<(f64, f64)>> {
-    let length = analysis.timeline.slice_ns as f64;
-    let count = slices(analysis).count();
-    // The last slice is only partly covered, and would look like a fall.
-    slices(analysis)
-        .take(if count > 10 && analysis.totals.requests > 10 { count - 1 } else { count })
-        .map(move |(start, slice)| {
-            let value = match chart {
-                Chart::Iops => analysis.iops().map(|_| slice.ended as f64 * 1e9 / length),
-                Chart::Bandwidth => analysis.iops().map(|_| slice.bytes as f64 * 1e9 / length),
-                Chart::Depth => analysis.mean_depth.map(|_| slice.depth),
-                Chart::Cpu => slice.cpu,
-                _ => slice.lag.map(|lag| lag.p99.max(100) as f64),
-            };
-            Some((start + length / 2.0, value?))
-        })
+fn touches(analysis: &Analysis, place: usize) -> &[Touch] {
+    analysis.footprint.files.get(place).map_or(&[], |file| &file.1)
 }
 
 fn row_start(row: u16) -> f64 {
@@ -122,6 +100,18 @@ impl Scales {
                     rows.extend((rows.is_empty() && charts.len() == 1).then_some(nothing));
                     continue;
                 }
+                Chart::Offsets => {
+                    for place in 0..2 {
+                        let all = analyses().flat_map(|analysis| touches(analysis, place));
+                        let offsets = Vec::from_iter(all.map(|touch| touch.offset as f64));
+                        let is_wanted = offsets.iter().any(|&offset| offset > 0.0)
+                            || place == 0 && charts.len() == 1;
+                        let axis = Axis::linear(offsets, Unit::Bytes);
+                        rows.extend(is_wanted.then_some((Row::Offsets(place), axis)));
+                    }
+                    continue;
+                }
+                Chart::WorkingSet => Axis::linear(found(), Unit::Bytes),
                 Chart::Iops | Chart::Depth => Axis::linear(found(), Unit::Count),
                 Chart::Bandwidth => Axis::linear(found(), Unit::ByteRate),
                 Chart::Cpu => Axis::linear(found(), Unit::Share),
@@ -145,8 +135,14 @@ impl Scales {
         let steps = steps
             .filter(|_| starts().next().is_none())
             .map(|step| (step.at_ns as f64, (step.at_ns + step.duration_ns) as f64));
-        let (first, last) =
-            starts().chain(steps).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0.0, 1e9));
+        let zooms = analyses().filter_map(|analysis| analysis.zoom_ns);
+        let zooms = zooms.map(|(from, to)| (from as f64, to as f64));
+        let has_offsets = rows.iter().any(|(row, _)| matches!(row, Row::Offsets(_)));
+        let (first, last) = starts()
+            .chain(steps)
+            .chain(zooms)
+            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+            .unwrap_or((0.0, 1e9));
         Self {
             time: Axis::between(first, last.max(first + 10.0), Unit::Time),
             rows,
@@ -156,9 +152,10 @@ impl Scales {
                 .max()
                 .unwrap_or(1),
             has_unfinished: all_bands().any(|band| band.unfinished_ns.is_some()),
-            shades: [("stall or blocked submit", STALL), ("events lost", LOST)]
+            shades: marks::SHADES
                 .into_iter()
-                .filter(|(_, shade)| analyses().flat_map(episodes).any(|(.., used)| used == *shade))
+                .filter(|shade| analyses().flat_map(marks::shaded).any(|used| used.2 == *shade))
+                .chain(TOUCHES.into_iter().filter(|_| has_offsets))
                 .chain(devices::key(analyses().filter(|_| has_devices)))
                 .collect(),
         }
@@ -180,24 +177,30 @@ impl Scales {
                         Chart::Bandwidth => "Bandwidth",
                         Chart::Depth => "Requests in flight",
                         Chart::Cpu => "CPU, where one CPU is 100%",
+                        Chart::WorkingSet => "Working set: the distinct bytes touched so far",
                         Chart::Lag => "Lag behind the schedule, p99",
                         _ => "",
                     };
                     (title.into(), if self.rows.len() == 1 { 300.0 } else { 100.0 })
                 }
                 Row::Device(place, measure) => (measure.title(analysis.devices.get(place)), 100.0),
+                Row::Offsets(place) => {
+                    let file = analysis.footprint.files.get(place);
+                    let path = file.map_or("a file", |file| &analysis.catalog[file.0].path);
+                    (format!("Offsets in {path}"), if self.rows.len() <= 2 { 300.0 } else { 120.0 })
+                }
             };
             let is_labelled = index + 1 == self.rows.len() || index + 1 == heat_maps;
             let across = if is_labelled { Across::Labelled } else { Across::Unlabelled };
             let outer = Area { y, height, ..column };
             let mut frame =
                 Frame::open(canvas, outer, &title, self.time.clone(), axis.clone(), across);
-            for (from, to, color) in episodes(analysis) {
+            for (from, to, (_, color)) in marks::shaded(analysis) {
                 frame.band(from, to, color);
             }
             match row {
                 Row::Heat(class) => self.heat_map(canvas, &mut frame, analysis, class),
-                Row::Line(chart) if values(chart, analysis).flatten().next().is_none() => {
+                Row::Line(chart) if values(chart, analysis).iter().all(Option::is_none) => {
                     frame.excuse("not known for this trace")
                 }
                 Row::Line(chart) => frame.curve(values(chart, analysis), 1.5, subject.color),
@@ -205,6 +208,17 @@ impl Scales {
                     Some(disk) => measure.draw(&mut frame, disk),
                     None => frame.excuse("not known for this trace"),
                 },
+                Row::Offsets(place) => {
+                    let all = touches(analysis, place);
+                    for touch in all.iter().step_by(all.len().div_ceil(MOST_DOTS).max(1)) {
+                        let time = touch.time_ns.saturating_sub(analysis.origin_ns) as f64;
+                        let color = TOUCHES[usize::from(touch.class != Class::Read)].1;
+                        frame.dot((time, touch.offset as f64), 1.1, faded(color, 0.6));
+                    }
+                }
+            }
+            if index == 0 {
+                marks::label(canvas, &frame, analysis);
             }
             y += height + if is_labelled { LABELS_HEIGHT } else { 6.0 };
         }
@@ -282,23 +296,4 @@ impl Scales {
         entries.extend(&self.shades);
         canvas.key((x, y), canvas.width - MARGIN - x, entries) + 14.0
     }
-}
-
-const STALL: Color = faded(ALARM, 0.16);
-const LOST: Color = faded(MUTED, 0.3);
-
-/// Stretches of time to shade.
-fn episodes(analysis: &Analysis) -> impl Iterator<Item = (f64, f64, Color)> {
-    let since_first = |time: u64| time.saturating_sub(analysis.origin_ns) as f64;
-    let halts = analysis.findings.iter().filter(|finding| finding.kind != FindingKind::UnseenIo);
-    let stalls = halts.filter_map(|finding| {
-        Some((finding.at_ns as f64, (finding.at_ns + finding.duration_ns?) as f64, STALL))
-    });
-    stalls.chain(
-        analysis
-            .caveats
-            .gaps
-            .iter()
-            .map(move |gap| (since_first(gap.start_ns), since_first(gap.end_ns), LOST)),
-    )
 }

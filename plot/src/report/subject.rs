@@ -32,6 +32,14 @@ pub enum Chart {
     Batches,
     /// The load on the disks, with the trace's own inside it.
     Device,
+    /// Offset over time, for the busiest files.
+    Offsets,
+    /// The distinct bytes touched so far.
+    WorkingSet,
+    /// What the run as a whole waited for.
+    CriticalPath,
+    /// The slowest requests.
+    Slowest,
 }
 
 impl Chart {

@@ -46,6 +46,10 @@ pub fn notes(feeder: &Feeder) -> Vec<Note> {
     let mut notes = assignment.notes.clone();
     notes
         .extend(usage.caveats.losses().into_iter().map(|loss| NoteKind::InputLoss { loss }.into()));
+    let is_variation = |note: &&Note| {
+        matches!(note.kind, Some(NoteKind::Tenants { .. } | NoteKind::CallsConverted))
+    };
+    notes.extend(usage.caveats.notes.iter().filter(is_variation).cloned());
     if feeder.lowers_real_time {
         let has_priorities =
             |mechanism: Mechanism| matches!(mechanism.api(), Api::Aio | Api::Uring);

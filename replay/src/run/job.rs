@@ -31,6 +31,7 @@ pub struct Job {
 }
 
 /// For a request that is not made by reading or writing.
+#[expect(clippy::large_enum_variant, reason = "a job holds it boxed")]
 pub enum Manner {
     /// It is the source of a copy to this.
     CopiedTo(Job),

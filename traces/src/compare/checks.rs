@@ -8,7 +8,7 @@ const LONG_STALL_NS: u64 = 1_000_000_000;
 const MOST_UNOBSERVED: f64 = 0.05;
 
 /// Why the figures cannot be trusted, if they cannot.
-pub fn obstacle(baseline: &[Run], candidate: &[Run]) -> Option<String> {
+pub fn obstacle(baseline: &[Run], candidate: &[Run], is_by_work: bool) -> Option<String> {
     for (name, runs) in [("baseline", baseline), ("candidate", candidate)] {
         if runs.is_empty() {
             return Some(format!("the {name} has no runs"));
@@ -16,8 +16,9 @@ pub fn obstacle(baseline: &[Run], candidate: &[Run]) -> Option<String> {
         if let Some(loss) = runs.iter().flat_map(|run| &run.losses).next() {
             return Some(format!("in the {name}, {loss}"));
         }
-        if let Some(run) =
-            runs.iter().find(|run| run.latency.is_some() && run.unobserved > MOST_UNOBSERVED)
+        if let Some(run) = runs
+            .iter()
+            .find(|run| !is_by_work && run.latency.is_some() && run.unobserved > MOST_UNOBSERVED)
         {
             return Some(format!(
                 "in the {name}, {:.0}% of requests have no observed end",
@@ -25,7 +26,8 @@ pub fn obstacle(baseline: &[Run], candidate: &[Run]) -> Option<String> {
             ));
         }
     }
-    let mut ends = baseline.iter().chain(candidate).filter_map(|run| run.latency_end);
+    let mut ends =
+        baseline.iter().chain(candidate).filter_map(|run| run.latency_end).filter(|_| !is_by_work);
     let first = ends.next()?;
     let other = ends.find(|&end| end != first)?;
     Some(format!(
@@ -35,7 +37,17 @@ pub fn obstacle(baseline: &[Run], candidate: &[Run]) -> Option<String> {
     ))
 }
 
-pub fn new_trouble(baseline: &[Run], candidate: &[Run]) -> Option<(&'static str, String)> {
+/// The sentence on a side most of whose runs fell hopelessly behind.
+pub fn backlog(runs: &[Run]) -> Option<&str> {
+    let behind = Vec::from_iter(runs.iter().filter_map(|run| run.backlog.as_deref()));
+    behind.first().copied().filter(|_| 2 * behind.len() > runs.len())
+}
+
+pub fn new_trouble(
+    baseline: &[Run],
+    candidate: &[Run],
+    is_by_work: bool,
+) -> Option<(&'static str, String)> {
     let most_errors = |runs: &[Run]| runs.iter().map(|run| run.errors).max().unwrap_or(0);
     let (before, after) = (most_errors(baseline), most_errors(candidate));
     // Where the baseline's own count varies, as with RWF_NOWAIT, one higher run is not news.
@@ -49,12 +61,13 @@ pub fn new_trouble(baseline: &[Run], candidate: &[Run]) -> Option<(&'static str,
             ),
         ));
     }
-    let stuck = |runs: &[Run]| runs.iter().map(|run| run.never_finished).sum::<u64>();
+    let stuck =
+        |runs: &[Run]| runs.iter().map(|run| run.never_finished).fold(0, u64::saturating_add);
     if let (0, stuck @ 1..) = (stuck(baseline), stuck(candidate)) {
         let requests = text::plural(stuck, "request");
         return Some(("never_finished", format!("{requests} of the candidate's never finished")));
     }
-    let reason = new_stall(baseline, candidate)?;
+    let reason = new_stall(baseline, candidate).filter(|_| !is_by_work)?;
     (2 * stalled_runs(candidate) >= candidate.len()).then_some(("stall", reason))
 }
 
@@ -74,10 +87,19 @@ pub fn new_stall(baseline: &[Run], candidate: &[Run]) -> Option<String> {
     })
 }
 
-pub fn differences(baseline: &[Run], candidate: &[Run]) -> Vec<String> {
+pub fn differences(baseline: &[Run], candidate: &[Run], is_by_work: bool) -> Vec<String> {
     let mut warnings = Vec::new();
-    let differing = |a: &Run, b: &Run| -> Vec<_> {
-        a.conditions.iter().zip(&b.conditions).filter(|(a, b)| a != b).map(|(a, _)| a.0).collect()
+    // Counts are there to show that the work differs, and mean the same on any machine.
+    if is_by_work {
+        return warnings;
+    }
+    let differing = |a: &Run, b: &Run| -> Vec<String> {
+        a.conditions
+            .iter()
+            .zip(&b.conditions)
+            .filter(|(a, b)| a != b)
+            .map(|(a, _)| a.0.clone())
+            .collect()
     };
     if let (Some(a), Some(b)) = (baseline.first(), candidate.first()) {
         if a.workload.iter().zip(b.workload).any(|(&a, b)| a.abs_diff(b) > a.max(b) / 50) {

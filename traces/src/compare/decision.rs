@@ -1,17 +1,18 @@
 //! From two sets of runs to a verdict.
 
-use super::checks::{differences, new_stall, new_trouble, obstacle};
-use super::interval::Contrast;
+use super::checks::{backlog, differences, new_stall, new_trouble, obstacle};
 use super::outcome::{Comparison, Row, Side, Verdict};
+use super::rule::{GROSS_RATIO, Rule};
 use super::run::{Figure, GROUPS, MAIN_GROUPS, Run};
 use super::schedule::Schedule;
 use crate::text;
 
 const CONFIDENCE: f64 = 0.95;
-const SAME_CONFIDENCE: f64 = 0.90;
 const FEWEST_RUNS: usize = 3;
-/// What counts with fewer runs than that.
-const GROSS_RATIO: f64 = 5.0;
+/// Where every pair is looked at, the first stall or error would otherwise end the runs.
+const PAIRS_FOR_TROUBLE: usize = 6;
+const TOO_FEW_RUNS: &str =
+    "there were too few runs to tell anything; raise --budget, or use a shorter trace";
 /// Under emulation even counts move with the host's load.
 const EMULATED_THRESHOLD: f64 = 0.5;
 
@@ -27,84 +28,13 @@ pub struct Options {
     pub emulated_times: bool,
     /// How many candidates are set against this baseline. Intervals widen to allow for them all.
     pub candidates: usize,
+    /// Whether runs go on, in pairs, until there is a verdict. Intervals then hold at every look.
+    pub is_watched: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { threshold: 0.1, by: None, emulated_times: false, candidates: 1 }
-    }
-}
-
-/// The rule that each figure is held to.
-#[derive(Clone, Copy)]
-struct Rule {
-    confidence: f64,
-    threshold: f64,
-    has_few_runs: bool,
-    /// Whether times are kept out, as the CPU was emulated.
-    counts_only: bool,
-    schedule: Schedule,
-}
-
-impl Rule {
-    fn contrast(self, row: &Row) -> Contrast {
-        Contrast::new(&row.baseline_runs, &row.candidate_runs, self.schedule)
-    }
-
-    /// The least and the greatest change that cannot be ruled out, as shares: 0.1 for 10% more.
-    fn bounds(self, contrast: &Contrast, more: u32) -> [f64; 2] {
-        let margin = match self.has_few_runs {
-            true => 0.0,
-            false => contrast.margin(SAME_CONFIDENCE, more).unwrap_or(f64::INFINITY),
-        };
-        [-margin, margin].map(|end| (contrast.log_ratio() + end).exp_m1())
-    }
-
-    /// What a figure would say alone, had each side `more` further runs.
-    fn judge(self, figure: Figure, contrast: &Contrast, more: u32) -> Verdict {
-        let size = contrast.log_ratio().abs();
-        let is_worse = (contrast.log_ratio() > 0.0) != (figure == Figure::Throughput);
-        let changed = if is_worse { Verdict::Regression } else { Verdict::Improvement };
-        if self.has_few_runs {
-            let is_gross =
-                matches!(figure, Figure::P50 | Figure::Throughput) && size >= GROSS_RATIO.ln();
-            return if is_gross { changed } else { Verdict::Inconclusive };
-        }
-        let matters = contrast.log_ratio().exp_m1().abs() > self.threshold;
-        if matters && contrast.margin(self.confidence, more).is_some_and(|margin| size > margin) {
-            changed
-        } else if self.bounds(contrast, more).iter().all(|end| end.abs() <= self.threshold) {
-            Verdict::Same
-        } else {
-            Verdict::Inconclusive
-        }
-    }
-
-    fn may_be_worse(self, row: &Row, more: u32) -> bool {
-        let [least, most] = self.bounds(&self.contrast(row), more);
-        let worst = if row.figure == Figure::Throughput { -least } else { most };
-        worst > self.threshold
-    }
-
-    /// What the deciding figures would say together.
-    fn judge_all(self, rows: &[Row], more: u32) -> Verdict {
-        let verdicts: Vec<_> =
-            rows.iter().map(|row| self.judge(row.figure, &self.contrast(row), more)).collect();
-        if verdicts.contains(&Verdict::Regression) {
-            Verdict::Regression
-        } else if verdicts.iter().all(|&verdict| verdict == Verdict::Same) {
-            Verdict::Same
-        } else if verdicts.contains(&Verdict::Improvement)
-            && !rows.iter().any(|row| self.may_be_worse(row, more))
-        {
-            Verdict::Improvement
-        } else {
-            Verdict::Inconclusive
-        }
-    }
-
-    fn percent(self) -> String {
-        format!("{}%", (self.threshold * 1000.0).round() / 10.0)
+        Self { threshold: 0.1, by: None, emulated_times: false, candidates: 1, is_watched: false }
     }
 }
 
@@ -112,10 +42,18 @@ impl Rule {
 struct Sides<'a> {
     runs: [Vec<&'a Run>; 2],
     by_response: bool,
+    /// Whether most of each one's runs fell hopelessly behind.
+    behind: [bool; 2],
     rule: Rule,
 }
 
 impl Sides<'_> {
+    /// Whether a group is slight in most runs of each side.
+    fn is_slight(&self, group: usize) -> bool {
+        let slight = |runs: &[&Run]| runs.iter().filter(|run| run.is_slight(group)).count();
+        self.runs.iter().all(|runs| 2 * slight(runs) > runs.len())
+    }
+
     /// One figure of all requests, or of one of the [`GROUPS`], if every run has it.
     fn row(&self, figure: Figure, group: Option<usize>) -> Option<Row> {
         let value = |run: &&Run| match group {
@@ -127,7 +65,7 @@ impl Sides<'_> {
         };
         let baseline_runs = values(&self.runs[0])?;
         let candidate_runs = values(&self.runs[1])?;
-        let contrast = Contrast::new(&baseline_runs, &candidate_runs, self.rule.schedule);
+        let contrast = self.rule.contrast(figure, &baseline_runs, &candidate_runs);
         let [baseline, candidate] = contrast.centres();
         Some(Row {
             figure,
@@ -137,6 +75,9 @@ impl Sides<'_> {
             ratio: contrast.log_ratio().exp(),
             interval: contrast.interval(self.rule.confidence),
             decides: false,
+            is_backlog: self
+                .behind
+                .map(|is_behind| is_behind && self.by_response && figure.is_a_percentile()),
             verdict: self.rule.judge(figure, &contrast, 0),
             baseline_runs,
             candidate_runs,
@@ -148,19 +89,26 @@ impl Comparison {
     /// Compares two sets of runs.
     pub fn new(baseline: &[Run], candidate: &[Run], options: &Options) -> Self {
         let all = || baseline.iter().chain(candidate);
+        let backlogs = [baseline, candidate].map(backlog);
+        let behind = backlogs.map(|own| own.is_some());
+        // Two such sides were in effect closed loops, and have only their throughput to show.
+        let are_both_behind = behind == [true; 2] && options.by.is_none();
         let by_response = all().all(|run| run.open_loop);
+        let is_by_work =
+            options.by.as_ref().is_some_and(|by| by.iter().all(|figure| figure.is_work()));
         let emulated = all().any(|run| run.emulated);
         let asks_for_times =
             options.emulated_times || options.by.iter().flatten().any(|figure| figure.is_a_time());
-        let counts_only = emulated && !asks_for_times;
+        let counts_only = emulated && !asks_for_times && !is_by_work;
         let deciding = match &options.by {
             Some(figures) => &figures[..],
             None if counts_only => &[Figure::ContextSwitches],
+            None if are_both_behind => &[Figure::Throughput],
             None if all().any(|run| run.open_loop) => &[Figure::P50, Figure::P99],
             None => &[Figure::P50, Figure::P99, Figure::Throughput],
         };
         let groups: Vec<_> = (0..GROUPS.len())
-            .filter(|&group| all().any(|run| run.groups[group].is_some()))
+            .filter(|&group| all().any(|run| run.groups.contains_key(GROUPS[group].0)))
             .collect();
         let tests: usize = deciding
             .iter()
@@ -177,6 +125,7 @@ impl Comparison {
             threshold: options.threshold.max(if counts_only { EMULATED_THRESHOLD } else { 0.0 }),
             has_few_runs: baseline.len().min(candidate.len()) < FEWEST_RUNS,
             counts_only,
+            is_watched: options.is_watched,
             schedule: Schedule::of(&runs[0], &runs[1]),
         };
         let mut comparison = Self {
@@ -194,30 +143,51 @@ impl Comparison {
             candidate: Side::of(candidate, by_response),
             smallest_detectable: None,
             more_runs: None,
-            warnings: differences(baseline, candidate),
+            wants_runs: false,
+            warnings: differences(baseline, candidate, is_by_work),
         };
-        let missing = comparison.add_rows(&Sides { runs, by_response, rule }, deciding, &groups);
-        if let Some(reason) = obstacle(baseline, candidate) {
+        let missing =
+            comparison.add_rows(&Sides { runs, by_response, behind, rule }, deciding, &groups);
+        if let Some(reason) = obstacle(baseline, candidate, is_by_work) {
             comparison.reason = reason;
-        } else if let Some((cause, reason)) = new_trouble(baseline, candidate) {
-            comparison.overrule(Verdict::Regression, Some(cause), reason);
+        } else if let Some((cause, reason)) = new_trouble(baseline, candidate, is_by_work) {
+            if rule.is_watched && candidate.len() < PAIRS_FOR_TROUBLE {
+                comparison.reason = reason + "; more runs would show whether that is chance";
+                comparison.wants_runs = true;
+            } else {
+                comparison.overrule(Verdict::Regression, Some(cause), reason);
+            }
         } else {
             comparison.decide(rule, missing);
             if comparison.verdict != Verdict::Regression
+                && !is_by_work
                 && let Some(stall) = new_stall(baseline, candidate)
             {
                 let reason = stall + "; more runs would show whether that is chance";
                 comparison.overrule(Verdict::Inconclusive, None, reason);
+                comparison.wants_runs = true;
             }
         }
+        match backlogs {
+            _ if is_by_work => {}
+            [Some(_), Some(why)] => comparison.reason += &format!("; on both sides {why}"),
+            [Some(why), None] => comparison.reason += &format!("; in the baseline {why}"),
+            [None, Some(why)] => comparison.reason += &format!("; in the candidate {why}"),
+            [None, None] => {}
+        }
         comparison
+    }
+
+    /// Whether more runs could still change the verdict.
+    pub fn is_open(&self) -> bool {
+        self.verdict == Verdict::Inconclusive && self.wants_runs
     }
 
     /// Returns the name of a deciding figure that some run lacks, if there is one.
     fn add_rows(&mut self, sides: &Sides, deciding: &[Figure], groups: &[usize]) -> Option<String> {
         let is_split = groups.len() > 1;
         let mut missing = None;
-        for &figure in Figure::ALL {
+        for &figure in Figure::ALL.iter().filter(|own| !own.is_work() || deciding.contains(own)) {
             let decides = deciding.contains(&figure) && !(is_split && figure.is_a_percentile());
             let only_group = groups.first().filter(|_| !is_split && figure.is_a_percentile());
             match sides.row(figure, None) {
@@ -230,16 +200,18 @@ impl Comparison {
                 None => {}
             }
         }
-        let has_main = groups.iter().any(|&group| group < MAIN_GROUPS);
+        let has_main = groups.iter().any(|&group| group < MAIN_GROUPS && !sides.is_slight(group));
         for &group in groups.iter().filter(|_| is_split) {
-            // The rarer operations are too noisy ever to be shown level, so they can only object.
-            let is_main = group < MAIN_GROUPS || !has_main;
+            // The rarer operations are too noisy ever to be shown level, so they can only object. A slight
+            // one needs a gross change even for that, or a microsecond would outvote a faster disk.
+            let is_slight = sides.is_slight(group);
+            let is_main = !is_slight && (group < MAIN_GROUPS || !has_main);
+            let objects = |row: &Row| {
+                row.verdict == Verdict::Regression && (!is_slight || row.ratio >= GROSS_RATIO)
+            };
             for &figure in deciding.iter().filter(|figure| figure.is_a_percentile()) {
                 match sides.row(figure, Some(group)) {
-                    Some(row) => self.by_op.push(Row {
-                        decides: is_main || row.verdict == Verdict::Regression,
-                        ..row
-                    }),
+                    Some(row) => self.by_op.push(Row { decides: is_main || objects(&row), ..row }),
                     None if is_main => {
                         missing = Some(format!("{} of {}", figure.label(), GROUPS[group].0))
                     }
@@ -253,13 +225,16 @@ impl Comparison {
     fn decide(&mut self, rule: Rule, missing: Option<String>) {
         let rows: Vec<_> = self.rows().filter(|row| row.decides).cloned().collect();
         let verdict = rule.judge_all(&rows, 0);
+        self.wants_runs = verdict == Verdict::Inconclusive && missing.is_none();
         if verdict != Verdict::Regression
             && let Some(figure) = missing
         {
             self.reason = format!("not every run has a figure for {figure}");
         } else if matches!(verdict, Verdict::Regression | Verdict::Improvement) {
             self.settle(verdict, changes(&rows, verdict), &rows);
-        } else if rule.has_few_runs {
+        } else if rule.has_few_runs && rule.is_watched && verdict != Verdict::Same {
+            self.reason = TOO_FEW_RUNS.into();
+        } else if rule.has_few_runs && verdict != Verdict::Same {
             self.ask_for_three_runs(rule, &rows);
         } else if rule.counts_only {
             let counts: Vec<_> = rows.iter().map(describe).collect();
@@ -307,19 +282,24 @@ impl Comparison {
         let is_open = |row: &&Row| {
             row.verdict == Verdict::Inconclusive && (gains.is_empty() || rule.may_be_worse(row, 0))
         };
-        let margin = |row: &Row| rule.contrast(row).margin(rule.confidence, 0).unwrap_or(0.0);
+        let margin = |row: &Row| rule.margin(row).unwrap_or(f64::INFINITY);
         let Some(noisiest) =
             rows.iter().filter(is_open).max_by(|a, b| margin(a).total_cmp(&margin(b)))
         else {
             return;
         };
+        if margin(noisiest).is_infinite() {
+            self.reason = TOO_FEW_RUNS.into();
+            return;
+        }
         let smallest =
             match *self.smallest_detectable.insert(margin(noisiest).exp_m1().max(rule.threshold)) {
                 share @ ..1.0 => format!("{:.0}%", share * 100.0),
                 share => format!("{}×", text::number(share + 1.0)),
             };
         // More runs of a side that stands apart cannot tell drift from change; runs in turn can.
-        let is_apart = rule.schedule == Schedule::Apart;
+        let is_apart =
+            rule.schedule == Schedule::Apart && !rule.is_watched && !noisiest.figure.is_work();
         let further =
             Rule { schedule: if is_apart { Schedule::Mixed } else { rule.schedule }, ..rule };
         let settles = |&more: &u32| further.judge_all(rows, more) != Verdict::Inconclusive;
@@ -348,7 +328,14 @@ impl Comparison {
 }
 
 fn describe(row: &Row) -> String {
-    format!("{} is {}× the baseline's", row.label(), text::number(row.ratio))
+    let [before, after] = row.shown();
+    if row.figure.is_work() {
+        format!("{} went from {before} to {after}", row.label())
+    } else if row.is_backlog.contains(&true) {
+        format!("{} is {}", row.label(), if row.ratio > 1.0 { "worse" } else { "better" })
+    } else {
+        format!("{} is {}× the baseline's", row.label(), text::number(row.ratio))
+    }
 }
 
 fn changes(rows: &[Row], verdict: Verdict) -> String {

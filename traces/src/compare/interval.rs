@@ -1,9 +1,10 @@
 //! Student's t intervals on the logarithms of the runs' figures, so that they bound a ratio.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
-use statrs::statistics::Statistics;
+use statrs::statistics::{Data, Median, Statistics};
 
 use super::schedule::Schedule;
+use super::sequence;
 
 /// Figures come from histograms, and runs that land in one bucket still differ a little.
 const LEAST_DEVIATION: f64 = 0.002;
@@ -35,18 +36,26 @@ impl Sample {
 }
 
 /// One figure of two sides.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Contrast {
     sides: [Sample; 2],
     pairs: Sample,
     schedule: Schedule,
+    /// Each pair's log ratio, if the runs were looked at as they came.
+    watched: Option<Vec<f64>>,
 }
 
 impl Contrast {
     pub fn new(baseline: &[f64], candidate: &[f64], schedule: Schedule) -> Self {
         let sides =
             [baseline, candidate].map(|values| Sample::of(values.iter().map(|value| value.ln())));
-        Self { sides, pairs: Sample::of_ratios(baseline, candidate), schedule }
+        Self { sides, pairs: Sample::of_ratios(baseline, candidate), schedule, watched: None }
+    }
+
+    /// The same for runs that went on until there was a verdict.
+    pub fn watched(baseline: &[f64], candidate: &[f64]) -> Self {
+        let ratios = baseline.iter().zip(candidate).map(|(before, after)| (after / before).ln());
+        Self { watched: Some(ratios.collect()), ..Self::new(baseline, candidate, Schedule::Paired) }
     }
 
     /// The geometric means of the two sides.
@@ -55,10 +64,22 @@ impl Contrast {
     }
 
     pub fn log_ratio(&self) -> f64 {
-        self.sides[1].mean - self.sides[0].mean
+        match &self.watched {
+            Some(ratios) => Data::new(ratios.clone()).median(),
+            None => self.sides[1].mean - self.sides[0].mean,
+        }
     }
 
-    /// Half the width of the interval, had each side `more` further runs like these.
+    /// The ends of the interval of the log ratio, had each side `more` further runs like these.
+    pub fn ends(&self, confidence: f64, more: u32) -> Option<[f64; 2]> {
+        if let Some(ratios) = &self.watched {
+            return sequence::bounds(ratios, confidence, more);
+        }
+        let margin = self.margin(confidence, more)?;
+        Some([self.log_ratio() - margin, self.log_ratio() + margin])
+    }
+
+    /// Half the width of Student's interval.
     pub fn margin(&self, confidence: f64, more: u32) -> Option<f64> {
         if self.sides.iter().any(|side| side.runs < 2.0) {
             return None;
@@ -83,7 +104,6 @@ impl Contrast {
     }
 
     pub fn interval(&self, confidence: f64) -> Option<(f64, f64)> {
-        let margin = self.margin(confidence, 0)?;
-        Some(((self.log_ratio() - margin).exp(), (self.log_ratio() + margin).exp()))
+        self.ends(confidence, 0).map(|[low, high]| (low.exp(), high.exp()))
     }
 }

@@ -2,16 +2,20 @@
 //!
 //! `docs/reports.md` states the rules.
 
+mod baseline;
 mod checks;
 mod decision;
 mod interval;
 mod outcome;
 mod rounds;
+mod rule;
 mod run;
 mod schedule;
+mod sequence;
 #[cfg(test)]
 mod tests;
 
+pub use baseline::Baseline;
 pub use decision::Options;
 pub use outcome::{Comparison, Row, Side, Verdict};
 pub use rounds::Rounds;

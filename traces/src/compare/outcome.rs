@@ -25,6 +25,12 @@ impl Verdict {
     pub fn name(self) -> &'static str {
         self.into()
     }
+
+    /// The one that speaks for several: a regression before a doubt, and a doubt before good news.
+    pub fn gravest(verdicts: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let order = [Self::Regression, Self::Inconclusive, Self::Improvement, Self::Same];
+        verdicts.into_iter().min_by_key(|own| order.iter().position(|other| other == own))
+    }
 }
 
 /// One figure, compared.
@@ -40,12 +46,15 @@ pub struct Row {
     pub baseline: f64,
     /// Likewise for the candidate.
     pub candidate: f64,
-    /// Candidate over baseline.
+    /// Candidate over baseline. Where runs went on until a verdict, it is the median pair's.
     pub ratio: f64,
     /// The ratio's 95% interval, widened for the number of deciding figures.
     pub interval: Option<(f64, f64)>,
     /// Whether it has a say in the verdict.
     pub decides: bool,
+    /// For the baseline and the candidate: whether the figure is only the backlog of a replay that
+    /// fell hopelessly behind.
+    pub is_backlog: [bool; 2],
     /// What it would say alone.
     pub verdict: Verdict,
     /// Each of the baseline's runs.
@@ -105,11 +114,22 @@ pub struct Comparison {
     pub smallest_detectable: Option<f64>,
     /// If inconclusive: how many more runs a side would likely settle it.
     pub more_runs: Option<u32>,
+    #[serde(skip)]
+    pub(super) wants_runs: bool,
     /// Ways in which the sides are not alike.
     pub warnings: Vec<String>,
 }
 
 impl Row {
+    /// The baseline's and the candidate's values, with their unit.
+    pub fn shown(&self) -> [String; 2] {
+        let values = [self.baseline, self.candidate];
+        [0, 1].map(|side| match self.is_backlog[side] {
+            true => "behind".into(),
+            false => self.figure.format(values[side]),
+        })
+    }
+
     /// Its name in a table: `p99 of syncs`.
     pub fn label(&self) -> String {
         match self.op {
@@ -131,6 +151,7 @@ impl Comparison {
         self.reason = reason;
         self.smallest_detectable = None;
         self.more_runs = None;
+        self.wants_runs = false;
         self.decided_by = cause.map(str::to_owned).into_iter().collect();
         self.decided_by_op.clear();
     }
@@ -144,10 +165,10 @@ impl Side {
                 .iter()
                 .filter_map(|run| Some(run.response.filter(|_| response).or(run.latency)?.max))
                 .max(),
-            stalls: runs.iter().map(|run| run.stalls).sum(),
+            stalls: runs.iter().map(|run| run.stalls).fold(0, u64::saturating_add),
             longest_stall_ns: runs.iter().map(|run| run.longest_stall_ns).max().unwrap_or(0),
-            errors: runs.iter().map(|run| run.errors).sum(),
-            never_finished: runs.iter().map(|run| run.never_finished).sum(),
+            errors: runs.iter().map(|run| run.errors).fold(0, u64::saturating_add),
+            never_finished: runs.iter().map(|run| run.never_finished).fold(0, u64::saturating_add),
         }
     }
 }

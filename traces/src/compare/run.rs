@@ -1,4 +1,6 @@
-use serde::Serialize;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
 
 use crate::stats::{Analysis, Distribution, FindingKind, LatencyEnd, Percentiles};
 use crate::{NoteKind, Op};
@@ -23,7 +25,22 @@ pub enum Figure {
     Cpu,
     /// Context switches for each request.
     ContextSwitches,
+    /// How many requests there were.
+    Requests,
+    /// How many were reads.
+    Reads,
+    /// How many were writes.
+    Writes,
+    /// How many were flushes of any kind.
+    Syncs,
+    /// The bytes that were read.
+    BytesRead,
+    /// The bytes that were written.
+    BytesWritten,
 }
+
+/// Stands for a count of zero, which has no logarithm.
+const NONE: f64 = 0.1;
 
 impl Figure {
     /// Every figure.
@@ -36,7 +53,14 @@ impl Figure {
 
     /// Its name in a table.
     pub fn label(self) -> &'static str {
-        ["p50", "p99", "p99.9", "throughput", "CPU a request", "switches a request"][self as usize]
+        match self {
+            Self::P999 => "p99.9",
+            Self::Cpu => "CPU a request",
+            Self::ContextSwitches => "switches a request",
+            Self::BytesRead => "bytes read",
+            Self::BytesWritten => "bytes written",
+            _ => self.name(),
+        }
     }
 
     /// A value of it, with its unit.
@@ -44,12 +68,19 @@ impl Figure {
         match self {
             Self::Throughput => format!("{} IOPS", crate::text::rate(value)),
             Self::ContextSwitches => crate::text::number(value),
+            Self::BytesRead | Self::BytesWritten => crate::text::bytes(value.round() as u64),
+            _ if self.is_work() => crate::text::count(value.round() as u64),
             _ => crate::text::duration(value.round() as u64),
         }
     }
 
     pub(super) fn is_a_time(self) -> bool {
-        self != Self::ContextSwitches
+        self != Self::ContextSwitches && !self.is_work()
+    }
+
+    /// Whether it counts what the program asked for, and so needs no second run.
+    pub(super) fn is_work(self) -> bool {
+        self as u8 >= Self::Requests as u8
     }
 
     /// Its value among `times`, if it is a percentile.
@@ -84,12 +115,16 @@ pub(super) const GROUPS: [(&str, &[Op]); 12] = [
     ("clone", &[Op::Clone]),
 ];
 pub(super) const MAIN_GROUPS: usize = 3;
+const SLIGHT_NS: u64 = 50_000;
+const SLIGHT_SHARE: f64 = 0.02;
 
 /// The times of one of the [`GROUPS`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct GroupTimes {
     pub latency: Option<Percentiles>,
     pub response: Option<Percentiles>,
+    /// Its latencies, added up.
+    pub time_ns: f64,
 }
 
 impl GroupTimes {
@@ -102,12 +137,14 @@ impl GroupTimes {
             latency.merge(totals.latency.as_ref()?);
             response.merge(analysis.response_by_op.get(*op as usize)?);
         }
-        Some(Self { latency: latency.percentiles(), response: response.percentiles() })
+        let time_ns = latency.mean().unwrap_or(0.0) * latency.count() as f64;
+        Some(Self { latency: latency.percentiles(), response: response.percentiles(), time_ns })
     }
 }
 
 /// What a comparison needs to know of one run. It is small, so many can be kept.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Run {
     /// Its latency.
@@ -128,8 +165,12 @@ pub struct Run {
     pub stalls: u64,
     /// The longest of them.
     pub longest_stall_ns: u64,
-    /// For each of the [`GROUPS`] that it has requests of.
-    pub(super) groups: [Option<GroupTimes>; GROUPS.len()],
+    /// By the name of each of the [`GROUPS`] that it has requests of.
+    pub(super) groups: BTreeMap<String, GroupTimes>,
+    /// By the name of each figure that counts its work.
+    pub(super) counts: BTreeMap<String, u64>,
+    /// A sentence, if it fell hopelessly behind.
+    pub(super) backlog: Option<String>,
     pub(super) started_unix_ns: Option<u64>,
     pub(super) host: Option<String>,
     /// A sentence for each replay setting that reached few of its requests.
@@ -142,7 +183,7 @@ pub struct Run {
     pub(super) losses: Vec<String>,
     /// Reads, writes, syncs and bytes.
     pub(super) workload: [u64; 4],
-    pub(super) conditions: Vec<(&'static str, String)>,
+    pub(super) conditions: Vec<(String, String)>,
 }
 
 impl From<&Analysis> for Run {
@@ -171,7 +212,21 @@ impl From<&Analysis> for Run {
             unobserved: each(analysis.unobserved),
             stalls: analysis.stalls,
             longest_stall_ns: analysis.longest_stall_ns,
-            groups: GROUPS.map(|(_, ops)| GroupTimes::of(analysis, ops)),
+            groups: GROUPS
+                .iter()
+                .filter_map(|&(name, ops)| Some((name.into(), GroupTimes::of(analysis, ops)?)))
+                .collect(),
+            counts: [
+                (Figure::Requests, totals.requests),
+                (Figure::Reads, totals.reads),
+                (Figure::Writes, totals.writes),
+                (Figure::Syncs, totals.syncs),
+                (Figure::BytesRead, totals.bytes_read),
+                (Figure::BytesWritten, totals.bytes_written),
+            ]
+            .map(|(figure, count)| (figure.name().into(), count))
+            .into(),
+            backlog: analysis.backlog().map(|backlog| backlog.text),
             started_unix_ns: analysis.header.started_unix_ns,
             host: host.name.clone(),
             unreached: unreached.map(ToString::to_string).collect(),
@@ -185,7 +240,7 @@ impl From<&Analysis> for Run {
                 totals.syncs,
                 totals.bytes_read.saturating_add(totals.bytes_written),
             ],
-            conditions: vec![
+            conditions: [
                 ("kernel", known(&host.kernel)),
                 ("machine", format!("{} {} {:?}", known(&host.name), known(&host.cpu), host.cpus)),
                 ("storage", analysis.storage().join(", ")),
@@ -196,7 +251,9 @@ impl From<&Analysis> for Run {
                 ("timer", settings.timer),
                 ("cache or I/O mode", format!("{} {}", settings.cache, settings.io)),
                 ("soaker", analysis.cpu.as_ref().is_some_and(|cpu| cpu.soak.is_some()).to_string()),
-            ],
+            ]
+            .map(|(name, value)| (name.into(), value))
+            .into(),
         }
     }
 }
@@ -210,13 +267,24 @@ impl Run {
             Figure::Throughput => self.iops,
             Figure::Cpu => self.cpu_ns,
             Figure::ContextSwitches => self.context_switches,
+            _ => self.counts.get(figure.name()).map(|&count| (count as f64).max(NONE)),
         }
-        .filter(|&value| value > 0.0)
+        // A stored run may hold anything.
+        .filter(|value| (1e-12..1e21).contains(value))
     }
 
-    /// Likewise, a percentile of one of the [`GROUPS`].
+    /// Whether one of the [`GROUPS`] is as quick as the page cache, and has next to none of the time.
+    pub(super) fn is_slight(&self, group: usize) -> bool {
+        let all: f64 = self.groups.values().map(|times| times.time_ns).sum();
+        self.groups.get(GROUPS[group].0).is_some_and(|times| {
+            times.latency.is_some_and(|latency| latency.p50 < SLIGHT_NS)
+                && times.time_ns < SLIGHT_SHARE * all
+        })
+    }
+
+    /// A percentile of one of the [`GROUPS`].
     pub(super) fn group_value(&self, group: usize, figure: Figure, response: bool) -> Option<f64> {
-        let times = self.groups[group]?;
+        let times = self.groups.get(GROUPS[group].0)?;
         figure.among(times.response.filter(|_| response).or(times.latency)?)
     }
 }

@@ -218,3 +218,56 @@ fn many_comparisons_of_equal_settings_seldom_name_an_effect() {
     assert_eq!(Rounds::new(vec![vec![1.0], vec![9.0]], 1).change(0, 1), None);
     assert_eq!(Rounds::new(vec![vec![1.0; 3], vec![9.0; 3], vec![]], 1).change(0, 2), None);
 }
+
+#[test]
+fn looking_after_every_pair_raises_few_false_alarms_even_with_wild_runs() {
+    let rng = &mut fastrand::Rng::with_seed(9);
+    let options = Options { is_watched: true, ..Options::default() };
+    let mut outcome = |slowdown: f64, deviation: f64| {
+        let [mut baseline, mut candidate] = [Vec::new(), Vec::new()];
+        for _ in 0..60 {
+            for (side, slowdown) in [(&mut baseline, 1.0), (&mut candidate, slowdown)] {
+                let wild = if rng.f64() < 0.05 { 5.0 } else { 1.0 };
+                let slowdown = slowdown * wild * noise(rng, deviation);
+                side.extend(runs(rng, 1, slowdown));
+            }
+            let comparison = Comparison::new(&baseline, &candidate, &options);
+            if !comparison.is_open() {
+                return comparison.verdict;
+            }
+        }
+        Verdict::Inconclusive
+    };
+    let mut count = |slowdown, deviation, verdicts: &[Verdict]| {
+        (0..40).filter(|_| verdicts.contains(&outcome(slowdown, deviation))).count()
+    };
+    assert!(count(1.0, 0.5, &[Verdict::Regression, Verdict::Improvement]) <= 2);
+    assert!(count(1.0, 0.03, &[Verdict::Same]) >= 32);
+    assert!(count(1.25, 0.03, &[Verdict::Regression]) >= 38);
+}
+
+#[test]
+fn a_microsecond_in_cached_reads_does_not_outvote_a_faster_disk() {
+    let side = |read_ns: u64, sync_ns: u64| {
+        let groups = [("reads", read_ns), ("syncs", sync_ns)].map(|(name, ns)| {
+            let latency = Some(Percentiles { mean: ns, p50: ns, p99: ns, p999: ns, max: ns });
+            (name.into(), super::run::GroupTimes { latency, response: None, time_ns: ns as f64 })
+        });
+        vec![Run { groups: groups.into(), iops: Some(1e3), ..Run::default() }; 5]
+    };
+    let old = side(2_400, 9_000_000);
+    assert_eq!(verdict(&old, &side(3_500, 3_000_000)), Verdict::Improvement);
+    assert_eq!(verdict(&old, &side(24_000, 3_000_000)), Verdict::Regression);
+    assert_eq!(verdict(&side(2_400, 9_000), &side(3_500, 3_000)), Verdict::Regression);
+}
+
+#[test]
+fn one_early_stall_does_not_end_watched_runs() {
+    let steady = runs(&mut fastrand::Rng::with_seed(6), 1, 1.0).remove(0);
+    let stalled = Run { longest_stall_ns: 1_100_000_000, ..steady.clone() };
+    let options = Options { is_watched: true, ..Options::default() };
+    let after = |pairs| {
+        Comparison::new(&vec![steady.clone(); pairs], &vec![stalled.clone(); pairs], &options)
+    };
+    assert!(after(2).is_open() && after(6).verdict == Verdict::Regression);
+}

@@ -4,14 +4,19 @@ use rustc_hash::FxHashMap;
 
 use super::totals::CachedReads;
 use super::{
-    Class, DeviceUse, Distribution, Finding, Layers, Percentiles, TimeSpent, Timeline, Totals,
+    Class, CriticalPath, DeviceUse, Distribution, Finding, Footprint, Layers, Percentiles,
+    TimeSpent, Timeline, Totals,
 };
 use crate::{
-    Catalog, Caveats, Cost, FileId, Header, Identity, IoCounts, Neighbour, Op, ThreadId, text,
+    Catalog, Caveats, Cost, FileId, Header, Identity, IoCounts, Neighbour, Note, NoteKind, Op,
+    Request, ThreadId, text,
 };
 
 /// Where the latencies of a trace's asynchronous requests end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum LatencyEnd {
@@ -75,6 +80,8 @@ pub struct Analysis {
     pub reap_delay: Distribution,
     /// From `due` to `submit`.
     pub lag: Distribution,
+    /// When the first request was due, and the last.
+    pub(crate) due_ns: Option<(u64, u64)>,
     /// Lag plus latency.
     pub response: Distribution,
     /// The same for each operation, by its code.
@@ -104,6 +111,12 @@ pub struct Analysis {
     pub max_depth: Option<u64>,
     /// The figures over time.
     pub timeline: Timeline,
+    /// Where in their files the requests fell.
+    pub footprint: Footprint,
+    /// The ten slowest requests, each after its latency, the slowest first.
+    pub slowest: Vec<(u64, Request)>,
+    /// What the run as a whole waited for, if the trace has wake-ups.
+    pub critical_path: Option<CriticalPath>,
     /// What went wrong, in time order.
     pub findings: Vec<Finding>,
     /// Stalls and blocked submits, of which the findings list only the longest.
@@ -273,11 +286,35 @@ impl Analysis {
         phrases.iter().map(|phrase| text::shortened(phrase, 100)).collect()
     }
 
+    /// A table, with its heading, of the slowest requests.
+    pub fn slowest_table(&self) -> Vec<Vec<String>> {
+        let heading = ["slowest", "at", "operation", "file", "offset", "length", "thread"];
+        let row = |(latency, request): &(u64, Request)| {
+            vec![
+                text::duration(*latency),
+                text::duration(request.submit.saturating_sub(self.origin_ns)),
+                request.op.to_string(),
+                text::shortened(&self.catalog[request.file].path, 60),
+                text::count(request.offset),
+                text::bytes(request.length),
+                text::shortened(&self.catalog[request.thread].label(), 30),
+            ]
+        };
+        [heading.map(String::from).into()].into_iter().chain(self.slowest.iter().map(row)).collect()
+    }
+
     /// A sentence for each thing that was lost or not observed.
     pub fn warnings(&self) -> Vec<String> {
         let mut lines = self.caveats.losses();
-        lines
-            .extend(self.caveats.notes.iter().filter(|note| note.warning).map(ToString::to_string));
+        let backlog = self.backlog();
+        let is_lateness = |note: &Note| {
+            matches!(note.kind, Some(NoteKind::LateByReplayer | NoteKind::LateByTarget))
+        };
+        let notes = self.caveats.notes.iter();
+        let warnings =
+            notes.filter(|note| note.warning && !(backlog.is_some() && is_lateness(note)));
+        lines.extend(warnings.map(ToString::to_string));
+        lines.extend(backlog.map(|backlog| backlog.text));
         if self.header.host.emulated {
             lines.push("the CPU was emulated: these times do not predict hardware".into());
         }

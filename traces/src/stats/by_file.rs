@@ -86,6 +86,20 @@ impl ByFile {
         }
     }
 
+    /// A number that every opening of one file has.
+    #[inline]
+    pub fn inode_of(&self, id: FileId) -> usize {
+        self.entries[id.0 as usize].life
+    }
+
+    /// An entry that stands for every file with this one's latest name.
+    pub fn namesake(&self, id: FileId) -> FileId {
+        let own = &self.lives[self.inode_of(id)];
+        let bearers = &self.names[own.name];
+        let present = bearers.present.map(|life| self.lives[life].entry);
+        present.or(bearers.past.as_ref().map(|past| past.0)).unwrap_or(own.entry)
+    }
+
     fn rename(&mut self, life: usize, entry: FileId, name: usize, is_exchange: bool) {
         self.names[self.lives[life].name].present.take_if(|present| *present == life);
         match self.names[name].present.replace(life) {

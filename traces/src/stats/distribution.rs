@@ -1,5 +1,5 @@
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Many values in little memory. The mean and maximum are exact; quantiles are within 0.5%.
 #[derive(Clone, Debug)]
@@ -11,7 +11,7 @@ pub struct Distribution {
 }
 
 /// The usual figures of a [`Distribution`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Percentiles {
     /// The mean.

@@ -73,6 +73,19 @@ impl Serialize for Analysis {
             placed
         });
 
+        let slowest = self.slowest.iter().map(|(latency, request)| {
+            json!({
+                "latency_ns": latency,
+                "at_ns": request.submit.saturating_sub(self.origin_ns),
+                "unix_ns": self.header.unix_ns_at(request.submit),
+                "op": request.op,
+                "path": self.catalog[request.file].path,
+                "offset": request.offset,
+                "length": request.length,
+                "thread": self.catalog[request.thread],
+            })
+        });
+
         let all = with_totals(json!({ "schema": crate::JSON_SCHEMA }), &self.totals);
         let mut all = with_layers(all, Some(&self.layers));
         for (key, value) in [
@@ -112,6 +125,10 @@ impl Serialize for Analysis {
             ("kernel_counts", json!(self.kernel_counts)),
             ("stalls", json!(self.stalls)),
             ("findings", json!(self.findings)),
+            ("slowest", slowest.collect()),
+            ("critical_path", json!(self.critical_path)),
+            ("backlog", json!(self.backlog())),
+            ("working_set_bytes", json!(self.footprint.working_set_bytes)),
             ("gaps", gaps.collect()),
             ("notes", json!(self.caveats.notes)),
             ("files", json!(self.by_file.len())),

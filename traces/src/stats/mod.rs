@@ -1,25 +1,33 @@
 //! Everything that one pass over a trace can say: totals, percentiles, a timeline and findings.
 
 mod analysis;
+mod backlog;
 mod batches;
 mod by_file;
+mod critical_path;
 mod devices;
 mod distribution;
 mod episodes;
 mod findings;
+mod footprint;
 mod in_flight;
 mod json;
 mod layers;
 mod prediction;
 mod read_ahead;
 mod single_pass;
+mod slowdown;
+mod slowest;
 mod timeline;
 mod totals;
 
 pub use analysis::{Analysis, LatencyEnd, Phases};
+pub use backlog::Backlog;
+pub use critical_path::{CriticalPath, PathPart};
 pub use devices::{DeviceStep, DeviceUse};
 pub use distribution::{Distribution, Percentiles};
-pub use findings::{Finding, FindingKind};
+pub use findings::{Cause, Finding, FindingKind, Slowdown};
+pub use footprint::{Footprint, Touch};
 pub use layers::{Layers, Place, TimeSpent};
 pub use prediction::{Prediction, Survey};
 pub use single_pass::Options;

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::thread;
 
-use crate::{CpuSample, File, Gap, LoadSample, Reader, Request, Result, Wait};
+use crate::{Chunk, CpuSample, File, Gap, LoadSample, Reader, Request, Result, Wait};
 
 /// A copy of one chunk's rows.
 #[derive(Default)]
@@ -17,7 +17,12 @@ pub struct Rows {
     pub new_files: Vec<(usize, File)>,
 }
 
-pub fn read_ahead(reader: &mut Reader, mut take: impl FnMut(&Rows) -> Result<()>) -> Result<()> {
+/// `glance` sees each chunk on the decoding thread.
+pub fn read_ahead(
+    reader: &mut Reader,
+    mut glance: impl FnMut(&Chunk) + Send,
+    mut take: impl FnMut(&Rows) -> Result<()>,
+) -> Result<()> {
     thread::scope(|scope| {
         // Three buffers go round. Either side stops when the other hangs up.
         let ((to_fill, empty), (to_take, full)) = (mpsc::channel(), mpsc::channel());
@@ -29,6 +34,7 @@ pub fn read_ahead(reader: &mut Reader, mut take: impl FnMut(&Rows) -> Result<()>
             for mut rows in empty {
                 let Some(chunk) = reader.next_chunk().transpose() else { break };
                 let copied = chunk.map(|chunk| {
+                    glance(&chunk);
                     chunk.requests.clone_into(&mut rows.requests);
                     chunk.waits.clone_into(&mut rows.waits);
                     chunk.cpu.clone_into(&mut rows.cpu);

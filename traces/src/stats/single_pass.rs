@@ -11,9 +11,12 @@ use super::findings::evidence::Evidence;
 use super::findings::rules::{Setting, conclude};
 use super::in_flight::InFlight;
 use super::read_ahead::{Rows, read_ahead};
+use super::slowdown::{self, Levels, Usual};
+use super::slowest::Slowest;
 use super::totals::Groups;
 use super::{
-    Analysis, Class, Distribution, LatencyEnd, Layers, TimeSpent, Totals, devices, timeline,
+    Analysis, Class, Distribution, LatencyEnd, Layers, TimeSpent, Totals, critical_path, devices,
+    footprint, timeline,
 };
 use crate::window::{Window, nanoseconds};
 use crate::{Api, CpuSample, Flags, Op, QueueId, Request, Result, ThreadId, Trace};
@@ -79,7 +82,10 @@ struct Pass {
     link_ends: FxHashMap<Option<QueueId>, u64>,
     timeline: timeline::Builder,
     devices: devices::Builder,
+    footprint: footprint::Builder,
     evidence: Evidence,
+    levels: Levels,
+    slowest: Slowest,
     batches: Batches,
     last_end: u64,
     /// Asynchronous requests whose latency ends at `reap`, and at `complete`.
@@ -98,7 +104,12 @@ fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
     // What the disks did before the first request is part of a whole recording.
     let counted = if is_whole && start == 0 { 0..u64::MAX } else { window.times.clone() };
     let drawn = window.times.start..window.times.start + span.min(length + 1);
+    let slices = span.div_ceil(slice_ns) as usize;
+    let mut path = critical_path::Builder::new(window.times.clone());
     let mut pass = Pass {
+        footprint: footprint::Builder::new(window.times.start, slice_ns, slices),
+        levels: Levels::default(),
+        slowest: Slowest::default(),
         devices: devices::Builder::new(window.origin, drawn, slice_ns),
         counted,
         analysis: Analysis {
@@ -109,11 +120,7 @@ fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
             time_by_op: vec![TimeSpent::default(); Op::ALL.len()],
             ..Analysis::default()
         },
-        timeline: timeline::Builder::new(
-            window.times.start,
-            slice_ns,
-            span.div_ceil(slice_ns) as usize,
-        ),
+        timeline: timeline::Builder::new(window.times.start, slice_ns, slices),
         in_flight: InFlight::new(window.times.clone()),
         link_ends: FxHashMap::default(),
         window,
@@ -128,15 +135,17 @@ fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
         ends: (0, 0),
         cpu: CpuSample::default(),
     };
-    let mut reader = pass.window.reader(trace);
-    read_ahead(&mut reader, |rows| pass.chunk(rows))?;
+    let mut reader = pass.window.reader(trace).with_dependencies();
+    read_ahead(&mut reader, |chunk| path.take(chunk), |rows| pass.chunk(rows))?;
     (pass.analysis.catalog, pass.analysis.caveats) = reader.into_parts();
     if is_whole {
         pass.analysis.cpu = trace.summary().and_then(|summary| summary.cpu.clone());
     } else {
         pass.analysis.zoom_ns = Some((start, start + length));
     }
-    Ok(pass.finish())
+    let mut analysis = pass.finish(trace)?;
+    analysis.critical_path = path.finish(analysis.duration_ns);
+    Ok(analysis)
 }
 
 impl Pass {
@@ -219,7 +228,7 @@ impl Pass {
     fn request(&mut self, request: &Request, start: u64) {
         let submit = request.submit;
         let is_sync = request.api.is_synchronous();
-        let end = if self.end_at_complete && !is_sync { request.complete } else { request.end() };
+        let end = request.end_for(self.end_at_complete);
         let latency = end.map(|end| end - submit);
         let lag = request.due.map(|due| submit.saturating_sub(due));
         self.last_end = self.last_end.max(request.end().unwrap_or(submit));
@@ -227,7 +236,12 @@ impl Pass {
         self.files.add(request, latency);
         self.threads.at(request.thread.0).add(request, latency);
         self.devices.request(request);
+        self.footprint.add(request, self.files.inode_of(request.file));
         self.evidence.request(request, start, self.trace_end);
+        if let Some(latency) = latency {
+            self.slowest.add(request, latency);
+            self.levels.add(request.op, submit, latency, request.bytes());
+        }
 
         self.timeline.submitted(submit, Class::timing(request.op), latency, lag);
         if request.unfinished() {
@@ -251,7 +265,9 @@ impl Pass {
             && request.api != Api::Mmap
             && request.result.is_some_and(|got| (got as u64) < request.length);
         analysis.short_transfers += u64::from(is_short);
-        if let Some(lag) = lag {
+        if let Some((due, lag)) = request.due.zip(lag) {
+            let (first, last) = analysis.due_ns.unwrap_or((due, due));
+            analysis.due_ns = Some((first.min(due), last.max(due)));
             analysis.lag.record(lag);
             if let Some(latency) = latency {
                 analysis.response_by_op[request.op as usize].record(lag + latency);
@@ -292,7 +308,7 @@ impl Pass {
         }
     }
 
-    fn finish(mut self) -> Analysis {
+    fn finish(mut self, trace: &Trace) -> Result<Analysis> {
         self.in_flight.advance(u64::MAX, &mut self.timeline, &mut self.evidence.stalls);
         let mut analysis = self.analysis;
         analysis.totals = Totals::timed();
@@ -324,6 +340,8 @@ impl Pass {
             .zip(self.ops)
             .filter(|(_, totals)| totals.requests > 0)
             .collect();
+        analysis.footprint = self.footprint.finish(|id| self.files.namesake(id));
+        analysis.slowest = self.slowest.requests;
         analysis.by_file = self.files.ranked();
         analysis.by_thread = self.threads.ranked(ThreadId);
         analysis.submit_batches = self.batches.finish(self.window.times.end);
@@ -357,7 +375,7 @@ impl Pass {
         let setting = Setting {
             origin_ns: analysis.origin_ns,
             duration_ns: analysis.duration_ns,
-            cpus: analysis.header.host.cpus.unwrap_or(1),
+            header: &analysis.header,
             medians: [reads, writes, syncs, of_others],
             others,
             timeline: &analysis.timeline,
@@ -366,6 +384,9 @@ impl Pass {
         analysis.findings = found.findings;
         analysis.stalls = found.stalls;
         analysis.longest_stall_ns = found.longest_stall_ns;
-        analysis
+        let usual = Usual { evidence: &self.evidence, end_at_complete: self.end_at_complete };
+        analysis.findings.extend(slowdown::find(trace, &analysis, &self.levels, &usual)?);
+        analysis.findings.sort_by_key(|finding| finding.at_ns);
+        Ok(analysis)
     }
 }

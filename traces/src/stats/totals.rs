@@ -147,6 +147,7 @@ impl Groups {
 /// The buffered reads that the page cache is known to have served, and not to have.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct CachedReads {
+    pub bytes_served: u64,
     hits: u64,
     misses: u64,
 }
@@ -157,6 +158,17 @@ impl CachedReads {
         if request.op == Op::Read && request.api != Api::Mmap {
             self.hits += u64::from(request.flags.contains(Flags::CACHE_HIT));
             self.misses += u64::from(request.flags.contains(Flags::CACHE_MISS));
+            if request.flags.contains(Flags::CACHE_HIT) {
+                self.bytes_served = self.bytes_served.saturating_add(request.bytes());
+            }
+        }
+    }
+
+    pub fn less(self, part: Self) -> Self {
+        Self {
+            hits: self.hits.saturating_sub(part.hits),
+            misses: self.misses.saturating_sub(part.misses),
+            bytes_served: self.bytes_served.saturating_sub(part.bytes_served),
         }
     }
 

@@ -10,6 +10,8 @@ mod model_disk;
 mod recording;
 mod release;
 mod replaying;
+mod sample;
+mod slowdowns;
 mod verdicts;
 
 use std::time::Instant;
@@ -23,7 +25,11 @@ use crate::shell::{quoted, run as show, target};
 
 type Group = fn(&Bench) -> Result<()>;
 
-const GROUPS: [(&str, Group); 13] = [
+/// It measures nothing, and runs only when named.
+pub const SAMPLE: &str = "sample";
+
+const GROUPS: [(&str, Group); 16] = [
+    (SAMPLE, sample::record),
     ("fidelity", fidelity::predictions),
     ("record", recording::cost),
     ("device", recording::device_cost),
@@ -35,6 +41,8 @@ const GROUPS: [(&str, Group); 13] = [
     ("import", analysis::import),
     ("release", release::speed),
     ("verdicts", verdicts::rates),
+    ("auto", verdicts::automatic),
+    ("slowdowns", slowdowns::rates),
     ("studies", experiments::studies),
     ("guests", experiments::guests),
 ];
@@ -52,8 +60,9 @@ pub fn run(wanted: &[&str]) -> Result<()> {
         show("cargo build --quiet --release --package iotape --package xtask")?;
         return show(&format!("{this} bench {}", wanted.join(" ")));
     }
-    for (name, group) in
-        GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.contains(name))
+    for (name, group) in GROUPS
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() && *name != SAMPLE || wanted.contains(name))
     {
         let (began, steal) = (Instant::now(), iotape_traces::Host::steal_ns());
         println!("\n== {name}");

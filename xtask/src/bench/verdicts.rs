@@ -68,3 +68,24 @@ pub fn rates(bench: &Bench) -> Result<()> {
     one_after_the_other(bench)?;
     in_turn(bench)
 }
+
+/// `--runs auto` between two folders of one disk, as the manual says to use it.
+pub fn automatic(bench: &Bench) -> Result<()> {
+    bench.run(
+        "iotape synth -o t.iotape --count 10000 --depth 16 --read-share 70% --file-size 16MiB",
+    )?;
+    for (name, sides, trials) in
+        [("identical", "--dir a --dir b", 10), ("deeper", "--depth 16,32", 3)]
+    {
+        let mut outcomes = Vec::new();
+        for _ in 0..trials {
+            let sweep = bench
+                .run(&format!("iotape sweep t.iotape {sides} --runs auto --budget 290s --json"))?;
+            let found = sweep.json()?;
+            let runs = found["candidates"][0]["runs"].as_array().map_or(0, Vec::len);
+            outcomes.push(format!("{} in {:.0} s ({runs} pairs)", found["verdict"], sweep.seconds));
+        }
+        println!("{name}: {}", outcomes.join(", "));
+    }
+    Ok(())
+}

@@ -2,8 +2,11 @@
 
 pub(super) mod evidence;
 pub(super) mod rules;
+mod slowdown;
 
 use serde::Serialize;
+
+pub use self::slowdown::{Cause, Slowdown};
 
 /// A kind of trouble.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -30,6 +33,8 @@ pub enum FindingKind {
     StolenTime,
     /// The kernel counted I/O that no recorded request accounts for.
     UnseenIo,
+    /// For a while an operation ran far slower than it usually does.
+    Slowdown,
 }
 
 /// Something that a healthy trace would not show.
@@ -46,4 +51,9 @@ pub struct Finding {
     pub requests: u64,
     /// A sentence with its time and size.
     pub text: String,
+    /// When it began by the wall clock, in nanoseconds since 1970, if the trace knows.
+    pub unix_ns: Option<u64>,
+    /// The particulars of a slowdown.
+    #[serde(flatten)]
+    pub slowdown: Option<Slowdown>,
 }

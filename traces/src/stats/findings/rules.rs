@@ -2,10 +2,10 @@
 
 use super::evidence::{Evidence, Tally};
 use super::{Finding, FindingKind};
-use crate::IoCounts;
 use crate::stats::episodes::{Episode, NOTABLE_NS};
 use crate::stats::{Class, Slice, Timeline};
 use crate::text::{self, count, duration};
+use crate::{Header, IoCounts};
 
 const MOST_OF_A_KIND: usize = 5;
 
@@ -13,7 +13,7 @@ const MOST_OF_A_KIND: usize = 5;
 pub struct Setting<'a> {
     pub origin_ns: u64,
     pub duration_ns: u64,
-    pub cpus: u32,
+    pub header: &'a Header,
     /// The median latency of each class, and then the greatest among the operations that have none.
     pub medians: [u64; 4],
     /// What to call those.
@@ -76,7 +76,8 @@ impl Judge<'_> {
 
     /// What a hypervisor took of each CPU. The sum over a large machine would explain anything.
     fn stolen_from_each_cpu(&self, start: u64, length: u64) -> u64 {
-        self.evidence.stolen_during(start, start + length) / u64::from(self.setting.cpus.max(1))
+        self.evidence.stolen_during(start, start + length)
+            / u64::from(self.setting.header.host.cpus.unwrap_or(1).max(1))
     }
 
     fn find(
@@ -90,7 +91,16 @@ impl Judge<'_> {
         let findings = &mut self.found.findings;
         if findings.iter().filter(|finding| finding.kind == kind).count() < MOST_OF_A_KIND {
             let at_ns = time.saturating_sub(self.setting.origin_ns);
-            findings.push(Finding { kind, at_ns, duration_ns, requests, text });
+            let unix_ns = self.setting.header.unix_ns_at(time);
+            findings.push(Finding {
+                kind,
+                at_ns,
+                duration_ns,
+                requests,
+                text,
+                unix_ns,
+                slowdown: None,
+            });
         }
     }
 

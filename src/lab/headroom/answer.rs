@@ -1,0 +1,156 @@
+//! What a search found, as a sentence, a table and a curve.
+
+use iotape_plot::{Panel, Spread, Unit};
+use iotape_traces::text::{self, duration, number};
+use serde_json::json;
+
+use super::points::{Limit, Point, bracket, is_falling, uncertainty};
+use crate::lab::Experiment;
+use crate::lab::experiment::{IOPS, Measure};
+
+/// With fewer requests, a p99 rests on under ten.
+const FEW_REQUESTS: u64 = 1000;
+
+const P50: Measure = Measure {
+    heading: "p50 response",
+    unit: Unit::Time,
+    read: |run| Some(run.response.quantile(0.5).filter(|_| run.backlog().is_none())? as f64),
+};
+const P99: Measure = Measure {
+    heading: "p99 response",
+    unit: Unit::Time,
+    read: |run| Some(run.response.quantile(0.99).filter(|_| run.backlog().is_none())? as f64),
+};
+
+pub struct Answer {
+    pub points: Vec<Point>,
+    pub limit: Option<Limit>,
+    pub limit_ns: u64,
+    /// How many the trace has.
+    pub requests: u64,
+    pub tenants: u32,
+}
+
+impl Answer {
+    fn sentence(&self) -> String {
+        let limit = self.limit;
+        let within = format!("p99 within {}", duration(self.limit_ns));
+        let lightest = &self.points[0];
+        let Some(kept) = bracket(&self.points).0 else {
+            let reason = match limit {
+                Some(Limit::Replayer) => " The replayer was the limit, and not the storage.",
+                _ => "",
+            };
+            let figure = if lightest.behind {
+                "fell behind".into()
+            } else {
+                format!("gave {}", duration(lightest.p99_ns))
+            };
+            let each = if self.tenants > 1 { "each tenant at " } else { "" };
+            let factor = format!("{each}{}", number(lightest.factor));
+            return match is_falling(&self.points) {
+                true => format!(
+                    "Even {factor}× today's load {figure}, and lighter ones would take too long to try; one of them may keep {within}. Use a shorter trace, or `replay --speed`.{reason}"
+                ),
+                false => {
+                    format!("No load keeps {within}: even {factor}× today's {figure}.{reason}")
+                }
+            };
+        };
+        let range = match uncertainty(&self.points).map(|end| end.map(number)) {
+            [Some(low), Some(high)] => format!(" (between {low}× and {high}×)"),
+            [None, Some(high)] => format!(" (under {high}×, and no load kept it in every run)"),
+            [Some(low), None] if limit.is_some() => format!(" (no less than {low}×)"),
+            _ => String::new(),
+        };
+        let (factor, iops) = (number(kept.factor), text::rate(kept.iops));
+        let least = if matches!(limit, None | Some(Limit::Replayer)) { "at least " } else { "" };
+        let finding = match kept.factor < 1.0 {
+            _ if self.tenants > 1 => format!(
+                "{} tenants can each run at {least}{factor}× today's load{range}, which is {}× in all, or {iops} IOPS, with {within}.",
+                self.tenants,
+                number(kept.factor * f64::from(self.tenants))
+            ),
+            true => format!(
+                "Today's load is too much: {within} needs it cut to {factor}×{range}, or {iops} IOPS."
+            ),
+            false => format!(
+                "The load can grow to {least}{factor}× today's{range}, or {iops} IOPS, with {within}."
+            ),
+        };
+        finding
+            + match limit {
+                Some(Limit::Storage) => " The storage is the limit.",
+                Some(Limit::Replayer) => {
+                    " The replayer was the limit, and not the storage: it could not send requests faster. More CPUs, with --copies, would find the storage's."
+                }
+                Some(Limit::Threads) => {
+                    " Requests then wait their turn in the recorded threads and queues, while the storage still answers in time; --copies, --depth or --sync-calls convert adds more."
+                }
+                None => " The trace is too short to show a limit; record a longer one.",
+            }
+    }
+
+    /// Fills in the table, the picture and the details.
+    pub fn present(&self, experiment: &mut Experiment) {
+        let Self { points, limit, limit_ns, requests, tenants } = self;
+        let conclusion = self.sentence();
+        let factor = bracket(&self.points).0.map(|kept| kept.factor);
+        let [low, high] = uncertainty(&self.points);
+        // Kleinrock's power: beyond this, more load costs a greater share in time than it gains.
+        let power = |point: &&Point| point.factor / point.mean_ns.max(1.0);
+        let knee = self.points.iter().max_by(|a, b| power(a).total_cmp(&power(b)));
+        let knee = knee.map(|point| point.factor).filter(|_| limit.is_some());
+
+        let tried = std::mem::take(&mut experiment.candidates);
+        experiment.candidates = points.iter().map(|point| tried[point.place].clone()).collect();
+        experiment.tabulate(&[IOPS, P50, P99]);
+        experiment.table[0][0] = "load".into();
+        experiment.table[0].push("runs within".into());
+        for (row, point) in experiment.table[1..].iter_mut().zip(points) {
+            let behind = if point.behind { ", fell behind" } else { "" };
+            row.push(format!("{} of {}{behind}", point.runs_within, point.runs));
+        }
+        let curve = |name: &str, measure: Measure| {
+            let spreads = experiment.candidates.iter().map(|candidate| candidate.spread(measure));
+            let placed = points.iter().zip(spreads);
+            let known = placed.filter_map(|(point, spread)| Some((point.factor, spread?)));
+            iotape_plot::Series::new(name, Vec::<(f64, Spread)>::from_iter(known))
+        };
+        let marks = [("today", Some(1.0)), ("knee", knee), ("greatest load", factor)];
+        let marks = marks.into_iter().filter_map(|(name, place)| Some((name.into(), place?)));
+        let load = match tenants {
+            1 => "Load, as a multiple of the recorded".into(),
+            _ => format!("The load of each of {tenants} tenants, as a multiple of the recorded"),
+        };
+        let panel = Panel::curves(
+            "Response time against load",
+            Unit::Time,
+            (&load, Unit::Ratio),
+            vec![curve("p99", P99), curve("p50", P50)],
+            marks.collect(),
+            ("limit".into(), *limit_ns as f64),
+        );
+        let sheet = &mut experiment.sheet;
+        (sheet.title, sheet.conclusion, sheet.panels) =
+            ("Headroom".into(), conclusion, vec![panel]);
+        sheet.notes.push(format!(
+            "{} · whiskers span the lowest and the highest run; a load that fell hopelessly behind is not drawn",
+            tried[0].runs[0].description().into_iter().take(3).collect::<Vec<_>>().join(" · ")
+        ));
+        if *requests < FEW_REQUESTS {
+            sheet.conclusion +=
+                &format!(" With only {}, the p99 is rough.", text::plural(*requests, "request"));
+        }
+        experiment.details.extend([
+            ("factor".into(), json!(factor)),
+            ("factor_low".into(), json!(low)),
+            ("factor_high".into(), json!(high)),
+            ("tenants".into(), json!(tenants)),
+            ("knee".into(), json!(knee)),
+            ("limit_ns".into(), json!(limit_ns)),
+            ("limited_by".into(), json!(limit)),
+            ("points".into(), json!(points)),
+        ]);
+    }
+}

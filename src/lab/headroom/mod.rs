@@ -1,0 +1,227 @@
+//! Finds the greatest multiple of a trace's load that keeps a limit on response time.
+
+mod answer;
+mod points;
+
+use std::path::Path;
+use std::time::Duration;
+
+use iotape_replay::{Mechanism, Options, Pace, Replayer};
+use iotape_traces::NoteKind;
+use iotape_traces::stats::Analysis;
+use iotape_traces::text;
+
+use self::answer::Answer;
+use self::points::{Limit, Point, bracket, is_falling};
+use super::experiment::IOPS;
+use super::runner::Runner;
+use super::{Candidate, Error, Experiment, Result, Watcher, replay_into};
+
+const LIGHTEST: f64 = 1.0 / 16.0;
+const HEAVIEST: f64 = 65_536.0;
+/// The search ends when a load that keeps the limit and one that breaks it are this close.
+const PRECISION: f64 = 1.05;
+/// A lighter load is not tried if one run of it would take longer than this.
+const LONGEST_RUN: Duration = Duration::from_secs(600);
+/// What to search for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Headroom {
+    /// The limit on the 99th percentile of response.
+    pub p99: Duration,
+    /// How to replay. The pace must be the recorded one, and the search sets the speed.
+    pub options: Options,
+    /// How often to run a load near the limit. The median run decides.
+    pub runs: u32,
+    /// Whether to run the tracer beside each replay.
+    pub observe: bool,
+}
+
+struct Search<'a> {
+    headroom: &'a Headroom,
+    runner: Runner<'a>,
+    replayer: &'a mut Replayer,
+    /// The lightest first.
+    points: Vec<Point>,
+}
+
+fn p99(run: &Analysis) -> u64 {
+    run.response.quantile(0.99).unwrap_or(u64::MAX)
+}
+
+fn median_run(candidate: &Candidate) -> &Analysis {
+    let mut runs = Vec::from_iter(&candidate.runs);
+    runs.sort_by_key(|run| p99(run));
+    runs[runs.len() / 2]
+}
+
+/// To three significant digits, so that `--speed` can repeat it.
+fn rounded(factor: f64) -> f64 {
+    format!("{factor:.2e}").parse().unwrap_or(factor)
+}
+
+impl Headroom {
+    /// Three runs of each load that needs them.
+    pub fn new(p99: Duration) -> Self {
+        Self { p99, options: Options::default(), runs: 3, observe: false }
+    }
+
+    fn limit_ns(&self) -> u64 {
+        self.p99.as_nanos().min(u64::MAX.into()) as u64
+    }
+
+    /// Runs the search, with its traces under `out`. The details hold `factor`, the greatest load that
+    /// kept the limit, if any did; `factor_low`, up to which every run did; `factor_high`, from which
+    /// none did; `knee`; `limited_by`; and the `points`.
+    pub fn run(
+        &self,
+        replayer: &mut Replayer,
+        out: &Path,
+        watcher: &Watcher,
+    ) -> Result<Experiment> {
+        let problem = if self.options.pace != Pace::Recorded || self.options.speed != 1.0 {
+            "headroom sets the pace and the speed itself; drop --pace and --speed"
+        } else if self.options.soak {
+            "the soaker would take from the headroom; drop --soak"
+        } else if self.p99.is_zero() {
+            "--p99 must be longer than zero"
+        } else if replayer.trace().header().untimed || replayer.recorded_span().is_zero() {
+            "the trace has no times, and so no load to multiply; `replay --pace max` gives the most that it can do"
+        } else {
+            ""
+        };
+        if !problem.is_empty() {
+            return Err(Error::Invalid(problem.into()));
+        }
+        replayer.check(&self.options)?;
+        replayer.stop_on(watcher.stop.clone());
+        let total = 4 + 5 * u64::from(self.runs);
+        let runner =
+            Runner { observe: self.observe, total, ..Runner::new(out, self.runs, watcher) };
+        let mut search = Search { headroom: self, runner, replayer, points: Vec::new() };
+        search.close_in()?;
+        let limit = search.limit()?;
+        let Search { points, runner, replayer, .. } = search;
+        let mut experiment = runner.finish()?;
+        let tenants = replayer.trace().header().notes.iter().filter_map(|note| match note.kind {
+            Some(NoteKind::Tenants { copies }) => Some(copies),
+            _ => None,
+        });
+        let tenants = tenants.fold(1, u32::saturating_mul);
+        let requests = replayer.requests();
+        let answer = Answer { points, limit, limit_ns: self.limit_ns(), requests, tenants };
+        answer.present(&mut experiment);
+        Ok(experiment)
+    }
+}
+
+impl Search<'_> {
+    fn options(&self, factor: f64) -> Options {
+        let mut options = self.headroom.options.clone();
+        options.speed = factor;
+        // The same part of the trace is left out at every load.
+        options.warmup = options.warmup.div_f64(factor);
+        options
+    }
+
+    /// Whether a load keeps the limit. One run is enough where it lies far from that.
+    fn attempt(&mut self, factor: f64) -> Result<bool> {
+        let place = self.runner.enter(&format!("{factor}×"));
+        let (options, limit) = (self.options(factor), self.headroom.limit_ns());
+        for _ in 0..self.headroom.runs.max(1) {
+            self.runner.replay(self.replayer, &options, place)?;
+            let runs = &self.runner.experiment.candidates[place].runs;
+            if let Some(failed) =
+                runs.iter().find(|run| run.totals.errors > run.totals.requests / 100)
+            {
+                let errors = text::plural(failed.totals.errors, "request");
+                return Err(Error::Invalid(format!(
+                    "{errors} failed, so the times mean nothing; `iotape replay` says why"
+                )));
+            }
+            // A busy machine only ever adds time, so a failure is confirmed and an easy success is not.
+            if runs.iter().all(|run| p99(run) <= limit / 2)
+                || runs.len() > 1 && runs.iter().all(|run| p99(run) / 3 > limit)
+            {
+                break;
+            }
+        }
+        let candidate = &self.runner.experiment.candidates[place];
+        let run = median_run(candidate);
+        let Some(times) = run.response.percentiles() else {
+            return Err(Error::Invalid("no request was timed; shorten --warmup".into()));
+        };
+        self.points.push(Point {
+            factor,
+            iops: candidate.median(IOPS),
+            p50_ns: times.p50,
+            p99_ns: times.p99,
+            runs: candidate.runs.len(),
+            runs_within: candidate.runs.iter().filter(|run| p99(run) <= limit).count(),
+            within: times.p99 <= limit,
+            behind: run.backlog().is_some(),
+            mean_ns: times.mean as f64,
+            place,
+        });
+        self.points.sort_by(|a, b| a.factor.total_cmp(&b.factor));
+        Ok(times.p99 <= limit)
+    }
+
+    fn close_in(&mut self) -> Result<()> {
+        let span = self.replayer.recorded_span();
+        let mut factor = 1.0;
+        loop {
+            self.attempt(factor)?;
+            factor = match bracket(&self.points) {
+                (Some(kept), Some(broken)) if broken.factor / kept.factor > PRECISION => {
+                    rounded((kept.factor * broken.factor).sqrt())
+                }
+                (Some(kept), None) if kept.factor < HEAVIEST && !self.is_all_at_once(kept) => {
+                    kept.factor * 2.0
+                }
+                (None, Some(broken)) if self.may_gain_from_less(broken, span) => {
+                    broken.factor / 2.0
+                }
+                _ => return Ok(()),
+            };
+        }
+    }
+
+    /// Whether the whole trace is by now due within the limit, so that more speed would add no load.
+    fn is_all_at_once(&self, point: &Point) -> bool {
+        self.replayer.recorded_span().div_f64(point.factor) < self.headroom.p99
+    }
+
+    fn may_gain_from_less(&self, lightest: &Point, span: Duration) -> bool {
+        is_falling(&self.points)
+            && lightest.factor > LIGHTEST
+            && span.div_f64(lightest.factor / 2.0) <= LONGEST_RUN
+    }
+
+    fn run_of(&self, point: &Point) -> &Analysis {
+        median_run(&self.runner.experiment.candidates[point.place])
+    }
+
+    /// Why the first load that broke the limit did.
+    fn limit(&mut self) -> Result<Option<Limit>> {
+        let Some(broken) = bracket(&self.points).1.cloned() else { return Ok(None) };
+        let limit = self.headroom.limit_ns();
+        let run = self.run_of(&broken);
+        let latency = |run: &Analysis| run.totals.percentiles().map_or(0, |times| times.p99);
+        if latency(run) > limit / 2 && self.headroom.options.mechanism != Mechanism::Null {
+            return Ok(Some(Limit::Storage));
+        }
+        // The requests were quick enough once they were sent, so they were sent late.
+        let cpus = run.by_thread.len().min(run.header.host.cpus.unwrap_or(1) as usize).max(1);
+        let working = run.cpu.as_ref().map_or(0, |cost| cost.working_ns());
+        let is_busy = working as f64 > 0.6 * run.duration_ns as f64 * cpus as f64;
+        let mut idle = self.options(broken.factor);
+        idle.mechanism = Mechanism::Null;
+        let without_io = Analysis::of(&replay_into(self.replayer, &idle, false, None)?.1)?;
+        self.runner.watcher.check()?;
+        let is_replayer = is_busy
+            || p99(&without_io) > limit / 2
+            || self.headroom.options.mechanism == Mechanism::Null;
+        Ok(Some(if is_replayer { Limit::Replayer } else { Limit::Threads }))
+    }
+}

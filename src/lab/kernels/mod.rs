@@ -1,0 +1,49 @@
+//! Replays one trace on candidate kernels, in guests or on other machines, and compares each with the first.
+
+mod session;
+mod trial;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
+
+use iotape_replay::Replayer;
+use iotape_traces::Trace;
+
+use self::session::Session;
+pub use self::trial::{Contender, Trial, Venue};
+pub use super::failure::{Failure, FailureKind};
+use super::{Error, Result, Watcher, cannot};
+
+impl Trial {
+    /// Runs every candidate, with their traces and logs under `out`. One that fails does not stop the others.
+    pub fn run(&self, trace: &Trace, out: &Path, watcher: &Watcher) -> Result<Vec<Contender>> {
+        self.options.check()?;
+        if self.budget.is_some() && self.venues.len() < 2 {
+            return Err(Error::Invalid("a verdict needs two candidates to compare".into()));
+        }
+        let staging = tempfile::tempdir().map_err(cannot("make a temporary folder"))?;
+        let span_bytes = Replayer::new(trace, &self.placement)?.span_bytes();
+        let shipped = staging.path().join("trace.iotape");
+        trace.copy_to(File::create(&shipped).map_err(cannot("copy the trace"))?)?;
+        let session = Session {
+            trial: self,
+            trace: &shipped,
+            staging: staging.path(),
+            span_bytes,
+            watcher,
+            done: AtomicU64::new(0),
+            total: AtomicU64::new(u64::from(self.runs) * self.venues.len() as u64),
+        };
+        let mut contenders = self.name_contenders(out);
+        session.run(&mut contenders)?;
+        watcher.check()?;
+        if let [baseline, candidates @ ..] = &mut contenders[..] {
+            let has_hosts = self.venues.iter().any(|venue| matches!(venue, Venue::Host(_)));
+            for candidate in candidates {
+                candidate.comparison = Some(self.judge(baseline, candidate, has_hosts));
+            }
+        }
+        Ok(contenders)
+    }
+}

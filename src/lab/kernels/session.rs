@@ -1,0 +1,233 @@
+//! Gets the candidates ready, and runs them in turn.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use iotape_replay::Placement;
+use iotape_traces::Trace;
+use iotape_traces::stats::Analysis;
+
+use super::trial::{Contender, Trial, Venue};
+use crate::lab::failure::{Failure, FailureKind};
+use crate::lab::guest::{self, Guest, Kernel, Payload};
+use crate::lab::host::Host;
+use crate::lab::protocol::{self, Job};
+use crate::lab::turns::Turns;
+use crate::lab::{Error, Output, Result, RunFolder, Watcher, cannot};
+
+/// What the candidates of one trial share while it runs.
+pub struct Session<'a> {
+    pub trial: &'a Trial,
+    pub trace: &'a Path,
+    pub staging: &'a Path,
+    pub span_bytes: u64,
+    pub watcher: &'a Watcher,
+    pub done: AtomicU64,
+    pub total: AtomicU64,
+}
+
+/// A candidate that is ready to run. A guest has the time that it took to prepare.
+enum Station<'a> {
+    Guest(Box<Guest>, Duration),
+    Host(Host<'a>),
+    Unusable,
+}
+
+impl<'a> Session<'a> {
+    /// Makes every run, and clears the hosts up however that ends.
+    pub fn run(&self, contenders: &mut [Contender]) -> Result<()> {
+        let mut stations = Vec::new();
+        let outcome = self.take_turns(contenders, &mut stations);
+        for (station, contender) in stations.into_iter().zip(contenders) {
+            if let Station::Host(mut host) = station {
+                contender.left_behind = host.clean_up().err();
+            }
+        }
+        outcome
+    }
+
+    fn step(&self, contender: &Contender) -> Result<()> {
+        let done = self.done.fetch_add(1, Ordering::Relaxed);
+        self.watcher.step(done, self.total.load(Ordering::Relaxed).max(done + 1), &contender.name)
+    }
+
+    /// Writes a contender's job, whose paths are under `base` at the far end.
+    fn write_job(
+        &self,
+        contender: &Contender,
+        base: &Path,
+        placement: Placement,
+        is_tethered: bool,
+    ) -> Result<PathBuf> {
+        let (options, observe) = (self.trial.options.clone(), self.trial.observe);
+        let job = Job {
+            trace: base.join("trace.iotape"),
+            result: "result.iotape".into(),
+            options,
+            placement,
+            observe,
+            is_tethered,
+        };
+        let path = self
+            .staging
+            .join(contender.folder.file_name().unwrap_or_default())
+            .with_added_extension("json");
+        Output::write(&path, &serde_json::to_vec(&job).map_err(cannot("describe the job"))?)?;
+        Ok(path)
+    }
+
+    /// `None` if the kernel is unusable, which is then the contender's failure.
+    fn prepare_guest(&self, venue: &Venue, contender: &mut Contender) -> Result<Option<Guest>> {
+        let Venue::Guest(path, modules, machine) = venue else {
+            return Ok(None);
+        };
+        let (mut placement, mut machine) = (self.trial.placement.clone(), machine.clone());
+        if !placement.map.is_empty() || placement.raw.is_some() {
+            return Err(Error::Invalid(
+                "--map and --raw name files that a guest does not have; use --disk raw".into(),
+            ));
+        }
+        (placement.dir, placement.keep, placement.allow_writes) = ("/scratch".into(), true, true);
+        placement.raw = (!machine.disk.is_mounted()).then(|| guest::DEVICE.into());
+        machine.disk_bytes = self.span_bytes.min(4 << 40) / 8 * 9 + (1 << 30);
+        let job = self.write_job(contender, "/".as_ref(), placement, false)?;
+        let files = vec![("/job.json".into(), job), ("/trace.iotape".into(), self.trace.into())];
+        let commands =
+            vec![[guest::EXECUTABLE, protocol::REPLAY, "/job.json"].map(String::from).into()];
+        // A path that is not there is a slip of the user's, and no verdict on a kernel.
+        [path].into_iter().chain(modules).try_for_each(|path| {
+            path.metadata().map(drop).map_err(cannot(format_args!("read {path:?}")))
+        })?;
+        let kernel = match Kernel::open(path, modules.as_deref()) {
+            Ok(kernel) => kernel,
+            Err(error) => {
+                RunFolder::create(&contender.folder)?.discard_after(0)?;
+                contender.failure =
+                    Some(Failure::new(FailureKind::NoBoot, error.to_string(), false));
+                return Ok(None);
+            }
+        };
+        Guest::prepare(
+            &kernel,
+            &machine,
+            &self.trial.executable,
+            &Payload { files, commands, ..Payload::default() },
+            &self.trial.placement.dir,
+        )
+        .map(Some)
+    }
+
+    /// Guests run one at a time, so that they do not compete; and all in turn, so that drift falls on
+    /// each alike.
+    fn take_turns(
+        &self,
+        contenders: &mut [Contender],
+        stations: &mut Vec<Station<'a>>,
+    ) -> Result<()> {
+        for (venue, contender) in self.trial.venues.iter().zip(&mut *contenders) {
+            self.watcher.check()?;
+            let began = Instant::now();
+            stations.push(match venue {
+                Venue::Host(name) => self.prepare_host(name, contender)?,
+                _ => match self.prepare_guest(venue, contender)? {
+                    Some(guest) => Station::Guest(Box::new(guest), began.elapsed()),
+                    None => Station::Unusable,
+                },
+            });
+        }
+        let is_open = |contenders: &[Contender]| {
+            let judge = |candidate| self.trial.judge(&contenders[0], candidate, false);
+            contenders[1..].iter().map(judge).any(|comparison| comparison.is_open())
+        };
+        let mut turns = Turns::new(self.trial.runs, self.trial.budget);
+        while turns.another(|| is_open(contenders)) {
+            let run = turns.round;
+            std::thread::scope(|scope| {
+                let (mut guests, mut hosts) = (Vec::new(), Vec::new());
+                for (station, contender) in stations.iter_mut().zip(&mut *contenders) {
+                    match station {
+                        _ if contender.failure.is_some() => {}
+                        Station::Guest(guest, preparing) => {
+                            guests.push((guest, *preparing, contender))
+                        }
+                        Station::Host(host) => {
+                            hosts.push(scope.spawn(move || self.run_host(host, contender, run)))
+                        }
+                        Station::Unusable => {}
+                    }
+                }
+                for index in turns.order(guests.len()) {
+                    let (guest, preparing, contender) = &mut guests[index];
+                    self.run_guest(guest, *preparing, contender, run)?;
+                }
+                hosts.into_iter().try_for_each(|host| {
+                    host.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                })
+            })?;
+            self.total
+                .store(u64::from(turns.expected()) * stations.len() as u64, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    fn run_guest(
+        &self,
+        guest: &mut Guest,
+        preparing: Duration,
+        contender: &mut Contender,
+        run: u32,
+    ) -> Result<()> {
+        self.step(contender)?;
+        let (folder, began) = (RunFolder::create(&contender.folder)?, Instant::now());
+        let log = folder.run(run).with_extension("log");
+        let ending = guest.run(&log, &contender.folder, self.watcher)?;
+        folder.discard_after(run - 1)?;
+        let startup = ending.began_replaying.map(|first| preparing + (first - began));
+        contender.startup_ns = contender.startup_ns.or(startup.map(|time| time.as_nanos() as u64));
+        contender.failure = ending.failure.map(|failure| Failure { log: Some(log), ..failure });
+        if contender.failure.is_none() {
+            std::fs::rename(contender.folder.join("result.iotape"), folder.run(run))
+                .map_err(cannot("keep the guest's result"))?;
+            contender.runs.push(Analysis::of(&Trace::open(folder.run(run))?)?);
+        }
+        Ok(())
+    }
+
+    fn prepare_host(&self, name: &'a str, contender: &mut Contender) -> Result<Station<'a>> {
+        let mut placement = self.trial.placement.clone();
+        let dir = std::mem::replace(&mut placement.dir, ".".into());
+        // They go with the host's folder, and until then serve every run.
+        placement.keep = true;
+        let job = self.write_job(contender, "".as_ref(), placement, true)?;
+        let files = [
+            ("iotape", self.trial.executable.as_path()),
+            ("trace.iotape", self.trace),
+            ("job.json", &job),
+        ];
+        RunFolder::create(&contender.folder)?.discard_after(0)?;
+        let config = self.trial.ssh_config.as_deref();
+        match Host::set_up(name, config, &dir.to_string_lossy(), &files, self.watcher) {
+            Ok(host) => Ok(Station::Host(host)),
+            Err(failure) => {
+                contender.failure = Some(failure);
+                Ok(Station::Unusable)
+            }
+        }
+    }
+
+    fn run_host(&self, host: &mut Host, contender: &mut Contender, run: u32) -> Result<()> {
+        self.step(contender)?;
+        let path = RunFolder::create(&contender.folder)?.run(run);
+        let analyse = |()| {
+            Trace::open(&path)
+                .and_then(|trace| Analysis::of(&trace))
+                .map_err(|error| Failure::new(FailureKind::Error, error.to_string(), false))
+        };
+        match host.replay(&path).and_then(analyse) {
+            Ok(analysis) => contender.runs.push(analysis),
+            Err(failure) => contender.failure = Some(failure),
+        }
+        Ok(())
+    }
+}

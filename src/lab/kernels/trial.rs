@@ -1,0 +1,153 @@
+//! The candidates, and how each is judged.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use iotape_replay::{Options, Placement};
+use iotape_traces::compare::{self, Comparison, Run, Verdict};
+use iotape_traces::stats::Analysis;
+use serde::Serialize;
+
+use crate::lab::failure::{Failure, FailureKind};
+use crate::lab::guest::Machine;
+use crate::lab::runs::folder_name;
+
+/// Where a candidate runs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Venue {
+    /// A guest: a package or an image, perhaps a folder of modules, and the hardware.
+    Guest(PathBuf, Option<PathBuf>, Machine),
+    /// A machine that `ssh` can reach without asking for anything.
+    Host(String),
+}
+
+/// One candidate's results.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Contender {
+    /// Its name.
+    pub name: String,
+    /// The folder that holds its traces.
+    pub folder: PathBuf,
+    /// Each run that finished.
+    pub runs: Vec<Analysis>,
+    /// What stopped it, if anything.
+    pub failure: Option<Failure>,
+    /// For a guest, the time from unpacking its kernel to its first replayed request.
+    pub startup_ns: Option<u64>,
+    /// A folder on a host that could not be removed.
+    pub left_behind: Option<String>,
+    /// How it compares with the first candidate, which itself has none.
+    pub comparison: Option<Comparison>,
+}
+
+/// What to try, and how.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Trial {
+    /// The candidates. The first is the baseline.
+    pub venues: Vec<Venue>,
+    /// The executable to ship, which must call [`agent::serve`](super::agent::serve).
+    pub executable: PathBuf,
+    /// How to replay.
+    pub options: Options,
+    /// Where files go. The folder is a host's own, or for guests the one here that holds their disks.
+    pub placement: Placement,
+    /// Whether to run the tracer beside each replay.
+    pub observe: bool,
+    /// How many runs each gets.
+    pub runs: u32,
+    /// In place of that: go on until each candidate has a verdict, for at most this long.
+    pub budget: Option<Duration>,
+    /// A configuration file for `ssh`, in place of the user's.
+    pub ssh_config: Option<PathBuf>,
+    /// How to decide.
+    pub compare: compare::Options,
+}
+
+impl Trial {
+    /// Ten runs each, with the sleeping timer.
+    pub fn new(venues: Vec<Venue>, executable: PathBuf) -> Self {
+        let mut options = Options::default();
+        options.timer = iotape_replay::Timer::Sleep;
+        Self {
+            venues,
+            executable,
+            options,
+            placement: Placement::under("."),
+            observe: false,
+            runs: 10,
+            budget: None,
+            ssh_config: None,
+            compare: compare::Options::default(),
+        }
+    }
+
+    pub(super) fn name_contenders(&self, out: &Path) -> Vec<Contender> {
+        let mut contenders: Vec<Contender> = Vec::new();
+        for venue in &self.venues {
+            let plain = match venue {
+                Venue::Host(name) => name.clone(),
+                Venue::Guest(path, ..) => {
+                    let name = path.file_name().unwrap_or_default().to_string_lossy();
+                    name.strip_suffix(".deb")
+                        .map_or(&*name, |package| package.split('_').next().unwrap_or(package))
+                        .into()
+                }
+            };
+            let is_taken =
+                contenders.iter().any(|other| other.folder == out.join(folder_name(&plain)));
+            let name = if is_taken { format!("{}-{plain}", contenders.len() + 1) } else { plain };
+            let folder = out.join(folder_name(&name));
+            contenders.push(Contender {
+                name,
+                folder,
+                runs: Vec::new(),
+                failure: None,
+                startup_ns: None,
+                left_behind: None,
+                comparison: None,
+            });
+        }
+        contenders
+    }
+
+    pub(super) fn judge(
+        &self,
+        baseline: &Contender,
+        candidate: &Contender,
+        has_hosts: bool,
+    ) -> Comparison {
+        let runs = |contender: &Contender| contender.runs.iter().map(Run::from).collect::<Vec<_>>();
+        let mut options = self.compare.clone();
+        options.candidates = self.venues.len() - 1;
+        options.is_watched = self.budget.is_some();
+        let mut comparison = Comparison::new(&runs(baseline), &runs(candidate), &options);
+        comparison.warnings.extend(has_hosts.then(|| {
+            "a difference between two machines may be their hardware, and not their kernels".into()
+        }));
+        match (&baseline.failure, &candidate.failure) {
+            (None, Some(failure))
+                if failure.during_replay
+                    && matches!(failure.kind, FailureKind::Panic | FailureKind::Hang) =>
+            {
+                let cause = if failure.kind == FailureKind::Panic { "panic" } else { "hang" };
+                comparison.overrule(
+                    Verdict::Regression,
+                    Some(cause),
+                    format!("the candidate {failure}"),
+                );
+            }
+            _ if comparison.verdict == Verdict::Regression => {}
+            (Some(failure), _) => {
+                comparison.overrule(Verdict::Inconclusive, None, format!("the baseline {failure}"))
+            }
+            (_, Some(failure)) => {
+                comparison.overrule(Verdict::Inconclusive, None, format!("the candidate {failure}"))
+            }
+            (None, None) => {}
+        }
+        comparison
+    }
+}
