@@ -48,7 +48,7 @@ pub struct Contender {
 pub struct Trial {
     /// The candidates. The first is the baseline.
     pub venues: Vec<Venue>,
-    /// The executable to ship, which must call [`agent::serve`](super::agent::serve).
+    /// The executable to ship, which must call [`agent::serve`](crate::lab::agent::serve).
     pub executable: PathBuf,
     /// How to replay.
     pub options: Options,
