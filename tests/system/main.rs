@@ -9,6 +9,7 @@ mod in_guest;
 mod kernels;
 #[path = "../../xtask/src/bench/model_disk.rs"]
 mod model_disk;
+mod old_kernel;
 mod prediction;
 mod preempted;
 mod questions;
@@ -61,6 +62,7 @@ fn main() {
         formats::TESTS,
         hosts::TESTS,
         kernels::TESTS,
+        old_kernel::TESTS,
         guests::TESTS,
     ]
     .concat();

@@ -8,7 +8,8 @@ use crate::shell::{quoted, read, target};
 
 /// Each kernel's name here, the Debian suite that has it, and its metapackage there.
 /// The last is whichever Linux 7 unstable has.
-const KERNELS: [(&str, &str, &str); 3] = [
+const KERNELS: [(&str, &str, &str); 4] = [
+    ("5.10", "bullseye", "linux-image-cloud-amd64"),
     ("6.1", "bookworm", "linux-image-cloud-amd64"),
     ("6.12", "trixie", "linux-image-cloud-amd64"),
     ("7", "sid", "linux-image-cloud-amd64"),

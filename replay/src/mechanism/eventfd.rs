@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, epoll, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, epoll, eventfd, poll};
 use rustix::io::Errno;
 
 use super::calls::or_errno;
@@ -13,6 +13,7 @@ use crate::clock::{count_syscall, timespec};
 pub struct Watched {
     eventfd: OwnedFd,
     epoll: OwnedFd,
+    has_pwait2: bool,
 }
 
 impl Watched {
@@ -20,20 +21,25 @@ impl Watched {
         let eventfd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, &eventfd, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
-        Ok(Self { eventfd, epoll })
+        let mut watched = Self { eventfd, epoll, has_pwait2: true };
+        watched.has_pwait2 = watched.sleep(Duration::ZERO) != Err(Errno::NOSYS);
+        Ok(watched)
     }
 
     pub fn fd(&self) -> RawFd {
         self.eventfd.as_raw_fd()
     }
 
-    /// Waits to be signalled, and returns how often it was: 0 if the time ran out.
-    pub fn wait(&self, timeout: Duration) -> io::Result<u64> {
-        let (mut event, timeout) = (libc::epoll_event { events: 0, u64: 0 }, timespec(timeout));
-        count_syscall();
+    /// How many descriptors are ready. `epoll_wait` would round the timeout to milliseconds, so before
+    /// Linux 5.11 the epoll itself is polled.
+    fn sleep(&self, timeout: Duration) -> Result<usize, Errno> {
+        let timeout = timespec(timeout);
+        if !self.has_pwait2 {
+            return poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], Some(&timeout));
+        }
+        let mut event = libc::epoll_event { events: 0, u64: 0 };
         // SAFETY: there is room for the one event asked for, and the timeout outlives the call.
-        // The older `epoll_wait` would round the timeout to milliseconds.
-        let ready = unsafe {
+        let ready = or_errno(unsafe {
             libc::syscall(
                 libc::SYS_epoll_pwait2,
                 self.epoll.as_raw_fd(),
@@ -43,11 +49,17 @@ impl Watched {
                 0_usize,
                 0_usize,
             )
-        };
-        match or_errno(ready) {
-            1 => {}
-            code if code == 0 || code == -i64::from(libc::EINTR) => return Ok(0),
-            code => return Err(io::Error::from_raw_os_error(-code as i32)),
+        });
+        usize::try_from(ready).map_err(|_| Errno::from_raw_os_error(-ready as i32))
+    }
+
+    /// Waits to be signalled, and returns how often it was: 0 if the time ran out.
+    pub fn wait(&self, timeout: Duration) -> io::Result<u64> {
+        count_syscall();
+        match self.sleep(timeout) {
+            Ok(1..) => {}
+            Ok(0) | Err(Errno::INTR) => return Ok(0),
+            Err(error) => return Err(error.into()),
         }
         let mut count = [0; 8];
         count_syscall();

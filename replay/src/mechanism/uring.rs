@@ -21,8 +21,21 @@ pub struct Ring {
 
 impl Ring {
     pub fn new(builder: &mut Builder, depth: u32) -> io::Result<Self> {
-        let uring = builder.setup_submit_all().build(depth.next_power_of_two())?;
+        let entries = depth.next_power_of_two();
+        let uring = match builder.clone().setup_submit_all().build(entries) {
+            // Before Linux 5.18 a refused request ends its call, and `submit` makes another for the rest.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => builder.build(entries)?,
+            other => other?,
+        };
         Ok(Self { uring, submitting: Mutex::new(()), reaping: Mutex::new(()) })
+    }
+
+    /// Refuses a kernel whose `io_uring_enter` takes no timeout, which `get_events` needs.
+    pub fn with_timed_waits(self) -> io::Result<Self> {
+        match self.uring.params().is_feature_ext_arg() {
+            true => Ok(self),
+            false => Err(io::Error::other("this kernel's io_uring cannot wait with a timeout")),
+        }
     }
 
     /// How many completions are waiting.

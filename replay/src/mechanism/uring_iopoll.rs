@@ -11,7 +11,7 @@ use super::uring::{Ring, Uring, Waiter};
 pub struct PollDevice;
 
 pub fn open(depth: u32) -> io::Result<Uring<PollDevice>> {
-    Ok(Uring(Ring::new(IoUring::builder().setup_iopoll(), depth)?, PollDevice))
+    Ok(Uring(Ring::new(IoUring::builder().setup_iopoll(), depth)?.with_timed_waits()?, PollDevice))
 }
 
 impl Waiter for PollDevice {

@@ -16,7 +16,10 @@ pub struct Enter {
 }
 
 pub fn plain(depth: u32) -> io::Result<Uring<Enter>> {
-    Ok(Uring(Ring::new(&mut IoUring::builder(), depth)?, Enter { deferred: false }))
+    Ok(Uring(
+        Ring::new(&mut IoUring::builder(), depth)?.with_timed_waits()?,
+        Enter { deferred: false },
+    ))
 }
 
 pub fn deferred(depth: u32) -> io::Result<Uring<Enter>> {
@@ -32,7 +35,7 @@ pub fn sqpoll(depth: u32, first: &mut Option<RawFd>) -> io::Result<Uring<Enter>>
     if let Some(first) = *first {
         builder.setup_attach_wq(first);
     }
-    let ring = Ring::new(&mut builder, depth)?;
+    let ring = Ring::new(&mut builder, depth)?.with_timed_waits()?;
     first.get_or_insert(ring.uring.as_raw_fd());
     Ok(Uring(ring, Enter { deferred: false }))
 }
