@@ -208,10 +208,12 @@ fn perfetto_gets_rows_that_never_overlap_and_a_depth_for_each_queue() {
                 <= Some(start + 1e-4)
         );
     }
-    let requests = read(Trace::from_bytes(SAMPLE)).unwrap().len();
+    let requests = read(Trace::from_bytes(SAMPLE)).unwrap();
+    let unfinished = requests.iter().filter(|request| request.unfinished()).count();
+    let ended = requests.len() - unfinished;
     assert_eq!(
-        (of_phase("X").count(), of_phase("C").count(), of_phase("M").count()),
-        (requests, 2 * requests, 2)
+        ["X", "B", "C", "M"].map(|phase| of_phase(phase).count()),
+        [ended, unfinished, 2 * ended + unfinished, 2]
     );
 }
 
