@@ -228,7 +228,7 @@ static __always_inline void count_end(int place, const struct bio_mark *mark, u6
 struct serving {
 	struct event event;
 	struct bio *bio;
-	s64 bytes_left;
+	u32 bytes_left;		/* were it wider, its range would grow at each turn, and a verifier never finish */
 };
 
 static long serve_bio(u32 index, struct serving *serving)
@@ -236,20 +236,22 @@ static long serve_bio(u32 index, struct serving *serving)
 	struct bio *bio = serving->bio;
 	struct bio_mark *mark = find_mark((u64)bio);
 	struct request *request = &serving->event.request;
+	u32 bytes = BPF_CORE_READ(bio, bi_iter.bi_size);
+	bool is_partial = bytes > serving->bytes_left;
 
-	serving->bytes_left -= BPF_CORE_READ(bio, bi_iter.bi_size);
-	if (serving->bytes_left < 0)
+	serving->bytes_left -= bytes;
+	if (is_partial)
 		request->flags = BIO_GOES_ON;
 	if (mark) {
 		request->file = (u64)bio;
 		if (mark->is_reported)
 			emit(&serving->event);
-		mark->issued = serving->bytes_left < 0 ? request->offset : 0;
+		mark->issued = is_partial ? request->offset : 0;
 		if (!request->flags)
 			mark->bio = 0;
 	}
 	serving->bio = BPF_CORE_READ(bio, bi_next);
-	return !serving->bio || serving->bytes_left < 0;
+	return !serving->bio || is_partial;
 }
 
 SEC("tp_btf/block_rq_complete")
@@ -262,7 +264,7 @@ int on_served(u64 *args)
 		return 0;
 
 	struct serving serving = {
-		.event = event_now(EV_SERVED, API_SYNC), .bio = (void *)address_of(request->bio), .bytes_left = (u32)args[2],
+		.event = event_now(EV_SERVED, API_SYNC), .bio = (void *)address_of(request->bio), .bytes_left = args[2],
 	};
 	struct bio_mark *first = find_mark((u64)serving.bio);
 	struct flush_hint *flush = flush_hint_of(address_of(request));
