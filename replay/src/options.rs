@@ -240,6 +240,9 @@ pub struct Options {
     pub timeout: Duration,
     /// Whether to measure CPU with a cycle soaker too.
     pub soak: bool,
+    /// Whether to count the whole machine's CPU time and context switches too. It suits a guest.
+    #[serde(default)]
+    pub whole_machine: bool,
 }
 
 impl Default for Options {
@@ -258,6 +261,7 @@ impl Default for Options {
             warmup: Duration::ZERO,
             timeout: Duration::from_secs(60),
             soak: false,
+            whole_machine: false,
         }
     }
 }

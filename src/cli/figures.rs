@@ -148,6 +148,10 @@ fn say_cost(cost: &Cost, requests: u64) -> Result<()> {
         duration(cost.bookkeeping_ns),
         duration(cost.steal_ns)
     ))?;
+    if let Some(machine) = cost.machine {
+        let (time, switches) = (duration(machine.cpu_ns), count(machine.context_switches));
+        say(format!("     the whole machine: {time}, and {switches} context switches"))?;
+    }
     cost.blocked_share.iter().try_for_each(|share| {
         say(format!("     {:.0}% of completions were learned after really sleeping", share * 100.0))
     })?;

@@ -25,8 +25,8 @@ iotape kernels db.iotape --host old-box --host new-box --dir /mnt/test -o out";
 pub struct Args {
     /// A trace, or a file that can be imported
     trace: PathBuf,
-    /// A Debian kernel package or a kernel image, to boot under QEMU
-    #[arg(long, group = "candidates", value_name = "FILE")]
+    /// A kernel to boot under QEMU: an image, deb, rpm, tarball, folder, or a release in /boot
+    #[arg(long, group = "candidates", value_name = "KERNEL")]
     kernel: Vec<PathBuf>,
     /// A machine to reach through ssh
     #[arg(long, group = "candidates", value_name = "[USER@]HOST")]
@@ -64,11 +64,11 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Guests")]
 struct Guests {
-    /// A folder with the modules of the --kernel before it
-    #[arg(long, value_name = "DIR")]
+    /// A folder or package with modules of the --kernel before it; give as many as it has
+    #[arg(long, value_name = "DIR|PACKAGE")]
     modules: Vec<PathBuf>,
     /// What the disk holds
-    #[arg(long, default_value = "ext4", value_parser = ["ext4", "xfs", "raw", "null_blk"])]
+    #[arg(long, default_value = "ext4", value_parser = ["ext4", "xfs", "btrfs", "raw", "null_blk"])]
     disk: String,
     /// null_blk's latency; give it once, or once for each kernel [default: 100us]
     #[arg(long, value_parser = units::duration, value_name = "TIME")]
@@ -76,6 +76,9 @@ struct Guests {
     /// Throttle the disk
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     disk_iops: Option<u32>,
+    /// The disk's I/O scheduler, such as none or mq-deadline; give it once, or once for each kernel
+    #[arg(long, value_name = "NAME", conflicts_with = "host")]
+    scheduler: Vec<String>,
     /// How the disk is attached
     #[arg(long, default_value = "nvme", value_parser = ["nvme", "virtio"])]
     bus: String,
@@ -119,11 +122,13 @@ impl Args {
             ("null_blk", latency) => Disk::NullBlk(latency.unwrap_or(Duration::from_micros(100))),
             (_, Some(_)) => bail!("--disk-latency needs --disk null_blk"),
             ("xfs", _) => Disk::Xfs,
+            ("btrfs", _) => Disk::Btrfs,
             ("raw", _) => Disk::Raw,
             _ => Disk::Ext4,
         };
         machine.append =
             for_kernel("--append", &guests.append, index, self.kernel.len())?.unwrap_or_default();
+        machine.scheduler = for_kernel("--scheduler", &guests.scheduler, index, self.kernel.len())?;
         (machine.cpus, machine.memory_bytes, machine.disk_iops) =
             (guests.cpus, guests.memory, guests.disk_iops);
         (machine.virtio, machine.emulate, machine.timeout) =
@@ -137,16 +142,16 @@ impl Args {
         let mut venues: Vec<_> =
             places("host").zip(self.host.iter().cloned().map(Venue::Host)).collect();
         for (index, (place, path)) in places("kernel").zip(&self.kernel).enumerate() {
-            venues.push((place, Venue::Guest(path.clone(), None, self.machine(index)?)));
+            venues.push((place, Venue::SplitGuest(path.clone(), Vec::new(), self.machine(index)?)));
         }
         venues.sort_by_key(|(place, _)| *place);
-        for (place, folder) in places("modules").zip(&self.guests.modules) {
-            let Some((_, Venue::Guest(_, modules, _))) =
+        for (place, part) in places("modules").zip(&self.guests.modules) {
+            let Some((_, Venue::SplitGuest(_, modules, _))) =
                 venues.iter_mut().rfind(|(before, _)| *before < place)
             else {
                 bail!("--modules must follow the --kernel that it belongs to")
             };
-            *modules = Some(folder.clone());
+            modules.push(part.clone());
         }
         Ok(venues.into_iter().map(|(_, venue)| venue).collect())
     }
@@ -175,6 +180,10 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<u8> {
             .map_or_else(String::new, |log| format!(" (console log: {})", name_of(log)));
         failure.iter().for_each(|failure| warn(format!("{name} {failure}{log}")));
         left_behind.iter().for_each(|folder| warn(format!("could not remove {folder} on {name}")));
+    }
+    let emulated_because = contenders.iter().find_map(|own| own.emulated_because.as_ref());
+    if let Some(reason) = emulated_because.filter(|_| !args.guests.emulate) {
+        warn(format!("KVM was not used: {reason}"));
     }
     figures::tell_troubles(contenders.iter().flat_map(|contender| &contender.runs));
     let descriptions: Vec<_> = contenders

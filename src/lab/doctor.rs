@@ -9,6 +9,7 @@ use iotape_traces::synth::Workload;
 use iotape_traces::{NoteKind, Trace};
 
 use super::Result;
+use super::guest::accelerator::Accelerator;
 
 /// One thing that was tried.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +32,7 @@ pub fn examine(dir: &Path) -> Result<Vec<Check>> {
     let tools = vec![
         tool("boot guests", "qemu-system-x86_64", "qemu-system-x86"),
         tool("reach other hosts", "ssh", "openssh-client"),
+        Check::new("run guests under KVM", Accelerator::available().why_not_kvm().map(Into::into)),
     ];
     Ok([tracing(), replaying(dir)?, tools].concat())
 }

@@ -6,6 +6,7 @@ mod formats;
 mod guests;
 mod hosts;
 mod in_guest;
+mod kernel_layouts;
 mod kernels;
 #[path = "../../xtask/src/bench/model_disk.rs"]
 mod model_disk;
@@ -62,6 +63,7 @@ fn main() {
         formats::TESTS,
         hosts::TESTS,
         kernels::TESTS,
+        kernel_layouts::TESTS,
         old_kernel::TESTS,
         guests::TESTS,
     ]

@@ -176,6 +176,20 @@ pub struct Cost {
     pub blocked_share: Option<f64>,
     /// What a cycle soaker lost.
     pub soak: Option<Soak>,
+    /// What the whole machine did meanwhile, if that was counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<MachineCost>,
+}
+
+/// What every thread of a machine did: the kernel's, and a replay's reader, writer and timer too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct MachineCost {
+    /// The time that its CPUs were busy, to within 30 ms.
+    pub cpu_ns: u64,
+    /// Its context switches, those to and from idleness among them.
+    pub context_switches: u64,
 }
 
 impl Cost {

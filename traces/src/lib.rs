@@ -59,7 +59,9 @@ pub use disks::Disk;
 pub use error::{Error, Result};
 pub use event::{CpuSample, Event, Extents, Gap, Sink};
 pub use flight_recorder::FlightRecorder;
-pub use header::{Cost, Header, Origin, Recorded, RecordedOp, ReplaySettings, Soak, Summary};
+pub use header::{
+    Cost, Header, MachineCost, Origin, Recorded, RecordedOp, ReplaySettings, Soak, Summary,
+};
 pub use host::{Device, Host};
 pub use load::{DeviceLoad, IoCounts, LoadSample, Neighbour, Shares, Unseen, Work};
 pub use note::{Note, NoteKind};

@@ -8,7 +8,7 @@ use crate::shell::{as_root, quoted, read, run, target};
 
 pub const FOR_PROBES: &str = "clang libbpf-dev llvm";
 pub const FOR_TESTS: &str = "blktrace btrfs-progs dmsetup e2fsprogs fio fonts-wqy-microhei mariadb-client mariadb-server-core mdadm mount openssh-client \
-    openssh-server python3-venv qemu-system-x86 qemu-utils strace util-linux xfsprogs zstd";
+    openssh-server python3-venv qemu-system-x86 qemu-utils rpm strace util-linux xfsprogs zstd";
 
 pub fn apt_get(arguments: &str) -> Result<()> {
     let line = format!(

@@ -4,6 +4,7 @@ use iotape_traces::{Cost, CpuSample, Host};
 
 use super::cpu_accounting::{Accountant, Usage};
 use super::soaker::Soaker;
+use super::whole_machine::MachineReading;
 use crate::run::journal::Counters;
 
 #[derive(Clone, Copy, Default)]
@@ -20,13 +21,16 @@ pub struct Meter {
     /// At time zero, and when the warm-up ended.
     start: Reading,
     warm: Reading,
+    /// When the warm-up ended, if the whole machine is counted.
+    machine: Option<MachineReading>,
 }
 
 impl Meter {
-    pub fn start(bookkeepers: [i32; 2], soaker: Option<Soaker>) -> Self {
+    pub fn start(bookkeepers: [i32; 2], soaker: Option<Soaker>, whole_machine: bool) -> Self {
         let accountant = Accountant::new(bookkeepers);
-        let mut meter =
-            Self { accountant, soaker, start: Reading::default(), warm: Reading::default() };
+        let (start, warm) = Default::default();
+        let machine = whole_machine.then(MachineReading::now).flatten();
+        let mut meter = Self { accountant, soaker, start, warm, machine };
         meter.end_warmup(Counters::default());
         meter.start = meter.warm;
         meter
@@ -42,6 +46,7 @@ impl Meter {
         if let Some(soaker) = &mut self.soaker {
             soaker.restart();
         }
+        self.machine = self.machine.and_then(|_| MachineReading::now());
         self.warm = self.read(counters);
     }
 
@@ -68,6 +73,7 @@ impl Meter {
         cost.bookkeeping_ns = now.bookkeeping_ns.saturating_sub(self.warm.bookkeeping_ns);
         cost.steal_ns = now.steal_ns.saturating_sub(self.warm.steal_ns);
         cost.blocked_share = counters.blocked_share();
+        cost.machine = self.machine.and_then(|warm| Some(MachineReading::now()?.since(warm)));
         cost.soak = self.soaker.map(Soaker::finish).map(|mut soak| {
             soak.lost_ns = soak.lost_ns.saturating_sub(cost.bookkeeping_ns);
             soak

@@ -6,3 +6,4 @@ mod cpu_accounting;
 pub mod description;
 pub mod recorder;
 pub mod soaker;
+mod whole_machine;

@@ -74,7 +74,8 @@ impl Recorder<'_> {
             while !threads.are_ready() || tally.get().is_none() && !run.lookahead_is_full() {
                 thread::sleep(Duration::from_micros(500));
             }
-            self.timed_part(out, monitor, Meter::start([tid(), reader], soaker), tally)
+            let meter = Meter::start([tid(), reader], soaker, self.feeder.options.whole_machine);
+            self.timed_part(out, monitor, meter, tally)
         })
     }
 

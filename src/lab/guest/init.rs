@@ -23,6 +23,7 @@ pub const MAILBOX_MARK: &[u8] = b"iotape mailbox";
 pub struct Plan {
     pub modules: Vec<String>,
     pub disk: Disk,
+    pub scheduler: Option<String>,
     pub commands: Vec<Vec<String>>,
     pub timeout: Duration,
 }
@@ -73,7 +74,7 @@ fn serve() -> Result<()> {
     };
     let (mailbox, mut disk) = find_disks().ok_or_else(|| lacking("the disk (see --bus)"))?;
     match plan.disk {
-        Disk::Ext4 | Disk::Xfs => {
+        Disk::Ext4 | Disk::Xfs | Disk::Btrfs => {
             mount(&disk, "/scratch", plan.disk.name(), MountFlags::NOATIME, None)
                 .map_err(|error| lacking(&format!("{} ({error})", plan.disk.name())))?
         }
@@ -83,6 +84,11 @@ fn serve() -> Result<()> {
                 .filter(|device: &PathBuf| device.exists())
                 .ok_or_else(|| lacking("null_blk"))?
         }
+    }
+    if let Some(scheduler) = &plan.scheduler {
+        let queue = Path::new("/sys/block").join(disk.file_name().unwrap_or_default());
+        fs::write(queue.join("queue/scheduler"), scheduler)
+            .map_err(|error| lacking(&format!("the scheduler {scheduler} ({error})")))?;
     }
     std::os::unix::fs::symlink(&disk, DEVICE).map_err(cannot("name the disk"))?;
 

@@ -23,6 +23,8 @@ pub enum Disk {
     Raw,
     /// The disk is the kernel's null_blk, with this latency.
     NullBlk(Duration),
+    /// A btrfs file system.
+    Btrfs,
 }
 
 impl Disk {
@@ -30,6 +32,7 @@ impl Disk {
         match self {
             Self::Ext4 => "ext4",
             Self::Xfs => "xfs",
+            Self::Btrfs => "btrfs",
             Self::Raw => "raw",
             Self::NullBlk(_) => "null_blk",
         }
@@ -37,7 +40,7 @@ impl Disk {
 
     /// Whether it has a file system.
     pub fn is_mounted(self) -> bool {
-        matches!(self, Self::Ext4 | Self::Xfs)
+        matches!(self, Self::Ext4 | Self::Xfs | Self::Btrfs)
     }
 }
 
@@ -57,6 +60,8 @@ pub struct Machine {
     pub disk_bytes: u64,
     /// Throttles the disk to this many requests a second.
     pub disk_iops: Option<u32>,
+    /// The disk's I/O scheduler. By default the kernel chooses.
+    pub scheduler: Option<String>,
     /// Whether the disk is virtio-blk, and not NVMe.
     pub virtio: bool,
     /// Whether to emulate the CPU even where KVM works.
@@ -75,6 +80,7 @@ impl Default for Machine {
             disk: Disk::Ext4,
             disk_bytes: 8 << 30,
             disk_iops: None,
+            scheduler: None,
             virtio: false,
             emulate: false,
             timeout,

@@ -3,11 +3,13 @@
 //! In the guest, a file system is at `/scratch`, the disk itself is [`DEVICE`], and whatever the
 //! commands leave in their working folder comes back.
 
+pub(super) mod accelerator;
 mod console;
 pub(super) mod init;
 mod initramfs;
 mod kernel;
 mod machine;
+mod mkfs;
 mod watch;
 
 use std::fs::{self, File};
@@ -16,19 +18,20 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use self::accelerator::Accelerator;
 pub use self::console::Ending;
 use self::initramfs::Initramfs;
 pub use self::kernel::Kernel;
 pub use self::machine::{DEVICE, Disk, EXECUTABLE, Machine, Payload};
 use super::failure::FailureKind;
-use super::{Error, Output, Result, Watcher, cannot, protocol};
+use super::{Output, Result, Watcher, cannot, protocol};
 
 /// A guest that is ready to boot, any number of times. Its disk persists between boots.
 #[derive(Debug)]
 pub struct Guest {
     folder: tempfile::TempDir,
     machine: Machine,
-    uses_kvm: bool,
+    pub(super) accelerator: Accelerator,
 }
 
 /// Ends QEMU however the run ends.
@@ -38,12 +41,6 @@ impl Drop for Running {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }
-}
-
-fn kvm_is_likely() -> bool {
-    let flags = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    flags.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm"))
-        && File::options().read(true).write(true).open("/dev/kvm").is_ok()
 }
 
 impl Guest {
@@ -59,26 +56,31 @@ impl Guest {
         let folder = fs::create_dir_all(dir)
             .and_then(|()| tempfile::Builder::new().prefix("iotape-guest-").tempdir_in(dir));
         let folder = folder.map_err(cannot(format_args!("make a folder in {dir:?}")))?;
-        let guest = Self {
-            folder,
-            machine: machine.clone(),
-            uses_kvm: !machine.emulate && kvm_is_likely(),
+        let accelerator = match machine.emulate {
+            true => Accelerator::emulator("emulation was asked for"),
+            false => Accelerator::available(),
         };
+        let guest = Self { folder, machine: machine.clone(), accelerator };
         let bus: &[&str] = if machine.virtio { &["virtio_pci", "virtio_blk"] } else { &["nvme"] };
         let mut modules = Vec::new();
         for name in ["crc32c_generic"].iter().chain(bus).chain([&machine.disk.name()]) {
             kernel.add_module(name, &mut modules, 0)?;
+        }
+        if let Some(scheduler) = &machine.scheduler {
+            kernel.add_module(scheduler, &mut modules, 0)?;
+            kernel.add_module(&format!("{scheduler}_iosched"), &mut modules, 0)?;
         }
         payload.modules.iter().try_for_each(|name| kernel.add_module(name, &mut modules, 0))?;
         let names = modules.iter().map(|(name, _)| name.clone()).collect();
         let plan = init::Plan {
             modules: names,
             disk: machine.disk,
+            scheduler: machine.scheduler.clone(),
             commands: payload.commands.clone(),
             timeout: machine.timeout,
         };
         let pack = || {
-            fs::copy(&kernel.image, guest.path("kernel"))?;
+            fs::copy(kernel.image(), guest.path("kernel"))?;
             let mut root = Initramfs::create(&guest.path("initramfs"))?;
             root.bytes(init::PLAN, &serde_json::to_vec(&plan)?)?;
             modules
@@ -101,7 +103,7 @@ impl Guest {
 
     /// Whether its CPU is emulated in software.
     pub fn is_emulated(&self) -> bool {
-        !self.uses_kvm
+        self.accelerator != Accelerator::Kvm
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -117,33 +119,7 @@ impl Guest {
         File::create(self.path("disk"))
             .and_then(|image| image.set_len(bytes))
             .map_err(cannot("make the guest's disk (try --fold SIZE)"))?;
-        let (package, arguments): (_, &[&str]) = match self.machine.disk {
-            // Done now, or the guest would do it in the background during the replay.
-            Disk::Ext4 => (
-                "e2fsprogs",
-                &["-q", "-F", "-b", "4096", "-E", "lazy_itable_init=0,lazy_journal_init=0"],
-            ),
-            Disk::Xfs => ("xfsprogs", &["-q", "-f"]),
-            _ => return Ok(()),
-        };
-        let program = format!("mkfs.{}", self.machine.disk.name());
-        let path = format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_default());
-        let made = Command::new(&program)
-            .env("PATH", path)
-            .args(arguments)
-            .arg("disk")
-            .current_dir(self.folder.path())
-            .output();
-        let made =
-            made.map_err(cannot(format_args!("run {program} (apt-get install {package})")))?;
-        if made.status.success() {
-            Ok(())
-        } else {
-            Err(Error::Invalid(format!(
-                "{program} failed: {}",
-                String::from_utf8_lossy(&made.stderr).trim()
-            )))
-        }
+        mkfs::format(self.machine.disk, self.folder.path(), "disk")
     }
 
     fn qemu(&self) -> Command {
@@ -151,7 +127,7 @@ impl Guest {
         let size = |name| fs::metadata(self.path(name)).map_or(0, |file| file.len());
         let memory = machine.memory_bytes.unwrap_or((1 << 30) + 4 * size("initramfs"));
         let mut line = format!("console=ttyS0 loglevel=4 panic=-1 oops=panic rdinit={EXECUTABLE}");
-        if !self.uses_kvm {
+        if self.is_emulated() {
             line += " tsc=reliable no_timer_check";
         }
         if let Disk::NullBlk(latency) = machine.disk {
@@ -180,10 +156,10 @@ impl Guest {
         ]);
         // The model's name is how a trace made in the guest knows that it was emulated. With a
         // thread for each CPU, the emulator can miss the kernel patching its own code, and crash it.
-        qemu.args(if self.uses_kvm {
-            ["-accel", "kvm", "-cpu", "host"]
-        } else {
+        qemu.args(if self.is_emulated() {
             ["-accel", "tcg,thread=single", "-cpu", "Nehalem,model-id=QEMU TCG CPU"]
+        } else {
+            ["-accel", "kvm", "-cpu", "host"]
         });
         qemu.args([
             "-smp",
@@ -220,6 +196,26 @@ impl Guest {
     /// Boots, runs the commands, and puts the files that they made into `results`. The console
     /// goes to `log`. A guest's failure is no error: it is in the ending.
     pub fn run(&mut self, log: &Path, results: &Path, watcher: &Watcher) -> Result<Ending> {
+        let did_not_boot = |ending: &Ending| {
+            ending.failure.clone().filter(|failure| failure.kind == FailureKind::NoBoot)
+        };
+        let mut ending = self.boot(log, watcher)?;
+        if let Some(failure) = did_not_boot(&ending).filter(|_| !self.is_emulated()) {
+            // A nested or restricted KVM can open and still not run a guest.
+            self.accelerator = Accelerator::emulator(format!("under KVM a kernel {failure}"));
+            ending = self.boot(log, watcher)?;
+            if did_not_boot(&ending).is_some() {
+                // Then the fault is the kernel's.
+                self.accelerator = Accelerator::Kvm;
+            }
+        }
+        if ending.failure.is_none() {
+            self.collect(results)?;
+        }
+        Ok(ending)
+    }
+
+    fn boot(&self, log: &Path, watcher: &Watcher) -> Result<Ending> {
         let mailbox = File::create(self.path("mailbox"))
             .and_then(|mut file| file.write_all(init::MAILBOX_MARK).and(file.set_len(64 << 30)));
         mailbox.map_err(cannot("make the guest's mailbox"))?;
@@ -228,21 +224,10 @@ impl Guest {
             let (console, writer) = io::pipe()?;
             Ok((console, Running(self.qemu().stdout(writer.try_clone()?).stderr(writer).spawn()?)))
         };
-        let (console, running) = spawn().map_err(cannot::<io::Error>(
+        let (console, _running) = spawn().map_err(cannot::<io::Error>(
             "start qemu-system-x86_64 (apt-get install qemu-system-x86)",
         ))?;
-        let ending = console::follow(console, log_file, self.machine.timeout, watcher)?;
-        drop(running);
-        match &ending.failure {
-            Some(failure) if failure.kind == FailureKind::NoBoot && self.uses_kvm => {
-                // A nested or restricted KVM can open and still not run a guest.
-                self.uses_kvm = false;
-                return self.run(log, results, watcher);
-            }
-            Some(_) => {}
-            None => self.collect(results)?,
-        }
-        Ok(ending)
+        console::follow(console, log_file, self.machine.timeout, watcher)
     }
 
     fn collect(&self, results: &Path) -> Result<()> {

@@ -10,7 +10,8 @@ use iotape_traces::stats::Analysis;
 
 use super::trial::{Contender, Trial, Venue};
 use crate::lab::failure::{Failure, FailureKind};
-use crate::lab::guest::{self, Guest, Kernel, Payload};
+use crate::lab::guest::accelerator::Accelerator;
+use crate::lab::guest::{self, Disk, Guest, Kernel, Payload};
 use crate::lab::host::Host;
 use crate::lab::protocol::{self, Job};
 use crate::lab::turns::Turns;
@@ -32,6 +33,23 @@ enum Station<'a> {
     Guest(Box<Guest>, Duration),
     Host(Host<'a>),
     Unusable,
+}
+
+/// Whether the user named the wrong thing, which is no verdict on a kernel.
+fn is_a_slip(error: &Error) -> bool {
+    match error {
+        Error::System { cause, .. } => cause.kind() == std::io::ErrorKind::NotFound,
+        _ => true,
+    }
+}
+
+/// Gives every guest the same accelerator, and says whether one had to change.
+fn level_guests(stations: &mut [Station]) -> bool {
+    let accelerators = stations.iter_mut().filter_map(|station| match station {
+        Station::Guest(guest, _) => Some(&mut guest.accelerator),
+        _ => None,
+    });
+    Accelerator::level(accelerators.collect())
 }
 
 impl<'a> Session<'a> {
@@ -60,7 +78,9 @@ impl<'a> Session<'a> {
         placement: Placement,
         is_tethered: bool,
     ) -> Result<PathBuf> {
-        let (options, observe) = (self.trial.options.clone(), self.trial.observe);
+        let (mut options, observe) = (self.trial.options.clone(), self.trial.observe);
+        // Only in a guest does nothing else run.
+        options.whole_machine |= !is_tethered;
         let job = Job {
             trace: base.join("trace.iotape"),
             result: "result.iotape".into(),
@@ -79,9 +99,7 @@ impl<'a> Session<'a> {
 
     /// `None` if the kernel is unusable, which is then the contender's failure.
     fn prepare_guest(&self, venue: &Venue, contender: &mut Contender) -> Result<Option<Guest>> {
-        let Venue::Guest(path, modules, machine) = venue else {
-            return Ok(None);
-        };
+        let Some((path, modules, machine)) = venue.guest() else { return Ok(None) };
         let (mut placement, mut machine) = (self.trial.placement.clone(), machine.clone());
         if !placement.map.is_empty() || placement.raw.is_some() {
             return Err(Error::Invalid(
@@ -90,17 +108,16 @@ impl<'a> Session<'a> {
         }
         (placement.dir, placement.keep, placement.allow_writes) = ("/scratch".into(), true, true);
         placement.raw = (!machine.disk.is_mounted()).then(|| guest::DEVICE.into());
-        machine.disk_bytes = self.span_bytes.min(4 << 40) / 8 * 9 + (1 << 30);
+        // btrfs writes each change to a new place.
+        let eighths = if machine.disk == Disk::Btrfs { 24 } else { 9 };
+        machine.disk_bytes = self.span_bytes.min(4 << 40) / 8 * eighths + (1 << 30);
         let job = self.write_job(contender, "/".as_ref(), placement, false)?;
         let files = vec![("/job.json".into(), job), ("/trace.iotape".into(), self.trace.into())];
         let commands =
             vec![[guest::EXECUTABLE, protocol::REPLAY, "/job.json"].map(String::from).into()];
-        // A path that is not there is a slip of the user's, and no verdict on a kernel.
-        [path].into_iter().chain(modules).try_for_each(|path| {
-            path.metadata().map(drop).map_err(cannot(format_args!("read {path:?}")))
-        })?;
-        let kernel = match Kernel::open(path, modules.as_deref()) {
+        let kernel = match Kernel::open_split(path, modules) {
             Ok(kernel) => kernel,
+            Err(error) if is_a_slip(&error) => return Err(error),
             Err(error) => {
                 RunFolder::create(&contender.folder)?.discard_after(0)?;
                 contender.failure =
@@ -140,6 +157,7 @@ impl<'a> Session<'a> {
             let judge = |candidate| self.trial.judge(&contenders[0], candidate, false);
             contenders[1..].iter().map(judge).any(|comparison| comparison.is_open())
         };
+        level_guests(stations);
         let mut turns = Turns::new(self.trial.runs, self.trial.budget);
         while turns.another(|| is_open(contenders)) {
             let run = turns.round;
@@ -165,6 +183,14 @@ impl<'a> Session<'a> {
                     host.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
                 })
             })?;
+            if level_guests(stations) {
+                // What was measured under KVM cannot stand beside what will be emulated.
+                for contender in contenders.iter_mut().filter(|own| own.failure.is_none()) {
+                    contender.runs.clear();
+                }
+                turns = Turns::new(self.trial.runs, self.trial.budget);
+                self.done.store(0, Ordering::Relaxed);
+            }
             self.total
                 .store(u64::from(turns.expected()) * stations.len() as u64, Ordering::Relaxed);
         }
@@ -183,6 +209,7 @@ impl<'a> Session<'a> {
         let log = folder.run(run).with_extension("log");
         let ending = guest.run(&log, &contender.folder, self.watcher)?;
         folder.discard_after(run - 1)?;
+        contender.emulated_because = guest.accelerator.why_not_kvm().map(Into::into);
         let startup = ending.began_replaying.map(|first| preparing + (first - began));
         contender.startup_ns = contender.startup_ns.or(startup.map(|time| time.as_nanos() as u64));
         contender.failure = ending.failure.map(|failure| Failure { log: Some(log), ..failure });

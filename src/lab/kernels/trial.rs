@@ -16,10 +16,38 @@ use crate::lab::runs::folder_name;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Venue {
-    /// A guest: a package or an image, perhaps a folder of modules, and the hardware.
+    /// A guest: its kernel, perhaps a package or folder of modules, and the hardware.
     Guest(PathBuf, Option<PathBuf>, Machine),
     /// A machine that `ssh` can reach without asking for anything.
     Host(String),
+    /// A guest whose modules are in any number of packages or folders.
+    SplitGuest(PathBuf, Vec<PathBuf>, Machine),
+}
+
+impl Venue {
+    /// A guest's kernel, modules and hardware.
+    pub(super) fn guest(&self) -> Option<(&Path, &[PathBuf], &Machine)> {
+        match self {
+            Self::Guest(kernel, modules, machine) => Some((kernel, modules.as_slice(), machine)),
+            Self::SplitGuest(kernel, modules, machine) => Some((kernel, modules, machine)),
+            Self::Host(_) => None,
+        }
+    }
+
+    fn name(&self) -> String {
+        let path = match self {
+            Self::Host(name) => return name.clone(),
+            Self::Guest(path, ..) | Self::SplitGuest(path, ..) => path,
+        };
+        // `.` has a name only once it is resolved.
+        let resolved = path.canonicalize().unwrap_or_default();
+        let name = path.file_name().or(resolved.file_name()).unwrap_or_default().to_string_lossy();
+        match name.rsplit_once('.') {
+            Some((package, "deb")) => package.split('_').next().unwrap_or(package).into(),
+            Some((package, "rpm")) => package.into(),
+            _ => name.into(),
+        }
+    }
 }
 
 /// One candidate's results.
@@ -36,6 +64,8 @@ pub struct Contender {
     pub failure: Option<Failure>,
     /// For a guest, the time from unpacking its kernel to its first replayed request.
     pub startup_ns: Option<u64>,
+    /// For a guest whose CPU was emulated, why KVM was not used.
+    pub emulated_because: Option<String>,
     /// A folder on a host that could not be removed.
     pub left_behind: Option<String>,
     /// How it compares with the first candidate, which itself has none.
@@ -87,15 +117,7 @@ impl Trial {
     pub(super) fn name_contenders(&self, out: &Path) -> Vec<Contender> {
         let mut contenders: Vec<Contender> = Vec::new();
         for venue in &self.venues {
-            let plain = match venue {
-                Venue::Host(name) => name.clone(),
-                Venue::Guest(path, ..) => {
-                    let name = path.file_name().unwrap_or_default().to_string_lossy();
-                    name.strip_suffix(".deb")
-                        .map_or(&*name, |package| package.split('_').next().unwrap_or(package))
-                        .into()
-                }
-            };
+            let plain = venue.name();
             let is_taken =
                 contenders.iter().any(|other| other.folder == out.join(folder_name(&plain)));
             let name = if is_taken { format!("{}-{plain}", contenders.len() + 1) } else { plain };
@@ -106,6 +128,7 @@ impl Trial {
                 runs: Vec::new(),
                 failure: None,
                 startup_ns: None,
+                emulated_because: None,
                 left_behind: None,
                 comparison: None,
             });

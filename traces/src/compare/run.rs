@@ -37,10 +37,16 @@ pub enum Figure {
     BytesRead,
     /// The bytes that were written.
     BytesWritten,
+    /// The whole guest's CPU time for each request.
+    GuestCpu,
+    /// The whole guest's context switches for each request.
+    GuestSwitches,
 }
 
 /// Stands for a count of zero, which has no logarithm.
 const NONE: f64 = 0.1;
+/// A machine's CPU time is counted in hundredths of a second, so less than this says too little.
+const LEAST_MACHINE_NS: u64 = 200_000_000;
 
 impl Figure {
     /// Every figure.
@@ -57,6 +63,8 @@ impl Figure {
             Self::P999 => "p99.9",
             Self::Cpu => "CPU a request",
             Self::ContextSwitches => "switches a request",
+            Self::GuestCpu => "guest's CPU a request",
+            Self::GuestSwitches => "guest's switches a request",
             Self::BytesRead => "bytes read",
             Self::BytesWritten => "bytes written",
             _ => self.name(),
@@ -67,7 +75,7 @@ impl Figure {
     pub fn format(self, value: f64) -> String {
         match self {
             Self::Throughput => format!("{} IOPS", crate::text::rate(value)),
-            Self::ContextSwitches => crate::text::number(value),
+            Self::ContextSwitches | Self::GuestSwitches => crate::text::number(value),
             Self::BytesRead | Self::BytesWritten => crate::text::bytes(value.round() as u64),
             _ if self.is_work() => crate::text::count(value.round() as u64),
             _ => crate::text::duration(value.round() as u64),
@@ -75,12 +83,12 @@ impl Figure {
     }
 
     pub(super) fn is_a_time(self) -> bool {
-        self != Self::ContextSwitches && !self.is_work()
+        !matches!(self, Self::ContextSwitches | Self::GuestSwitches) && !self.is_work()
     }
 
     /// Whether it counts what the program asked for, and so needs no second run.
     pub(super) fn is_work(self) -> bool {
-        self as u8 >= Self::Requests as u8
+        (Self::Requests as u8..=Self::BytesWritten as u8).contains(&(self as u8))
     }
 
     /// Its value among `times`, if it is a percentile.
@@ -157,6 +165,10 @@ pub struct Run {
     pub cpu_ns: Option<f64>,
     /// Context switches for each request.
     pub context_switches: Option<f64>,
+    /// The whole guest's CPU nanoseconds for each request.
+    pub guest_cpu_ns: Option<f64>,
+    /// The whole guest's context switches for each request.
+    pub guest_switches: Option<f64>,
     /// Requests that failed.
     pub errors: u64,
     /// Requests that had been in flight for over a second when it ended.
@@ -196,6 +208,7 @@ impl From<&Analysis> for Run {
             analysis.findings.iter().find(|finding| finding.kind == FindingKind::NeverFinished);
         let notes = analysis.caveats.notes.iter();
         let unreached = notes.filter(|note| matches!(note.kind, Some(NoteKind::Unreached { .. })));
+        let machine = analysis.cpu.as_ref().and_then(|cpu| cpu.machine);
         let known = |value: &Option<String>| value.clone().unwrap_or_default();
         Self {
             latency: totals.percentiles(),
@@ -207,6 +220,11 @@ impl From<&Analysis> for Run {
                 .cpu
                 .as_ref()
                 .map(|cpu| each(cpu.context_switches.saturating_add(1))),
+            guest_cpu_ns: machine
+                .map(|own| own.cpu_ns)
+                .filter(|&time| time >= LEAST_MACHINE_NS)
+                .map(each),
+            guest_switches: machine.map(|own| each(own.context_switches.saturating_add(1))),
             errors: totals.errors,
             never_finished: stuck.map_or(0, |finding| finding.requests),
             unobserved: each(analysis.unobserved),
@@ -267,6 +285,8 @@ impl Run {
             Figure::Throughput => self.iops,
             Figure::Cpu => self.cpu_ns,
             Figure::ContextSwitches => self.context_switches,
+            Figure::GuestCpu => self.guest_cpu_ns,
+            Figure::GuestSwitches => self.guest_switches,
             _ => self.counts.get(figure.name()).map(|&count| (count as f64).max(NONE)),
         }
         // A stored run may hold anything.

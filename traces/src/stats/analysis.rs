@@ -226,8 +226,7 @@ impl Analysis {
         let mut places = Vec::new();
         for (id, _) in self.by_file.iter().take(64) {
             let file = &self.catalog[*id];
-            let device =
-                file.identity.and_then(|identity| self.header.host.device(identity.device));
+            let device = file.identity.and_then(|identity| self.device_under(identity.device));
             let device = device.map(|device| match &device.scheduler {
                 Some(scheduler) => format!("{} ({scheduler})", device.name),
                 None => device.name.clone(),
@@ -239,6 +238,14 @@ impl Analysis {
             }
         }
         places
+    }
+
+    /// The files of btrfs and overlayfs have numbers that are no device's.
+    fn device_under(&self, number: (u32, u32)) -> Option<&crate::Device> {
+        let host = &self.header.host;
+        let disks = self.devices.iter().filter(|disk| disk.holds.contains(&number));
+        let first = disks.map(|disk| &disk.name).min();
+        host.device(number).or(host.devices.iter().find(|device| Some(&device.name) == first))
     }
 
     /// Phrases that say where and how the trace was made: kernel, storage, mechanism, batching, pace.

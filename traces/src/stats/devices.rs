@@ -28,7 +28,7 @@ pub struct DeviceUse {
     pub shares: Option<Shares>,
     /// Its load over time.
     pub steps: Vec<DeviceStep>,
-    holds: Vec<(u32, u32)>,
+    pub(super) holds: Vec<(u32, u32)>,
 }
 
 /// A disk's load for a while. Its parts are the trace's own, write-back, and others'.

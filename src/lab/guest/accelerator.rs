@@ -1,0 +1,63 @@
+//! Whether a guest runs under KVM, and why not.
+
+use std::fs::{self, File};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Accelerator {
+    Kvm,
+    Emulator { reason: String },
+}
+
+impl Accelerator {
+    pub fn emulator(reason: impl Into<String>) -> Self {
+        Self::Emulator { reason: reason.into() }
+    }
+
+    /// The best that this machine seems to have.
+    pub fn available() -> Self {
+        let flags = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        if !flags.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm")) {
+            return Self::emulator(
+                "this CPU shows neither VMX nor SVM; enable virtualization in the firmware, or nesting in the hypervisor",
+            );
+        }
+        match File::options().read(true).write(true).open("/dev/kvm") {
+            Ok(_) => Self::Kvm,
+            Err(error) => Self::emulator(format!(
+                "/dev/kvm cannot be opened ({error}); load kvm_intel or kvm_amd, and join the group that owns it"
+            )),
+        }
+    }
+
+    pub fn why_not_kvm(&self) -> Option<&str> {
+        match self {
+            Self::Kvm => None,
+            Self::Emulator { reason } => Some(reason),
+        }
+    }
+
+    /// Gives all the emulator if one has it, and says whether that changed any.
+    pub fn level(all: Vec<&mut Self>) -> bool {
+        let (fast, slow): (Vec<_>, Vec<_>) = all.into_iter().partition(|own| **own == Self::Kvm);
+        let Some(emulator) = slow.first().filter(|_| !fast.is_empty()) else { return false };
+        for own in fast {
+            own.clone_from(emulator);
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Accelerator::{self, Kvm};
+
+    #[test]
+    fn one_emulated_guest_takes_the_others_with_it_once() {
+        let level = |all: &mut [Accelerator]| Accelerator::level(all.iter_mut().collect());
+        assert!(!level(&mut [Kvm, Kvm]));
+        let mut all = [Kvm, Accelerator::emulator("it hung"), Kvm];
+        assert!(level(&mut all));
+        assert!(all.iter().all(|own| own.why_not_kvm() == Some("it hung")));
+        assert!(!level(&mut all));
+    }
+}

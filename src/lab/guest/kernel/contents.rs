@@ -1,0 +1,103 @@
+//! Finds the images and the modules in files and folders.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::image::Image;
+use super::package::Package;
+
+const BUILT_IMAGE: &str = "arch/x86/boot/bzImage";
+
+#[derive(Debug, Default)]
+pub struct Contents {
+    pub images: Vec<Image>,
+    /// By name, with dashes as underscores, in the order that they were found.
+    pub modules: BTreeMap<String, Vec<PathBuf>>,
+    unpacked: Vec<tempfile::TempDir>,
+}
+
+enum Part {
+    Image,
+    Module(String),
+}
+
+impl Part {
+    fn named(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_str()?;
+        // Debugging symbols go under the names of the files that they describe.
+        if path.ancestors().any(|folder| folder.ends_with("lib/debug")) {
+            return None;
+        }
+        if let Some((module, "" | ".xz" | ".zst" | ".gz")) = name.split_once(".ko") {
+            return Some(Self::Module(module.replace('-', "_")));
+        }
+        (name.starts_with("vmlinuz") || name.starts_with("bzImage")).then_some(Self::Image)
+    }
+}
+
+impl Contents {
+    /// Takes in an image, a package or a folder. `false` if it is none of those.
+    pub fn add(&mut self, path: &Path) -> io::Result<bool> {
+        if path.is_dir() {
+            self.add_folder(path)?;
+        } else if let Some(image) = Image::at(path)? {
+            self.images.push(image);
+        } else if let Some(package) = Package::at(path)? {
+            self.unpack(package, path)?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    fn add_part(&mut self, part: Part, path: PathBuf) -> io::Result<()> {
+        match part {
+            Part::Module(name) => self.modules.entry(name).or_default().push(path),
+            Part::Image => self.images.extend(Image::at(&path)?),
+        }
+        Ok(())
+    }
+
+    fn add_folder(&mut self, folder: &Path) -> io::Result<()> {
+        // A build tree may also hold older images, staged for packages.
+        let built = Some(folder.join(BUILT_IMAGE)).filter(|image| image.exists());
+        let mut parts = Vec::from_iter(built.clone().map(|image| (Part::Image, image)));
+        for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
+            let entry = entry?;
+            match Part::named(entry.path()) {
+                Some(Part::Image) if built.is_some() || !entry.file_type().is_file() => {}
+                part => parts.extend(part.map(|part| (part, entry.into_path()))),
+            }
+        }
+        if parts.is_empty() {
+            return self.add_packages_in(folder);
+        }
+        parts.into_iter().try_for_each(|(part, path)| self.add_part(part, path))
+    }
+
+    fn add_packages_in(&mut self, folder: &Path) -> io::Result<()> {
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|ending| ending == "deb" || ending == "rpm") {
+                self.add(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Each file is kept under a number, so that no path in the package matters.
+    fn unpack(&mut self, package: Package, path: &Path) -> io::Result<()> {
+        let folder = tempfile::Builder::new().prefix("iotape-kernel-").tempdir()?;
+        let mut numbers = 0..;
+        package.read(path, &mut |name, content| {
+            let Some((part, number)) = Part::named(name).zip(numbers.next()) else { return Ok(()) };
+            let kept = folder.path().join(number.to_string());
+            io::copy(content, &mut File::create(&kept)?)?;
+            self.add_part(part, kept)
+        })?;
+        self.unpacked.push(folder);
+        Ok(())
+    }
+}

@@ -1,0 +1,136 @@
+//! A kernel image and its modules, however they were packed.
+
+mod contents;
+mod image;
+mod package;
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use iotape_traces::import::decompress;
+
+use self::contents::Contents;
+use self::image::Image;
+use crate::lab::{Error, Result, cannot};
+
+const LONGEST_CHAIN: u32 = 16;
+
+/// A kernel that a guest can boot.
+#[derive(Debug)]
+pub struct Kernel {
+    image: Image,
+    contents: Contents,
+}
+
+/// A field of a module's `.modinfo`.
+fn module_info(code: &[u8], field: &str) -> String {
+    let mut strings = code.split(|&byte| byte == 0);
+    let value = strings.find_map(|text| text.strip_prefix(field.as_bytes())?.strip_prefix(b"="));
+    String::from_utf8_lossy(value.unwrap_or_default()).into()
+}
+
+/// The image of an installed release, if `name` is one and no file.
+fn installed(name: &Path) -> Option<PathBuf> {
+    let release = name.to_str().filter(|release| !release.contains('/') && !name.exists())?;
+    let places = [format!("/boot/vmlinuz-{release}"), format!("/lib/modules/{release}/vmlinuz")];
+    places.into_iter().map(PathBuf::from).find(|image| image.exists())
+}
+
+/// Where an installed image has its modules: around it, or under the root whose `boot` it is in.
+fn installed_modules(image: &Image) -> Option<PathBuf> {
+    let (folder, release) = (image.path.parent()?, image.release.as_ref()?);
+    if folder.ends_with(Path::new("modules").join(release)) {
+        return Some(folder.into());
+    }
+    let root = folder.parent().filter(|_| folder.ends_with("boot"))?;
+    let places = ["lib/modules", "usr/lib/modules"].map(|own| root.join(own).join(release));
+    places.into_iter().find(|modules| modules.is_dir())
+}
+
+fn only_image(path: &Path, images: &[Image]) -> Result<Image> {
+    let releases = BTreeSet::from_iter(images.iter().filter_map(|image| image.release.as_deref()));
+    if releases.len() > 1 {
+        return Err(Error::Invalid(format!(
+            "{path:?} holds several kernels, {releases:?}; name the image or the package of one"
+        )));
+    }
+    images.first().cloned().ok_or_else(|| {
+        Error::Invalid(format!(
+            "{path:?} holds no vmlinuz or bzImage for x86-64; if it is a metapackage or has only \
+             modules, name the package with the image, and give the others to --modules"
+        ))
+    })
+}
+
+impl Kernel {
+    /// Opens a kernel, with perhaps one more package or folder of its modules.
+    pub fn open(path: &Path, modules: Option<&Path>) -> Result<Self> {
+        Self::open_split(path, modules.as_slice())
+    }
+
+    /// Opens a kernel whose modules may be in several packages or folders. Nothing is installed.
+    ///
+    /// `path` is an image, a Debian package, an rpm, a tarball, a folder or an installed release.
+    pub fn open_split(path: &Path, modules: &[impl AsRef<Path>]) -> Result<Self> {
+        let path = &installed(path).unwrap_or_else(|| path.into());
+        let mut contents = Contents::default();
+        if !contents.add(path).map_err(cannot(format_args!("read the kernel {path:?}")))? {
+            return Err(Error::Invalid(format!(
+                "{path:?} is no kernel for x86-64; give a bzImage, vmlinuz or vmlinux, a Debian \
+                 package, an rpm, a tarball, a folder, or a release that is in /boot"
+            )));
+        }
+        let image = only_image(path, &contents.images)?;
+        let own = installed_modules(&image).filter(|_| contents.modules.is_empty());
+        for part in own.as_deref().into_iter().chain(modules.iter().map(AsRef::as_ref)) {
+            if !contents.add(part).map_err(cannot(format_args!("read the modules in {part:?}")))? {
+                return Err(Error::Invalid(format!(
+                    "{part:?} holds no modules; give a Debian package, an rpm, a tarball or a folder"
+                )));
+            }
+        }
+        Ok(Self { image, contents })
+    }
+
+    pub(super) fn image(&self) -> &Path {
+        &self.image.path
+    }
+
+    /// The last of that name that was built for this release. Failing that the last of all, since a
+    /// kernel with symbol versions accepts other releases' modules.
+    fn module(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let mut foreign = None;
+        for path in self.contents.modules.get(name).into_iter().flatten().rev() {
+            let mut code = Vec::new();
+            let read = File::open(path).and_then(|file| decompress(file)?.read_to_end(&mut code));
+            read.map_err(cannot(format_args!("read the module {name} in {path:?}")))?;
+            if module_info(&code, "vermagic").split(' ').next() == self.image.release.as_deref() {
+                return Ok(Some(code));
+            }
+            foreign.get_or_insert(code);
+        }
+        Ok(foreign)
+    }
+
+    /// Adds a module to `list`, after those that it needs. One that is not there is taken to be built in.
+    pub(super) fn add_module(
+        &self,
+        name: &str,
+        list: &mut Vec<(String, Vec<u8>)>,
+        depth: u32,
+    ) -> Result<()> {
+        let name = name.replace('-', "_");
+        if depth == LONGEST_CHAIN || list.iter().any(|(listed, _)| *listed == name) {
+            return Ok(());
+        }
+        let Some(code) = self.module(&name)? else { return Ok(()) };
+        // A package has no modules.dep until it is installed, but each module says what it needs.
+        for needed in module_info(&code, "depends").split(',') {
+            self.add_module(needed, list, depth + 1)?;
+        }
+        list.push((name, code));
+        Ok(())
+    }
+}
