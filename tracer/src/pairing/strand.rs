@@ -31,13 +31,17 @@ struct Doubt {
 }
 
 impl Doubt {
+    /// Whether it sleeps again and again, with no request in between.
+    fn is_polling(self) -> bool {
+        self.timers > 1
+    }
+
     /// How much of it was a wait for a completion.
     fn awaiting(self, posted: &Posted) -> u64 {
         let finished = posted.finished.unwrap_or(posted.at.min(self.woken_at));
         let outside =
             if finished.abs_diff(self.woken_at) <= WAKING_NS { self.outside_ns } else { 0 };
-        // Sleeping again and again, with no request in between, is polling.
-        let polled = if self.timers > 1 { self.timed_ns } else { 0 };
+        let polled = if self.is_polling() { self.timed_ns } else { 0 };
         outside + polled.saturating_sub(self.woken_at.saturating_sub(finished))
     }
 }
@@ -179,6 +183,10 @@ impl Strand {
     pub fn sleepiness(&self, now: u64) -> f64 {
         let awake = now.saturating_sub(self.counted_since).saturating_sub(self.on_timers_ns);
         self.on_timers_ns as f64 / awake.max(1) as f64
+    }
+
+    pub fn is_polling(&self) -> bool {
+        self.doubt.is_polling()
     }
 
     pub fn count_timer(&mut self, slept_ns: u64, now: u64) {

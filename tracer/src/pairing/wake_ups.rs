@@ -12,6 +12,8 @@ use crate::wire::Cause;
 const MOST_STRANDS: usize = 1 << 14;
 /// A thread on a timer is in the background of those that are this many times less sleepy.
 const BACKGROUND: f64 = 4.0;
+/// A longer sleep is no mere pause between requests.
+const LONGEST_PAUSE_NS: u64 = 50_000_000;
 /// A request that has been quiet for longer has more likely ended unseen than it is still work.
 const LONGEST_REQUEST_NS: u64 = 1_000_000_000;
 
@@ -176,7 +178,12 @@ impl WakeUps {
     fn timer_ends(&mut self, tid: u32, since: u64, now: u64) {
         let strand = self.strand(tid, now);
         strand.count_timer(now - since, now);
-        let most_sleepy = strand.sleepiness(now) / BACKGROUND;
+        let sleepiness = strand.sleepiness(now);
+        if sleepiness < 1.0 && !strand.is_polling() && now - since <= LONGEST_PAUSE_NS {
+            // A thread that is mostly at work sets its own pace.
+            return strand.woken_by_timer(now - since, None);
+        }
+        let most_sleepy = sleepiness / BACKGROUND;
         let is_foreground = |other: u32| {
             let strand = self.strands.get(&other);
             other != tid && strand.is_none_or(|strand| strand.sleepiness(now) < most_sleepy)

@@ -92,6 +92,19 @@ fn a_timer_keeps_its_place_while_others_work_and_its_length_while_they_idle() {
 }
 
 #[test]
+fn a_thread_that_is_mostly_at_work_keeps_its_pause_beside_one_that_never_pauses() {
+    let mut script = Script::new();
+    for time in 0..10 {
+        script.call(9, time);
+    }
+    for time in 10..13 {
+        script.call(1, time);
+    }
+    script.wake(Cause::ByTimer, 0, 9, 10..13);
+    assert_eq!(script.call(9, 13), [(9, End, 3)]);
+}
+
+#[test]
 fn threads_that_all_pause_between_requests_keep_their_pauses() {
     let mut script = Script::new();
     for round in 0..20_u64 {
