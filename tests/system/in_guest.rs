@@ -116,6 +116,7 @@ fn device_time_agrees_with_btt_and_passes_through_stacked_devices() {
     let flags = "--no-posix --device /dev/nullb0 --device /dev/dm-0";
     let (_, recorded) = crate::tracer::record(flags, &format!("sh -c '{command}'"));
     capture.interrupt();
+    assert_eq!(recorded.analysis.caveats.gaps, []);
     let mut notes = recorded.trace.header().notes.iter();
     assert_eq!(
         notes.find(|note| matches!(note.kind, Some(NoteKind::BlockHookRefused { .. }))),

@@ -5,18 +5,24 @@
 const volatile u32 watched_numbers[WATCHED_NUMBERS];
 const volatile u8 watched_places[WATCHED_NUMBERS];
 
+#define SLOTS_TRIED 8
+
+/* For each CPU, disk and party. User space takes the counts, and leaves zeros. */
 struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, WATCHED_DISKS * PARTIES);
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
 	__type(key, u32);
 	__type(value, struct load);
 } loads SEC(".maps");
 
+/* Likewise, and it frees the slots of the idle. The first is for all that find no room. */
 struct {
-	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 2048);
-	__type(key, struct neighbour);
-	__type(value, struct neighbour_load);
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, NEIGHBOUR_SLOTS);
+	__type(key, u32);
+	__type(value, struct neighbour_slot);
 } neighbours SEC(".maps");
 
 /* A device's place, with STACKED if it has no queue of its own; or -1. */
@@ -31,29 +37,50 @@ __noinline int place_of(u32 number)
 
 static __always_inline struct load *load_of(int place, enum party party)
 {
-	u32 index = (place & ~STACKED) * PARTIES + party;
+	u32 index = (bpf_get_smp_processor_id() * WATCHED_DISKS + (place & ~STACKED)) * PARTIES + party;
 
 	return bpf_map_lookup_elem(&loads, &index);
 }
 
-__noinline int charge_neighbour(u64 read, u64 written)
+static __always_inline struct neighbour_slot *neighbour_slot(u32 index)
+{
+	return bpf_map_lookup_elem(&neighbours, &index);
+}
+
+/* The current process's slot. It may come to have two, which user space adds up. */
+static __always_inline struct neighbour_slot *own_slot(void)
 {
 	struct task_struct *leader = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), group_leader);
-	struct neighbour key = { .process = current_pid() };
+	u64 name[2] = {};
 
-	bpf_core_read_str(key.name, sizeof(key.name), &leader->comm);
+	bpf_core_read_str(name, sizeof(name), &leader->comm);
 
-	struct neighbour_load *load = bpf_map_lookup_elem(&neighbours, &key);
+	u64 tag = mix(mix(mix(current_pid()) ^ name[0]) ^ name[1]) | 1ull << 63;
 
-	if (!load) {
-		struct neighbour_load first = { .own_pid = own_id((u64)leader) };
+#pragma nounroll
+	for (u32 step = 0; step < SLOTS_TRIED; step++) {
+		struct neighbour_slot *slot = neighbour_slot((tag + step) % (NEIGHBOUR_SLOTS - 1) + 1);
 
-		bpf_map_update_elem(&neighbours, &key, &first, BPF_NOEXIST);
-		load = bpf_map_lookup_elem(&neighbours, &key);
+		if (!slot || slot->tag == tag)
+			return slot;
+		if (__sync_val_compare_and_swap(&slot->tag, SLOT_FREE, SLOT_CLAIMED) == SLOT_FREE) {
+			slot->own_pid = own_id((u64)leader);
+			slot->name[0] = name[0];
+			slot->name[1] = name[1];
+			store_release(slot->tag, tag);
+			return slot;
+		}
 	}
-	if (load) {
-		__sync_fetch_and_add(&load->read, read);
-		__sync_fetch_and_add(&load->written, written);
+	return neighbour_slot(0);
+}
+
+__noinline int charge_neighbour(u64 read, u64 written)
+{
+	struct neighbour_slot *slot = own_slot();
+
+	if (slot) {
+		__sync_fetch_and_add(&slot->read, read);
+		__sync_fetch_and_add(&slot->written, written);
 	}
 	return 0;
 }

@@ -169,13 +169,15 @@ struct load {
 	u64 written;
 };
 
-struct neighbour {
-	u64 process;
-	char name[16];
-};
+#define NEIGHBOUR_SLOTS 2048
 
-struct neighbour_load {
+/* Any other tag is a hash of a process and its name. */
+enum { SLOT_FREE, SLOT_CLAIMED };
+
+struct neighbour_slot {
+	u64 tag;
 	u64 own_pid;
+	u64 name[2];
 	u64 read;
 	u64 written;
 };

@@ -12,6 +12,7 @@ use crate::hooks::{Attacher, Hooks};
 use crate::options::{Options, Target};
 use crate::preemption;
 use crate::rings::Rings;
+use crate::tallies::{LOADS_A_CPU, Tallies};
 use crate::watch::Watch;
 use crate::wire::{Config, RawEvent};
 
@@ -21,6 +22,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/probes.o");
 pub struct Probes {
     pub ebpf: Ebpf,
     pub rings: Rings,
+    pub tallies: Tallies,
     pub hooks: Hooks,
     pub watch: Watch,
     /// Why tracepoints are in use that the kernel may skip, if they are.
@@ -57,10 +59,12 @@ impl Probes {
                 .map_max_entries("target_processes", processes.len().max(1) as u32)
                 .map_max_entries("events", (cpus as u32) << config.ring_shift)
                 .map_max_entries("cursors", cpus as u32)
+                .map_max_entries("loads", (cpus * LOADS_A_CPU) as u32)
                 .load(OBJECT)
                 .map_err(|error| refusal("its maps", &error))?;
             aim_at(&processes, &mut ebpf).map_err(|error| refusal("its maps", &error))?;
             let rings = Rings::map(&ebpf, cpus, config.ring_shift)?;
+            let tallies = Tallies::map(&ebpf, cpus)?;
             let attacher = Attacher {
                 ebpf: &mut ebpf,
                 btf: &btf,
@@ -70,7 +74,7 @@ impl Probes {
             };
             let hooks = attacher.attach_all(options, &watch)?;
             let watch = if hooks.sees_bios { watch.clone() } else { Watch::default() };
-            Ok(Self { ebpf, rings, hooks, watch, left_preemptible: None })
+            Ok(Self { ebpf, rings, tallies, hooks, watch, left_preemptible: None })
         };
         if !is_preemptible || !preemption::reaches_tracepoints(&btf) {
             return load(false);

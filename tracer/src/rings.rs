@@ -1,44 +1,12 @@
 //! Reads the per-CPU event rings of `bpf/ring.h`.
 
-use std::marker::PhantomData;
-use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 use aya::Ebpf;
-use aya::maps::Map;
-use memmap2::{MmapOptions, MmapRaw};
 
 use crate::error::Error;
+use crate::mapped::{Mapped, take_count};
 use crate::wire::{Cursor, RawEvent};
-
-/// A BPF array of `T`, mapped into this process.
-struct Mapped<T> {
-    memory: MmapRaw,
-    length: usize,
-    items: PhantomData<T>,
-}
-
-impl<T> Mapped<T> {
-    fn new(ebpf: &Ebpf, name: &str, length: usize) -> Result<Self, Error> {
-        let memory = match ebpf.map(name) {
-            Some(Map::Array(array)) => MmapOptions::new()
-                .len(length * size_of::<T>())
-                .populate()
-                .map_raw(&array.fd().as_fd()),
-            _ => Err(std::io::ErrorKind::NotFound.into()),
-        };
-        Ok(Self {
-            memory: memory.map_err(Error::while_trying_to("map the event buffers"))?,
-            length,
-            items: PhantomData,
-        })
-    }
-
-    fn at(&self, index: usize) -> *mut T {
-        assert!(index < self.length);
-        self.memory.as_mut_ptr().cast::<T>().wrapping_add(index)
-    }
-}
 
 pub struct Rings {
     events: Mapped<RawEvent>,
@@ -96,13 +64,9 @@ impl Rings {
             tail += 1;
         }
         cursor.tail.store(tail, Ordering::Release);
-        let swap = |counter: &AtomicU64| match counter.load(Ordering::Acquire) {
-            0 => 0,
-            _ => counter.swap(0, Ordering::AcqRel),
-        };
-        let lost = swap(&cursor.lost);
+        let lost = take_count(&cursor.lost);
         let first_lost_time =
-            (lost > 0).then(|| swap(&cursor.first_lost_time)).filter(|&time| time > 0);
+            (lost > 0).then(|| take_count(&cursor.first_lost_time)).filter(|&time| time > 0);
         let fill = (head - first) as f64 / self.capacity() as f64;
         Drained { blocked: tail < head, lost, first_lost_time, fill }
     }

@@ -33,7 +33,7 @@ impl Surroundings {
     pub fn sample(
         &mut self,
         now_ns: u64,
-        probes: &mut Probes,
+        probes: &Probes,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
@@ -44,7 +44,7 @@ impl Surroundings {
             }
         }
         let [earlier, mut latest] = self.meter.sample(now_ns);
-        probes.watch.complete(&mut latest, &mut probes.ebpf);
+        probes.tallies.complete(&mut latest, &probes.watch.disks);
         if probes.hooks.sees_wake_ups {
             latest.counts = self.counts(probes.rings.counted(), ledger);
         }

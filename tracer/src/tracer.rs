@@ -260,7 +260,7 @@ impl Tracer {
     fn housekeep(&mut self, sink: &mut impl Sink) -> Result<(), Error> {
         self.oldest_submit = self.pairing.oldest_in_flight();
         let ledger = &mut self.pairing.ledger;
-        self.surroundings.sample(kernel_now() - ledger.origin, &mut self.probes, ledger, sink)?;
+        self.surroundings.sample(kernel_now() - ledger.origin, &self.probes, ledger, sink)?;
         let steal_ns = Host::steal_ns().saturating_sub(self.steal_at_start);
         if std::mem::replace(&mut self.steal_ns, steal_ns) != steal_ns {
             let mut sample = CpuSample::default();

@@ -1,20 +1,12 @@
-//! The disks whose block layer is probed, and what `bpf/devices.h` adds up for them.
+//! The disks whose block layer is probed.
 
 use std::path::PathBuf;
 
-use aya::Ebpf;
-use aya::maps::{HashMap, PerCpuArray};
-use iotape_traces::{DeviceLoad, Disk, LoadSample, Neighbour, Shares, Work, limits, text};
-use rustc_hash::FxHashMap;
+use iotape_traces::{Disk, limits};
 
 use crate::error::Error;
 use crate::pairing::Locator;
-use crate::wire::{Load, NeighbourKey, NeighbourLoad, STACKED, WATCHED_NUMBERS};
-
-/// A sample names this many, and adds the rest up under one name.
-const MOST_NEIGHBOURS: usize = 8;
-/// One that has been idle for this many samples is forgotten, so that the map is quick to read.
-const MOST_IDLE: u32 = 10;
+use crate::wire::{STACKED, WATCHED_NUMBERS};
 
 #[derive(Clone, Default)]
 pub struct Watch {
@@ -23,8 +15,6 @@ pub struct Watch {
     pub has_btrfs: bool,
     /// Each number that a bio or an inode may show, with its disk's place.
     numbers: Vec<(u32, u8)>,
-    loads: FxHashMap<u32, Load>,
-    neighbours: FxHashMap<NeighbourKey, (NeighbourLoad, u32)>,
 }
 
 impl Watch {
@@ -80,83 +70,5 @@ impl Watch {
                 .filter_map(place)
                 .fold(0, |places, place| places | 1 << place)
         })
-    }
-
-    /// Adds what the probes have counted since the last call.
-    pub fn complete(&mut self, sample: &mut LoadSample, ebpf: &mut Ebpf) {
-        if self.disks.is_empty() {
-            return;
-        }
-        for place in 0..self.disks.len() {
-            let mut shares = Shares::default();
-            [shares.ours, shares.write_back, shares.others] = [0, 1, 2]
-                .map(|party| self.work(3 * place as u32 + party, ebpf).unwrap_or_default());
-            let name = &self.disks[place].name;
-            if sample.devices.iter().all(|load| load.name != *name) && shares != Shares::default() {
-                let mut load = DeviceLoad::default();
-                load.name.clone_from(name);
-                sample.devices.push(load);
-            }
-            if let Some(load) = sample.devices.iter_mut().find(|load| load.name == *name) {
-                load.shares = Some(shares);
-            }
-        }
-        sample.neighbours = self.busiest(ebpf).unwrap_or_default();
-    }
-
-    fn work(&mut self, index: u32, ebpf: &Ebpf) -> Option<Work> {
-        let each_cpu =
-            PerCpuArray::<_, Load>::try_from(ebpf.map("loads")?).ok()?.get(&index, 0).ok()?;
-        let sum = |field: fn(&Load) -> u64| each_cpu.iter().map(field).sum();
-        let now = Load {
-            requests: sum(|load| load.requests),
-            time: sum(|load| load.time),
-            read: sum(|load| load.read),
-            written: sum(|load| load.written),
-        };
-        let before = self.loads.insert(index, now).unwrap_or_default();
-        let mut work = Work::default();
-        work.requests = now.requests - before.requests;
-        work.time_ns = now.time - before.time;
-        work.bytes_read = now.read - before.read;
-        work.bytes_written = now.written - before.written;
-        Some(work)
-    }
-
-    fn busiest(&mut self, ebpf: &mut Ebpf) -> Option<Vec<Neighbour>> {
-        let mut map =
-            HashMap::<_, NeighbourKey, NeighbourLoad>::try_from(ebpf.map_mut("neighbours")?)
-                .ok()?;
-        let earlier = std::mem::take(&mut self.neighbours);
-        let mut active = Vec::new();
-        // An entry that is pushed out meanwhile makes the listing start again.
-        for (key, now) in FxHashMap::from_iter(map.iter().flatten().take(1 << 13)) {
-            let known = earlier
-                .get(&key)
-                .filter(|(before, _)| before.read <= now.read && before.written <= now.written);
-            let (before, idle) = known.copied().unwrap_or_default();
-            let mut neighbour = Neighbour::default();
-            neighbour.pid = Some(now.own_pid as u32).filter(|&pid| pid > 0);
-            neighbour.name = text::from_bytes(key.name());
-            neighbour.bytes_read = now.read - before.read;
-            neighbour.bytes_written = now.written - before.written;
-            if neighbour.bytes() > 0 {
-                self.neighbours.insert(key, (now, 0));
-                active.push(neighbour);
-            } else if idle < MOST_IDLE || map.remove(&key).is_err() {
-                self.neighbours.insert(key, (now, idle + 1));
-            }
-        }
-        active.sort_by_key(|neighbour| std::cmp::Reverse(neighbour.bytes()));
-        if active.len() > MOST_NEIGHBOURS {
-            let mut rest = Neighbour::default();
-            rest.name = "(others)".into();
-            for small in active.drain(MOST_NEIGHBOURS..) {
-                rest.bytes_read += small.bytes_read;
-                rest.bytes_written += small.bytes_written;
-            }
-            active.push(rest);
-        }
-        Some(active)
     }
 }

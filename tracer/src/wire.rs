@@ -210,47 +210,32 @@ pub struct Config {
     pub through_perf: u32,
 }
 
+// SAFETY: `bytemuck::Pod`, derived above, makes the same promise: no padding, and any bits are valid.
+unsafe impl aya::Pod for Config {}
+
 pub const WATCHED_NUMBERS: usize = 128;
 pub const STACKED: u8 = 1 << 7;
 
+pub const NEIGHBOUR_SLOTS: usize = 2048;
+pub const SLOT_FREE: u64 = 0;
+pub const SLOT_CLAIMED: u64 = 1;
+
 #[repr(C)]
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct Load {
-    pub requests: u64,
-    pub time: u64,
-    pub read: u64,
-    pub written: u64,
+    pub requests: AtomicU64,
+    pub time: AtomicU64,
+    pub read: AtomicU64,
+    pub written: AtomicU64,
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
-pub struct NeighbourKey {
-    process: u64,
-    name: [u8; 16],
+pub struct NeighbourSlot {
+    pub tag: AtomicU64,
+    pub own_pid: AtomicU64,
+    pub name: [AtomicU64; 2],
+    pub read: AtomicU64,
+    pub written: AtomicU64,
 }
-
-impl NeighbourKey {
-    pub fn name(&self) -> &[u8] {
-        until_zero(&self.name)
-    }
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-pub struct NeighbourLoad {
-    pub own_pid: u64,
-    pub read: u64,
-    pub written: u64,
-}
-
-macro_rules! shared_with_aya {
-    ($($type:ty),*) => {$(
-        // SAFETY: `bytemuck::Pod`, derived above, makes the same promise: no padding, and any bits are valid.
-        unsafe impl aya::Pod for $type {}
-    )*};
-}
-
-shared_with_aya!(Config, Load, NeighbourKey, NeighbourLoad);
 
 #[cfg(test)]
 mod tests {
@@ -303,8 +288,8 @@ mod tests {
         assert_layout!(FileFacts = "file_facts": fingerprint, inode, size, device, generation, open_flags, flags);
         assert_layout!(Cursor = "cursor": head, lost, first_lost_time, counted_read, counted_written, tail, other_opcodes);
         assert_layout!(Load = "load": requests, time, read, written);
-        assert_layout!(NeighbourKey = "neighbour": process, name);
-        assert_layout!(NeighbourLoad = "neighbour_load": own_pid, read, written);
+        assert_layout!(NeighbourSlot = "neighbour_slot": tag, own_pid, name, read, written);
+        assert!(HEADER.contains(&format!("NEIGHBOUR_SLOTS {NEIGHBOUR_SLOTS}\n")));
         assert_layout!(Config = "config": target_id, pid_namespace, mount_namespace, target, own_pid, ring_shift, async_only, predicts, through_perf);
     }
 
