@@ -4,8 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
@@ -36,49 +35,62 @@ impl Model {
 
 type Answer = Box<dyn FnOnce(&[u8]) + Send>;
 
-struct Medium {
-    bytes: Vec<u8>,
+struct Schedule {
     model: Model,
     /// When each channel will be free.
     channels: Vec<Instant>,
+    /// By when each is due, and then by its turn.
+    pending: BTreeMap<(Instant, u64), Answer>,
+    turns: u64,
+}
+
+struct Medium {
+    bytes: Mutex<Vec<u8>>,
+    schedule: Mutex<Schedule>,
+    /// Is told only when the next answer has become earlier: the disk must leave the CPUs to the application.
+    alarm: Condvar,
 }
 
 struct Server {
-    medium: Arc<Mutex<Medium>>,
-    answers: mpsc::Sender<(Instant, Answer)>,
+    medium: Arc<Medium>,
 }
 
-fn lock(medium: &Mutex<Medium>) -> std::sync::MutexGuard<'_, Medium> {
-    medium.lock().expect("no thread panics while it holds the medium")
+fn lock<T>(part: &Mutex<T>) -> MutexGuard<'_, T> {
+    part.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Server {
     fn serve(&self, takes: fn(Model) -> Duration, answer: impl FnOnce(&[u8]) + Send + 'static) {
-        let mut medium = lock(&self.medium);
-        let length = takes(medium.model);
-        let Some(free_at) = medium.channels.iter_mut().min() else { return };
+        let mut schedule = lock(&self.medium.schedule);
+        schedule.turns += 1;
+        let (length, turn) = (takes(schedule.model), schedule.turns);
+        let Some(free_at) = schedule.channels.iter_mut().min() else { return };
         *free_at = Instant::now().max(*free_at) + length;
-        let due = *free_at;
-        drop(medium);
-        let _ = self.answers.send((due, Box::new(answer)));
+        let place = (*free_at, turn);
+        schedule.pending.insert(place, Box::new(answer));
+        let is_next = schedule.pending.keys().next() == Some(&place);
+        drop(schedule);
+        if is_next {
+            self.medium.alarm.notify_one();
+        }
     }
 }
 
-fn answer_when_due(medium: &Mutex<Medium>, asked: &mpsc::Receiver<(Instant, Answer)>) {
-    let mut pending = BTreeMap::<(Instant, u64), Answer>::new();
-    for order in 0.. {
-        while let Some(first) =
-            pending.first_entry().filter(|first| first.key().0 <= Instant::now())
-        {
-            first.remove()(&lock(medium).bytes);
-        }
-        let next =
-            pending.keys().next().map(|(due, _)| due.saturating_duration_since(Instant::now()));
-        match asked.recv_timeout(next.unwrap_or(Duration::from_secs(1))) {
-            Ok((due, answer)) => drop(pending.insert((due, order), answer)),
-            Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => return,
-        }
+/// Goes on until it alone holds the medium.
+fn answer_when_due(medium: &Arc<Medium>) {
+    while Arc::strong_count(medium) > 1 {
+        let (mut schedule, now) = (lock(&medium.schedule), Instant::now());
+        let wait = match schedule.pending.first_entry() {
+            Some(first) if first.key().0 <= now => {
+                let answer = first.remove();
+                drop(schedule);
+                answer(&lock(&medium.bytes));
+                continue;
+            }
+            Some(first) => first.key().0 - now,
+            None => Duration::from_millis(200),
+        };
+        drop(medium.alarm.wait_timeout(schedule, wait));
     }
 }
 
@@ -93,7 +105,7 @@ impl fuser::Filesystem for Server {
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let attributes = FileAttr {
             ino,
-            size: lock(&self.medium).bytes.len() as u64,
+            size: lock(&self.medium.bytes).len() as u64,
             blocks: 0,
             atime: UNIX_EPOCH,
             mtime: UNIX_EPOCH,
@@ -144,7 +156,7 @@ impl fuser::Filesystem for Server {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        lock(&self.medium).bytes[offset as usize..][..data.len()].copy_from_slice(data);
+        lock(&self.medium.bytes)[offset as usize..][..data.len()].copy_from_slice(data);
         let size = data.len() as u32;
         self.serve(|model| model.transfer, move |_| reply.written(size));
     }
@@ -166,7 +178,7 @@ pub struct ModelDisk {
     /// Where its file system is mounted.
     pub root: PathBuf,
     device: Option<PathBuf>,
-    medium: Arc<Mutex<Medium>>,
+    medium: Arc<Medium>,
     _session: fuser::BackgroundSession,
 }
 
@@ -174,22 +186,23 @@ impl ModelDisk {
     /// It starts as [`Model::INSTANT`], and keeps its mount points in `folder`.
     pub fn start(folder: &Path, bytes: usize) -> Result<Self> {
         // Not zeros, so that the memory is there before the first write.
-        let medium = Medium {
-            bytes: vec![0xff; bytes],
+        let bytes = Mutex::new(vec![0xff; bytes]);
+        let schedule = Mutex::new(Schedule {
             model: Model::INSTANT,
             channels: vec![Instant::now()],
-        };
-        let medium = Arc::new(Mutex::new(medium));
+            pending: BTreeMap::new(),
+            turns: 0,
+        });
+        let medium = Arc::new(Medium { bytes, schedule, alarm: Condvar::new() });
         let image = folder.join("image");
         std::fs::write(&image, [])?;
         // The disk's threads inherit this one's priority, and so a busy application cannot slow them.
         let start_threads = || {
             let tid = rustix::thread::gettid().as_raw_nonzero();
             output("chrt", &format!("--fifo --pid 10 {tid}"), &[])?;
-            let (answers, asked) = mpsc::channel();
             let shared = Arc::clone(&medium);
-            std::thread::spawn(move || answer_when_due(&shared, &asked));
-            let server = Server { medium: Arc::clone(&medium), answers };
+            std::thread::spawn(move || answer_when_due(&shared));
+            let server = Server { medium: Arc::clone(&medium) };
             fuser::spawn_mount(server, &image, &fuser::Config::default())
                 .context("cannot mount FUSE")
         };
@@ -212,9 +225,9 @@ impl ModelDisk {
     }
 
     pub fn set(&self, model: Model) {
-        let mut medium = lock(&self.medium);
-        medium.model = model;
-        medium.channels = vec![Instant::now(); model.channels];
+        let mut schedule = lock(&self.medium.schedule);
+        schedule.model = model;
+        schedule.channels = vec![Instant::now(); model.channels];
     }
 
     /// Writes back all that is dirty, at no cost in time, and then sets the model.
