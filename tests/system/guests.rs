@@ -7,7 +7,7 @@ use iotape::lab::Watcher;
 use iotape::lab::guest::{EXECUTABLE, Guest, Kernel, Machine, Payload};
 
 use crate::support::Bench;
-use crate::{Test, in_guest, preempted, tracer};
+use crate::{Test, in_guest, page_cache, preempted, tracer};
 
 crate::tests! {
     "$IOTAPE_KERNELS qemu-system-x86_64 fio blktrace dmsetup mdadm" the_tracer_and_guest_tests_pass_on_6_1_6_12_and_7,
@@ -22,12 +22,13 @@ fn the_tracer_and_guest_tests_pass_on_6_1_6_12_and_7() {
     let whole = [auto, ("auto", in_guest::TESTS)];
     let append = "nvme.poll_queues=2 null_blk.nr_devices=3 null_blk.irqmode=2 null_blk.completion_nsec=5000000";
     // The longest come first. Tracepoints alone are tried on the oldest kernel and the newest.
-    let jobs: [(_, &[Suite]); 5] = [
+    let jobs: [(_, &[Suite]); 6] = [
         ("6.1", &whole),
         ("7", &whole),
         ("6.12", &whole),
         ("6.1", &[tracepoints]),
         ("7", &[tracepoints]),
+        ("7", &[("auto", page_cache::TESTS)]),
     ];
     side_by_side(&jobs, |(version, suites)| pass_on(version, 2, append, suites));
 }

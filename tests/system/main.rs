@@ -11,6 +11,7 @@ mod kernels;
 #[path = "../../xtask/src/bench/model_disk.rs"]
 mod model_disk;
 mod old_kernel;
+mod page_cache;
 mod prediction;
 mod preempted;
 mod questions;
@@ -69,7 +70,7 @@ fn main() {
     ]
     .concat();
     let local = if is_there("$IOTAPE_IN_GUEST") {
-        [in_guest::TESTS, preempted::TESTS].concat()
+        [in_guest::TESTS, page_cache::TESTS, preempted::TESTS].concat()
     } else {
         on_host
     };

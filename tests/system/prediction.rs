@@ -10,7 +10,6 @@ use crate::workloads;
 
 crate::tests! {
     "root losetup mkfs.ext4 chrt" a_pipeline_replays_sooner_on_a_faster_disk_even_when_filtered,
-    "root fio" a_replay_starts_with_the_pages_that_the_recording_found_cached,
     "root" a_replay_creates_renames_and_unlinks_in_its_own_folder,
     "root filefrag" scratch_files_have_the_holes_and_unwritten_extents_that_were_met,
     "root" links_and_registrations_are_kept_by_io_uring_and_counted_elsewhere,
@@ -42,31 +41,6 @@ fn a_pipeline_replays_sooner_on_a_faster_disk_even_when_filtered() {
         assert_eq!(
             replay["recorded_duration_ns"],
             bench.load(&format!("{trace}.iotape")).analysis.duration_ns
-        );
-    }
-}
-
-fn a_replay_starts_with_the_pages_that_the_recording_found_cached() {
-    let bench = Bench::new();
-    let halves = "dd if=/dev/urandom of=data bs=1M count=8 oflag=direct && fio --name=j --filename=data --size=4m --rw=randread";
-    bench.shell(halves).exits(0);
-    bench.run("iotape record --no-posix -o all.iotape -- fio --name=j --filename=data --rw=randread --invalidate=0 --io_size=3m");
-    bench.run("iotape filter all.iotape -o t.iotape --path */data");
-    let hits = |loaded: &Loaded| {
-        Vec::from_iter(loaded.requests.iter().map(|read| read.flags.contains(Flags::CACHE_HIT)))
-    };
-    let recorded = bench.load("t.iotape");
-    assert_eq!(
-        hits(&recorded),
-        Vec::from_iter(recorded.requests.iter().map(|read| read.offset < 4 << 20))
-    );
-    // Were the advice not repeated, read-ahead would turn some misses into hits.
-    bench.run("iotape replay t.iotape --runs 2 -o runs");
-    assert_eq!(hits(&bench.load("runs/run-02.iotape")), hits(&recorded));
-    for (cache, share) in [("cold", 0.0), ("warm", 1.0)] {
-        assert_eq!(
-            bench.run(&format!("iotape replay t.iotape --cache {cache} --json")).json()["cache_hit_share"],
-            share
         );
     }
 }
