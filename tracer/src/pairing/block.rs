@@ -4,6 +4,7 @@
 //! and a journal's, to every sync that is then waiting on its disk.
 
 use std::ops::Range;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use iotape_traces::{Api, BlockTime, Flags, Op, Request, RequestId};
 use rustc_hash::FxHashMap;
@@ -15,7 +16,7 @@ use crate::wire::{Kind, RawEvent, STACKED, bio};
 const MOST_FOLLOWED: usize = 1 << 18;
 
 /// Gives a bit for the place of each probed disk that some files' device lies on.
-pub type Locator = Box<dyn Fn((u32, u32)) -> u32 + Send + Sync>;
+pub type Locator = Box<dyn Fn((u32, u32)) -> u32 + Send + Sync + UnwindSafe + RefUnwindSafe>;
 
 /// The union of stretches of time that come in the order of their ends.
 #[derive(Default)]
