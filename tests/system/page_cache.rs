@@ -11,6 +11,10 @@ crate::tests! {
 
 fn a_replay_starts_with_the_pages_that_the_recording_found_cached() {
     let bench = Bench::new();
+    // Linux 7.2 reads in the rest of each 2 MiB of a mapped file, whenever khugepaged comes by.
+    bench
+        .shell("echo 20 > /sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs")
+        .exits(0);
     let halves = "dd if=/dev/urandom of=data bs=1M count=8 oflag=direct && fio --name=j --filename=data --size=4m --rw=randread";
     bench.shell(halves).exits(0);
     bench.run("iotape record --no-posix -o all.iotape -- fio --name=j --filename=data --rw=randread --invalidate=0 --io_size=3m");

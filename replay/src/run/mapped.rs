@@ -8,10 +8,11 @@ use std::io;
 use std::ops::Range;
 
 use iotape_traces::{Flags, Op, Request};
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapRaw};
 
 use crate::clock::count_syscall;
 use crate::mechanism::or_errno;
+use crate::scratch::map_inertly;
 
 const PAGE: u64 = 4096;
 /// One piece of advice reads no more than the device takes in a request.
@@ -29,9 +30,9 @@ pub fn touched(request: &Request) -> Option<i64> {
 impl Mapping {
     /// The kernel is told not to read around a fault, since the trace says what each one read.
     pub fn new(file: &File, length: u64) -> io::Result<Self> {
-        let mut options = MmapOptions::new();
-        options.len(length.max(1) as usize);
-        let mapping = options.map_raw(file).or_else(|_| options.map_raw_read_only(file))?;
+        let mapping = map_inertly(length, |options| {
+            options.map_raw(file).or_else(|_| options.map_raw_read_only(file))
+        })?;
         mapping.advise(Advice::Random)?;
         Ok(Self(mapping))
     }

@@ -6,10 +6,10 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::MmapRaw;
 
 use super::mapped::Mapping;
-use crate::scratch::{Source, is_resident};
+use crate::scratch::{Source, is_resident, map_inertly};
 
 /// A quarter of the usual `vm.max_map_count`.
 const MOST_MAPPINGS: usize = 16_384;
@@ -48,9 +48,10 @@ impl OpenFile {
             let has_room = self.source.may_ask
                 && self.source.span > 0
                 && MAPPINGS.load(Ordering::Relaxed) < MOST_MAPPINGS;
-            let mut options = MmapOptions::new();
             let mapping = has_room
-                .then(|| options.len(self.source.span as usize).map_raw_read_only(&self.file))?
+                .then(|| {
+                    map_inertly(self.source.span, |options| options.map_raw_read_only(&self.file))
+                })?
                 .ok()?;
             MAPPINGS.fetch_add(1, Ordering::Relaxed);
             Some(mapping)

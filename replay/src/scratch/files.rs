@@ -9,6 +9,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::folder::Folder;
 use super::layout::Layout;
+use super::page_cache;
 use super::storage::{self, Claim, DirectIo, Facts};
 use crate::error::Doing;
 use crate::plan::usage::Usage;
@@ -221,7 +222,7 @@ impl Scratch {
         }
         let is_ours = flags.contains(OFlags::NOFOLLOW);
         let may_ask =
-            !flags.contains(OFlags::DIRECT) && (is_ours || storage::may_ask(&self.path(target)));
+            !flags.contains(OFlags::DIRECT) && (is_ours || page_cache::may_ask(&self.path(target)));
         Source { target, flags, span: own.base.saturating_add(own.size.max(own.peak)), may_ask }
     }
 

@@ -5,10 +5,12 @@ mod files;
 mod folder;
 mod gaps;
 mod layout;
+mod page_cache;
 mod ranges;
 mod reset;
 mod storage;
 
 pub use self::files::{Scratch, Source};
 pub use self::layout::{Layout, Target};
-pub use self::storage::{DirectIo, Facts, is_resident};
+pub use self::page_cache::{is_resident, map_inertly};
+pub use self::storage::{DirectIo, Facts};

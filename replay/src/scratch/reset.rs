@@ -12,7 +12,7 @@ use super::files::Scratch;
 use super::folder::Folder;
 use super::gaps::Content;
 use super::layout::{BLOCK, Target};
-use super::storage;
+use super::page_cache;
 use crate::buffers;
 use crate::error::Doing;
 use crate::progress::{Monitor, Progress};
@@ -160,7 +160,7 @@ impl Scratch {
             self.layout.touched().filter(|(target, _)| !self.is_ours(*target)).collect();
         for ranges in users.chunk_by(|a, b| a.0 == b.0) {
             let path = self.path(ranges[0].0);
-            if storage::is_partly_cached(&path, ranges.iter().map(|(_, range)| range.clone())) {
+            if page_cache::is_partly_cached(&path, ranges.iter().map(|(_, range)| range.clone())) {
                 return Ok(Some(
                     NoteKind::CacheKept { path: text::shortened(&path.to_string_lossy(), 200) }
                         .into(),

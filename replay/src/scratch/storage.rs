@@ -2,13 +2,11 @@
 
 use std::fs;
 use std::io::Seek;
-use std::ops::Range;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use iotape_traces::Identity;
-use memmap2::{MmapOptions, MmapRaw};
-use rustix::fs::{Access, AtFlags, StatxFlags, major, minor};
+use rustix::fs::{AtFlags, StatxFlags, major, minor};
 
 use crate::Error;
 use crate::error::Doing;
@@ -104,43 +102,6 @@ impl DirectIo {
             tempfile::NamedTempFile::new_in(folder).doing(format_args!("write in {folder:?}"))?;
         Ok(Self::on(sample.path()))
     }
-}
-
-/// Whether the kernel will say what is cached of a file. It tells only those who may write to it,
-/// and says yes to everyone else.
-pub fn may_ask(path: &Path) -> bool {
-    rustix::fs::access(path, Access::WRITE_OK).is_ok()
-}
-
-/// For each page that some bytes of a mapping lie in, whether the page cache has it.
-fn residence(mapping: &MmapRaw, bytes: Range<u64>) -> Option<impl Iterator<Item = bool>> {
-    let page = rustix::param::page_size();
-    let start = bytes.start as usize / page * page;
-    let length = (bytes.end as usize).min(mapping.len()).checked_sub(start)?;
-    let mut pages = vec![0_u8; length.div_ceil(page)];
-    // SAFETY: the range lies in the mapping, and `pages` has a byte for each page of it.
-    let status = unsafe {
-        libc::mincore(mapping.as_mut_ptr().add(start).cast(), length, pages.as_mut_ptr())
-    };
-    (status == 0 && length > 0).then(|| pages.into_iter().map(|page| page & 1 == 1))
-}
-
-/// Whether the page cache has all of some bytes of a mapping. Asking does not disturb it.
-pub fn is_resident(mapping: &MmapRaw, bytes: Range<u64>) -> Option<bool> {
-    Some(residence(mapping, bytes)?.all(|is_there| is_there))
-}
-
-/// Whether the page cache is known to hold any of these ranges of a file.
-pub fn is_partly_cached(path: &Path, mut ranges: impl Iterator<Item = Range<u64>>) -> bool {
-    let Some(file) = fs::File::open(path).ok().filter(|_| may_ask(path)) else { return false };
-    ranges.any(|range| {
-        let length = range.end - range.start;
-        let mapping =
-            MmapOptions::new().offset(range.start).len(length as usize).map_raw_read_only(&file);
-        mapping.is_ok_and(|mapping| {
-            residence(&mapping, 0..length).is_some_and(|mut pages| pages.any(|is_there| is_there))
-        })
-    })
 }
 
 /// One of the user's files or devices.
