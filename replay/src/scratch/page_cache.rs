@@ -48,11 +48,11 @@ pub fn is_resident(mapping: &MmapRaw, bytes: Range<u64>) -> Option<bool> {
 }
 
 /// Whether the page cache is known to hold any of these ranges of a file.
-pub fn is_partly_cached(path: &Path, mut ranges: impl Iterator<Item = Range<u64>>) -> bool {
+pub fn is_partly_cached(path: &Path, ranges: impl Iterator<Item = Range<u64>> + Clone) -> bool {
     let Some(file) = File::open(path).ok().filter(|_| may_ask(path)) else { return false };
-    ranges.any(|range| {
-        map_inertly(range.end, |options| options.map_raw_read_only(&file)).is_ok_and(|mapping| {
-            residence(&mapping, range).is_some_and(|mut pages| pages.any(|is_there| is_there))
-        })
-    })
+    let end = ranges.clone().map(|range| range.end).max().unwrap_or(0);
+    let Ok(mapping) = map_inertly(end, |options| options.map_raw_read_only(&file)) else {
+        return false;
+    };
+    ranges.filter_map(|range| residence(&mapping, range)).flatten().any(|is_there| is_there)
 }
