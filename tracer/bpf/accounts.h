@@ -28,18 +28,20 @@ struct account {
 
 /* Whether any io_uring has been asked to move file data in a way that is not recorded. */
 bool uring_moves_unseen;
+/* Whether one has been used, on a kernel whose io_uring cannot be recorded at all. */
+bool uring_is_unseen;
 
 static __always_inline struct account *account_of(u32 tid)
 {
 	return &accounts[tid & ((1 << ACCOUNT_BITS) - 1)];
 }
 
-#define IO_COUNT(task, field) (bpf_core_field_exists((task)->ioac.field) ? (task)->ioac.field : 0)
+#define IO_COUNT(task, field) (bpf_core_field_exists((task)->ioac.field) ? READ(task, ioac.field) : 0)
 
 /* Adds what the counts have gained to the totals. Unless it was seen, says what it is likely to be. */
 __noinline int book(u32 source)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = current_task();
 	struct account *account = account_of(current_tid());
 	struct cursor *cursor = cursor_of(bpf_get_smp_processor_id());
 	u64 read = IO_COUNT(task, read_bytes), written = IO_COUNT(task, write_bytes);
@@ -63,7 +65,7 @@ __noinline int book(u32 source)
 
 	struct event event = event_now(EV_UNSEEN, API_SYNC);
 
-	event.op = source;
+	event.op = source == FROM_ELSEWHERE && uring_is_unseen ? FROM_URING : source;
 	event.request.offset = more_read;
 	event.request.length = more_written;
 	emit(&event);
@@ -72,11 +74,12 @@ __noinline int book(u32 source)
 
 static __always_inline bool has_news(void)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
-	struct account *account = account_of(task->pid);
+	struct task_struct *task = current_task();
+	u32 tid = READ(task, pid);
+	struct account *account = account_of(tid);
 
 	return config.predicts && (account->read != IO_COUNT(task, read_bytes) ||
-				   account->written != IO_COUNT(task, write_bytes) || account->tid != task->pid);
+				   account->written != IO_COUNT(task, write_bytes) || account->tid != tid);
 }
 
 /* Call at each start and end of what is recorded. */
@@ -119,7 +122,7 @@ static __always_inline void audit_account(u8 state)
 		return;
 	if (state & THREAD_IN_CALL)
 		book(FROM_RECORDED);
-	else if (bpf_get_current_task_btf()->flags & PF_IO_WORKER)
+	else if (current_is(PF_IO_WORKER))
 		book(uring_moves_unseen ? FROM_URING : FROM_RECORDED);
 	else
 		book(SYSCALL_IS_COMPAT(regs) ? FROM_COMPAT : source_by_call(SYSCALL_NUMBER(regs)));

@@ -9,8 +9,6 @@
 #define IOCB_CMD_PWRITEV 8
 #define IOCB_FLAG_RESFD	 1
 #define IOCB_FLAG_IOPRIO 2
-/* As many turns as bpf_loop allows. The kernel's own cap on a context is about the same. */
-#define AIO_MOST_EVENTS	(1 << 23)
 
 struct user_iocb {
 	u64 data;
@@ -58,13 +56,19 @@ enum aio_reader { AT_ENTRY, AT_EXIT };
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 2);
-	__type(key, u32);
-	__type(value, union aio_part);
+	__uint(key_size, sizeof(u32));
+	__uint(value_size, sizeof(union aio_part));
 } aio_parts SEC(".maps");
 
 static __always_inline union aio_part *aio_part_for(u32 reader)
 {
 	return bpf_map_lookup_elem(&aio_parts, &reader);
+}
+
+/* A loop's state cannot keep a pointer unless it is on the stack. Where it is not, no probe is preempted. */
+static __always_inline union aio_part *kept_part(union aio_part *part)
+{
+	return BASIC_BPF ? aio_part_for(AT_ENTRY) : part;
 }
 
 /* Reads the part of a list that starts at `index`, if one does. True if it cannot be read. */
@@ -87,16 +91,38 @@ static __always_inline u64 aio_key(u64 iocb, u64 data)
 struct context_search {
 	u64 id, found;
 };
+LOOP_STATE(context_search);
+
+static __always_inline struct kioctx_table *context_table(void)
+{
+	struct mm_struct *mm = READ(current_task(), mm);
+
+	return READ(mm, ioctx_table);
+}
 
 static long try_context(u32 index, struct context_search *search)
 {
-	struct kioctx_table *table = bpf_get_current_task_btf()->mm->ioctx_table;
+	struct kioctx_table *table = context_table();
 	struct kioctx *context = (void *)kernel_element(&table->table, index);
 
 	if (BPF_CORE_READ(context, user_id) != search->id)
 		return 0;
 	search->found = (u64)context;
 	return 1;
+}
+LOOP_BODY(try_context, context_search)
+
+__noinline u64 search_for_context(u64 id)
+{
+	if (!bpf_core_field_exists(struct mm_struct, ioctx_table))
+		return 0;
+
+	struct kioctx_table *table = context_table();
+	struct context_search *search = new_loop_state(context_search, .id = id);
+	u32 count = READ(table, nr);
+
+	long_loop(count, try_context, search);
+	return search->found;
 }
 
 /* The kernel's object behind a context id, or 0. `ring` is zeroed if it cannot be read. */
@@ -107,45 +133,45 @@ static __always_inline u64 aio_context(u64 id, struct user_aio_ring *ring)
 		return 0;
 	}
 
-	struct kioctx_table *table = bpf_get_current_task_btf()->mm->ioctx_table;
+	struct kioctx_table *table = context_table();
 
 	/* The ring's page is not mapped until something touches it, and a probe cannot. */
-	if (bpf_probe_read_user(ring, sizeof(*ring), (void *)id)) {
-		struct context_search search = { .id = id };
-
-		bpf_loop(table->nr, try_context, &search, 0);
-		return search.found;
-	}
-	if (ring->id >= table->nr)
+	if (bpf_probe_read_user(ring, sizeof(*ring), (void *)id))
+		return search_for_context(id);
+	if (ring->id >= READ(table, nr))
 		return 0;
 	return kernel_element(&table->table, ring->id);
 }
 
-struct aio_events {
+struct aio_reaping {
 	struct event event;
 	union aio_part *part;
 	const struct user_io_event *list;
 	u64 count;
 };
+LOOP_STATE(aio_reaping);
 
-static long report_aio_event(u32 index, struct aio_events *walk)
+static long report_aio_event(u32 index, struct aio_reaping *walk)
 {
-	const struct user_io_event *done = &walk->part->events[index % AIO_PART];
+	union aio_part *part = kept_part(walk->part);
 
-	if (fetch_part(walk->part, walk->list, sizeof(*done), index, walk->count))
+	if (!part || fetch_part(part, walk->list, sizeof(struct user_io_event), index, walk->count))
 		return 1;
+
+	const struct user_io_event *done = &part->events[index % AIO_PART];
+
 	walk->event.request.key = aio_key(done->iocb, done->data);
 	walk->event.request.length = done->result;
 	emit(&walk->event);
 	return 0;
 }
+LOOP_BODY(report_aio_event, aio_reaping)
 
-static __always_inline void report_aio_events(struct aio_events *walk, const void *list, u32 count)
+static __always_inline void report_aio_events(struct aio_reaping *walk, const void *list, u32 count)
 {
 	walk->list = list;
 	walk->count = count;
-	if (walk->part)
-		bpf_loop(count, report_aio_event, walk, 0);
+	long_loop(count, report_aio_event, walk);
 }
 
 /*
@@ -169,18 +195,19 @@ static __always_inline void report_ring_reaps(u64 queue, u64 id, const struct us
 	if (first == head)
 		return;
 
-	struct aio_events walk = { .event = event_now(EV_RING_REAPED, API_AIO), .part = aio_part_for(AT_ENTRY) };
+	struct aio_reaping *walk =
+		new_loop_state(aio_reaping, .event = event_now(EV_RING_REAPED, API_AIO), .part = aio_part_for(AT_ENTRY));
 	const struct user_io_event *slots = (void *)id + sizeof(*ring);
 	u32 now;
 
 	/* Another thread may have moved on since the ring was read. */
 	if (bpf_probe_read_user(&now, sizeof(now), &((struct user_aio_ring *)id)->head))
 		return;
-	walk.event.request.queue = queue;
-	if (__sync_val_compare_and_swap(reported, first, now) != first)
+	walk->event.request.queue = queue;
+	if (!compare_and_swap(reported, first, now))
 		return;
-	report_aio_events(&walk, slots + first, (now < first ? ring->slots : now) - first);
-	report_aio_events(&walk, slots, now < first ? now : 0);
+	report_aio_events(walk, slots + first, (now < first ? ring->slots : now) - first);
+	report_aio_events(walk, slots, now < first ? now : 0);
 }
 
 struct aio_batch {
@@ -189,17 +216,23 @@ struct aio_batch {
 	union aio_part *part;
 	const u64 *list;
 };
+LOOP_STATE(aio_batch);
 
 static long report_iocb(u32 index, struct aio_batch *batch)
 {
 	struct event event = { .time = batch->time, .tid = batch->tid, .kind = EV_SUBMIT, .api = API_AIO };
 	struct request *request = &event.request;
-	const u64 *address = &batch->part->iocbs[index % AIO_PART];
-	struct user_iocb *iocb = &batch->part->iocb;
+	union aio_part *part = kept_part(batch->part);
+
+	if (!part)
+		return 1;
+
+	const u64 *address = &part->iocbs[index % AIO_PART];
+	struct user_iocb *iocb = &part->iocb;
 
 	request->queue = batch->queue;
 	request->tag = index;
-	if (fetch_part(batch->part, batch->list, sizeof(*address), index, batch->count) ||
+	if (index == LONGEST_LOOP - 1 || fetch_part(part, batch->list, sizeof(*address), index, batch->count) ||
 	    bpf_probe_read_user(iocb, sizeof(*iocb), (void *)*address)) {
 		event.kind = EV_UNREADABLE;
 		emit(&event);
@@ -232,41 +265,39 @@ static long report_iocb(u32 index, struct aio_batch *batch)
 	emit(&event);
 	return 0;
 }
+LOOP_BODY(report_iocb, aio_batch)
 
-/* Starts any call on a context, and sets `queue` to its kernel object or to 0. */
-__noinline int aio_call_begins(u64 id, u64 *queue)
+/* Starts any call on a context, and gives its kernel object or 0. */
+__noinline u64 aio_call_begins(u64 id)
 {
 	struct user_aio_ring ring;
+	u64 queue = aio_context(id, &ring);
 
-	if (!queue)
-		return 0;
-	*queue = aio_context(id, &ring);
-	if (*queue)
-		report_ring_reaps(*queue, id, &ring);
-	return 0;
+	if (queue)
+		report_ring_reaps(queue, id, &ring);
+	return queue;
 }
 
 static __always_inline void aio_submit_begins(u64 queue, s64 count, u64 list)
 {
 	/* Stamped after the ring's reaps were, which keeps them ahead of a reused iocb. */
-	struct aio_batch batch = {
+	struct aio_batch *batch = new_loop_state(aio_batch,
 		.time = bpf_ktime_get_ns(),
 		.queue = queue,
-		.count = count < AIO_MOST_EVENTS ? count : AIO_MOST_EVENTS,
+		.count = count < 0 ? 0 : count < LONGEST_LOOP ? count : LONGEST_LOOP,
 		.tid = current_tid(),
 		.part = aio_part_for(AT_ENTRY),
-		.list = (void *)list,
-	};
+		.list = (void *)list);
 
 	mark_queue(queue, AIO_CONTEXT);
-	if (count > 0 && batch.part)
-		bpf_loop(batch.count, report_iocb, &batch, 0);
+	long_loop(batch->count, report_iocb, batch);
 }
 
 /* Reports what io_getevents returns. The return itself comes last, with the same time. */
 __noinline int aio_wait_ends(u64 id, u64 list, s64 count)
 {
-	struct aio_events walk = { .event = event_now(EV_REAPED, API_AIO), .part = aio_part_for(AT_EXIT) };
+	struct aio_reaping *walk =
+		new_loop_state(aio_reaping, .event = event_now(EV_REAPED, API_AIO), .part = aio_part_for(AT_EXIT));
 
 	if (count > 0) {
 		struct user_aio_ring ring;
@@ -278,12 +309,12 @@ __noinline int aio_wait_ends(u64 id, u64 list, s64 count)
 			bpf_map_delete_elem(&aio_heads, &queue);
 		else if (reported)
 			*reported = ring.head;
-		walk.event.request.queue = queue;
-		report_aio_events(&walk, (void *)list, count);
+		walk->event.request.queue = queue;
+		report_aio_events(walk, (void *)list, count);
 	}
-	walk.event.kind = EV_RETURN;
-	walk.event.request.length = count;
-	emit(&walk.event);
+	walk->event.kind = EV_RETURN;
+	walk->event.request.length = count;
+	emit(&walk->event);
 	return 0;
 }
 

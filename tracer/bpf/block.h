@@ -22,7 +22,7 @@ struct bio_mark {
 };
 
 /* Each bio has two places. One that is pushed out of both never ends, and its request gets no times. */
-struct bio_mark bio_marks[1 << MARK_BITS][2];
+struct bio_mark bio_marks[1 << MARK_BITS][2] SEC(".bss.bios");
 
 /* Where each bio on a stacked device starts, for a driver that passes it on from a thread of its own. */
 struct sector_hint { u64 key, bio, queued; } sector_hints[1 << HINT_BITS];
@@ -64,6 +64,31 @@ static __always_inline u64 sector_key(int place, u64 sector)
 	return sector << 8 | (u8)place;
 }
 
+/* Up to Linux 5.10 some tracepoints have the queue before their other arguments. */
+typedef void (*btf_trace_block_bio_queue___with_queue)(void *, struct request_queue *, struct bio *);
+typedef void (*btf_trace_block_rq_issue___with_queue)(void *, struct request_queue *, struct request___kernel *);
+
+#define ARGUMENT(tracepoint, index) ({								\
+	u64 argument;										\
+												\
+	/* Spelled out, as the verifier allows no sum of the context and a variable. */		\
+	if (BASIC_BPF && bpf_core_type_exists(btf_trace_##tracepoint##___with_queue))		\
+		asm volatile("%0 = *(u64 *)(%1 + %2)" : "=r"(argument) : "r"(args), "i"(8 * (index) + 8)); \
+	else											\
+		argument = args[index];								\
+	argument;										\
+})
+
+static __always_inline int place_of_disk(struct gendisk *disk)
+{
+	return place_of(disk->major << 20 | disk->first_minor);
+}
+
+static __always_inline int place_of_bio(struct bio *bio)
+{
+	return bpf_core_field_exists(bio->bi_bdev) ? place_of(bio->bi_bdev->bd_dev) : place_of_disk(bio->bi_disk);
+}
+
 static __always_inline bool is_direct_write(u32 flags)
 {
 	return (flags & (REQ_OP_MASK | REQ(IDLE) | REQ(META))) == (REQ_OP_WRITE | REQ(IDLE));
@@ -98,7 +123,7 @@ static __always_inline void mark_bio(struct bio *bio, int place, struct bio_mark
 	struct event event = event_now(EV_QUEUED, API_SYNC);
 	struct bio_mark *mark = new_mark(address_of(bio));
 	u32 flags = bio->bi_opf, bytes = bio->bi_iter.bi_size, op = flags & REQ_OP_MASK;
-	u32 task_flags = bpf_get_current_task_btf()->flags;
+	u32 task_flags = READ(current_task(), flags);
 	bool flushes = flags & (REQ(PREFLUSH) | REQ(FUA));
 	bool writes_back = op == REQ_OP_WRITE && !is_direct_write(flags);
 	bool is_for_sync = writes_back && (flushes || flags & REQ(SYNC));
@@ -142,8 +167,8 @@ static __always_inline void mark_bio(struct bio *bio, int place, struct bio_mark
 SEC("tp_btf/block_bio_queue")
 int on_bio_queued(u64 *args)
 {
-	struct bio *bio = (void *)args[0];
-	int place = place_of(bio->bi_bdev->bd_dev);
+	struct bio *bio = (void *)ARGUMENT(block_bio_queue, 0);
+	int place = place_of_bio(bio);
 
 	if (place < 0)
 		return 0;
@@ -161,14 +186,14 @@ int on_bio_queued(u64 *args)
 SEC("tp_btf/block_bio_remap")
 int on_bio_remapped(u64 *args)
 {
-	struct bio *bio = (void *)args[0];
-	int above = place_of(args[1]), place = place_of(bio->bi_bdev->bd_dev);
+	struct bio *bio = (void *)ARGUMENT(block_bio_queue, 0);
+	int above = place_of(ARGUMENT(block_bio_queue, 1)), place = place_of_bio(bio);
 	struct bio_mark *parent = NULL;
 
 	if (above < 0 || !(above & STACKED) || place < 0 || place == above)
 		return 0;
-	if (bpf_get_current_task_btf()->flags & PF_KTHREAD) {
-		u64 key = sector_key(above, args[2]);
+	if (current_is(PF_KTHREAD)) {
+		u64 key = sector_key(above, ARGUMENT(block_bio_queue, 2));
 		struct sector_hint *hint = sector_hint_of(key);
 
 		parent = hint->key == key ? find_mark(hint->bio) : NULL;
@@ -183,8 +208,8 @@ int on_bio_remapped(u64 *args)
 SEC("tp_btf/block_split")
 int on_bio_split(u64 *args)
 {
-	struct bio *bio = (void *)args[0];
-	int place = place_of(bio->bi_bdev->bd_dev);
+	struct bio *bio = (void *)ARGUMENT(block_bio_queue, 0);
+	int place = place_of_bio(bio);
 	struct bio_mark *rest = find_mark(address_of(bio->bi_private));
 
 	if (place >= 0 && !(place & STACKED) && rest)
@@ -194,6 +219,8 @@ int on_bio_split(u64 *args)
 
 static __always_inline int place_of_request(struct request___kernel *request)
 {
+	if (bpf_core_field_exists(request->rq_disk))
+		return place_of_disk(request->rq_disk);
 	return place_of(request->q->disk->part0->bd_dev);
 }
 
@@ -201,7 +228,7 @@ static __always_inline int place_of_request(struct request___kernel *request)
 SEC("tp_btf/block_rq_issue")
 int on_issued(u64 *args)
 {
-	struct request___kernel *request = (void *)args[0];
+	struct request___kernel *request = (void *)ARGUMENT(block_rq_issue, 0);
 
 	if (place_of_request(request) < 0)
 		return 0;
@@ -230,6 +257,7 @@ struct serving {
 	struct bio *bio;
 	u32 bytes_left;		/* were it wider, its range would grow at each turn, and a verifier never finish */
 };
+LOOP_STATE(serving);
 
 static long serve_bio(u32 index, struct serving *serving)
 {
@@ -252,6 +280,21 @@ static long serve_bio(u32 index, struct serving *serving)
 	}
 	serving->bio = BPF_CORE_READ(bio, bi_next);
 	return !serving->bio || is_partial;
+}
+LOOP_BODY(serve_bio, serving)
+
+static __always_inline void serve_bios(struct serving *serving)
+{
+#if BASIC_BPF
+	/* This may have interrupted itself. */
+	struct serving *shared = loop_state(serving), interrupted = *shared;
+
+	*shared = *serving;
+	long_loop(MOST_BIOS, serve_bio, shared);
+	*shared = interrupted;
+#else
+	long_loop(MOST_BIOS, serve_bio, serving);
+#endif
 }
 
 SEC("tp_btf/block_rq_complete")
@@ -285,7 +328,7 @@ int on_served(u64 *args)
 		count_end(place, first, serving.event.time);
 	if (first)
 		serving.event.request.offset = first->issued;
-	bpf_loop(MOST_BIOS, serve_bio, &serving, 0);
+	serve_bios(&serving);
 	return 0;
 }
 
@@ -299,7 +342,8 @@ int on_bio_ended(u64 *args)
 		return 0;
 
 	struct event event = event_now(EV_SERVED, API_SYNC);
-	int place = place_of(((struct request_queue *)args[0])->disk->part0->bd_dev);
+	struct request_queue *queue = (void *)args[0];
+	int place = bpf_core_field_exists(queue->disk) ? place_of(queue->disk->part0->bd_dev) : place_of_bio((void *)args[1]);
 
 	event.request.file = mark->bio;
 	if (place >= 0)

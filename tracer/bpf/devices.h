@@ -63,11 +63,12 @@ static __always_inline struct neighbour_slot *own_slot(void)
 
 		if (!slot || slot->tag == tag)
 			return slot;
-		if (__sync_val_compare_and_swap(&slot->tag, SLOT_FREE, SLOT_CLAIMED) == SLOT_FREE) {
+		if (slot->tag == SLOT_FREE && compare_and_swap(&slot->tag, SLOT_FREE, SLOT_CLAIMED)) {
 			slot->own_pid = own_id((u64)leader);
 			slot->name[0] = name[0];
 			slot->name[1] = name[1];
-			store_release(slot->tag, tag);
+			order_stores();
+			*(volatile u64 *)&slot->tag = tag;
 			return slot;
 		}
 	}
@@ -91,6 +92,6 @@ static __always_inline void neighbour_dirties(struct address_space *cache, u64 b
 	struct inode *inode = BPF_CORE_READ(cache, host);
 	u32 number = BPF_CORE_READ(inode, i_rdev) ?: BPF_CORE_READ(inode, i_sb, s_dev);
 
-	if (!(bpf_get_current_task_btf()->flags & PF_KTHREAD) && place_of(number) >= 0 && !traced_thread())
+	if (!current_is(PF_KTHREAD) && place_of(number) >= 0 && !traced_thread())
 		charge_neighbour(0, bytes);
 }

@@ -9,6 +9,7 @@ enum kind {
 	EV_RETURN,	/* the thread's call returns; length is the result, and key whether it missed the cache */
 	EV_FINISHED,	/* the kernel finished a request */
 	EV_CQE,
+	EV_CQE_OF_DATA,	/* the same from a kernel that says only the user_data, which is in key */
 	EV_CQE_OVERFLOW,/* key is the user_data; op says whether unrecorded requests share the ring */
 	EV_REAPED,
 	EV_RING_REAPED,	/* found behind the head of an AIO ring, so reaped at no known time */
@@ -73,7 +74,8 @@ enum op {
 #define F_SENDFILE		(1 << 20)
 #define F_SPLICE		(1 << 21)
 #define F_COPY_RANGE		(1 << 22)
-/* These two are not the trace format's. */
+/* These three are not the trace format's. */
+#define F_ALONE			(1 << 13)	/* nothing else is in flight on its ring */
 #define F_APPENDS		(1 << 14)
 #define F_CHOSEN_BUFFER		(1 << 15)
 
@@ -140,6 +142,7 @@ struct event {
 };
 
 #define URING_OPCODES 128
+#define OPCODE_UNKNOWN 127
 
 /* One for each CPU. The probes and user space write to different cache lines. */
 struct cursor {
@@ -150,7 +153,7 @@ struct cursor {
 	u64 in_timer;
 	u64 counted_read;
 	u64 counted_written;
-	u64 padding;
+	u64 claimed;
 	u64 tail;
 	u64 more_padding[7];
 	u64 other_opcodes[URING_OPCODES];
@@ -194,4 +197,6 @@ struct config {
 	u32 async_only;
 	u32 predicts;		/* whether to record wake-ups, the cache, the life of files and the counts */
 	u32 through_perf;	/* whether perf.h's programs are the ones in use */
+	u32 page_order;		/* log2 of how many times 4 KiB a page is */
+	u32 unused;
 };

@@ -83,7 +83,7 @@ __noinline bool announce_fault(u32 op, u64 since)
 
 static __always_inline u64 bytes_read_in_fault(void)
 {
-	return IO_COUNT(bpf_get_current_task_btf(), read_bytes) - account_of(current_tid())->read;
+	return IO_COUNT(current_task(), read_bytes) - account_of(current_tid())->read;
 }
 
 /* Ends what has been announced. A read says which pages it brought in, and how many bytes that took. */

@@ -10,9 +10,10 @@ bool overlay_in_use;
 
 static __always_inline struct file *file_of(u32 fd)
 {
-	struct fdtable *table = bpf_get_current_task_btf()->files->fdt;
+	struct files_struct *files = READ(current_task(), files);
+	struct fdtable *table = READ(files, fdt);
 
-	return fd < table->max_fds ? (void *)kernel_element(table->fd, fd) : NULL;
+	return fd < READ(table, max_fds) ? (void *)kernel_element(READ(table, fd), fd) : NULL;
 }
 
 /* These file systems hold regular files that no storage backs. */
@@ -40,17 +41,21 @@ static __always_inline bool is_pseudo_filesystem(u32 magic)
 
 struct path_walk {
 	struct event event;	/* shared, to spare the stack */
-	struct dentry *dentry;
+	union {
+		struct dentry *dentry;
+		const char *text;	/* what naming.h spells once the walk is over */
+	};
 	struct mount *mount;
 	u32 bytes_sent;
 	bool at_root;
 	bool lost;
 };
+LOOP_STATE(path_walk);
 
 /* Sends a piece of one component's name, or steps out of a mount. */
 static long walk_step(u32 step, struct path_walk *walk)
 {
-	struct fs_struct *fs = bpf_get_current_task_btf()->fs;
+	struct fs_struct *fs = READ(current_task(), fs);
 	struct dentry *dentry = walk->dentry;
 	struct mount *mount = walk->mount;
 
@@ -79,6 +84,7 @@ static long walk_step(u32 step, struct path_walk *walk)
 	walk->dentry = BPF_CORE_READ(dentry, d_parent);
 	return walk->at_root = walk->dentry == dentry;
 }
+LOOP_BODY(walk_step, path_walk)
 
 static __always_inline void start_walk(struct path_walk *walk, const struct path *path)
 {
@@ -124,19 +130,20 @@ static __noinline void fill_facts(struct event *event, struct file *file, bool i
 __noinline bool describe_file(u64 address, u64 fingerprint)
 {
 	struct file *file = (void *)address;
-	struct path_walk walk = { .event = { .tid = current_tid(), .kind = EV_FILESYSTEM } };
-	struct event *event = &walk.event;
+	u32 tid = current_tid();
+	struct path_walk *walk = new_loop_state(path_walk, .event = { .tid = tid, .kind = EV_FILESYSTEM });
+	struct event *event = &walk->event;
 
-	start_walk(&walk, &file->f_path);
+	start_walk(walk, &file->f_path);
 	bpf_probe_read_kernel_str(event->name.text, NAME_BYTES, BPF_CORE_READ(file, f_inode, i_sb, s_type, name));
 	if (!emit(event) || !name_container(event))
 		return false;
-	bpf_loop(PATH_STEPS, walk_step, &walk, 0);
-	if (walk.lost)
+	loop(PATH_STEPS, walk_step, walk);
+	if (walk->lost)
 		return false;
 
 	event->file.fingerprint = fingerprint;
-	fill_facts(event, file, walk.at_root);
+	fill_facts(event, file, walk->at_root);
 	return emit(event);
 }
 
@@ -241,7 +248,7 @@ static __always_inline void read_cursor(struct event *event, const long long *cu
 }
 
 /* Fills in a request's file, and its offset where the file decides that. */
-__noinline bool resolve_file(struct event *event, u64 address, u32 descriptor)
+__out_of_line bool resolve_file(struct event *event, u64 address, u32 descriptor)
 {
 	struct file *file = (void *)address;
 
@@ -286,6 +293,7 @@ struct vector_sum {
 	const struct user_iovec *vectors;
 	s64 bytes;
 };
+LOOP_STATE(vector_sum);
 
 static long add_vector(u32 index, struct vector_sum *sum)
 {
@@ -298,14 +306,15 @@ static long add_vector(u32 index, struct vector_sum *sum)
 	sum->bytes += (u32)vector.length;
 	return 0;
 }
+LOOP_BODY(add_vector, vector_sum)
 
 /* The bytes that a list of vectors covers, or -1 if the list is not in memory. */
 __noinline int vector_bytes(u64 vectors, u64 count)
 {
-	struct vector_sum sum = { .vectors = (void *)vectors };
+	struct vector_sum *sum = new_loop_state(vector_sum, .vectors = (void *)vectors);
 
-	bpf_loop(count < IOV_MAX ? count : IOV_MAX, add_vector, &sum, 0);
-	return sum.bytes > 0x7fffffff ? 0x7fffffff : sum.bytes;
+	long_loop(count < IOV_MAX ? count : IOV_MAX, add_vector, sum);
+	return sum->bytes > 0x7fffffff ? 0x7fffffff : sum->bytes;
 }
 
 /* Sets a request's length from its vectors. */

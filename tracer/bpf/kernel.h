@@ -28,11 +28,14 @@ typedef __s64 s64;
 #define O_CREAT		0100
 #define O_TRUNC		01000
 #define O_APPEND	02000
-#define O_DIRECTORY	0200000
+#define O_DSYNC		010000
+#define O_SYNC_ALONE	04000000
 #define O_UNNAMED	020000000
 #define AT_FDCWD	-100
 #define AT_REMOVEDIR	0x200
 #define FADV_WILLNEED	3
+#define RWF_DSYNC	0x2
+#define RWF_SYNC	0x4
 #define RWF_APPEND	0x10
 #define RWF_NOAPPEND	0x20
 #define OVERLAYFS_MAGIC	0x794c7630
@@ -46,6 +49,8 @@ typedef __s64 s64;
 #define VM_MAYSHARE	0x80
 #define MS_SYNC		4
 #define MADV_WILLNEED	3
+/* Events count in pages of 4 KiB, whatever the machine's are. */
+#define PAGE_SHIFT	12
 
 struct user_iovec {
 	u64 base;
@@ -85,6 +90,8 @@ struct files_struct { struct fdtable *fdt; };
 struct fs_struct { struct path root, pwd; };
 /* A large folio's order has a byte of its own up to Linux 6.5, and is then among these flags. */
 struct folio { struct address_space *mapping; unsigned long index, _flags_1; u8 _folio_order; };
+/* What folios were before Linux 5.16. */
+struct page { struct address_space *mapping; unsigned long index; };
 enum pageflags { PG_head };
 
 struct ns_common { unsigned int inum; };
@@ -102,13 +109,17 @@ enum maple_type { maple_leaf_64, maple_arange_64 };
 struct maple_range_64 { void *slot[1]; };
 struct maple_arange_64 { void *slot[1]; };
 struct maple_tree { void *ma_root; };
+struct rb_node { struct rb_node *rb_right, *rb_left; };
+struct rb_root { struct rb_node *rb_node; };
 struct mm_struct {
 	struct maple_tree mm_mt;
+	struct rb_root mm_rb;	/* before Linux 6.1 */
 	unsigned long arg_start, saved_auxv[1];
 	struct kioctx_table *ioctx_table;
 };
 struct vm_area_struct {
 	unsigned long vm_start, vm_end, vm_flags, vm_pgoff;
+	struct rb_node vm_rb;
 	struct mm_struct *vm_mm;
 	struct file *vm_file;
 };
@@ -120,6 +131,7 @@ struct nsproxy { struct uts_namespace *uts_ns; struct mnt_namespace *mnt_ns; };
 struct io_uring_task { struct file *registered_rings[1]; };
 struct task_struct {
 	unsigned int __state;
+	unsigned long state;	/* before Linux 5.14 */
 	void *stack;
 	u8 on_cpu;	/* once an int, whose first byte says the same */
 	unsigned int in_iowait:1;
@@ -139,24 +151,31 @@ struct task_struct {
 	char comm[16];
 };
 
-struct kiocb { struct file *ki_filp; long long ki_pos; void *ki_complete; u16 ki_ioprio; };
+struct kiocb { struct file *ki_filp; long long ki_pos; void *ki_complete; int ki_flags; u16 ki_ioprio; };
 struct backing_aio { struct kiocb *orig_iocb; };
 struct io_event { u64 data; u64 obj; s64 res; };
 struct aio_kiocb { struct kioctx *ki_ctx; struct io_event ki_res; };
 
 struct block_device { u32 bd_dev; };
-struct gendisk { struct block_device *part0; };
+struct gendisk { int major, first_minor; struct block_device *part0; };
 struct request_queue { struct gendisk *disk; };
 struct bvec_iter { u64 bi_sector; unsigned int bi_size; };
 struct bio {
 	struct bio *bi_next;
 	struct block_device *bi_bdev;
+	struct gendisk *bi_disk;	/* before Linux 5.12 */
 	unsigned int bi_opf;
 	struct bvec_iter bi_iter;
 	void *bi_private;
 };
 /* The suffix is for the loader to drop: event.h has a structure of this name. */
-struct request___kernel { struct request_queue *q; unsigned int cmd_flags; struct bio *bio; void *end_io; };
+struct request___kernel {
+	struct request_queue *q;
+	struct gendisk *rq_disk;	/* before Linux 5.17 */
+	unsigned int cmd_flags;
+	struct bio *bio;
+	void *end_io;
+};
 enum req_flag_bits { __REQ_SYNC, __REQ_META, __REQ_IDLE, __REQ_FUA, __REQ_PREFLUSH };
 struct blkdev_dio { struct bio bio; };
 struct iomap_iter { struct inode *inode; long long pos; };
@@ -173,11 +192,19 @@ struct io_ring_ctx {
 	unsigned int flags;
 	unsigned int nr_user_files;
 	struct io_file_table file_table;
-	void *io_ev_fd;
+	void *io_ev_fd, *cq_ev_fd;
+	unsigned int cached_sq_head, cached_cq_tail, cq_extra;
 };
 struct io_uring_cqe { s32 res; };
 struct io_cqe { u64 user_data; int fd; };
-struct io_kiocb { u8 opcode; unsigned int flags; struct io_cqe cqe; struct io_ring_ctx *ctx; };
+struct io_kiocb {
+	struct file *file;
+	u8 opcode;
+	unsigned int flags;
+	struct io_cqe cqe;
+	u64 user_data;	/* before Linux 5.19 */
+	struct io_ring_ctx *ctx;
+};
 /* Each of these overlays the start of an io_kiocb. */
 struct io_rw { struct kiocb kiocb; u64 addr; u32 len; int flags; };
 struct io_sync { long long len; long long off; int flags; int mode; };

@@ -3,10 +3,15 @@
 
 #define MAPLE_LEVELS 8
 #define MAPLE_PIVOTS 15
+#define RED_BLACK_LEVELS 48
 
 /* The node or mapping that a node of the tree has for an address. */
 __noinline u64 maple_child(u64 tagged, u64 address)
 {
+	/* Older verifiers check every global function that is named, whether or not it is reached. */
+	if (!bpf_core_field_exists(struct mm_struct, mm_mt))
+		return 0;
+
 	void *node = (void *)(tagged & ~0xffull);
 	bool has_gaps = (tagged >> 3 & 15) == bpf_core_enum_value(enum maple_type, maple_arange_64);
 	u32 slots = has_gaps ? bpf_core_field_offset(struct maple_arange_64, slot) :
@@ -23,13 +28,8 @@ __noinline u64 maple_child(u64 tagged, u64 address)
 	return kernel_element(node + slots, index);
 }
 
-/* The current process's mapping at an address, or 0. The tree is read without its lock. */
-__noinline u64 mapping_at(u64 address)
+static __always_inline u64 search_maple_tree(struct mm_struct *mm, u64 address)
 {
-	if (!bpf_core_field_exists(struct mm_struct, mm_mt))
-		return 0;
-
-	struct mm_struct *mm = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), mm);
 	u64 entry = (u64)BPF_CORE_READ(mm, mm_mt.ma_root);
 
 	for (int level = 0; level < MAPLE_LEVELS; level++) {
@@ -39,7 +39,33 @@ __noinline u64 mapping_at(u64 address)
 		if (is_leaf)
 			break;
 	}
+	return entry;
+}
 
+static __always_inline u64 search_red_black_tree(struct mm_struct *mm, u64 address)
+{
+	struct rb_node *node = BPF_CORE_READ(mm, mm_rb.rb_node);
+
+#pragma nounroll
+	for (int level = 0; level < RED_BLACK_LEVELS && node; level++) {
+		struct vm_area_struct *area = (void *)node - bpf_core_field_offset(struct vm_area_struct, vm_rb);
+
+		if (address < BPF_CORE_READ(area, vm_start))
+			node = BPF_CORE_READ(node, rb_left);
+		else if (address >= BPF_CORE_READ(area, vm_end))
+			node = BPF_CORE_READ(node, rb_right);
+		else
+			return (u64)area;
+	}
+	return 0;
+}
+
+/* The current process's mapping at an address, or 0. The tree is read without its lock. */
+__noinline u64 mapping_at(u64 address)
+{
+	struct mm_struct *mm = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), mm);
+	u64 entry = bpf_core_field_exists(mm->mm_mt) ? search_maple_tree(mm, address) :
+						       search_red_black_tree(mm, address);
 	struct vm_area_struct *area = (void *)entry;
 
 	if (BPF_CORE_READ(area, vm_mm) != mm || address < BPF_CORE_READ(area, vm_start) ||
@@ -51,7 +77,8 @@ __noinline u64 mapping_at(u64 address)
 /* Which page of its file a mapping has at an address. */
 static __always_inline u64 page_at(struct vm_area_struct *area, u64 address)
 {
-	return BPF_CORE_READ(area, vm_pgoff) + ((address - BPF_CORE_READ(area, vm_start)) >> PAGE_SHIFT);
+	return (BPF_CORE_READ(area, vm_pgoff) << config.page_order) +
+	       ((address - BPF_CORE_READ(area, vm_start)) >> PAGE_SHIFT);
 }
 
 /* msync does what fdatasync would, to a range. */

@@ -34,27 +34,24 @@ static __always_inline bool naming_begins(u8 *state, u64 number, struct pt_regs 
 	return true;
 }
 
-struct spelling {
-	struct path_walk walk;
-	const char *text;
-};
-
-static long spell_piece(u32 index, struct spelling *spelling)
+static long spell_piece(u32 index, struct path_walk *walk)
 {
-	struct event *event = &spelling->walk.event;
-	long length = bpf_probe_read_user_str(event->name.text, NAME_BYTES, spelling->text + (u64)index * (NAME_BYTES - 1));
+	struct event *event = &walk->event;
+	long length = bpf_probe_read_user_str(event->name.text, NAME_BYTES, walk->text + (u64)index * (NAME_BYTES - 1));
 
 	event->kind = EV_TEXT;
 	if (length < 0 || !emit(event))
-		return spelling->walk.lost = true;
+		return walk->lost = true;
 	return length < NAME_BYTES;
 }
+LOOP_BODY(spell_piece, path_walk)
 
 /* Sends a path that a call was given. False if any of it was lost. */
 __noinline bool spell_path(int folder, u64 text)
 {
-	struct spelling spelling = { .walk.event = { .tid = current_tid(), .kind = EV_FILESYSTEM }, .text = (void *)text };
-	struct event *event = &spelling.walk.event;
+	u32 tid = current_tid();
+	struct path_walk *walk = new_loop_state(path_walk, .event = { .tid = tid, .kind = EV_FILESYSTEM });
+	struct event *event = &walk->event;
 	char first;
 
 	if (bpf_probe_read_user(&first, 1, (void *)text) || !emit(event) || !name_container(event))
@@ -62,12 +59,13 @@ __noinline bool spell_path(int folder, u64 text)
 	if (first != '/') {
 		struct fs_struct *fs = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), fs);
 
-		start_walk(&spelling.walk, folder == AT_FDCWD ? &fs->pwd : &file_of(folder)->f_path);
-		bpf_loop(PATH_STEPS, walk_step, &spelling.walk, 0);
+		start_walk(walk, folder == AT_FDCWD ? &fs->pwd : &file_of(folder)->f_path);
+		loop(PATH_STEPS, walk_step, walk);
 	}
-	bpf_loop(TEXT_PIECES, spell_piece, &spelling, 0);
+	walk->text = (void *)text;
+	loop(TEXT_PIECES, spell_piece, walk);
 	event->kind = EV_SPELLED;
-	return !spelling.walk.lost && emit(event);
+	return !walk->lost && emit(event);
 }
 
 /* Whether an open made or emptied a file that is worth recording. */

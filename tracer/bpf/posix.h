@@ -7,7 +7,6 @@ enum posix_function { POSIX_READ, POSIX_WRITE, POSIX_FSYNC, POSIX_LISTIO, POSIX_
 #define LIO_WRITE	1
 #define SIGEV_SIGNAL	0
 #define SIGEV_THREAD	2
-#define O_DSYNC		010000
 #define LIO_MOST	65536
 
 /* The start of glibc's aiocb, and where two later fields are. */
@@ -28,6 +27,7 @@ struct aiocb_list {
 	u64 address;	/* of a list of aiocbs, or of the only one */
 	s32 op;		/* -1 for a list, in which each aiocb says */
 };
+LOOP_STATE(aiocb_list);
 
 static long report_aiocb(u32 index, struct aiocb_list *list)
 {
@@ -62,11 +62,10 @@ static long report_aiocb(u32 index, struct aiocb_list *list)
 		emit(&event);
 	return 0;
 }
+LOOP_BODY(report_aiocb, aiocb_list)
 
-SEC("uprobe")
-int on_posix_call(struct user_regs *regs)
+static __always_inline int posix_call_begins(struct user_regs *regs, enum posix_function function)
 {
-	enum posix_function function = bpf_get_attach_cookie(regs);
 	u64 first = FUNCTION_ARG1(regs), second = FUNCTION_ARG2(regs);
 	u32 count = FUNCTION_ARG3(regs);
 	u8 *state = traced_thread();
@@ -91,22 +90,21 @@ int on_posix_call(struct user_regs *regs)
 		return 0;
 	}
 
-	struct aiocb_list list = { .time = bpf_ktime_get_ns(), .address = second, .op = -1 };
+	struct aiocb_list *list = new_loop_state(aiocb_list, .time = bpf_ktime_get_ns(), .address = second, .op = -1);
 
 	if (function != POSIX_LISTIO)
 		count = 1;
 	if (function == POSIX_FSYNC) {
-		list.op = (u32)first == O_DSYNC ? OP_FDATASYNC : OP_FSYNC;
+		list->op = (u32)first == O_DSYNC ? OP_FDATASYNC : OP_FSYNC;
 	} else if (function != POSIX_LISTIO) {
-		list.op = function;
-		list.address = first;
+		list->op = function;
+		list->address = first;
 	}
-	bpf_loop(count < LIO_MOST ? count : LIO_MOST, report_aiocb, &list, 0);
+	long_loop(count < LIO_MOST ? count : LIO_MOST, report_aiocb, list);
 	return 0;
 }
 
-SEC("uretprobe")
-int on_posix_return(struct user_regs *regs)
+static __always_inline int posix_call_ends(struct user_regs *regs, enum posix_function function)
 {
 	u8 *state = state_of(current_tid());
 	s32 result = FUNCTION_RESULT(regs);
@@ -115,6 +113,28 @@ int on_posix_return(struct user_regs *regs)
 		return 0;
 	*state &= ~THREAD_IN_POSIX;
 	/* lio_listio fails when any one request does, so its failure refuses none in particular. */
-	emit_news(EV_RETURN, API_POSIX, 0, 0, bpf_get_attach_cookie(regs) == POSIX_LISTIO ? 0 : result);
+	emit_news(EV_RETURN, API_POSIX, 0, 0, function == POSIX_LISTIO ? 0 : result);
 	return 0;
 }
+
+#define POSIX_PROBES(suffix, function)							\
+	SEC("uprobe") int on_posix_call##suffix(struct user_regs *regs)			\
+	{										\
+		return posix_call_begins(regs, function);				\
+	}										\
+	SEC("uretprobe") int on_posix_return##suffix(struct user_regs *regs)		\
+	{										\
+		return posix_call_ends(regs, function);					\
+	}
+
+#if BASIC_BPF
+/* A program is not told where it is attached, so each function has its own. */
+POSIX_PROBES(_aio_read, POSIX_READ)
+POSIX_PROBES(_aio_write, POSIX_WRITE)
+POSIX_PROBES(_aio_fsync, POSIX_FSYNC)
+POSIX_PROBES(_lio_listio, POSIX_LISTIO)
+POSIX_PROBES(_aio_return, POSIX_RETURN)
+POSIX_PROBES(_aio_suspend, POSIX_SUSPEND)
+#else
+POSIX_PROBES(, bpf_get_attach_cookie(regs))
+#endif

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /*
  * iotape's probes. They filter and copy; user space pairs the events.
- * Rebuild probes.o with `cargo xtask bpf`.
+ * Rebuild the objects with `cargo xtask bpf`.
  */
 #include "kernel.h"
-#include "x86_64.h"
+#include "dialect.h"
+#include PROCESSOR
 #include "event.h"
 #include "ring.h"
 #include "completions.h"
@@ -26,7 +27,12 @@
 #include "iomap.h"
 #include "block.h"
 #include "tracepoints.h"
+#if BASIC_BPF
+#include "uring_5.h"
+#else
+#include "uring_6.h"
 #include "perf.h"
+#endif
 
 /* The kernel lends its memory-reading helpers only to programs that may be used under the GPL. */
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

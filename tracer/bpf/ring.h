@@ -10,7 +10,7 @@
 const volatile struct config config;
 
 /* A field behind a tracepoint's argument. perf passes those on without their types. */
-#define FIELD(pointer, field) (config.through_perf ? BPF_CORE_READ(pointer, field) : (pointer)->field)
+#define FIELD(pointer, field) (BASIC_BPF || config.through_perf ? BPF_CORE_READ(pointer, field) : (pointer)->field)
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -33,26 +33,60 @@ static __always_inline struct cursor *cursor_of(u32 cpu)
 	return bpf_map_lookup_elem(&cursors, &cpu);
 }
 
-/* Takes the next slot, or counts an event as lost. Storing `lap` in the slot sends it. */
+static __always_inline struct event *slot_at(u32 cpu, u64 place)
+{
+	u32 index = (cpu << config.ring_shift) + (place & ((1ull << config.ring_shift) - 1));
+
+	return bpf_map_lookup_elem(&events, &index);
+}
+
+#if BASIC_BPF
+/*
+ * With no compare-and-swap, a probe stakes its claim and then looks. An interrupt that comes later
+ * respects the claim, and one that came earlier has run to its end, and so has sent the slot.
+ */
+#define ATTEMPTS 8
+
+static __always_inline u64 next_place(struct cursor *cursor)
+{
+	u64 head = *(volatile u64 *)&cursor->head, claimed = *(volatile u64 *)&cursor->claimed;
+
+	return claimed > head ? claimed : head;
+}
+
+static __always_inline bool take_place(struct cursor *cursor, u64 place, struct event *slot)
+{
+	*(volatile u64 *)&cursor->claimed = place + 1;
+	if (*(volatile u8 *)&slot->lap != (u8)(place >> config.ring_shift))
+		return false;
+	__sync_fetch_and_add(&cursor->head, 1);
+	return true;
+}
+#else
+#define ATTEMPTS 4
+#define next_place(cursor) (*(volatile u64 *)&(cursor)->head)
+#define take_place(cursor, place, slot) compare_and_swap(&(cursor)->head, place, (place) + 1)
+#endif
+
+/* Takes the next slot, or counts an event as lost. */
 static __always_inline struct event *reserve(u8 *lap)
 {
 	u32 cpu = bpf_get_smp_processor_id();
 	struct cursor *cursor = cursor_of(cpu);
-	u64 capacity = 1ull << config.ring_shift;
 
 	if (!cursor)
 		return NULL;
 
 #pragma nounroll
-	for (int attempt = 0; attempt < 4; attempt++) {
-		u64 head = *(volatile u64 *)&cursor->head;
-		u32 index = (cpu << config.ring_shift) + (head & (capacity - 1));
+	for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+		u64 place = next_place(cursor);
+		struct event *slot = slot_at(cpu, place);
 
-		if (head - *(volatile u64 *)&cursor->tail >= capacity)
+		if (!slot || (s64)(place - *(volatile u64 *)&cursor->tail) >= 1ll << config.ring_shift)
 			break;
-		if (__sync_val_compare_and_swap(&cursor->head, head, head + 1) == head) {
-			*lap = (head >> config.ring_shift) + 1;
-			return bpf_map_lookup_elem(&events, &index);
+		if (take_place(cursor, place, slot)) {
+			*lap = (place >> config.ring_shift) + 1;
+			return slot;
 		}
 	}
 
@@ -62,8 +96,14 @@ static __always_inline struct event *reserve(u8 *lap)
 	return NULL;
 }
 
-/* Sends an event, or counts it as lost. Global, so that the verifier checks it once. */
-__noinline bool emit(const struct event *event)
+static __always_inline void send(struct event *slot, u8 lap)
+{
+	order_stores();
+	*(volatile u8 *)&slot->lap = lap;
+}
+
+/* Sends an event, or counts it as lost. */
+__out_of_line bool emit(const struct event *event)
 {
 	u8 lap;
 	struct event *slot = event ? reserve(&lap) : NULL;
@@ -76,7 +116,7 @@ __noinline bool emit(const struct event *event)
 	slot->api = event->api;
 	slot->op = event->op;
 	slot->request = event->request;
-	store_release(slot->lap, lap);
+	send(slot, lap);
 	return true;
 }
 
@@ -116,7 +156,7 @@ static __always_inline void write_news(enum kind kind, enum api api, u64 queue, 
 	slot->request.key = address_of((void *)key);
 	slot->request.offset = position;
 	slot->request.length = result;
-	store_release(slot->lap, lap);
+	send(slot, lap);
 }
 
 /* The same out of line. A chain of calls has 512 bytes of stack, and sys_enter's needs most. */

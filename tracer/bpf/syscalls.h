@@ -62,14 +62,15 @@ static __always_inline void describe_call(struct event *event, u64 number, struc
 	}
 	event->op = is_write(number) ? OP_WRITE : OP_READ;
 
-	bool positional = number > SYS_WRITE && number != SYS_READV && number != SYS_WRITEV;
+	bool is_plain = number == SYS_READ || number == SYS_WRITE;
+	bool is_positional = !is_plain && number != SYS_READV && number != SYS_WRITEV;
 
 	request->key = second;
 	request->length = third;
-	request->offset = positional ? fourth : -1;
-	if (number >= SYS_PREADV2)
+	request->offset = is_positional ? fourth : -1;
+	if (number == SYS_PREADV2 || number == SYS_PWRITEV2)
 		request->op_flags = SYSCALL_ARG6(regs);
-	if (number >= SYS_READV)
+	if (!is_plain && number != SYS_PREAD && number != SYS_PWRITE)
 		measure_vectors(event, second, third);
 }
 
@@ -98,7 +99,7 @@ static __noinline bool sync_call_begins(u8 *state, u64 number, struct pt_regs *r
 
 static __always_inline bool async_call_begins(u8 *state, u64 number, struct pt_regs *regs)
 {
-	u64 first = SYSCALL_ARG1(regs), queue = 0;
+	u64 first = SYSCALL_ARG1(regs);
 
 	name_thread(state, false);
 	if (number == SYS_IO_SETUP)
@@ -106,12 +107,15 @@ static __always_inline bool async_call_begins(u8 *state, u64 number, struct pt_r
 	if (number == SYS_IO_URING_ENTER) {
 		u32 minimum = SYSCALL_ARG3(regs), flags = SYSCALL_ARG4(regs);
 
+		if (uring_is_unseen)
+			return false;
 		if (minimum && flags & IORING_ENTER_GETEVENTS)
 			emit_news(EV_WAIT, API_URING, ring_of(first, flags), 0, minimum);
 		return true;
 	}
 
-	aio_call_begins(first, &queue);
+	u64 queue = aio_call_begins(first);
+
 	if (!queue)
 		return false;
 	if (number == SYS_IO_DESTROY) {
@@ -164,12 +168,16 @@ static __always_inline int syscall_begins(struct pt_regs *regs, u64 number)
 	bool is_async = false;
 
 	switch (number) {
-	case SYS_IO_SETUP ... SYS_IO_SUBMIT:
+	case SYS_IO_SETUP:
+	case SYS_IO_DESTROY:
+	case SYS_IO_SUBMIT:
+	case SYS_IO_GETEVENTS:
 	case SYS_IO_PGETEVENTS:
 	case SYS_IO_URING_ENTER:
 		is_async = true;
 	case SYS_READ ... SYS_WRITE:
-	case SYS_PREAD ... SYS_WRITEV:
+	case SYS_PREAD ... SYS_PWRITE:
+	case SYS_READV ... SYS_WRITEV:
 	case SYS_FSYNC ... SYS_FDATASYNC:
 	case SYS_FTRUNCATE:
 	case SYS_SYNC_FILE_RANGE:

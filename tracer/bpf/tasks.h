@@ -12,8 +12,11 @@
 
 #define PID_BITS 22
 
-/* A byte for every possible thread: cheaper than any map, for the untraced above all. */
-u8 threads[1 << PID_BITS];
+/*
+ * A byte for every possible thread: cheaper than any map, for the untraced above all. It has a
+ * section to itself, as before Linux 6.0 one holds no more than this.
+ */
+u8 threads[1 << PID_BITS] SEC(".bss.threads");
 
 static __always_inline u8 *state_of(u32 tid)
 {
@@ -114,7 +117,7 @@ static __always_inline u8 *traced_thread(void)
 /* The same for any task. It writes nothing, so it may be asked from an interrupt. */
 static __always_inline bool is_traced(struct task_struct *task)
 {
-	u8 state = *state_of(task->pid);
+	u8 state = *state_of(READ(task, pid));
 
 	return (state & THREAD_JUDGED ? state & THREAD_TRACED : is_target(address_of(task))) &&
 	       (config.target != TARGET_CGROUP || in_target_cgroup(address_of(task)));
@@ -170,5 +173,15 @@ static __always_inline void emit_wake(enum cause cause, u32 woken, u64 asleep_si
 
 static __always_inline struct pt_regs *current_regs(void)
 {
-	return (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+	return regs_of(current_task());
+}
+
+static __always_inline u32 run_state(struct task_struct *task)
+{
+	return bpf_core_field_exists(task->__state) ? READ(task, __state) : READ(task, state);
+}
+
+static __always_inline bool current_is(u32 kinds)
+{
+	return READ(current_task(), flags) & kinds;
 }

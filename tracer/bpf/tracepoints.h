@@ -28,44 +28,19 @@ int on_syscall(u64 *args)
 SEC("tp_btf/sys_exit")
 int on_syscall_return(u64 *args)
 {
+	learn_place_of_regs((void *)args[0]);
 	return syscall_ends((void *)args[0], args[1]);
 }
 
-SEC("tp_btf/io_uring_submit_req")
-int on_uring_submit(u64 *args)
+/* Where io_uring's tracepoints are of no known form, its requests are only counted. */
+SEC("raw_tp")
+int on_uring_unseen(u64 *args)
 {
-	return uring_submits((void *)args[0]);
-}
-
-/* From Linux 6.13 the tracepoint has the CQE, and before that its fields. Only one of these loads. */
-SEC("tp_btf/io_uring_complete")
-int on_uring_cqe(u64 *args)
-{
-	return uring_posts_cqe(args[0], (void *)args[1], ((struct io_uring_cqe *)args[2])->res);
-}
-
-SEC("tp_btf/io_uring_complete")
-int on_uring_cqe_fields(u64 *args)
-{
-	return uring_posts_cqe(args[0], (void *)args[1], args[3]);
-}
-
-SEC("tp_btf/io_uring_cqe_overflow")
-int on_uring_overflow(u64 *args)
-{
-	return uring_overflows(args[0], args[1], args[2]);
-}
-
-SEC("tp_btf/io_uring_req_failed")
-int on_uring_refused(u64 *args)
-{
-	return uring_refuses((void *)args[1], args[2]);
-}
-
-SEC("tp_btf/io_uring_queue_async_work")
-int on_uring_hand_off(u64 *args)
-{
-	return uring_news(EV_IO_WQ, (void *)args[0], 0);
+	if (traced_thread()) {
+		uring_is_unseen = uring_moves_unseen = true;
+		count_opcode(OPCODE_UNKNOWN);
+	}
+	return 0;
 }
 
 SEC("tp_btf/io_uring_cqring_wait")

@@ -39,6 +39,8 @@ enum uring_opcode {
 #define IORING_ENTER_GETEVENTS	1
 #define IORING_ENTER_REGISTERED_RING 16
 #define REGISTERED_RINGS	16
+#define RWF_OF_LINUX_5		0x1f
+#define NO_DESCRIPTOR		(1u << 31)
 /* A registered file's pointer carries flags. */
 #define FILE_POINTER_FLAGS	7ull
 
@@ -68,18 +70,73 @@ static __always_inline bool resolve_slot(struct event *event, struct io_ring_ctx
 	return recall_file(event, ~slot) || resolve_file(event, registered_file(ring, slot), ~slot);
 }
 
-static __always_inline void count_other_opcode(struct io_ring_ctx *ring, u64 opcode)
+/* Linux 5 has looked the file up already. */
+static __always_inline bool resolve_uring_file(struct event *event, struct io_ring_ctx *ring, struct io_kiocb *req)
+{
+	if (BASIC_BPF)
+		return resolve_file(event, (u64)FIELD(req, file), NO_DESCRIPTOR);
+
+	u32 fd = FIELD(req, cqe.fd);
+
+	return event->request.flags & F_FIXED_FILE ? resolve_slot(event, ring, fd) : resolve_descriptor(event, fd);
+}
+
+static __always_inline void count_opcode(u64 opcode)
 {
 	struct cursor *cursor = cursor_of(bpf_get_smp_processor_id());
 
+	barrier_var(opcode);
+	if (cursor)
+		cursor->other_opcodes[opcode % URING_OPCODES]++;
+}
+
+static __always_inline void count_other_opcode(struct io_ring_ctx *ring, u64 opcode)
+{
 	/* It may open or close a file. */
 	recent_file_of(current_tid())->check = 0;
 	mark_queue((u64)ring, MIXED_RING);
 	if (opcode == URING_SPLICE)
 		uring_moves_unseen = true;
-	barrier_var(opcode);
-	if (cursor)
-		cursor->other_opcodes[opcode % URING_OPCODES]++;
+	count_opcode(opcode);
+}
+
+/* Linux 5 keeps only the kiocb's flags, in which those of the request are mixed with its file's. */
+static __always_inline u32 rw_flags_of(struct io_rw *rw)
+{
+	if (!BASIC_BPF)
+		return FIELD(rw, flags);
+
+	u32 open_flags = BPF_CORE_READ(rw, kiocb.ki_filp, f_flags);
+	u32 implied = (open_flags & O_APPEND ? RWF_APPEND : 0) | (open_flags & O_DSYNC ? RWF_DSYNC : 0) |
+		      (open_flags & O_SYNC_ALONE ? RWF_SYNC : 0);
+
+	return FIELD(rw, kiocb.ki_flags) & RWF_OF_LINUX_5 & ~implied;
+}
+
+/* Says which request an event is about, in all the ways that its end may come to be known by. */
+static __always_inline void name_request(struct event *event, struct io_ring_ctx *ring, struct io_kiocb *req)
+{
+	struct request *request = &event->request;
+
+	request->queue = address_of(ring);
+	request->key = address_of(req);
+	request->tag = BASIC_BPF ? FIELD(req, user_data) : FIELD(req, cqe.user_data);
+	if (BASIC_BPF && FIELD(ring, cached_sq_head) + FIELD(ring, cq_extra) - FIELD(ring, cached_cq_tail) == 1) {
+		request->flags |= F_ALONE;
+		/* It must sort behind the CQE that has just made it so. */
+		event->time = bpf_ktime_get_ns();
+	}
+}
+
+static __noinline void report_unrecorded(u64 ring, u64 req)
+{
+	struct event event = event_now(EV_KEY_REUSED, API_URING);
+
+	event.request.queue = ring;
+	event.request.key = req;
+	if (BASIC_BPF)
+		name_request(&event, (void *)ring, (void *)req);
+	emit(&event);
 }
 
 static __always_inline void describe_uring_op(struct event *event, struct io_kiocb *req, u8 opcode)
@@ -92,7 +149,7 @@ static __always_inline void describe_uring_op(struct event *event, struct io_kio
 		event->op = is_one_of(opcode, URING_WRITES) ? OP_WRITE : OP_READ;
 		request->offset = FIELD(rw, kiocb.ki_pos);
 		request->length = FIELD(rw, len);
-		request->op_flags = FIELD(rw, flags);
+		request->op_flags = rw_flags_of(rw);
 		request->priority = FIELD(rw, kiocb.ki_ioprio);
 		request->flags |= is_one_of(opcode, URING_FIXED) ? F_FIXED_BUFFER : 0;
 		/* With a provided buffer, the kernel has already put the one vector's length there. */
@@ -160,37 +217,37 @@ static __always_inline int uring_submits(struct io_kiocb *req)
 			count_other_opcode(ring, opcode);
 		else if (is_marked((u64)ring, RING))
 			mark_queue((u64)ring, MIXED_RING);
+		if (BASIC_BPF && is_marked((u64)ring, RING))
+			report_unrecorded(address_of(ring), address_of(req));
 		return 0;
 	}
 	if (!state) {
 		/* An untraced process may share the ring. */
 		if (is_marked((u64)ring, RING))
-			emit_news(EV_KEY_REUSED, API_URING, (u64)ring, (u64)req, 0);
+			report_unrecorded(address_of(ring), address_of(req));
 		return 0;
 	}
 	name_thread(state, false);
 
-	u32 flags = FIELD(req, flags), fd = FIELD(req, cqe.fd);
+	u32 flags = FIELD(req, flags);
 
 	report_link(ring, req, flags);
 
 	struct event event = event_now(EV_SUBMIT, API_URING);
 
-	event.request.queue = address_of(ring);
-	event.request.key = address_of(req);
-	event.request.tag = FIELD(req, cqe.user_data);
 	event.request.setup_flags = FIELD(ring, flags);
 	event.request.flags = (flags & IOSQE_FIXED_FILE ? F_FIXED_FILE : 0) |
 			      (flags & IOSQE_LINKS ? F_LINKED : 0) |
 			      (flags & IOSQE_ASYNC ? F_FORCE_ASYNC : 0) |
 			      (flags & IOSQE_BUFFER_SELECT ? F_CHOSEN_BUFFER : 0) |
 			      (flags & IOSQE_CQE_SKIP_SUCCESS ? F_SKIP_CQE : 0) |
-			      (FIELD(ring, io_ev_fd) ? F_EVENTFD : 0);
+			      ((BASIC_BPF ? FIELD(ring, cq_ev_fd) : FIELD(ring, io_ev_fd)) ? F_EVENTFD : 0);
+	name_request(&event, ring, req);
 	describe_uring_op(&event, req, opcode);
 
 	if (flags & IOSQE_FIXED_FILE && awaits_open(ring)) {
 		event.kind = EV_UNREADABLE;
-	} else if (flags & IOSQE_FIXED_FILE ? resolve_slot(&event, ring, fd) : resolve_descriptor(&event, fd)) {
+	} else if (resolve_uring_file(&event, ring, req)) {
 		mark_queue((u64)ring, RING);
 		if (event.request.flags & (F_IMPLIED_OFFSET | F_CHOSEN_BUFFER))
 			mark_queue((u64)ring, SETTLES_LATE);
@@ -313,10 +370,10 @@ static __always_inline u64 ring_of(u32 fd, u32 enter_flags)
 	if (!bpf_core_field_exists(struct task_struct, io_uring))
 		return 0;
 
-	struct io_uring_task *task = bpf_get_current_task_btf()->io_uring;
+	struct io_uring_task *task = READ(current_task(), io_uring);
 	struct file *file;
 
-	if (enter_flags & IORING_ENTER_REGISTERED_RING)
+	if (bpf_core_field_exists(task->registered_rings) && enter_flags & IORING_ENTER_REGISTERED_RING)
 		file = (void *)kernel_element(&task->registered_rings, fd % REGISTERED_RINGS);
 	else
 		file = file_of(fd);

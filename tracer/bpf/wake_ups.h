@@ -20,7 +20,7 @@ int on_switch(u64 *args)
 
 	if (!is_faulting)
 		audit_account(*state_of(tid));
-	if (args[0] || !(task->__state & TASK_SLEEPS))
+	if (args[0] || !(run_state(task) & TASK_SLEEPS))
 		return 0;
 	sleepers[(u16)tid] = (bpf_ktime_get_ns() & ~(u64)SLEEPER_TAG) | tid >> SLEEPER_BITS;
 	if (!(is_faulting || *state_of(tid) & THREAD_IN_CALL) || !BPF_CORE_READ_BITFIELD_PROBED(task, in_iowait))
@@ -63,11 +63,12 @@ static __always_inline bool sleeps_in_request(struct task_struct *task)
 	if (!(*state_of(task->pid) & THREAD_IN_CALL))
 		return false;
 
-	u64 number = SYSCALL_NUMBER((struct pt_regs *)bpf_task_pt_regs(task));
+	struct pt_regs *regs = regs_of(task);
+	u64 number = SYSCALL_NUMBER(regs);
 
 	/* These may be waiting for the other end of a pipe or a socket. */
 	if (is_open(number) || is_copy(number))
-		return !(task->__state & TASK_INTERRUPTIBLE);
+		return !(run_state(task) & TASK_INTERRUPTIBLE);
 	return number != SYS_IO_URING_ENTER && number != SYS_IO_GETEVENTS && number != SYS_IO_PGETEVENTS;
 }
 
@@ -83,20 +84,30 @@ static __always_inline bool may_deliver(u64 number, struct task_struct *woken)
 	case SYS_CONNECT:
 	case SYS_SHUTDOWN:
 	case SYS_CLOSE:
-		return woken->__state & TASK_INTERRUPTIBLE && !(*state_of(current_tid()) & THREAD_IN_CALL);
+		return run_state(woken) & TASK_INTERRUPTIBLE && !(*state_of(current_tid()) & THREAD_IN_CALL);
 	}
 	return false;
 }
 
+/*
+ * Whether the current task's own system call is running, and not an interrupt. One that arrives in
+ * the kernel runs on a stack of its own, and one that arrives in user space leaves no call's number.
+ */
+static __always_inline bool runs_own_call(struct task_struct *task, struct pt_regs *regs, u64 stack_pointer)
+{
+	return stack_pointer >= address_of(READ(task, stack)) && stack_pointer < address_of(regs) &&
+	       (s64)SYSCALL_NUMBER(regs) >= 0;
+}
+
 static __always_inline enum cause cause_of_waking(struct task_struct *woken, u64 stack_pointer)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = current_task();
 	struct cursor *cursor = cursor_of(bpf_get_smp_processor_id());
 	struct pt_regs *regs = current_regs();
 
 	if (cursor && cursor->in_timer)
 		return WOKEN_BY_TIMER;
-	if (task->flags & (PF_KTHREAD | PF_IO_WORKER))
+	if (current_is(PF_KTHREAD | PF_IO_WORKER))
 		return WOKEN_BY_KERNEL;
 	if (!runs_own_call(task, regs, stack_pointer) && !may_deliver(SYSCALL_NUMBER(regs), woken))
 		return WOKEN_BY_KERNEL;

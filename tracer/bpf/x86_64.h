@@ -1,4 +1,4 @@
-/* All that the probes assume of the processor. */
+/* All that the probes assume of x86-64. */
 #pragma once
 
 struct pt_regs {
@@ -15,18 +15,18 @@ struct perf_sample {
 	u64 registers[21], period, address;
 };
 
-#define PAGE_SHIFT 12
+#define O_DIRECTORY 0200000
 
-#define SYSCALL_NUMBER(regs)	((regs)->orig_ax)
-#define SYSCALL_ARG1(regs)	((regs)->di)
-#define SYSCALL_ARG2(regs)	((regs)->si)
-#define SYSCALL_ARG3(regs)	((regs)->dx)
-#define SYSCALL_ARG4(regs)	((regs)->r10)
-#define SYSCALL_ARG5(regs)	((regs)->r8)
-#define SYSCALL_ARG6(regs)	((regs)->r9)
-#define SYSCALL_CALLER(regs)	((regs)->ip)
+#define SYSCALL_NUMBER(regs)	READ(regs, orig_ax)
+#define SYSCALL_ARG1(regs)	READ(regs, di)
+#define SYSCALL_ARG2(regs)	READ(regs, si)
+#define SYSCALL_ARG3(regs)	READ(regs, dx)
+#define SYSCALL_ARG4(regs)	READ(regs, r10)
+#define SYSCALL_ARG5(regs)	READ(regs, r8)
+#define SYSCALL_ARG6(regs)	READ(regs, r9)
+#define SYSCALL_CALLER(regs)	READ(regs, ip)
 /* A 32-bit call has other numbers and other structures. */
-#define SYSCALL_IS_COMPAT(regs)	((u16)(regs)->cs == 0x23)
+#define SYSCALL_IS_COMPAT(regs)	((u16)READ(regs, cs) == 0x23)
 
 #define FUNCTION_ARG1(regs)	((regs)->di)
 #define FUNCTION_ARG2(regs)	((regs)->si)
@@ -34,11 +34,7 @@ struct perf_sample {
 #define FUNCTION_RESULT(regs)	((regs)->ax)
 
 /* Stores are seen in program order here, so only the compiler needs restraining. */
-#define store_release(place, value)				\
-	do {							\
-		asm volatile("" ::: "memory");			\
-		*(volatile typeof(place) *)&(place) = (value);	\
-	} while (0)
+#define order_stores() barrier()
 
 enum syscall {
 	SYS_READ = 0,
@@ -100,13 +96,3 @@ enum syscall {
 	SYS_IO_URING_ENTER = 426,
 	SYS_OPENAT2 = 437,
 };
-
-/*
- * Whether the current task's own system call is running, and not an interrupt. One that arrives in
- * the kernel runs on a stack of its own, and one that arrives in user space leaves no call's number.
- */
-static __always_inline bool runs_own_call(struct task_struct *task, struct pt_regs *regs, u64 stack_pointer)
-{
-	return stack_pointer >= address_of(task->stack) && stack_pointer < address_of(regs) &&
-	       (s64)SYSCALL_NUMBER(regs) >= 0;
-}

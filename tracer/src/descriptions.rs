@@ -136,7 +136,7 @@ fn describe(facts: &FileFacts, pieces: Pieces) -> File {
     // The kernel's own dev_t has twenty bits of minor number.
     let device = (facts.device >> 20, facts.device & 0xf_ffff);
     file.identity = Some(Identity::new(device, facts.inode, facts.generation));
-    file.open_flags = Some(facts.open_flags);
+    file.open_flags = Some(File::portable_flags(facts.open_flags));
     file.size = Some(facts.size);
     file.container = pieces.container;
     file.block_device = facts.flags & FileFacts::BLOCK_DEVICE != 0;

@@ -16,11 +16,13 @@ pub enum Error {
     )]
     NoBtf,
     /// The probes are not built for this processor.
-    #[error("recording needs an x86-64 machine; record on one, or import a blktrace capture")]
+    #[error(
+        "recording needs an x86-64 or aarch64 machine; record on one, or import a blktrace capture"
+    )]
     Architecture,
     /// A probe that recording needs was refused.
     #[error(
-        "the kernel refused the probe on {hook}: {cause}; iotape needs Linux 6.1 or later with CONFIG_BPF_EVENTS=y"
+        "the kernel refused the probe on {hook}: {cause}; iotape needs Linux 5.10 or later with CONFIG_BPF_EVENTS=y"
     )]
     Probe {
         /// The tracepoint or function.

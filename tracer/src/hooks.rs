@@ -7,6 +7,7 @@ use aya::programs::{PerfEvent, Program, ProgramError};
 use aya::{Btf, Ebpf};
 use iotape_traces::NoteKind;
 
+use crate::dialect::Dialect;
 use crate::error::{Error, describe, refusal};
 use crate::options::{Options, ProbeSet};
 use crate::skips::Skips;
@@ -22,9 +23,11 @@ const TASKS: &[Tracepoint] = &[
     ("on_exit", "sched", "sched_process_exit"),
     ("on_syscall_return", "raw_syscalls", "sys_exit"),
 ];
-const URING: &[Tracepoint] = &[
+const URING_SINCE_LINUX_6: &[Tracepoint] = &[
     ("on_uring_overflow", "io_uring", "io_uring_cqe_overflow"),
     ("on_uring_refused", "io_uring", "io_uring_req_failed"),
+];
+const URING: &[Tracepoint] = &[
     ("on_uring_hand_off", "io_uring", "io_uring_queue_async_work"),
     ("on_uring_sleep", "io_uring", "io_uring_cqring_wait"),
     ("on_uring_create", "io_uring", "io_uring_create"),
@@ -37,7 +40,6 @@ const WAKE_UPS: &[Tracepoint] = &[
     ("on_waking", "sched", "sched_waking"),
 ];
 const FILLS: Tracepoint = ("on_cached", "filemap", "mm_filemap_add_to_page_cache");
-const DIRTYING: Tracepoint = ("on_dirtied", "writeback", "writeback_dirty_folio");
 const FAULTS: [(&str, SoftwareEvent); 3] = [
     ("on_fault_end", SoftwareEvent::PageFaultsMaj),
     ("on_fault_end", SoftwareEvent::PageFaultsMin),
@@ -93,6 +95,7 @@ impl Hooks {
 pub struct Attacher<'a> {
     pub ebpf: &'a mut Ebpf,
     pub btf: &'a Btf,
+    pub dialect: Dialect,
     /// Whether a task can be preempted inside a function probe.
     pub is_preemptible: bool,
     /// Whether to use the programs of `bpf/perf.h`.
@@ -124,24 +127,42 @@ impl Attacher<'_> {
             let _ = self.tracepoint(tracepoint);
         }
         self.hooks.has_uring = self.has("io_uring_complete");
-        if self.hooks.has_uring {
-            self.require(("on_uring_cqe", "io_uring", "io_uring_complete")).or_else(|_| {
-                self.require(("on_uring_cqe_fields", "io_uring", "io_uring_complete"))
-            })?;
-            for &tracepoint in URING {
-                self.require(tracepoint)?;
-            }
-        }
+        let submit = self.either("io_uring_submit_req", "io_uring_submit_sqe");
+        let uring = self.hooks.has_uring.then(|| self.uring_but_for(submit));
         self.require(("on_syscall", "raw_syscalls", "sys_enter"))?;
-        if self.hooks.has_uring {
-            let name = if self.has("io_uring_submit_req") {
-                "io_uring_submit_req"
-            } else {
-                "io_uring_submit_sqe"
-            };
-            self.require(("on_uring_submit", "io_uring", name))?;
+        match uring {
+            None => {}
+            Some(Ok(())) => self.require(("on_uring_submit", "io_uring", submit))?,
+            Some(Err(Error::Probe { hook, cause })) if !self.through_perf => {
+                self.attach("on_uring_unseen", "", submit)
+                    .map_err(|error| refusal(submit, &error))?;
+                self.hooks.names.retain(|name| !name.starts_with("io_uring"));
+                self.hooks
+                    .absent
+                    .push(NoteKind::UringRefused { cause: format!("{hook}: {cause}") });
+            }
+            Some(Err(error)) => return Err(error),
         }
         Ok(self.hooks)
+    }
+
+    /// Attaches all of io_uring's hooks but `submit`, whose program is only shown to the verifier.
+    fn uring_but_for(&mut self, submit: &'static str) -> Result<(), Error> {
+        if let Some(Program::BtfTracePoint(probe)) = self.ebpf.program_mut("on_uring_submit")
+            && !self.through_perf
+        {
+            probe.load(submit, self.btf).map_err(|error| refusal(submit, &error))?;
+        }
+        let cqe = self.require(("on_uring_cqe", "io_uring", "io_uring_complete"));
+        if self.dialect == Dialect::Basic {
+            cqe?;
+        } else {
+            cqe.or_else(|_| {
+                self.require(("on_uring_cqe_fields", "io_uring", "io_uring_complete"))
+            })?;
+            URING_SINCE_LINUX_6.iter().try_for_each(|&tracepoint| self.require(tracepoint))?;
+        }
+        URING.iter().try_for_each(|&tracepoint| self.require(tracepoint))
     }
 
     /// A recording is of use without these, and says that it lacks them.
@@ -162,7 +183,7 @@ impl Attacher<'_> {
     }
 
     fn faults(&mut self) -> Result<(), ProgramError> {
-        self.directly(DIRTYING)?;
+        self.directly(self.dirtying())?;
         let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
         for (program, event) in FAULTS {
             let program: &mut PerfEvent =
@@ -190,7 +211,7 @@ impl Attacher<'_> {
         self.hooks.sees_bios =
             [BLOCK, stacking, &[QUEUING]].concat().into_iter().all(|hook| self.block_hook(hook));
         if self.hooks.sees_bios {
-            self.block_hook(DIRTYING);
+            self.block_hook(self.dirtying());
             if watch.has_btrfs {
                 self.block_hook(TURNS);
             }
@@ -216,6 +237,15 @@ impl Attacher<'_> {
         self.btf.id_by_type_name_kind(&format!("btf_trace_{tracepoint}"), kind).is_ok()
     }
 
+    /// The name that this kernel has for a tracepoint.
+    fn either(&self, new: &'static str, old: &'static str) -> &'static str {
+        if self.has(new) { new } else { old }
+    }
+
+    fn dirtying(&self) -> Tracepoint {
+        ("on_dirtied", "writeback", self.either("writeback_dirty_folio", "writeback_dirty_page"))
+    }
+
     fn completions(&mut self, set: ProbeSet) {
         if set == ProbeSet::Auto {
             let aio = self
@@ -232,10 +262,21 @@ impl Attacher<'_> {
     }
 
     fn function(&mut self, program: &str, name: &'static str) -> Result<(), ProgramError> {
-        self.twins(program, name)?;
-        if self.is_preemptible {
+        let kprobe = format!("{program}_kprobe");
+        // The basic dialect's programs must not be preempted.
+        let twins = match (self.dialect, self.is_preemptible) {
+            (Dialect::Basic, true) => Err(ProgramError::NotLoaded),
+            _ => self.twins(program, name),
+        };
+        if twins.is_err() {
+            self.attach(&kprobe, "", name).map_err(|error| match twins {
+                Err(ProgramError::NotLoaded) | Ok(()) => error,
+                Err(first) => first,
+            })?;
+            self.hooks.names.push(name);
+        } else if self.is_preemptible {
             // Without kprobes the twins do nearly as well, and a native AIO request that they miss is counted.
-            let _ = self.attach(&format!("{program}_kprobe"), "", name);
+            let _ = self.attach(&kprobe, "", name);
         }
         Ok(())
     }
@@ -270,7 +311,10 @@ impl Attacher<'_> {
         let is_loaded = program.fd().is_ok();
         match program {
             Program::BtfTracePoint(probe) => {
-                probe.load(name, self.btf).and_then(|()| probe.attach()).map(drop)
+                if !is_loaded {
+                    probe.load(name, self.btf)?;
+                }
+                probe.attach().map(drop)
             }
             Program::FEntry(probe) => {
                 probe.load(name, self.btf).and_then(|()| probe.attach()).map(drop)

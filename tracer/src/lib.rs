@@ -1,7 +1,7 @@
 //! Records a program's disk I/O with eBPF: native AIO, io_uring, POSIX AIO and synchronous calls.
 //!
-//! It needs Linux 6.1 or later on x86-64, with BTF, and `CAP_BPF` and `CAP_PERFMON`. It never
-//! prints, exits or installs a signal handler.
+//! It needs Linux 5.10 or later on x86-64 or aarch64, with BTF, and `CAP_BPF` and `CAP_PERFMON`. It
+//! never prints, exits or installs a signal handler.
 //!
 //! ```no_run
 //! use iotape_tracer::{Options, Target, Tracer};
@@ -22,6 +22,7 @@
 mod background;
 mod clock;
 mod descriptions;
+mod dialect;
 mod error;
 mod extents;
 mod files;

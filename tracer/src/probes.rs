@@ -7,6 +7,7 @@ use aya::maps::{HashMap, MapError};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use rustix::thread::CapabilitySet;
 
+use crate::dialect::Dialect;
 use crate::error::{Error, refusal};
 use crate::hooks::{Attacher, Hooks};
 use crate::options::{Options, Target};
@@ -16,11 +17,10 @@ use crate::tallies::{LOADS_A_CPU, Tallies};
 use crate::watch::Watch;
 use crate::wire::{Config, RawEvent};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/probes.o");
-
 /// The loaded probes. Dropping this detaches them, and so does the death of the process.
 pub struct Probes {
     pub ebpf: Ebpf,
+    pub dialect: Dialect,
     pub rings: Rings,
     pub tallies: Tallies,
     pub hooks: Hooks,
@@ -31,7 +31,7 @@ pub struct Probes {
 
 impl Probes {
     pub fn attach(options: &Options) -> Result<Self, Error> {
-        if !cfg!(target_arch = "x86_64") {
+        if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
             return Err(Error::Architecture);
         }
         let cpus = aya::util::nr_cpus().map_err(|(_, cause)| cause);
@@ -44,6 +44,8 @@ impl Probes {
         let btf = Btf::from_sys_fs().map_err(|_| Error::NoBtf)?;
         let cpus = cpus.map_err(Error::while_trying_to("count the CPUs"))?;
         check_privilege()?;
+        let dialect = Dialect::of(&btf);
+        let _room = dialect.make_room();
         let is_preemptible = preemption::is_possible();
         let load = |through_perf: bool| {
             let mut ebpf = EbpfLoader::new()
@@ -60,7 +62,7 @@ impl Probes {
                 .map_max_entries("events", (cpus as u32) << config.ring_shift)
                 .map_max_entries("cursors", cpus as u32)
                 .map_max_entries("loads", (cpus * LOADS_A_CPU) as u32)
-                .load(OBJECT)
+                .load(dialect.object())
                 .map_err(|error| refusal("its maps", &error))?;
             aim_at(&processes, &mut ebpf).map_err(|error| refusal("its maps", &error))?;
             let rings = Rings::map(&ebpf, cpus, config.ring_shift)?;
@@ -68,13 +70,14 @@ impl Probes {
             let attacher = Attacher {
                 ebpf: &mut ebpf,
                 btf: &btf,
+                dialect,
                 is_preemptible,
                 through_perf,
                 hooks: Hooks::default(),
             };
             let hooks = attacher.attach_all(options, &watch)?;
             let watch = if hooks.sees_bios { watch.clone() } else { Watch::default() };
-            Ok(Self { ebpf, rings, tallies, hooks, watch, left_preemptible: None })
+            Ok(Self { ebpf, dialect, rings, tallies, hooks, watch, left_preemptible: None })
         };
         if !is_preemptible || !preemption::reaches_tracepoints(&btf) {
             return load(false);
@@ -117,6 +120,8 @@ fn configure(options: &Options, cpus: usize) -> Result<Config, Error> {
         async_only: options.async_only.into(),
         predicts: options.predicts.into(),
         through_perf: 0,
+        page_order: (rustix::param::page_size() >> 12).ilog2(),
+        unused: 0,
     })
 }
 

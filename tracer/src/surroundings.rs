@@ -14,6 +14,7 @@ pub struct Surroundings {
     counted: Option<[u64; 2]>,
     /// The likeliest cause of unseen I/O that shows no other.
     usual_cause: &'static str,
+    records_uring: bool,
 }
 
 impl Surroundings {
@@ -27,7 +28,8 @@ impl Surroundings {
             (false, false) => "mapped files, whose probes were refused",
             (false, true) => "calls that are not recorded, such as an ioctl or a change to folders",
         };
-        Self { meter, devices: Vec::new(), counted: None, usual_cause }
+        let records_uring = probes.hooks.names.contains(&"io_uring_complete");
+        Self { meter, devices: Vec::new(), counted: None, usual_cause, records_uring }
     }
 
     pub fn sample(
@@ -77,7 +79,8 @@ impl Surroundings {
             }
             Source::Lookups => "looking up names and reading folders",
             Source::Swap => "pages coming back from swap",
-            Source::Uring => "splices made through io_uring",
+            Source::Uring if self.records_uring => "splices made through io_uring",
+            Source::Uring => "io_uring, which cannot be recorded on this kernel",
         }
     }
 }

@@ -7,6 +7,7 @@ use iotape_traces::{
 };
 
 use crate::clock::{self, kernel_now};
+use crate::dialect::Dialect;
 use crate::error::{Error, describe};
 use crate::extents::Surveyor;
 use crate::merge::Merge;
@@ -16,7 +17,7 @@ use crate::probes::Probes;
 use crate::status::Status;
 use crate::surroundings::Surroundings;
 use crate::uprobes::Uprobes;
-use crate::wire::{Kind, URING_OPCODES};
+use crate::wire::{Kind, OPCODE_UNKNOWN, URING_OPCODES};
 use crate::{folders, opcodes};
 
 /// How long events wait before they are put in order. A CPU may be held up between reading the
@@ -76,6 +77,7 @@ impl Tracer {
         header.needs_version =
             Op::Create.needs_version().filter(|_| options.predicts && !options.async_only);
         let mut pairing = Pairing::new(origin, options.async_only, probes.hooks.see_all_aio());
+        pairing.uring.goes_by_user_data = probes.dialect == Dialect::Basic;
         pairing.ledger.wake_ups.are_seen = probes.hooks.sees_wake_ups;
         pairing.ledger.cache.is_seen = probes.hooks.sees_cache;
         pairing.ledger.block.locator = probes.hooks.sees_bios.then(|| probes.watch.locator());
@@ -85,7 +87,7 @@ impl Tracer {
         let mut tracer = Self {
             surveyor: surveyor.map_err(Error::while_trying_to("start a thread"))?,
             surveyed: VecDeque::new(),
-            uprobes: options.posix.then(Uprobes::default),
+            uprobes: options.posix.then(|| Uprobes::new(probes.dialect)),
             merge: Merge::new(probes.rings.cpus()),
             surroundings: Surroundings::start(kernel_now() - origin, &probes, options.async_only),
             pairing,
@@ -271,7 +273,10 @@ impl Tracer {
         for (opcode, reported) in self.opcode_counts.iter_mut().enumerate() {
             let total = self.probes.rings.other_opcode_count(opcode);
             if total > *reported {
-                let kind = NoteKind::OtherOpcode { opcode: opcodes::name(opcode) };
+                let kind = match opcode {
+                    OPCODE_UNKNOWN => NoteKind::UringUnseen,
+                    _ => NoteKind::OtherOpcode { opcode: opcodes::name(opcode) },
+                };
                 let note = kind.times(total - std::mem::replace(reported, total));
                 note.map_or(Ok(()), |note| sink.event(Event::Note(note)))?;
             }

@@ -7,25 +7,37 @@ use std::path::{Path, PathBuf};
 use aya::Ebpf;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
 use aya::programs::{Program, ProgramError, UProbe};
-use object::{Object, ObjectSegment, ObjectSymbol, ReadCache};
+use object::elf::Sym64;
+use object::read::elf::{ElfFile64, Sym};
+use object::{LittleEndian, Object, ObjectSection, ObjectSegment, ReadCache, StringTable};
 use rustc_hash::FxHashSet;
+
+use crate::dialect::Dialect;
 
 /// In the order of `enum posix_function`. Each also has a twin whose name ends in `64`.
 const FUNCTIONS: [&str; 6] =
     ["aio_read", "aio_write", "aio_fsync", "lio_listio", "aio_return", "aio_suspend"];
-const AIO_RETURN: u64 = 4;
+const AIO_RETURN: usize = 4;
 /// Where distributions keep glibc, for a recorder that is linked statically.
-const USUAL_LIBCS: [&str; 3] =
-    ["/lib/x86_64-linux-gnu/libc.so.6", "/lib64/libc.so.6", "/usr/lib/libc.so.6"];
+const USUAL_LIBCS: [&str; 4] = [
+    "/lib/x86_64-linux-gnu/libc.so.6",
+    "/lib/aarch64-linux-gnu/libc.so.6",
+    "/lib64/libc.so.6",
+    "/usr/lib/libc.so.6",
+];
 
-#[derive(Default)]
 pub struct Uprobes {
+    dialect: Dialect,
     /// Every binary looked at, by device and inode.
     examined: FxHashSet<(u64, u64)>,
     links: Vec<UProbeLink>,
 }
 
 impl Uprobes {
+    pub fn new(dialect: Dialect) -> Self {
+        Self { dialect, examined: FxHashSet::default(), links: Vec::new() }
+    }
+
     pub fn any_attached(&self) -> bool {
         !self.links.is_empty()
     }
@@ -76,8 +88,14 @@ impl Uprobes {
                 if returns && function == AIO_RETURN {
                     continue;
                 }
-                let probe = loaded(ebpf, name)?;
-                let point = UProbeAttachPoint { location: offset.into(), cookie: Some(function) };
+                let _room = self.dialect.make_room();
+                let (probe, cookie) = match self.dialect {
+                    Dialect::Full => (loaded(ebpf, name)?, Some(function as u64)),
+                    Dialect::Basic => {
+                        (loaded(ebpf, &format!("{name}_{}", FUNCTIONS[function]))?, None)
+                    }
+                };
+                let point = UProbeAttachPoint { location: offset.into(), cookie };
                 // A probe for one process would not follow it into its children.
                 let link = probe.attach(point, path, UProbeScope::AllProcesses)?;
                 self.links.push(probe.take_link(link)?);
@@ -98,26 +116,29 @@ fn loaded<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut UProbe, ProgramE
 }
 
 /// The file offset and number of each function, in every symbol version.
-fn find_functions(path: &Path) -> Option<Vec<(u64, u64)>> {
+fn find_functions(path: &Path) -> Option<Vec<(u64, usize)>> {
     let cache = ReadCache::new(fs::File::open(path).ok()?);
-    let binary = object::File::parse(&cache).ok().filter(|binary| binary.is_64())?;
-    let locate = |symbol: object::Symbol<_>| {
-        let name = Some(&symbol).filter(|symbol| symbol.is_definition())?.name().ok()?;
-        let function = FUNCTIONS.iter().position(|&known| known == name.trim_end_matches("64"))?;
-        let offset = binary.segments().find_map(|segment| {
-            let (start, size) = segment.file_range();
-            symbol
-                .address()
-                .checked_sub(segment.address())
-                .filter(|&within| within < size)
-                .map(|within| start + within)
-        });
-        Some((offset?, function as u64))
-    };
+    let binary = ElfFile64::<LittleEndian, _>::parse(&cache).ok()?;
     // Only a static program needs its full symbol table read.
     let is_static = binary.dynamic_symbols().nth(1).is_none();
-    let symbols = if is_static { binary.symbols() } else { binary.dynamic_symbols() };
-    let mut functions: Vec<_> = symbols.filter_map(locate).collect();
+    let table =
+        if is_static { binary.elf_symbol_table() } else { binary.elf_dynamic_symbol_table() };
+    // In one read, where the table by itself would make one for each name.
+    let names = binary.section_by_index(table.string_section()).ok()?.data().ok()?;
+    let names = StringTable::new(names, 0, names.len() as u64);
+    let locate = |symbol: &Sym64<LittleEndian>| {
+        let name =
+            symbol.name(LittleEndian, names).ok().filter(|_| !symbol.is_undefined(LittleEndian))?;
+        let name = name.strip_suffix(b"64").unwrap_or(name);
+        let function = FUNCTIONS.iter().position(|known| known.as_bytes() == name)?;
+        let offset = binary.segments().find_map(|segment| {
+            let (start, size) = segment.file_range();
+            let within = symbol.st_value(LittleEndian).checked_sub(segment.address())?;
+            (within < size).then_some(start + within)
+        });
+        Some((offset?, function))
+    };
+    let mut functions: Vec<_> = table.iter().filter_map(locate).collect();
     functions.sort_unstable_by_key(|&(offset, function)| (function, offset));
     functions.dedup();
     Some(functions)

@@ -16,6 +16,7 @@ pub enum Kind {
     Return,
     Finished,
     Cqe,
+    CqeOfData,
     CqeOverflow,
     Reaped,
     RingReaped,
@@ -84,8 +85,11 @@ pub mod bio {
 /// The bits of [`Body::flags`] that pairing looks at.
 pub mod flag {
     pub const IMPLIED_OFFSET: u16 = 1 << 8;
+    pub const ALONE: u16 = 1 << 13;
     pub const APPENDS: u16 = 1 << 14;
     pub const CHOSEN_BUFFER: u16 = 1 << 15;
+    /// Those that the trace format lacks.
+    pub const OWN: u16 = ALONE | APPENDS | CHOSEN_BUFFER;
 }
 
 pub const UNRECORDED: u64 = 1;
@@ -180,6 +184,7 @@ impl FileFacts {
 }
 
 pub const URING_OPCODES: usize = 128;
+pub const OPCODE_UNKNOWN: usize = 127;
 
 #[repr(C)]
 pub struct Cursor {
@@ -190,7 +195,7 @@ pub struct Cursor {
     in_timer: AtomicU64,
     pub counted_read: AtomicU64,
     pub counted_written: AtomicU64,
-    padding: u64,
+    claimed: AtomicU64,
     pub tail: AtomicU64,
     more_padding: [u64; 7],
     pub other_opcodes: [AtomicU64; URING_OPCODES],
@@ -208,6 +213,8 @@ pub struct Config {
     pub async_only: u32,
     pub predicts: u32,
     pub through_perf: u32,
+    pub page_order: u32,
+    pub unused: u32,
 }
 
 // SAFETY: `bytemuck::Pod`, derived above, makes the same promise: no padding, and any bits are valid.
@@ -290,7 +297,7 @@ mod tests {
         assert_layout!(Load = "load": requests, time, read, written);
         assert_layout!(NeighbourSlot = "neighbour_slot": tag, own_pid, name, read, written);
         assert!(HEADER.contains(&format!("NEIGHBOUR_SLOTS {NEIGHBOUR_SLOTS}\n")));
-        assert_layout!(Config = "config": target_id, pid_namespace, mount_namespace, target, own_pid, ring_shift, async_only, predicts, through_perf);
+        assert_layout!(Config = "config": target_id, pid_namespace, mount_namespace, target, own_pid, ring_shift, async_only, predicts, through_perf, page_order, unused);
     }
 
     #[test]
@@ -313,6 +320,7 @@ mod tests {
         assert_eq!(names("enum op"), Vec::from_iter(Op::ALL.iter().map(|op| spelled(op))));
         assert_eq!(names("enum api"), Vec::from_iter(Api::ALL.iter().map(|api| spelled(api))));
         let own = [
+            ("F_ALONE", flag::ALONE.into()),
             ("F_APPENDS", flag::APPENDS.into()),
             ("F_CHOSEN_BUFFER", flag::CHOSEN_BUFFER.into()),
             ("F_IMPLIED_OFFSET", flag::IMPLIED_OFFSET.into()),
@@ -339,6 +347,7 @@ mod tests {
         assert!(
             header.contains(&format!("UNRECORDED {UNRECORDED} "))
                 && header.contains(&format!("URING_OPCODES {URING_OPCODES} "))
+                && header.contains(&format!("OPCODE_UNKNOWN {OPCODE_UNKNOWN} "))
                 && header.contains(&format!("WATCHED_NUMBERS {WATCHED_NUMBERS} "))
                 && header.contains(&format!("WATCHED_DISKS {} ", iotape_traces::limits::DISKS))
         );

@@ -46,6 +46,17 @@ impl File {
     const O_TMPFILE: u32 = 0o20200000;
     const O_RDWR: u32 = 2;
 
+    /// This machine's `O_*` flags, as [`open_flags`](Self::open_flags) has them.
+    pub fn portable_flags(native: u32) -> u32 {
+        if !cfg!(target_arch = "aarch64") {
+            return native;
+        }
+        // O_DIRECTORY, O_NOFOLLOW, O_DIRECT and O_LARGEFILE, whose two pairs have changed places.
+        const LOW_PAIR: u32 = 0o140000;
+        const HIGH_PAIR: u32 = LOW_PAIR << 2;
+        native & !(LOW_PAIR | HIGH_PAIR) | (native & LOW_PAIR) << 2 | (native & HIGH_PAIR) >> 2
+    }
+
     /// A file of which only the path is known.
     pub fn new(path: impl Into<String>) -> Self {
         Self { path: path.into(), ..Self::default() }

@@ -45,12 +45,24 @@ pub struct Device {
     pub polled: bool,
 }
 
+/// Arm's processors have numbers and no names.
+fn cpu_model(cpuinfo: &str) -> Option<String> {
+    let field = |name: &str| {
+        Some(cpuinfo.lines().find(|line| line.starts_with(name))?.split_once(':')?.1.trim())
+    };
+    match field("CPU implementer").zip(field("CPU part")) {
+        // The maker's number that is reserved for software, and a Q.
+        Some(("0x00", "0x051")) => Some("QEMU TCG CPU, aarch64".into()),
+        Some((maker, part)) => Some(format!("aarch64, implementer {maker}, part {part}")),
+        None => field("model name").map(Into::into),
+    }
+}
+
 impl Host {
     /// Describes this machine.
     pub fn detect() -> Self {
         let cpuinfo = read("/proc/cpuinfo").unwrap_or_default();
-        let field = |line: &str| Some(line.split_once(':')?.1.trim().to_owned());
-        let cpu = cpuinfo.lines().find(|line| line.starts_with("model name")).and_then(field);
+        let cpu = cpu_model(&cpuinfo);
         let cpus = cpuinfo.lines().filter(|line| line.starts_with("processor")).count() as u32;
         let entries = fs::read_dir("/sys/class/block").into_iter().flatten().flatten();
         let mut devices: Vec<_> = entries.filter_map(|entry| Device::at(&entry.path())).collect();

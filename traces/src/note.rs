@@ -107,6 +107,10 @@ kinds! {
     LateLibraries => "C libraries found late, whose first POSIX AIO may appear as synchronous calls";
     OtherOpcode { opcode: String } => "io_uring {opcode} requests that are not file I/O";
     RefusedSqes => "io_uring submissions that the kernel refused, which are not requests";
+    UnpairedCqes
+        => "io_uring requests whose CQE was not seen, as they shared their user_data or their ring was polled, which this kernel's tracepoints cannot follow";
+    UringRefused { cause: String } => "io_uring requests are counted and not recorded, as this kernel's tracepoints for them are of no known form ({cause})";
+    UringUnseen [warning] => "io_uring requests that were counted and not recorded";
     SharedIocbs => "iocbs in flight twice with the same data, whose ends cannot be told apart";
     DelayedSubmits => "submit times moved later, as their CPU was held up for over 30 ms";
     CompatThreads => "32-bit threads, whose system calls are not recorded";

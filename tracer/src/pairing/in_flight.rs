@@ -122,6 +122,22 @@ impl Flying {
         sink.event(Event::Update(update))
     }
 
+    /// It stays pairable by address, but may be over without a sign.
+    pub fn doubt_end(&mut self, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
+        self.may_end_unseen = true;
+        let mut update = Update::flagged(self.id, Flags::END_UNSEEN);
+        // One whose call is still under way keeps its place until that returns.
+        if ledger
+            .caller(self.submitter)
+            .submitted
+            .first()
+            .is_none_or(|first| first.id.0 > self.id.0)
+        {
+            ledger.unplace(self.cursor.take(), &mut update);
+        }
+        sink.event(Event::Update(update))
+    }
+
     /// Its end will never be known.
     pub fn abandon(self, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
         let mut update = Update::flagged(self.id, Flags::END_UNSEEN);

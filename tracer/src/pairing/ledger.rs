@@ -257,8 +257,7 @@ impl Ledger {
         let mut request = Request::new(0, thread, op, file)
             .at(body.offset.min(i64::MAX as u64), (body.value as u64).min(longest));
         request.api = event.api();
-        request.flags =
-            Flags::from_bits_retain((body.flags & !(flag::APPENDS | flag::CHOSEN_BUFFER)).into());
+        request.flags = Flags::from_bits_retain((body.flags & !flag::OWN).into());
         request.op_flags = body.op_flags;
         request.segments = body.segments;
         request.priority = body.priority;

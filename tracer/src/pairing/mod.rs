@@ -18,6 +18,7 @@ mod sync;
 #[cfg(test)]
 mod tests;
 mod uring;
+mod user_data;
 mod wake_ups;
 
 use iotape_traces::{Api, Result, Sink};
@@ -36,7 +37,7 @@ use crate::wire::{Kind, RawEvent};
 pub struct Pairing {
     pub ledger: Ledger,
     aio: Aio,
-    uring: Uring,
+    pub uring: Uring,
     posix: Posix,
     pub sync: Synchronous,
     copies: Copies,

@@ -262,3 +262,57 @@ fn across_a_loss_nothing_is_paired_and_no_batch_is_invented() {
         );
     }
 }
+
+fn on_linux_5() -> Script {
+    let mut script = Script::new(Api::Uring);
+    script.pairing.uring.goes_by_user_data = true;
+    script
+}
+
+fn results(requests: &[Request]) -> Vec<Option<i64>> {
+    requests.iter().map(|request| request.result).collect()
+}
+
+#[test]
+fn a_shared_user_data_pairs_nothing_until_its_ring_has_been_empty() {
+    let mut script = on_linux_5();
+    script.write(8, 7, 0, flag::ALONE).write(16, 7, 0, 0).write(24, 9, 0, 0);
+    script.news(Kind::CqeOfData, 7, 1).news(Kind::CqeOfData, 9, 2).news(Kind::CqeOfData, 7, 3);
+    script.write(8, 7, 0, 0).news(Kind::CqeOfData, 7, 4);
+    script.write(8, 7, 0, flag::ALONE).news(Kind::CqeOfData, 7, 5);
+    let (requests, analysis) = script.finish();
+    assert_eq!(results(&requests), [None, None, Some(2), None, Some(5)]);
+    assert_eq!((analysis.caveats.count_of(&NoteKind::UnpairedCqes), analysis.unfinished), (3, 0));
+}
+
+#[test]
+fn a_cqe_that_may_be_older_than_the_recording_is_given_to_nobody() {
+    let mut script = on_linux_5();
+    for _ in 0..3 {
+        script.write(8, 0, 0, 0).news(Kind::CqeOfData, 0, 1);
+    }
+    script.write(16, 1, 0, 0).news(Kind::CqeOfData, 1, 2);
+    let (requests, analysis) = script.finish();
+    assert_eq!((results(&requests), analysis.unfinished), (vec![None, None, None, Some(2)], 0));
+}
+
+#[test]
+fn an_unrecorded_requests_cqe_is_not_taken_for_its_namesakes() {
+    let mut script = on_linux_5();
+    // `news` gives every event the user_data 64.
+    script.write(8, 64, 0, flag::ALONE).news(Kind::KeyReused, 16, 0).news(Kind::CqeOfData, 64, 0);
+    script.news(Kind::Finished, 8, 10).news(Kind::CqeOfData, 64, 10);
+    let (requests, _) = script.finish();
+    assert_eq!((results(&requests), times(&requests)), (vec![Some(10)], vec![[1, 0, 4, 0]]));
+}
+
+#[test]
+fn a_held_request_that_shares_its_user_data_gets_no_latency() {
+    let mut script = on_linux_5();
+    script.news(Kind::KeyReused, 80, 0).news(Kind::Linked, 8, 80 + UNRECORDED as i64);
+    script.write(8, 64, 0, 0).news(Kind::Linked, 16, 8).write(16, 1, 0, 0).now = 200_000_000;
+    script.news(Kind::CqeOfData, 64, -62).news(Kind::Finished, 8, 10).news(Kind::CqeOfData, 1, 10);
+    let (requests, analysis) = script.finish();
+    assert!(requests.len() == 2 && requests.iter().all(|request| request.latency().is_none()));
+    assert_eq!(analysis.unfinished, 0);
+}

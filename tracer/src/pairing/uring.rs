@@ -5,7 +5,8 @@ use rustc_hash::FxHashMap;
 
 use super::in_flight::{Flying, InFlight, Key};
 use super::ledger::Ledger;
-use crate::wire::{Kind, RawEvent, UNRECORDED, flag};
+use super::user_data::{Holders, Match};
+use crate::wire::{Body, Kind, RawEvent, UNRECORDED, flag};
 
 const SETUP_IOPOLL: u32 = 1 << 0;
 const SETUP_SQPOLL: u32 = 1 << 1;
@@ -22,6 +23,7 @@ struct Ring {
     link: Option<(u64, u64)>,
     /// The request that the ring drains for, while it is held.
     draining: Option<u64>,
+    holders: Holders,
 }
 
 /// A request behind something that is not file I/O, such as a timeout. The wait is none of the
@@ -53,6 +55,8 @@ impl Ring {
 
 #[derive(Default)]
 pub struct Uring {
+    /// Whether a CQE comes with its `user_data` alone.
+    pub goes_by_user_data: bool,
     rings: FxHashMap<u64, Ring>,
     in_flight: InFlight,
     held: FxHashMap<Key, Held>,
@@ -69,7 +73,11 @@ impl Uring {
     ) -> Result<()> {
         let (queue, address) = event.key();
         match event.kind() {
-            Kind::Submit => self.submit(event, ledger, sink),
+            Kind::Submit => {
+                self.submit(event, ledger, sink)?;
+                self.note_user_data(event, ledger, sink)
+            }
+            Kind::CqeOfData => self.cqe_of_data(event, ledger, sink),
             Kind::Finished | Kind::Cqe | Kind::IoWq => self.news(event, ledger, sink),
             Kind::LinkEnds => self.release_follower(event, ledger, sink),
             Kind::CqeOverflow => self.overflow(event, ledger, sink),
@@ -97,7 +105,8 @@ impl Uring {
                 if let Some(ring) = self.rings.get_mut(&queue) {
                     ring.link = None;
                 }
-                self.in_flight.forget(event.key(), ledger, sink)
+                self.in_flight.forget(event.key(), ledger, sink)?;
+                self.note_user_data(event, ledger, sink)
             }
             Kind::QueueGone if self.rings.remove(&queue).is_some() => {
                 self.held.retain(|key, _| key.0 != queue);
@@ -248,11 +257,11 @@ impl Uring {
             update.complete = Some(ledger.time_of(event));
             update.flags |= Flags::CQE_TIME;
         }
-        if flying.flags & flag::CHOSEN_BUFFER != 0
-            && event.kind() == Kind::Cqe
-            && event.position().is_some()
-        {
-            update.length = Some(event.body.tag.min(iotape_traces::limits::TRANSFER_BYTES));
+        if flying.flags & flag::CHOSEN_BUFFER != 0 && event.kind() == Kind::Cqe {
+            update.length = match event.position() {
+                Some(_) => Some(event.body.tag.min(iotape_traces::limits::TRANSFER_BYTES)),
+                None => u64::try_from(event.body.value).ok(),
+            };
         }
         if let Some(ring) = self.rings.get(&key.0) {
             update.reap_minimum = ring.minimum;
@@ -261,6 +270,74 @@ impl Uring {
         }
         self.in_flight.requests.remove(&key);
         sink.event(Event::Update(update))
+    }
+
+    fn note_user_data(
+        &mut self,
+        event: &RawEvent,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        if !self.goes_by_user_data || ledger.is_blind(event) {
+            return Ok(());
+        }
+        let (queue, address) = event.key();
+        let ring = self.rings.entry(queue).or_default();
+        let is_alone = event.body.flags & flag::ALONE != 0;
+        let mut orphans = ring.holders.submit(event.body.tag, address, is_alone);
+        // Most of Linux 5 fills a polled ring's CQEs without passing the tracepoint.
+        if ring.setup_flags & SETUP_IOPOLL != 0 && !ring.holders.has_posted {
+            orphans.push(address);
+        }
+        orphans.into_iter().try_for_each(|old| self.orphan((queue, old), event, ledger, sink))
+    }
+
+    fn cqe_of_data(
+        &mut self,
+        event: &RawEvent,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let (queue, user_data) = event.key();
+        match self.rings.get_mut(&queue).and_then(|ring| ring.holders.post(user_data)) {
+            Some(Match::Sure(key)) => {
+                let body = Body { key, ..event.body };
+                self.news(&RawEvent { kind: Kind::Cqe as u8, body, ..*event }, ledger, sink)
+            }
+            Some(Match::Unsure(address)) => self.orphan((queue, address), event, ledger, sink),
+            None => Ok(()),
+        }
+    }
+
+    /// A request's CQE will not be recognised.
+    fn orphan(
+        &mut self,
+        key: Key,
+        event: &RawEvent,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        if self.held.contains_key(&key) {
+            // Its start will not be seen either, so no end may be paired with it or its followers.
+            let follower = |before: &Key| Some((key.0, *self.followers.get(before)?));
+            let chain = std::iter::successors(Some(key), follower).take(self.held.len());
+            let chain = Vec::from_iter(chain);
+            self.followers.retain(|before, follower| (before.0, *follower) != key);
+            self.release(key, event.time, Flags::END_UNSEEN, ledger, sink)?;
+            return chain.into_iter().try_for_each(|key| {
+                ledger.count(NoteKind::UnpairedCqes);
+                self.in_flight.forget(key, ledger, sink)
+            });
+        }
+        match self.in_flight.requests.get_mut(&key) {
+            Some(flying) if flying.finished.is_some() => flying.is_over = true,
+            Some(flying) if !flying.may_end_unseen => {
+                ledger.count(NoteKind::UnpairedCqes);
+                flying.doubt_end(ledger, sink)?;
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// An overflowed CQE has only its `user_data` to go by, which an unrecorded request may share.
@@ -291,14 +368,7 @@ impl Uring {
             flying.is_over = true;
             return sink.event(Event::Update(update));
         }
-        for (_, flying) in matches {
-            // It stays pairable by address, but may be over.
-            flying.may_end_unseen = true;
-            let mut update = Update::flagged(flying.id, Flags::END_UNSEEN);
-            ledger.unplace(flying.cursor.take(), &mut update);
-            sink.event(Event::Update(update))?;
-        }
-        Ok(())
+        matches.into_iter().try_for_each(|(_, flying)| flying.doubt_end(ledger, sink))
     }
 
     fn accept(
@@ -338,6 +408,7 @@ impl Uring {
 
     pub fn give_up(&mut self, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
         self.followers.clear();
+        self.rings.values_mut().for_each(|ring| ring.holders = Holders::default());
         let mut held: Vec<_> =
             self.held.iter().map(|(&key, held)| (held.event.time, key)).collect();
         held.sort_unstable();
