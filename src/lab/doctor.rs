@@ -10,6 +10,7 @@ use iotape_traces::{NoteKind, Trace};
 
 use super::Result;
 use super::guest::accelerator::Accelerator;
+use super::guest::processor::Processor;
 
 /// One thing that was tried.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,8 +30,9 @@ impl Check {
 
 /// Tries recording, each mechanism on scratch files under `dir`, and the programs that iotape runs.
 pub fn examine(dir: &Path) -> Result<Vec<Check>> {
+    let (qemu, package) = Processor::OWN.qemu();
     let tools = vec![
-        tool("boot guests", "qemu-system-x86_64", "qemu-system-x86"),
+        tool("boot guests", qemu, package),
         tool("reach other hosts", "ssh", "openssh-client"),
         Check::new("run guests under KVM", Accelerator::available().why_not_kvm().map(Into::into)),
     ];
@@ -44,13 +46,19 @@ fn tracing() -> Vec<Check> {
     };
     let has = |hook: &str| tracer.header().probes.iter().any(|probe| probe.starts_with(hook));
     let unless = |is_there: bool, remedy: &str| (!is_there).then(|| remedy.to_owned());
-    let functions = tracer.function_probes_refused().map(|cause| format!("function probes were refused ({cause}); they need CONFIG_FUNCTION_TRACER, and a policy that allows fentry"));
+    let functions = tracer.function_probes_refused().map(|cause| format!("function probes were refused ({cause}); they need CONFIG_FUNCTION_TRACER or CONFIG_KPROBE_EVENTS, and a policy that allows them"));
     let mut notes = tracer.header().notes.iter();
     let skippable =
         notes.find(|note| matches!(note.kind, Some(NoteKind::PreemptibleProbes { .. })));
     let checks = [
         ("record native AIO and synchronous calls", None),
-        ("record io_uring", unless(has("io_uring"), "this kernel has no io_uring")),
+        (
+            "record io_uring",
+            unless(
+                has("io_uring"),
+                "this kernel has no io_uring, or no tracepoints of a known form for it",
+            ),
+        ),
         (
             "record POSIX AIO",
             unless(

@@ -1,5 +1,6 @@
 //! Runs this very program in guests, for the tracer's tests and for those that need a whole machine.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -10,37 +11,41 @@ use crate::support::Bench;
 use crate::{Test, in_guest, page_cache, preempted, tracer};
 
 crate::tests! {
-    "$IOTAPE_KERNELS qemu-system-x86_64 fio blktrace dmsetup mdadm" the_tracer_and_guest_tests_pass_on_6_1_6_12_and_7,
+    "$IOTAPE_KERNELS qemu-system-x86_64 fio blktrace dmsetup mdadm" the_tracer_and_guest_tests_pass_on_5_10_6_1_6_12_and_7,
     "$IOTAPE_KERNELS qemu-system-x86_64" preempted_probes_lose_nothing,
 }
 
-/// A probe set, and a module's tests.
-type Suite = (&'static str, &'static [Test]);
+pub const BLOCK_TOOLS: &str = "env sh dd fio blktrace blkparse btt dmsetup mdadm";
+pub const DEVICES: &str =
+    "nvme.poll_queues=2 null_blk.nr_devices=3 null_blk.irqmode=2 null_blk.completion_nsec=5000000";
 
-fn the_tracer_and_guest_tests_pass_on_6_1_6_12_and_7() {
+/// A probe set, and a module's tests.
+pub type Suite = (&'static str, &'static [Test]);
+
+fn the_tracer_and_guest_tests_pass_on_5_10_6_1_6_12_and_7() {
     let (auto, tracepoints) = (("auto", tracer::TESTS), ("tracepoints", tracer::TESTS));
     let whole = [auto, ("auto", in_guest::TESTS)];
-    let append = "nvme.poll_queues=2 null_blk.nr_devices=3 null_blk.irqmode=2 null_blk.completion_nsec=5000000";
     // The longest come first. Tracepoints alone are tried on the oldest kernel and the newest.
-    let jobs: [(_, &[Suite]); 6] = [
+    let jobs: [(_, &[Suite]); 7] = [
+        ("5.10", &whole),
         ("6.1", &whole),
         ("7", &whole),
         ("6.12", &whole),
-        ("6.1", &[tracepoints]),
+        ("5.10", &[tracepoints]),
         ("7", &[tracepoints]),
         ("7", &[("auto", page_cache::TESTS)]),
     ];
-    side_by_side(&jobs, |(version, suites)| pass_on(version, 2, append, suites));
+    side_by_side(&jobs, |(version, suites)| x86(version).passes(2, DEVICES, suites));
 }
 
 fn preempted_probes_lose_nothing() {
     side_by_side(&["6.12", "7"], |version| {
-        pass_on(version, 1, "preempt=full", &[("auto", preempted::TESTS)])
+        x86(version).passes(1, "preempt=full", &[("auto", preempted::TESTS)])
     });
 }
 
 /// As many at a time as there are CPUs: a guest that is starved of time fails its timed tests.
-fn side_by_side<T: Sync>(jobs: &[T], test: impl Fn(&T) + Sync) {
+pub fn side_by_side<T: Sync>(jobs: &[T], test: impl Fn(&T) + Sync) {
     let next = AtomicUsize::new(0);
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().unwrap().get() {
@@ -53,42 +58,62 @@ fn side_by_side<T: Sync>(jobs: &[T], test: impl Fn(&T) + Sync) {
     });
 }
 
-fn pass_on(version: &str, cpus: u32, append: &str, suites: &[Suite]) {
-    let (bench, this) = (Bench::new(), std::env::current_exe().unwrap());
-    let (mut machine, mut payload) = (Machine::default(), Payload::default());
-    (machine.cpus, machine.emulate, machine.timeout) = (cpus, true, Duration::from_secs(240));
-    machine.append = append.into();
-    payload.modules = ["null_blk", "overlay", "dm_mod", "raid1"].map(String::from).into();
+fn x86(version: &str) -> Outfit {
     let tools =
-        bench.shell("for tool in env sh dd fio blktrace blkparse btt dmsetup mdadm; do command -v $tool; done").out;
-    payload.programs = tools.lines().map(Into::into).chain([this.clone()]).collect();
-    for (probes, tests) in suites {
-        let line = format!(
-            "env IOTAPE_IN_GUEST=1 IOTAPE_SYSTEM_TESTS=all IOTAPE_SCRATCH=/scratch IOTAPE_BIN={EXECUTABLE} IOTAPE_PROBES={probes} {} --color never {}::",
-            this.file_name().unwrap().display(),
-            tests[0].0.split("::").nth(1).unwrap()
-        );
-        payload.commands.push(line.split(' ').map(Into::into).collect());
+        Bench::new().shell(&format!("for tool in {BLOCK_TOOLS}; do command -v $tool; done"));
+    Outfit {
+        kernel: crate::kernels::package(version).into(),
+        iotape: crate::support::iotape().into(),
+        tests: std::env::current_exe().unwrap(),
+        tools: tools.out.lines().map(Into::into).collect(),
     }
-    let kernel = Kernel::open(crate::kernels::package(version).as_ref(), None).unwrap();
-    let mut guest = Guest::prepare(
-        &kernel,
-        &machine,
-        crate::support::iotape().as_ref(),
-        &payload,
-        bench.root(),
-    )
-    .unwrap();
-    let ending = guest.run(&bench.path("console"), bench.root(), &Watcher::default()).unwrap();
-    let console = bench.text("console");
-    assert!(ending.failure.is_none(), "on {version}, {:?}:\n{console}", ending.failure);
-    for (_, tests) in suites {
-        assert!(
-            console.contains(&format!("ok. {} passed; 0 failed; 0 ignored", tests.len())),
-            "{console}"
-        );
+}
+
+/// A kernel, and programs for its processor.
+pub struct Outfit {
+    pub kernel: PathBuf,
+    pub iotape: PathBuf,
+    pub tests: PathBuf,
+    pub tools: Vec<PathBuf>,
+}
+
+impl Outfit {
+    /// Returns what the console showed. The files that the commands made go to `bench`.
+    pub fn run(&self, bench: &Bench, cpus: u32, append: &str, mut payload: Payload) -> String {
+        let mut machine = Machine::default();
+        (machine.cpus, machine.emulate, machine.timeout) = (cpus, true, Duration::from_secs(240));
+        machine.append = append.into();
+        payload.modules =
+            ["null_blk", "overlay", "dm_mod", "raid1", "loop"].map(String::from).into();
+        payload.programs = self.tools.iter().chain([&self.tests]).cloned().collect();
+        let kernel = Kernel::open(&self.kernel, None).unwrap();
+        let mut guest =
+            Guest::prepare(&kernel, &machine, &self.iotape, &payload, bench.root()).unwrap();
+        let ending = guest.run(&bench.path("console"), bench.root(), &Watcher::default()).unwrap();
+        let console = bench.text("console");
+        assert!(ending.failure.is_none(), "on {:?}, {:?}:\n{console}", self.kernel, ending.failure);
+        console
     }
-    for (figures, _) in console.lines().filter_map(|line| line.split_once(" events lost")) {
-        println!("on {version}: {figures} events lost");
+
+    pub fn passes(&self, cpus: u32, append: &str, suites: &[Suite]) {
+        let mut payload = Payload::default();
+        for (probes, tests) in suites {
+            let line = format!(
+                "env IOTAPE_IN_GUEST=1 IOTAPE_SYSTEM_TESTS=all IOTAPE_SCRATCH=/scratch IOTAPE_BIN={EXECUTABLE} IOTAPE_PROBES={probes} {} --color never {}::",
+                self.tests.file_name().unwrap().display(),
+                tests[0].0.split("::").nth(1).unwrap()
+            );
+            payload.commands.push(line.split(' ').map(Into::into).collect());
+        }
+        let console = self.run(&Bench::new(), cpus, append, payload);
+        for (_, tests) in suites {
+            assert!(
+                console.contains(&format!("ok. {} passed; 0 failed; 0 ignored", tests.len())),
+                "{console}"
+            );
+        }
+        for (figures, _) in console.lines().filter_map(|line| line.split_once(" events lost")) {
+            println!("on {:?}: {figures} events lost", self.kernel.file_stem().unwrap());
+        }
     }
 }

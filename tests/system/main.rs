@@ -2,6 +2,7 @@
 //! turns them on. One that cannot run is reported as ignored, and in CI fails.
 
 mod applications;
+mod arm;
 mod formats;
 mod guests;
 mod hosts;
@@ -70,7 +71,9 @@ fn main() {
     ]
     .concat();
     let local = if is_there("$IOTAPE_IN_GUEST") {
-        [in_guest::TESTS, page_cache::TESTS, preempted::TESTS].concat()
+        [in_guest::TESTS, page_cache::TESTS, preempted::TESTS, replayer::TESTS].concat()
+    } else if is_there("$IOTAPE_ARM") {
+        arm::TESTS.into()
     } else {
         on_host
     };

@@ -12,6 +12,7 @@ crate::tests! {
     "root" native_aio_keeps_its_details_and_drops_what_was_refused,
     "root" results_reaped_from_the_aio_ring_are_read_at_the_next_call,
     "root" io_uring_keeps_its_details_through_links_forks_and_overflow,
+    "root" requests_that_share_their_user_data_are_paired_rightly_or_counted,
     "root" posix_aio_is_counted_once,
     "root" synchronous_calls_are_all_seen_and_the_loader_is_not,
     "root" files_are_named_whatever_becomes_of_them,
@@ -44,7 +45,7 @@ fn record_whole(command: &str) -> (Bench, Loaded) {
 /// One recording serves several tests, as attaching is slow under emulation.
 static RECORDED: LazyLock<Loaded> = LazyLock::new(|| {
     let loaded = record_whole(&workloads::command(
-        "aio aio_ring uring sync batched_appends links files posix names cache handover copies mappings overlay",
+        "aio aio_ring uring namesakes sync batched_appends links files posix names cache handover copies mappings overlay",
     ))
     .1;
     assert_eq!(loaded.analysis.unfinished, 0);
@@ -57,6 +58,11 @@ fn queued(file: &str) -> Vec<Request> {
 
 fn has(hook: &str) -> bool {
     RECORDED.trace.header().probes.iter().any(|probe| probe == hook)
+}
+
+/// Linux 5 tells less: it cannot skip a CQE, shows no overflow, and gives a CQE's user_data alone.
+fn goes_by_user_data() -> bool {
+    !has("io_uring_cqe_overflow")
 }
 
 fn results(requests: &[Request]) -> Vec<i64> {
@@ -175,7 +181,7 @@ fn io_uring_keeps_its_details_through_links_forks_and_overflow() {
     );
     assert!(
         requests[3].flags.contains(Flags::FORCE_ASYNC | Flags::IO_WQ)
-            && requests[5].flags.contains(Flags::SKIP_CQE)
+            && requests[5].flags.contains(Flags::SKIP_CQE) != goes_by_user_data()
     );
     assert!(requests[..5].iter().all(|request| request.batch == requests[0].batch
         && request.accept.is_some()
@@ -188,8 +194,19 @@ fn io_uring_keeps_its_details_through_links_forks_and_overflow() {
     assert_eq!(results(&overflowing), (100..108).collect::<Vec<_>>());
     assert_eq!(
         overflowing.iter().filter(|request| request.flags.contains(Flags::CQE_OVERFLOW)).count(),
-        4
+        if goes_by_user_data() { 0 } else { 4 }
     );
+}
+
+fn requests_that_share_their_user_data_are_paired_rightly_or_counted() {
+    let requests = queued("/namesakes.data");
+    let (paired, unseen): (Vec<Request>, _) =
+        requests.iter().partition(|request| request.result.is_some());
+    assert!(paired.iter().all(|request| request.result == Some(request.length as i64)));
+    assert!(unseen.iter().all(|request| request.flags.contains(Flags::END_UNSEEN)));
+    assert_eq!((requests.len(), requests[3].result), (4, Some(4)));
+    assert_eq!(RECORDED.count(NoteKind::UnpairedCqes), unseen.len() as u64);
+    assert!(unseen.is_empty() || goes_by_user_data());
 }
 
 fn posix_aio_is_counted_once() {
@@ -333,7 +350,8 @@ fn appends_in_one_batch_follow_each_other_unless_told_not_to() {
         placed,
         [(0, 10), (10, 20), (30, 30), (60, 40), (100, 50), (150, 60), (210, 70), (7, 3)]
     );
-    assert!(requests.iter().all(|request| !request.flags.contains(Flags::OFFSET_INFERRED)));
+    assert!(requests.iter().all(|request| request.flags.contains(Flags::OFFSET_INFERRED)
+        == (request.api == Api::Uring && goes_by_user_data())));
 }
 
 fn racing_threads_get_the_offsets_that_the_file_shows() {

@@ -1,9 +1,11 @@
 //! `cargo xtask`: the project's chores.
 
 mod api;
+mod arm;
 mod bench;
 mod bpf;
 mod circles;
+mod debian;
 mod dist;
 mod kernels;
 mod setup;
@@ -12,7 +14,7 @@ mod test;
 
 use anyhow::{Result, bail};
 
-const USAGE: &str = "usage: cargo xtask test [NAME] | api | circles | bpf | bench [GROUP]... | samples | dist | valgrind | fuzz [SECONDS]";
+const USAGE: &str = "usage: cargo xtask test [NAME] | arm [NAME] | api | circles | bpf | bench [GROUP]... | samples | dist | valgrind | fuzz [SECONDS]";
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -24,6 +26,8 @@ fn main() -> Result<()> {
     match arguments[..] {
         ["test"] => test::everything(),
         ["test", filter] => test::system(filter),
+        ["arm"] => arm::test("arm::"),
+        ["arm", filter] => arm::test(filter),
         ["api"] => api::check(),
         ["circles"] => circles::check(),
         ["bpf"] => bpf::rebuild(),

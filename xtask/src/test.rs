@@ -3,6 +3,8 @@ use anyhow::{Context, Result};
 use crate::shell::{as_root, in_ci, quoted, read, run, target};
 use crate::{bpf, circles, kernels, setup};
 
+const SYSTEM_SECONDS: u32 = 1500;
+
 /// In CI a failure to set up is the end. Elsewhere the tests that needed it are skipped.
 fn optional<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
@@ -15,9 +17,9 @@ fn optional<T>(outcome: Result<T>) -> Result<Option<T>> {
 }
 
 /// Builds one test program, and returns its path.
-fn test_program(selection: &str) -> Result<String> {
+pub fn test_program(cargo: &str, selection: &str) -> Result<String> {
     let messages =
-        read(&format!("cargo test --locked --no-run --message-format json {selection}"))?;
+        read(&format!("{cargo} test --locked --no-run --message-format json {selection}"))?;
     let artifacts =
         messages.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
     let programs = artifacts.filter(|artifact| artifact["target"]["kind"][0] == "test");
@@ -27,7 +29,7 @@ fn test_program(selection: &str) -> Result<String> {
         .context("cargo built no test program")
 }
 
-fn system_tests(settings: &str, filter: &str) -> Result<()> {
+pub fn system_tests(settings: &str, filter: &str, seconds: u32) -> Result<()> {
     let mut settings =
         format!("{settings} IOTAPE_SYSTEM_TESTS={}", if in_ci() { "all" } else { "available" });
     for (variable, path) in [
@@ -36,9 +38,10 @@ fn system_tests(settings: &str, filter: &str) -> Result<()> {
     ] {
         settings.extend(path.map(|path| format!(" {variable}={}", quoted(path))));
     }
-    let (program, examples) = (test_program("--test system")?, quoted(target("debug/examples")?));
+    let (program, examples) =
+        (test_program("cargo", "--test system")?, quoted(target("debug/examples")?));
     run(&format!(
-        "{} env {settings} IOTAPE_EXAMPLES={examples} timeout 1500 {program} {filter}",
+        "{} env {settings} IOTAPE_EXAMPLES={examples} timeout {seconds} {program} {filter}",
         as_root().unwrap_or_default()
     ))
 }
@@ -46,7 +49,7 @@ fn system_tests(settings: &str, filter: &str) -> Result<()> {
 /// Runs the system tests whose names contain `filter`.
 pub fn system(filter: &str) -> Result<()> {
     run("cargo build --locked --quiet --bins --examples --tests")?;
-    system_tests("", filter)
+    system_tests("", filter, SYSTEM_SECONDS)
 }
 
 pub fn everything() -> Result<()> {
@@ -61,7 +64,7 @@ pub fn everything() -> Result<()> {
     run("env RUSTDOCFLAGS=-Dwarnings cargo doc --locked --quiet --workspace --no-deps")?;
     run("cargo build --locked --quiet --bins --examples --tests")?;
     run("timeout 900 cargo test --locked --quiet")?;
-    system_tests("", "")
+    system_tests("", "", SYSTEM_SECONDS)
 }
 
 /// valgrind cannot see what io_uring, or the kernel through the AIO ring, writes to memory.
@@ -71,7 +74,7 @@ pub fn valgrind() -> Result<()> {
     // The optimiser branches on the unset payload of a `None`, which valgrind would report.
     let plain = ["iotape-traces", "iotape-replay"]
         .map(|name| format!("--config profile.dev.package.{name}.opt-level=0"));
-    let program = test_program(&format!("--test conformance {}", plain.join(" ")))?;
+    let program = test_program("cargo", &format!("--test conformance {}", plain.join(" ")))?;
     run(&format!(
         "env IOTAPE_MECHANISMS={mechanisms} timeout 1800 valgrind --quiet --error-exitcode=1 --fair-sched=yes --max-threads=2000 {program} --test-threads 1"
     ))

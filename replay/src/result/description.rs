@@ -107,7 +107,11 @@ pub fn definitions(
             file.identity = Some(identity);
             file.filesystem = facts.filesystem;
             file.block_device = facts.block_device;
-            file.open_flags = Some(if own.is_folder { File::O_DIRECTORY } else { flags as u32 });
+            file.open_flags = Some(if own.is_folder {
+                File::O_DIRECTORY
+            } else {
+                File::portable_flags(flags as u32)
+            });
             file.size = Some(own.size);
         }
         events.push(Event::File(id, file));

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
-use iotape_traces::{Api, FileId, Flags, Op, Request, Trace, text};
+use iotape_traces::{Api, File, FileId, Flags, Op, Request, Trace, text};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cached::Cached;
@@ -367,9 +367,10 @@ fn open_flags(recorded: Option<u32>, placement: &Placement, is_users: bool, modi
     let recorded = recorded.map_or(libc::O_RDWR, |flags| flags as i32);
     let mut flags = recorded & (libc::O_SYNC | libc::O_DSYNC);
     flags |= match placement.io {
-        IoMode::Recorded => recorded & libc::O_DIRECT,
+        // Of the flags that are kept, only this one differs between processors.
+        IoMode::Recorded if recorded as u32 & File::O_DIRECT != 0 => libc::O_DIRECT,
         IoMode::Direct => libc::O_DIRECT,
-        IoMode::Buffered => 0,
+        IoMode::Recorded | IoMode::Buffered => 0,
     };
     if is_users || placement.raw.is_some() {
         return flags | if modified { libc::O_RDWR } else { libc::O_RDONLY };

@@ -16,7 +16,8 @@ impl Accelerator {
     /// The best that this machine seems to have.
     pub fn available() -> Self {
         let flags = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        if !flags.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm")) {
+        let has_flag = flags.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm"));
+        if cfg!(target_arch = "x86_64") && !has_flag {
             return Self::emulator(
                 "this CPU shows neither VMX nor SVM; enable virtualization in the firmware, or nesting in the hypervisor",
             );
@@ -24,7 +25,7 @@ impl Accelerator {
         match File::options().read(true).write(true).open("/dev/kvm") {
             Ok(_) => Self::Kvm,
             Err(error) => Self::emulator(format!(
-                "/dev/kvm cannot be opened ({error}); load kvm_intel or kvm_amd, and join the group that owns it"
+                "/dev/kvm cannot be opened ({error}); load KVM, and join the group that owns it"
             )),
         }
     }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+
+use super::libraries;
 
 const FOLDER: u32 = 0o040_755;
 const FILE: u32 = 0o100_755;
@@ -56,16 +57,9 @@ impl Initramfs {
         self.entry(path, FILE, file.metadata()?.len(), &mut file)
     }
 
-    /// Adds a program and the libraries that it loads, which keep their own paths.
+    /// Adds a program and the libraries that it loads.
     pub fn program(&mut self, path: &Path, source: &Path) -> io::Result<()> {
-        // A static program makes ldd fail, and needs nothing.
-        let listing = Command::new("ldd").arg(source).output()?.stdout;
-        let listing = String::from_utf8_lossy(&listing);
-        let libraries = listing
-            .lines()
-            .filter_map(|line| line.split_once(" (0x"))
-            .filter_map(|(front, _)| Some(&front[front.find('/')?..]));
-        libraries.map(Path::new).try_for_each(|library| self.file(library, library))?;
+        libraries::of(source)?.iter().try_for_each(|(inside, here)| self.file(inside, here))?;
         self.file(path, source)
     }
 

@@ -8,8 +8,10 @@ mod console;
 pub(super) mod init;
 mod initramfs;
 mod kernel;
+mod libraries;
 mod machine;
 mod mkfs;
+pub(super) mod processor;
 mod watch;
 
 use std::fs::{self, File};
@@ -23,14 +25,16 @@ pub use self::console::Ending;
 use self::initramfs::Initramfs;
 pub use self::kernel::Kernel;
 pub use self::machine::{DEVICE, Disk, EXECUTABLE, Machine, Payload};
+use self::processor::Processor;
 use super::failure::FailureKind;
-use super::{Output, Result, Watcher, cannot, protocol};
+use super::{Error, Output, Result, Watcher, cannot, protocol};
 
 /// A guest that is ready to boot, any number of times. Its disk persists between boots.
 #[derive(Debug)]
 pub struct Guest {
     folder: tempfile::TempDir,
     machine: Machine,
+    processor: Processor,
     pub(super) accelerator: Accelerator,
 }
 
@@ -53,14 +57,24 @@ impl Guest {
         payload: &Payload,
         dir: &Path,
     ) -> Result<Self> {
+        let processor = kernel.processor();
+        if let Ok(Some(other)) = libraries::processor_of(executable)
+            && other != processor
+        {
+            return Err(Error::Invalid(format!(
+                "a kernel is for {processor}, and {executable:?} is for {other}; compare kernels \
+                 for one processor, and name an iotape built for it with --binary"
+            )));
+        }
         let folder = fs::create_dir_all(dir)
             .and_then(|()| tempfile::Builder::new().prefix("iotape-guest-").tempdir_in(dir));
         let folder = folder.map_err(cannot(format_args!("make a folder in {dir:?}")))?;
         let accelerator = match machine.emulate {
             true => Accelerator::emulator("emulation was asked for"),
-            false => Accelerator::available(),
+            false if processor == Processor::OWN => Accelerator::available(),
+            false => Accelerator::emulator(format!("this machine is no {processor}")),
         };
-        let guest = Self { folder, machine: machine.clone(), accelerator };
+        let guest = Self { folder, machine: machine.clone(), processor, accelerator };
         let bus: &[&str] = if machine.virtio { &["virtio_pci", "virtio_blk"] } else { &["nvme"] };
         let mut modules = Vec::new();
         for name in ["crc32c_generic"].iter().chain(bus).chain([&machine.disk.name()]) {
@@ -80,7 +94,7 @@ impl Guest {
             timeout: machine.timeout,
         };
         let pack = || {
-            fs::copy(kernel.image(), guest.path("kernel"))?;
+            io::copy(&mut kernel.image()?, &mut File::create(guest.path("kernel"))?)?;
             let mut root = Initramfs::create(&guest.path("initramfs"))?;
             root.bytes(init::PLAN, &serde_json::to_vec(&plan)?)?;
             modules
@@ -126,10 +140,8 @@ impl Guest {
         let machine = &self.machine;
         let size = |name| fs::metadata(self.path(name)).map_or(0, |file| file.len());
         let memory = machine.memory_bytes.unwrap_or((1 << 30) + 4 * size("initramfs"));
-        let mut line = format!("console=ttyS0 loglevel=4 panic=-1 oops=panic rdinit={EXECUTABLE}");
-        if self.is_emulated() {
-            line += " tsc=reliable no_timer_check";
-        }
+        let options = self.processor.boot_options(self.is_emulated());
+        let mut line = format!("{options} loglevel=4 panic=-1 oops=panic rdinit={EXECUTABLE}");
         if let Disk::NullBlk(latency) = machine.disk {
             line += &format!(
                 " null_blk.irqmode=2 null_blk.completion_nsec={} null_blk.gb={}",
@@ -144,7 +156,7 @@ impl Guest {
         let disk =
             format!("{}{throttle},discard=unmap", if allows_direct { "none" } else { "writeback" });
 
-        let mut qemu = Command::new("qemu-system-x86_64");
+        let mut qemu = Command::new(self.processor.qemu().0);
         qemu.current_dir(self.folder.path()).args([
             "-nodefaults",
             "-no-user-config",
@@ -154,13 +166,10 @@ impl Guest {
             "-serial",
             "stdio",
         ]);
-        // The model's name is how a trace made in the guest knows that it was emulated. With a
-        // thread for each CPU, the emulator can miss the kernel patching its own code, and crash it.
-        qemu.args(if self.is_emulated() {
-            ["-accel", "tcg,thread=single", "-cpu", "Nehalem,model-id=QEMU TCG CPU"]
-        } else {
-            ["-accel", "kvm", "-cpu", "host"]
-        });
+        // With a thread for each CPU, the emulator can miss the kernel patching its own code, and crash it.
+        let accelerator = if self.is_emulated() { "tcg,thread=single" } else { "kvm" };
+        let [board, cpu] = self.processor.model(self.is_emulated());
+        qemu.args(["-accel", accelerator, "-machine", board, "-cpu", cpu]);
         qemu.args([
             "-smp",
             &machine.cpus.to_string(),
@@ -224,9 +233,10 @@ impl Guest {
             let (console, writer) = io::pipe()?;
             Ok((console, Running(self.qemu().stdout(writer.try_clone()?).stderr(writer).spawn()?)))
         };
-        let (console, _running) = spawn().map_err(cannot::<io::Error>(
-            "start qemu-system-x86_64 (apt-get install qemu-system-x86)",
-        ))?;
+        let (program, package) = self.processor.qemu();
+        let (console, _running) = spawn().map_err(cannot::<io::Error>(format_args!(
+            "start {program} (apt-get install {package})"
+        )))?;
         console::follow(console, log_file, self.machine.timeout, watcher)
     }
 

@@ -81,3 +81,15 @@ pub fn submit(ring: &mut IoUring, entries: &[Entry], wait_for: usize) {
     unsafe { ring.submission().push_multiple(entries) }.unwrap();
     ring.submit_and_wait(wait_for).unwrap();
 }
+
+/// Whether io_uring is older than Linux 5.17's.
+pub fn is_old(ring: &IoUring) -> bool {
+    !ring.params().is_feature_skip_cqe_on_success()
+}
+
+/// Every user_data is zero, unless the kernel is so old that its tracepoints show nothing else.
+pub fn submit_traceably(ring: &mut IoUring, entries: &[Entry], wait_for: usize) {
+    let step = u64::from(is_old(ring));
+    let numbered = (0..).zip(entries).map(|(index, entry)| entry.clone().user_data(index * step));
+    submit(ring, &Vec::from_iter(numbered), wait_for);
+}

@@ -49,7 +49,7 @@ pub fn batched_appends() {
     aio.submit(&[10, 20, 30].map(|bytes| Aio::iocb(&log, 1, 0, memory as usize, bytes)));
     aio.reap(libc::SYS_io_getevents, 3);
     let write = |bytes| opcode::Write::new(Fd(log.as_raw_fd()), memory, bytes).build();
-    submit(&mut ring, &[write(40), write(50), write(60)], 3);
+    submit_traceably(&mut ring, &[write(40), write(50), write(60)], 3);
     log.write_all_at(&[0; 70], 5).unwrap();
     const NOAPPEND: rustix::io::ReadWriteFlags = rustix::io::ReadWriteFlags::from_bits_retain(0x20);
     // Refused before Linux 6.9, and recorded at its offset all the same.
@@ -61,8 +61,10 @@ pub fn links() {
     let read = |offset: u64, bytes| {
         opcode::Read::new(Fd(file.as_raw_fd()), memory, bytes).offset(offset).build()
     };
+    // Zero has not always meant the whole of the buffer.
+    let most = if is_old(&ring) { 8192 } else { 0 };
     let mut run = |entries: &[io_uring::squeue::Entry]| {
-        submit(&mut ring, entries, entries.len());
+        submit_traceably(&mut ring, entries, entries.len());
         ring.completion().for_each(drop);
     };
     run(&[
@@ -72,8 +74,9 @@ pub fn links() {
     ]);
 
     run(&[opcode::ProvideBuffers::new(memory, 4096, 1, 7, 0).build()]);
-    let chosen =
-        opcode::Read::new(Fd(file.as_raw_fd()), std::ptr::null_mut(), 0).offset(8192).buf_group(7);
+    let chosen = opcode::Read::new(Fd(file.as_raw_fd()), std::ptr::null_mut(), most)
+        .offset(8192)
+        .buf_group(7);
     run(&[chosen.build().flags(Flags::BUFFER_SELECT)]);
 
     let pause = Timespec::from(Duration::from_millis(200));

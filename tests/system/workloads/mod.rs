@@ -37,6 +37,7 @@ pub fn run(name: &str) {
         "aio" => aio(),
         "aio_ring" => aio_ring(),
         "uring" => uring(),
+        "namesakes" => namesakes(),
         "posix" => posix(),
         "sync" => sync(),
         "files" => files(),
@@ -62,7 +63,7 @@ pub fn run(name: &str) {
 }
 
 fn aio() {
-    const IO_PGETEVENTS: i64 = 333;
+    const IO_PGETEVENTS: i64 = if cfg!(target_arch = "aarch64") { 292 } else { 333 };
     let (file, aio, memory) = (filled("aio.data", libc::O_DIRECT), Aio::new(), buffer() as usize);
     let read = |block: i64, bytes| Aio::iocb(&file, 0, block * 4096, memory, bytes);
     let mut first = [
@@ -124,7 +125,6 @@ fn uring() {
             .register_buffers(&[libc::iovec { iov_base: memory.cast(), iov_len: 65536 }])
     }
     .unwrap();
-    // Every user_data is zero.
     let entries = [
         opcode::Readv::new(fd, vectors(&[4096, 4096, 8192]).as_ptr(), 3).offset(4096).build(),
         opcode::WriteFixed::new(Fixed(1), memory, 8192, 0)
@@ -136,14 +136,11 @@ fn uring() {
         read(fd, 41, 100),
         opcode::Nop::new().build(),
     ];
-    submit(&mut ring, &entries, 6);
+    submit_traceably(&mut ring, &entries, 6);
     ring.completion().for_each(drop);
     let allocate = opcode::Fallocate::new(fd, 4096).offset(2 << 20).build();
-    submit(
-        &mut ring,
-        &[read(fd, 50, 4096).flags(Flags::SKIP_SUCCESS | Flags::IO_LINK), allocate],
-        1,
-    );
+    let (skip, cqes) = if is_old(&ring) { (Flags::empty(), 2) } else { (Flags::SKIP_SUCCESS, 1) };
+    submit_traceably(&mut ring, &[read(fd, 50, 4096).flags(skip | Flags::IO_LINK), allocate], cqes);
     ring.completion().for_each(drop);
     in_child(|| submit(&mut ring, &[read(fd, 60, 4096)], 1));
 
@@ -155,6 +152,15 @@ fn uring() {
             0,
         );
     }
+}
+
+/// Reads with one user_data, of which the first ends last. Then one more, by itself.
+fn namesakes() {
+    let (file, mut ring) = (filled("namesakes.data", 0), IoUring::new(4).unwrap());
+    let read = |bytes| opcode::Read::new(Fd(file.as_raw_fd()), buffer(), bytes).build();
+    submit(&mut ring, &[read(1).flags(Flags::ASYNC), read(2), read(3)], 3);
+    ring.completion().for_each(drop);
+    submit(&mut ring, &[read(4)], 1);
 }
 
 fn posix() {

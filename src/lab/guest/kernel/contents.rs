@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::image::Image;
 use super::package::Package;
 
-const BUILT_IMAGE: &str = "arch/x86/boot/bzImage";
+const BUILT_IMAGES: [&str; 2] = ["arch/x86/boot/bzImage", "arch/arm64/boot/Image"];
 
 #[derive(Debug, Default)]
 pub struct Contents {
@@ -33,7 +33,10 @@ impl Part {
         if let Some((module, "" | ".xz" | ".zst" | ".gz")) = name.split_once(".ko") {
             return Some(Self::Module(module.replace('-', "_")));
         }
-        (name.starts_with("vmlinuz") || name.starts_with("bzImage")).then_some(Self::Image)
+        ["vmlinuz", "bzImage", "Image"]
+            .iter()
+            .any(|own| name.starts_with(own))
+            .then_some(Self::Image)
     }
 }
 
@@ -62,7 +65,8 @@ impl Contents {
 
     fn add_folder(&mut self, folder: &Path) -> io::Result<()> {
         // A build tree may also hold older images, staged for packages.
-        let built = Some(folder.join(BUILT_IMAGE)).filter(|image| image.exists());
+        let built =
+            BUILT_IMAGES.iter().map(|image| folder.join(image)).find(|image| image.exists());
         let mut parts = Vec::from_iter(built.clone().map(|image| (Part::Image, image)));
         for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
             let entry = entry?;

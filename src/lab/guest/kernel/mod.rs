@@ -6,13 +6,14 @@ mod package;
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use iotape_traces::import::decompress;
 
 use self::contents::Contents;
 use self::image::Image;
+use super::processor::Processor;
 use crate::lab::{Error, Result, cannot};
 
 const LONGEST_CHAIN: u32 = 16;
@@ -58,7 +59,7 @@ fn only_image(path: &Path, images: &[Image]) -> Result<Image> {
     }
     images.first().cloned().ok_or_else(|| {
         Error::Invalid(format!(
-            "{path:?} holds no vmlinuz or bzImage for x86-64; if it is a metapackage or has only \
+            "{path:?} holds no vmlinuz, bzImage or Image for x86_64 or aarch64; if it is a metapackage or has only \
              modules, name the package with the image, and give the others to --modules"
         ))
     })
@@ -78,7 +79,7 @@ impl Kernel {
         let mut contents = Contents::default();
         if !contents.add(path).map_err(cannot(format_args!("read the kernel {path:?}")))? {
             return Err(Error::Invalid(format!(
-                "{path:?} is no kernel for x86-64; give a bzImage, vmlinuz or vmlinux, a Debian \
+                "{path:?} is no kernel for x86_64 or aarch64; give a bzImage, Image or vmlinuz, a Debian \
                  package, an rpm, a tarball, a folder, or a release that is in /boot"
             )));
         }
@@ -94,8 +95,12 @@ impl Kernel {
         Ok(Self { image, contents })
     }
 
-    pub(super) fn image(&self) -> &Path {
-        &self.image.path
+    pub(super) fn image(&self) -> io::Result<impl Read> {
+        image::unpacked(&self.image.path)
+    }
+
+    pub(super) fn processor(&self) -> Processor {
+        self.image.processor
     }
 
     /// The last of that name that was built for this release. Failing that the last of all, since a
