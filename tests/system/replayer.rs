@@ -45,7 +45,7 @@ fn each_mechanism_makes_the_system_calls_of_its_name() {
         ("posix-poll", &[", 4096, "], &["rt_sigqueueinfo", "io_submit", "io_uring_enter"]),
         ("posix-suspend", &[", 4096, ", "FUTEX_WAIT"], &["rt_sigqueueinfo"]),
         ("posix-signal", &["rt_sigqueueinfo(", "si_code=SI_ASYNCIO"], &[]),
-        ("posix-thread", &[", 4096, ", "clone3("], &["rt_sigqueueinfo"]),
+        ("posix-thread", &[", 4096, ", "CLONE_THREAD"], &["rt_sigqueueinfo"]),
         ("sync", &["pread64("], &["io_submit", "io_uring_enter", "rt_sigqueueinfo"]),
         ("null", &[], &["io_submit", "io_uring_enter", "iotape-scratch"]),
     ];
@@ -75,7 +75,7 @@ fn each_mechanism_makes_the_system_calls_of_its_name() {
                 arguments("io_getevents(", 1).iter().rev().skip(1).all(|minimum| minimum == "4")
             ),
             "posix-signal" => assert_eq!(arguments("rt_sigqueueinfo(", 1).len(), 256),
-            "posix-thread" => assert!(calls.matches("clone3(").count() >= 256),
+            "posix-thread" => assert!(calls.matches("CLONE_THREAD").count() >= 256),
             _ => {}
         }
     }
@@ -318,14 +318,25 @@ fn a_real_time_priority_is_lowered_only_where_it_must_be() {
     }
 }
 
-/// tmpfs takes `O_DIRECT`, states no alignment, and is its own cache.
+/// tmpfs takes `O_DIRECT` since Linux 6.6, states no alignment, and is its own cache.
 fn direct_io_that_may_not_be_direct_and_a_cache_that_cannot_be_emptied_are_noted() {
     let bench = Bench::new();
     bench.run("iotape synth -o t.iotape --count 10 --file-size 1MiB");
-    let script = "mkdir mnt && mount -t tmpfs none mnt && head -c 1M /dev/urandom > mnt/f && exec $0 replay t.iotape --map file0=mnt/f -o r.iotape";
-    bench.run(&format!("unshare -m sh -c '{script}' iotape"));
+    let on_tmpfs = |command: &str| {
+        let script = "mkdir -p mnt && mount -t tmpfs none mnt && head -c 1M /dev/urandom > mnt/f";
+        bench.attempt(&format!("unshare -m sh -c '{script} && exec {command}' iotape"))
+    };
+    let replay = "$0 replay t.iotape --map file0=mnt/f -o r.iotape";
+    let takes_direct = on_tmpfs("dd if=mnt/f of=/dev/null iflag=direct").code == 0;
+    if takes_direct {
+        on_tmpfs(replay).exits(0);
+    } else {
+        on_tmpfs(replay).refuses("--io buffered");
+        on_tmpfs(&format!("{replay} --io buffered")).exits(0);
+    }
     let replayed = bench.load("r.iotape");
-    assert_eq!(replayed.count(NoteKind::NotDirect { filesystem: "tmpfs".into() }), 1);
+    let not_direct = replayed.count(NoteKind::NotDirect { filesystem: "tmpfs".into() });
+    assert_eq!(not_direct, u64::from(takes_direct));
     assert_eq!(replayed.count(NoteKind::CacheKept { path: "mnt/f".into() }), 1);
     assert!(!bench.run("iotape replay t.iotape").out.contains("page cache"));
 }
