@@ -261,7 +261,7 @@ impl From<&Analysis> for Run {
             conditions: [
                 ("kernel", known(&host.kernel)),
                 ("machine", format!("{} {} {:?}", known(&host.name), known(&host.cpu), host.cpus)),
-                ("storage", analysis.storage().join(", ")),
+                ("storage", analysis.storage_models().join(", ")),
                 ("mechanism", settings.mechanism),
                 ("submit batch", settings.submit_batch),
                 ("reap batch", settings.reap_batch),

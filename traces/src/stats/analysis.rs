@@ -223,13 +223,22 @@ impl Analysis {
 
     /// The file systems and devices under the busiest files, such as `ext4 on nvme0n1 (none)`.
     pub fn storage(&self) -> Vec<String> {
+        self.storage_by(|device| &device.name)
+    }
+
+    /// The same by the disks' models, as a disk may have another name after each boot.
+    pub(crate) fn storage_models(&self) -> Vec<String> {
+        self.storage_by(|device| device.model.as_ref().unwrap_or(&device.name))
+    }
+
+    fn storage_by(&self, name: fn(&crate::Device) -> &String) -> Vec<String> {
         let mut places = Vec::new();
         for (id, _) in self.by_file.iter().take(64) {
             let file = &self.catalog[*id];
             let device = file.identity.and_then(|identity| self.device_under(identity.device));
             let device = device.map(|device| match &device.scheduler {
-                Some(scheduler) => format!("{} ({scheduler})", device.name),
-                None => device.name.clone(),
+                Some(scheduler) => format!("{} ({scheduler})", name(device)),
+                None => name(device).clone(),
             });
             let parts: Vec<_> = file.filesystem.iter().cloned().chain(device).collect();
             let place = text::shortened(&parts.join(" on "), 60);
