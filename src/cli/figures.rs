@@ -37,8 +37,14 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
     let (reads, writes) = (plural(totals.reads, "read"), plural(totals.writes, "write"));
     let (syncs, errors) = (plural(totals.syncs, "sync"), plural(totals.errors, "error"));
     let (short, unfinished) = (count(analysis.short_transfers), count(analysis.unfinished));
+    let discards = match totals.discards {
+        0 => String::new(),
+        discards => {
+            format!(", {} ({})", plural(discards, "discard"), bytes(totals.bytes_discarded))
+        }
+    };
     say(format!(
-        "{reads} ({}), {writes} ({}), {syncs}; {errors}, {short} short, {unfinished} unfinished",
+        "{reads} ({}), {writes} ({}){discards}, {syncs}; {errors}, {short} short, {unfinished} unfinished",
         bytes(totals.bytes_read),
         bytes(totals.bytes_written)
     ))?;

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use iotape::lab::Output;
-use iotape_traces::import::{Events, Format, Input, Options, import};
+use iotape_traces::import::{Events, Format, Input, Logs, Options, import};
 use iotape_traces::text::plural;
 use iotape_traces::{Origin, Trace};
 use serde_json::json;
@@ -12,10 +12,11 @@ use crate::input::{check_apart, name_of};
 use crate::units;
 
 pub const EXAMPLES: &str = "iotape import sda.blktrace.0 -o sda.iotape
+trace-cmd report -t | iotape import - -o sda.iotape
 iotape import prxy_0.csv.gz --skip-bad
 blkparse -i sda | iotape import - -o sda.iotape";
 
-/// Convert a fio iolog, a blktrace capture, a public block trace or iotape's CSV
+/// Convert a log of fio, a capture of blktrace, ftrace, perf or biosnoop, a public block trace or iotape's CSV
 #[derive(clap::Args)]
 pub struct Args {
     /// Files of one format, plain or compressed, to merge by time; - for standard input
@@ -36,6 +37,9 @@ pub struct Args {
     /// The block size of an SPC trace
     #[arg(long, default_value = "512", value_parser = units::size, value_name = "SIZE")]
     block_size: u64,
+    /// Whether several logs in one iolog are runs in turn, or jobs that began together [default: runs, with a warning]
+    #[arg(long, value_parser = ["runs", "jobs"])]
+    logs: Option<String>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -61,6 +65,7 @@ pub fn run(args: Args) -> Result<u8> {
     (options.format, options.skip_bad, options.block_size) =
         (args.format, args.skip_bad, args.block_size);
     options.events = if args.events == "issue" { Events::Issue } else { Events::Queue };
+    options.logs = args.logs.map(|logs| if logs == "jobs" { Logs::Jobs } else { Logs::Runs });
     let output = Output::create(&path)?;
     let is_piped = output.is_standard_output();
     if is_piped && args.json {
@@ -92,7 +97,9 @@ pub fn run(args: Args) -> Result<u8> {
             report.format.name(),
             name_of(&path)
         ))?;
-        notes.iter().try_for_each(|note| say(format!("note: {note}")))?;
+        for note in &report.notes {
+            say(format!("{}: {note}", if note.warning { "warning" } else { "note" }))?;
+        }
     }
     Ok(0)
 }

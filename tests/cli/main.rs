@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod contract;
+mod importing;
 mod questions;
 mod released;
 mod scratch;

@@ -46,6 +46,24 @@ fn mapped_files_need_permission_to_be_written_and_cannot_be_escaped() {
 }
 
 #[test]
+fn a_dot_maps_relative_names_and_no_others() {
+    let bench = Bench::new();
+    bench.shell("mkdir copy && head -c 4096 /dev/zero > copy/job.0.0").exits(0);
+    let replay = |path: &str| {
+        bench.write("t.iolog", format!("fio version 3 iolog\n10 {path} write 0 8\n"));
+        bench.attempt(
+            "iotape replay t.iolog --mechanism sync --io buffered --map .=copy --allow-writes",
+        )
+    };
+    replay("/job.0.0").refuses("matches no path");
+    replay("../job.0.0").refuses("leads out of");
+    replay("./job.0.0").exits(0);
+    bench.write("copy/job.0.0", [0; 4096]);
+    replay("job.0.0").exits(0);
+    assert_ne!(bench.read("copy/job.0.0")[..8], [0; 8]);
+}
+
+#[test]
 fn only_touched_ranges_are_filled_and_extending_writes_extend_on_every_run() {
     let bench = Bench::new();
     bench.write(

@@ -59,8 +59,11 @@ pub fn side_by_side<T: Sync>(jobs: &[T], test: impl Fn(&T) + Sync) {
 }
 
 fn x86(version: &str) -> Outfit {
-    let tools =
-        Bench::new().shell(&format!("for tool in {BLOCK_TOOLS}; do command -v $tool; done"));
+    x86_with(version, BLOCK_TOOLS)
+}
+
+pub fn x86_with(version: &str, tools: &str) -> Outfit {
+    let tools = Bench::new().shell(&format!("for tool in {tools}; do command -v $tool; done"));
     Outfit {
         kernel: crate::kernels::package(version).into(),
         iotape: crate::support::iotape().into(),

@@ -3,6 +3,7 @@
 
 mod applications;
 mod arm;
+mod captures;
 mod formats;
 mod guests;
 mod hosts;
@@ -63,6 +64,7 @@ fn main() {
         whole_path::TESTS,
         questions::TESTS,
         formats::TESTS,
+        captures::TESTS,
         hosts::TESTS,
         kernels::TESTS,
         kernel_layouts::TESTS,

@@ -190,7 +190,21 @@ kinds! {
     QueueEvents => "requests are the capture's queue (Q) events";
     IssueEvents => "requests are the capture's issue (D) events";
     NoCompletions => "the input has no completions, so there are no latencies";
-    AmbiguousCompletions => "completions that could be an old request's or a new one's, given to neither";
+    CompletionEvents => "the capture has only completions, so each request is placed at its end and has no latency";
+    AmbiguousCompletions [warning]
+        => "requests with no latency, as lost events leave it unsure which completion was theirs; the slowest may be among them";
+    MissingCpuFile { name: String } [warning, private] => "{name} is missing, and that CPU's events with it";
+    UnpairedEvents [warning]
+        => "requests and completions whose other half the capture lacks, as when it dropped events or a CPU's file is missing";
+    NextCpuFile { name: String } [warning, private] => "if the machine had more CPUs, {name} is missing";
+    LostEvents [warning] => "places where the tracer says that it lost events";
+    BeforeOrigin => "events from just before the capture's start, left out as they came too late in the file";
+    NoDirection => "rows that say neither read nor write, left out";
+    NoOffsets [warning] => "requests placed at offset 0, as the log was made without log_offset=1";
+    WaitsForThePast [warning]
+        => "waits for a time already past, which as in fio wait for nothing; the log may have meant intervals, but fio counts from the start";
+    JobsOrRuns [warning]
+        => "further logs in the file, placed in turn as runs; jobs that ran together look the same, so say which with `iotape import --logs runs` or `--logs jobs`";
     SequenceJumps => "jumps in the sequence numbers, where blktrace dropped or filtered events";
     OtherCommands => "commands that are neither data nor a flush, left out";
     FlushingWrites => "writes that ask for a flush first, each kept as an fsync and a write";

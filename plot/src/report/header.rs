@@ -27,6 +27,9 @@ fn counts(analysis: &Analysis) -> String {
             format!("{} ({})", plural(totals.writes, "write"), bytes(totals.bytes_written))
         }),
     );
+    parts.extend((totals.discards > 0).then(|| {
+        format!("{} ({})", plural(totals.discards, "discard"), bytes(totals.bytes_discarded))
+    }));
     parts.extend((totals.syncs > 0).then(|| plural(totals.syncs, "sync")));
     parts.extend(
         (analysis.unfinished > 0).then(|| format!("{} unfinished", count(analysis.unfinished))),

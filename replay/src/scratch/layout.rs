@@ -388,7 +388,7 @@ fn mapped(
     used: &mut [bool],
 ) -> Result<Option<PathBuf>, Error> {
     let matches = map.iter().enumerate().filter_map(|(index, (old, new))| {
-        Some((index, new, Path::new(path).strip_prefix(old).ok()?))
+        Some((index, new, from_here(path).strip_prefix(from_here(old)).ok()?.to_owned()))
     });
     let Some((index, new, rest)) = matches.min_by_key(|(.., rest)| rest.as_os_str().len()) else {
         return Ok(None);
@@ -397,7 +397,7 @@ fn mapped(
     if rest.as_os_str().is_empty() {
         return Ok(Some(new.clone()));
     }
-    let inside = new.join(rest);
+    let inside = new.join(&rest);
     let climbs = rest.components().any(|part| !matches!(part, Component::Normal(_)));
     let links_out = inside
         .canonicalize()
@@ -411,4 +411,9 @@ fn mapped(
         )));
     }
     Ok(Some(inside))
+}
+
+/// A relative path with `./` before it, so that `.` is a prefix of them all.
+fn from_here(path: &str) -> PathBuf {
+    Path::new(".").join(path)
 }

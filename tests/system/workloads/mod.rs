@@ -3,6 +3,7 @@
 mod calls;
 pub mod implied;
 pub mod lives;
+mod long_records;
 pub mod moving;
 
 use std::fs::File;
@@ -50,6 +51,7 @@ pub fn run(name: &str) {
         "racing_appends" => implied::racing_appends(),
         "batched_appends" => implied::batched_appends(),
         "links" => implied::links(),
+        "long_records" => long_records::capture(),
         "names" => lives::names(),
         "cache" => lives::cache(),
         "handover" => lives::handover(),

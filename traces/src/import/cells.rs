@@ -134,25 +134,35 @@ pub fn scaled(cell: &[u8], what: &str, unit: u64) -> Result<u64, Bad> {
         .ok_or_else(|| format!("the {what} {} is too large", quote(cell)))
 }
 
-/// Decimal seconds, as nanoseconds.
-pub fn seconds(cell: &[u8], what: &str) -> Result<u64, Bad> {
+/// A decimal number, times ten to the `scale`. Finer digits are dropped.
+pub fn decimal(cell: &[u8], what: &str, scale: u32) -> Result<u64, Bad> {
     let point = cell.iter().position(|byte| b".,".contains(byte)).unwrap_or(cell.len());
     let (integer, fraction) = (&cell[..point], cell.get(point + 1..).unwrap_or_default());
     let exact = || {
-        let kept = &fraction[..fraction.len().min(9)];
-        let nanoseconds =
-            if kept.is_empty() { 0 } else { digits(kept)? * 10_u64.pow(9 - kept.len() as u32) };
+        let kept = &fraction[..fraction.len().min(scale as usize)];
+        let parts =
+            if kept.is_empty() { 0 } else { digits(kept)? * 10_u64.pow(scale - kept.len() as u32) };
         let integer = if integer.is_empty() && !kept.is_empty() { 0 } else { digits(integer)? };
         integer
-            .checked_mul(1_000_000_000)?
-            .checked_add(nanoseconds)
+            .checked_mul(10_u64.pow(scale))?
+            .checked_add(parts)
             .filter(|_| fraction.iter().all(u8::is_ascii_digit))
     };
     exact()
-        .or_else(|| scientific(cell, 9))
-        .ok_or_else(|| refusal(cell, what, "a number of seconds in plain digits"))
+        .or_else(|| scientific(cell, scale as i32))
+        .ok_or_else(|| refusal(cell, what, "a decimal number in plain digits"))
 }
 
-pub fn words(line: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+/// Decimal seconds, as nanoseconds.
+pub fn seconds(cell: &[u8], what: &str) -> Result<u64, Bad> {
+    decimal(cell, what, 9)
+}
+
+/// Whether a cell has the look of a number, even if it is damaged.
+pub fn starts_as_number(cell: &[u8]) -> bool {
+    cell.first().is_some_and(|first| first.is_ascii_digit() || b"+'.".contains(first))
+}
+
+pub fn words(line: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {
     line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
 }

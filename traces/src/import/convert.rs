@@ -5,17 +5,14 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::io::Write;
 
-use super::block::Matcher;
-use super::detect::TextFile;
-use super::names::Names;
+use super::backdate::Backdated;
+use super::block::{Matcher, Stage};
 use super::order::Ordered;
-use super::parser::{Item, Marks, OWN_BATCH, Records, Stage};
-use super::stream::{decode, decompress, peek};
-use super::{Events, Format, Input, Options, blktrace};
-use crate::{
-    Error, Event, Header, Note, NoteKind, Op, Origin, Request, RequestId, Result, Sink, Summary,
-    Update, Writer,
-};
+use super::output::{Between, Output};
+use super::per_cpu::{Absent, absent};
+use super::source::Source;
+use super::{Events, Format, Input, Options};
+use crate::{Error, Event, Header, Note, NoteKind, Origin, Result, Sink, Summary, Writer};
 
 /// Items held back to be put in order, over all the inputs.
 const WINDOW: usize = 1 << 16;
@@ -36,66 +33,64 @@ pub struct Report {
     pub notes: Vec<Note>,
 }
 
-/// The format, whether it lacks times, and its records.
-type Opened = (Format, bool, Box<dyn Records>);
-
-/// `None` for an empty input.
-fn open(input: Input, options: &Options) -> Result<Option<Opened>> {
-    let (head, stream) = peek(decompress(input.stream)?, 1 << 17)?;
-    let stream = Box::new(stream);
-    let refusal = match head[..] {
-        [] => return Ok(None),
-        [0x89, b'I', b'O', b'T', ..] => {
-            "it is an iotape trace already; use it as it is, decompressed if need be"
-        }
-        [b'P', b'K', 3, 4, ..] => {
-            "it is a zip archive or a spreadsheet; unpack it, or save it as CSV"
-        }
-        [b'B', b'Z', b'h', ..] => "only gzip, xz and zstd are undone; pipe it in through bzcat",
-        _ if head.get(257..262) == Some(b"ustar") => "it is a tar archive; unpack it first",
-        _ => match blktrace::recognise(&head)?
-            .filter(|_| options.format.is_none_or(|format| format == Format::Blktrace))
-        {
-            Some(big_endian) => {
-                return Ok(Some((
-                    Format::Blktrace,
-                    false,
-                    Box::new(blktrace::Capture::new(stream, big_endian)),
-                )));
-            }
-            None if options.format == Some(Format::Blktrace) => {
-                "it does not start with blktrace's magic number"
-            }
-            None => {
-                let text = TextFile::open(decode(stream), options)?;
-                return Ok(Some((text.format, text.untimed, Box::new(text))));
-            }
-        },
-    };
-    Err(Error::Unrecognised(refusal.into()))
-}
-
 fn assumptions(format: Format, untimed: bool, options: &Options) -> Vec<Note> {
     let units = match format {
         Format::Fio if untimed => "the log has no times, only an order; offsets are bytes".into(),
         Format::Fio => "times are microseconds, or in a version 2 `wait` milliseconds since the start; offsets are bytes".into(),
-        Format::Blktrace | Format::Blkparse => "sectors are 512 bytes; a flush is an fsync, and a FUA write has RWF_DSYNC".into(),
+        Format::Blktrace | Format::Blkparse | Format::Ftrace => "sectors are 512 bytes; a flush is an fsync, and a FUA write has RWF_DSYNC".into(),
         Format::Msr => "times are 100 ns ticks; offsets and sizes are bytes".into(),
         Format::Alibaba => "times are microseconds; offsets and lengths are bytes".into(),
         Format::Tencent => "times are whole seconds, so each second's requests arrive together; sectors are 512 bytes".into(),
         Format::Spc => format!("times are seconds; sizes are bytes; blocks are {} bytes (see --block-size)", options.block_size),
+        Format::Biosnoop => "a request starts at its issue, LAT before its TIME; BCC's biosnoop rounds LAT to 10 µs, and prints a discard as a read".into(),
+        Format::FioLatency => "latencies are nanoseconds, as since fio 3; ends are whole milliseconds, unless the log has issue times".into(),
+        Format::Disksim => "times are milliseconds; sectors are 512 bytes".into(),
+        Format::Mqsim => "times are nanoseconds; sectors are 512 bytes".into(),
+        Format::Systor => "times are seconds; offsets and sizes are bytes".into(),
         Format::Csv => return Vec::new(),
     };
     vec![NoteKind::Units { units }.into(), NoteKind::TakenAsDirect.into()]
 }
 
+/// Which of a block capture's events are its requests: the earliest stage that it has.
+fn basis(sources: &[Ordered], events: Events) -> Stage {
+    let holds = |stage| sources.iter().any(|source| source.holds(stage));
+    if holds(Stage::Queue) && events == Events::Queue {
+        Stage::Queue
+    } else if holds(Stage::Issue) || holds(Stage::Queue) {
+        Stage::Issue
+    } else {
+        Stage::Complete
+    }
+}
+
+fn capture_notes(matcher: &Matcher, requests: u64, absent: Absent) -> Vec<Note> {
+    let basis = match matcher.basis {
+        Stage::Queue => NoteKind::QueueEvents,
+        Stage::Issue => NoteKind::IssueEvents,
+        _ => NoteKind::CompletionEvents,
+    };
+    let mut notes = vec![basis.into()];
+    let is_known_short = !absent.missing.is_empty();
+    notes.extend(absent.missing.into_iter().map(|name| NoteKind::MissingCpuFile { name }.into()));
+    if let Some(unpaired) = NoteKind::UnpairedEvents.times(matcher.unpaired()) {
+        notes.push(unpaired);
+        let next = absent.next.filter(|_| !is_known_short && 100 * matcher.unpaired() > requests);
+        notes.extend(next.map(|name| NoteKind::NextCpuFile { name }.into()));
+    }
+    notes.extend(NoteKind::AmbiguousCompletions.times(matcher.unsure));
+    notes
+}
+
 /// Streams the inputs, merged by time, to `out` as one trace.
 pub fn import(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<Report> {
-    let (mut sources, mut found, mut untimed) = (Vec::new(), None, true);
-    for input in inputs {
-        let name = input.name.clone();
+    let absent = absent(inputs.iter().map(|input| input.name.as_str()));
+    let (mut sources, mut found, mut untimed, mut files) = (Vec::new(), None, true, 0);
+    for Input { name, stream } in inputs {
         let named = |error: Error| error.at(name.clone());
-        let Some((format, lacks_times, records)) = open(input, options).map_err(named)? else {
+        let Some(Source { format, is_untimed, parts }) =
+            Source::open(stream, &name, options).map_err(named)?
+        else {
             continue;
         };
         if let Some(other) = found.replace(format).filter(|&other| other != format) {
@@ -105,8 +100,10 @@ pub fn import(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<
                 other.name()
             ))));
         }
-        untimed &= lacks_times;
-        sources.push(Ordered::new(name, records, options.skip_bad));
+        (untimed, files) = (untimed && is_untimed, files + 1);
+        sources.extend(
+            parts.into_iter().map(|part| Ordered::new(name.clone(), part, options.skip_bad)),
+        );
     }
     let format = found.ok_or(Error::Empty)?;
     let mut header = Header {
@@ -124,8 +121,12 @@ pub fn import(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<
     }
     // Our own CSV comes back unchanged; other traces start at zero.
     output.origin = fronts.peek().filter(|_| format != Format::Csv).map_or(0, |first| first.0.0);
-    if options.events == Events::Issue || !sources.iter().any(|source| source.holds(Stage::Queue)) {
-        output.basis = Stage::Issue;
+    if format.has_events() {
+        let mut matcher = Matcher::new(basis(&sources, options.events));
+        matcher.evidence.lacks_cpu = !absent.missing.is_empty();
+        output.between = Between::Matcher(Box::new(matcher));
+    } else if format.is_dated_at_end() {
+        output.between = Between::Backdated(Backdated::new()?);
     }
     while let Some(mut front) = fronts.peek_mut() {
         let source = &mut sources[front.0.1];
@@ -135,17 +136,19 @@ pub fn import(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<
             None => drop(PeekMut::pop(front)),
         }
     }
+    let matcher = output.flush()?;
 
-    let counted = std::mem::take(&mut output.names.counted);
+    let Output { names, mut written, .. } = output;
     let mut notes: Vec<_> =
-        counted.into_iter().filter_map(|(kind, count)| kind.times(count)).collect();
-    let is_block = matches!(format, Format::Blktrace | Format::Blkparse);
-    if is_block {
-        let is_queued = output.basis == Stage::Queue;
-        notes.push(if is_queued { NoteKind::QueueEvents } else { NoteKind::IssueEvents }.into());
-    }
-    notes.extend(NoteKind::AmbiguousCompletions.times(output.matcher.ambiguous));
-    if output.ended == 0 {
+        names.counted.into_iter().filter_map(|(kind, count)| kind.times(count)).collect();
+    notes.extend(
+        matcher
+            .iter()
+            .zip([absent])
+            .flat_map(|(own, absent)| capture_notes(own, written.requests, absent)),
+    );
+    if written.ended == 0 && matcher.is_none_or(|own| own.tied == 0 && own.basis != Stage::Complete)
+    {
         notes.push(NoteKind::NoCompletions.into());
     }
     let skipped = sources.iter().map(|source| source.bad).sum();
@@ -157,10 +160,12 @@ pub fn import(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<
             NoteKind::FirstBadRecord { input: source.name.clone(), fault: first.clone() }.into(),
         );
     }
-    if output.requests == 0 && format != Format::Csv {
+    if written.requests == 0 && format != Format::Csv {
         let reason = match notes.last() {
             Some(first_bad) if skipped > 0 => first_bad.to_string(),
-            _ if is_block => "a block capture needs queue or issue events".into(),
+            _ if format.has_events() => {
+                "a block capture needs queue, issue or completion events".into()
+            }
             _ => "check that it was copied whole".into(),
         };
         return Err(Error::Unrecognised(format!(
@@ -168,108 +173,13 @@ pub fn import(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<
             format.name()
         )));
     }
-    notes.iter().try_for_each(|note| output.writer.event(Event::Note(note.clone())))?;
-    output.writer.finish(&Summary::default())?;
+    notes.iter().try_for_each(|note| written.writer.event(Event::Note(note.clone())))?;
+    written.writer.finish(&Summary::default())?;
     Ok(Report {
         format,
-        inputs: sources.len(),
-        requests: output.requests,
+        inputs: files,
+        requests: written.requests,
         skipped,
         notes: [header.notes, notes].concat(),
     })
-}
-
-struct Output<W: Write> {
-    writer: Writer<W>,
-    names: Names,
-    matcher: Matcher,
-    /// Which of a block capture's events are its requests.
-    basis: Stage,
-    origin: u64,
-    batches: u64,
-    requests: u64,
-    ended: u64,
-    updates: Vec<Update>,
-}
-
-impl<W: Write> Output<W> {
-    fn new(writer: Writer<W>) -> Self {
-        let (names, matcher, updates) = Default::default();
-        Self {
-            writer,
-            names,
-            matcher,
-            basis: Stage::Queue,
-            origin: 0,
-            batches: 0,
-            requests: 0,
-            ended: 0,
-            updates,
-        }
-    }
-
-    /// Reads ahead in `source`, and returns the time of its next item. Names go to the writer as
-    /// they appear, so that their limits hold from the start.
-    #[inline]
-    fn fill(&mut self, source: &mut Ordered) -> Result<Option<u64>> {
-        while source.read_ahead(&mut self.names)? {
-            self.names.defined.drain(..).try_for_each(|event| self.writer.event(event))?;
-        }
-        Ok(source.next_time())
-    }
-
-    #[inline]
-    fn item(&mut self, Item { mut request, block }: Item) -> Result<()> {
-        request.submit -= self.origin;
-        request.complete = request.complete.map(|time| time - self.origin);
-        match block {
-            Some(marks) => self.block_event(request, marks),
-            None => self.write(request).map(drop),
-        }
-    }
-
-    #[inline]
-    fn write(&mut self, mut request: Request) -> Result<RequestId> {
-        request.batch = if request.batch == OWN_BATCH { self.batches } else { request.batch };
-        self.batches += 1;
-        self.requests += 1;
-        self.ended += u64::from(request.end().is_some());
-        self.writer.request(&request)
-    }
-
-    fn block_event(&mut self, mut event: Request, marks: Marks) -> Result<()> {
-        if marks.stage == Stage::Complete
-            || marks.stage == Stage::Requeue && self.basis == Stage::Issue
-        {
-            self.matcher.answer(&event, marks, self.basis, &mut self.updates);
-            let count = self.updates.len() as u64;
-            if marks.stage == Stage::Requeue {
-                self.requests -= count
-            } else {
-                self.ended += count
-            }
-            return self.updates.drain(..).try_for_each(|update| self.writer.update(update));
-        }
-        if marks.stage != self.basis {
-            return Ok(());
-        }
-        event.result = None;
-        let flush = Request { op: Op::Fsync, op_flags: 0, ..event.at(0, 0) };
-        let request = match (marks.preflush, event.length) {
-            (false, 0) => {
-                self.names.count(NoteKind::OtherCommands);
-                return Ok(());
-            }
-            (true, 0) => flush,
-            (true, _) if self.basis == Stage::Queue => {
-                self.names.count(NoteKind::FlushingWrites);
-                self.write(flush)?;
-                event
-            }
-            _ => event,
-        };
-        let id = self.write(request)?;
-        self.matcher.expect(id, &request, marks);
-        Ok(())
-    }
 }

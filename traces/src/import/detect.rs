@@ -1,164 +1,218 @@
-//! Tells a text file's format from its first lines, and then reads it line by line.
+//! Tells a text file's format from its first lines, or says why it cannot.
 
 use std::io::Cursor;
 
-use super::blkparse::Blkparse;
-use super::fio::Iolog;
+use super::formats::biosnoop::Biosnoop;
+use super::formats::blkparse::Blkparse;
+use super::formats::foreign;
+use super::formats::ftrace::Ftrace;
+use super::formats::iolog::Iolog;
+use super::formats::latency_log::LatencyLog;
+use super::formats::table::Table;
 use super::lines::{Lines, comment};
 use super::names::Names;
-use super::parser::{Item, LineParser, Records, Trouble};
-use super::stream::{Stream, peek};
-use super::table::Table;
-use super::{Format, Options};
-use crate::{Error, NoteKind, Result};
+use super::parser::LineParser;
+use super::{Format, Logs, Options};
+use crate::{Error, Request, Result};
 
-const SAMPLE_BYTES: usize = 256 << 10;
+pub const SAMPLE_BYTES: usize = 256 << 10;
 const SAMPLE_LINES: usize = 200;
+const SECOND: u64 = 1_000_000_000;
+/// Times that are this far apart on average are no milliseconds.
+const LEAST_MQSIM_STEP: u64 = 10_000;
 
-pub struct TextFile {
-    pub format: Format,
-    pub untimed: bool,
-    lines: Lines,
-    parser: Box<dyn LineParser>,
-    has_begun: bool,
+/// The start of a text file.
+pub struct Sample<'a> {
+    /// Those that are not comments. One that is too long stands as a blank.
+    lines: Vec<Vec<u8>>,
+    name: &'a str,
+    options: &'a Options,
 }
 
-fn parser(format: Format, delimiter: u8, options: &Options) -> Box<dyn LineParser> {
-    match format {
-        Format::Fio => Box::new(Iolog::default()),
-        Format::Blkparse => Box::new(Blkparse),
-        _ => Box::new(Table::new(format, delimiter, options.block_size)),
+#[derive(Clone, Copy)]
+struct Trial {
+    format: Format,
+    delimiter: u8,
+    /// How many lines have its shape.
+    score: usize,
+    has_header: bool,
+}
+
+fn refuse<T>(reason: impl Into<String>) -> Result<T> {
+    Err(Error::Unrecognised(reason.into()))
+}
+
+impl<'a> Sample<'a> {
+    pub fn new(head: Vec<u8>, name: &'a str, options: &'a Options) -> Self {
+        let (mut text, mut lines) = (Lines::new(Box::new(Cursor::new(head))), Vec::new());
+        while let Some(line) = text.next().unwrap_or(Some(b"")) {
+            lines.extend(comment(line).is_none().then(|| line.to_vec()));
+        }
+        Self { lines, name, options }
     }
-}
 
-/// Whether a line that cannot be read, and comes before any that can, is a title or a header.
-fn is_heading(line: &[u8], parser: &mut dyn LineParser) -> bool {
-    let cells = || {
-        line.split(|byte| b",;\t| ".contains(byte))
-            .map(|cell| cell.strip_prefix(b"\"").unwrap_or(cell))
-            .filter(|cell| !cell.is_empty())
-    };
-    let numbers = cells().filter(|cell| cell[0].is_ascii_digit()).count();
-    !parser.resembles(line)
-        && (2 * numbers < cells().count()
-            || numbers < 2 && cells().next().is_some_and(|first| !first[0].is_ascii_digit()))
-}
-
-/// The lines of `head` that are not comments. One that is too long stands as a blank.
-fn sample_of(head: Vec<u8>) -> Vec<Vec<u8>> {
-    let (mut lines, mut sample) = (Lines::new(Box::new(Cursor::new(head))), Vec::new());
-    while let Some(line) = lines.next().unwrap_or(Some(b"")) {
-        sample.extend(comment(line).is_none().then(|| line.to_vec()));
+    fn parser(&self, format: Format, delimiter: u8) -> Box<dyn LineParser> {
+        match format {
+            Format::Fio => Box::new(Iolog::new(None, self.options.logs == Some(Logs::Runs))),
+            Format::Blkparse => Box::<Blkparse>::default(),
+            Format::Ftrace => Box::<Ftrace>::default(),
+            Format::Biosnoop => Box::new(Biosnoop::new(delimiter)),
+            Format::FioLatency => Box::new(LatencyLog::new(delimiter, self.name)),
+            _ => Box::new(Table::new(format, delimiter, self.options.block_size)),
+        }
     }
-    sample
-}
 
-fn check_header(sample: &[Vec<u8>], mut parser: Box<dyn LineParser>) -> Result<()> {
-    let fault = sample.iter().take(8).find_map(|line| parser.header_fault(line));
-    fault.map_or(Ok(()), |fault| Err(Error::Unrecognised(fault)))
-}
+    fn trial(&self, format: Format, delimiter: u8) -> Trial {
+        let (mut parser, mut names, mut score) =
+            (self.parser(format, delimiter), Names::default(), 0);
+        for line in self.lines.iter().take(SAMPLE_LINES) {
+            let _ = parser.parse(line, &mut names);
+            score += usize::from(parser.resembles(line));
+        }
+        let has_header = parser.has_header();
+        Trial { format, delimiter, score: score + usize::from(has_header), has_header }
+    }
 
-impl TextFile {
-    pub fn open(stream: Stream, options: &Options) -> Result<Self> {
-        let (head, stream) = peek(stream, SAMPLE_BYTES)?;
-        let sample = sample_of(head);
+    fn requests(&self, format: Format, delimiter: u8) -> Vec<Request> {
+        let (mut parser, mut names) = (self.parser(format, delimiter), Names::default());
+        let request = |line: &Vec<u8>| Some(parser.parse(line, &mut names).ok()??.request);
+        self.lines.iter().filter_map(request).collect()
+    }
+
+    /// Whether it is an iolog, and has had no times so far.
+    pub fn is_untimed_iolog(&self) -> bool {
+        let (mut parser, mut names) = (Iolog::default(), Names::default());
+        self.lines.iter().for_each(|line| drop(parser.parse(line, &mut names)));
+        parser.is_untimed()
+    }
+
+    /// The format, and a parser for the file from its first line.
+    pub fn detect(&self) -> Result<(Format, Box<dyn LineParser>)> {
+        let Trial { format, delimiter, .. } = self.choose()?;
+        self.check_header(format, delimiter)?;
+        match format {
+            Format::FioLatency => {
+                let mut log = LatencyLog::new(delimiter, self.name);
+                log.study(&self.lines, self.options.format.is_some())?;
+                return Ok((format, Box::new(log)));
+            }
+            Format::Blkparse if self.is_custom_blkparse() => {
+                return refuse(foreign::CUSTOM_BLKPARSE);
+            }
+            Format::Msr => self.check_rounding(delimiter)?,
+            _ => {}
+        }
+        Ok((format, self.parser(format, delimiter)))
+    }
+
+    fn choose(&self) -> Result<Trial> {
+        let wanted = self.options.format;
+        if let Some(reason) = foreign::by_header(&self.lines) {
+            return refuse(reason);
+        }
         let formats = Format::ALL.iter().copied().filter(|&format| {
-            format != Format::Blktrace && options.format.is_none_or(|wanted| wanted == format)
+            format != Format::Blktrace && wanted.is_none_or(|wanted| wanted == format)
         });
-        let mut trials = Vec::new();
-        for (format, &delimiter) in
-            formats.flat_map(|format| std::iter::repeat(format).zip(b",;\t| "))
-        {
-            let (mut trial, mut names, mut matches) =
-                (parser(format, delimiter, options), Names::default(), 0);
-            for line in sample.iter().take(SAMPLE_LINES) {
-                let _ = trial.parse(line, &mut names);
-                matches += usize::from(trial.resembles(line));
-            }
-            trials.push((matches + usize::from(trial.has_header()), format, delimiter));
-        }
         // The first of equals wins, so that the usual delimiter does.
-        let best = trials
-            .iter()
-            .rev()
-            .max_by_key(|trial| trial.0)
-            .filter(|best| best.0 > 0 || options.format.is_some());
-        let Some(&(score, format, delimiter)) = best else {
-            b",;\t".iter().try_for_each(|&delimiter| {
-                check_header(&sample, parser(Format::Csv, delimiter, options))
-            })?;
-            return Err(if sample.is_empty() {
-                Error::Empty
-            } else {
-                Error::Unrecognised(format!(
-                    "not an iotape trace, nor in a format that can be imported ({}); \
-                     text must be UTF-8, or UTF-16 with a byte-order mark",
-                    Format::list()
-                ))
-            });
+        let best_delimiter = |format| {
+            let trials = b",;\t| ".iter().rev().map(|&delimiter| self.trial(format, delimiter));
+            trials.max_by_key(|trial| trial.score)
         };
-        if let Some((_, rival, _)) =
-            trials.iter().find(|trial| trial.0 == score && trial.1 != format)
-        {
-            return Err(Error::Unrecognised(format!(
-                "it could be {} or {}; say which with `iotape import --format`",
-                format.name(),
-                rival.name()
-            )));
+        let mut leaders: Vec<_> = formats.filter_map(best_delimiter).collect();
+        let most = leaders.iter().map(|trial| trial.score).max().unwrap_or(0);
+        leaders.retain(|trial| trial.score == most);
+        match (&leaders[..], wanted) {
+            ([only], Some(_)) => Ok(*only),
+            _ if most == 0 => self.unknown(),
+            _ => self.settle(leaders),
         }
-
-        check_header(&sample, parser(format, delimiter, options))?;
-        let (mut trial, mut names) = (parser(format, delimiter, options), Names::default());
-        let times: Vec<_> = sample
-            .iter()
-            .filter_map(|line| Some(trial.parse(line, &mut names).ok()??.request.submit))
-            .collect();
-        // A spreadsheet keeps fifteen digits, and MSR's timestamps have eighteen.
-        if format == Format::Msr
-            && times.len() >= 3
-            && times.iter().all(|time| *time > 10_u64.pow(19) && time.is_multiple_of(100_000))
-        {
-            return Err(Error::Unrecognised("every timestamp ends in 000, as if a spreadsheet had rounded them; import the original file".into()));
-        }
-        Ok(Self {
-            format,
-            untimed: trial.is_untimed(),
-            lines: Lines::new(Box::new(stream)),
-            parser: parser(format, delimiter, options),
-            has_begun: false,
-        })
-    }
-}
-
-impl Records for TextFile {
-    fn next(&mut self, names: &mut Names) -> Result<Option<Item>, Trouble> {
-        while let Some(line) = self.lines.next()? {
-            if let Some(comment) = comment(line) {
-                if self.parser.resembles(comment) {
-                    names.count(NoteKind::CommentedRequests);
-                }
-                continue;
-            }
-            match self.parser.parse(line, names) {
-                // A table may have a row of units under its header, but an iolog has no more titles.
-                Ok(None) => self.has_begun |= self.format == Format::Fio,
-                Ok(Some(item)) => {
-                    self.has_begun = true;
-                    return Ok(Some(item));
-                }
-                Err(_) if !self.has_begun && is_heading(line, self.parser.as_mut()) => {
-                    names.count(NoteKind::Headings)
-                }
-                Err(cause) => return Err(Trouble::Bad(cause)),
-            }
-        }
-        if std::mem::take(&mut self.lines.ends_abruptly) {
-            names.count(NoteKind::NoLastLineEnding);
-        }
-        Ok(None)
     }
 
-    fn place(&self) -> String {
-        format!("line {}", self.lines.number)
+    /// Rows of bare numbers fit many formats, so their values must speak for the one too.
+    fn settle(&self, mut leaders: Vec<Trial>) -> Result<Trial> {
+        let fitting = Vec::from_iter(leaders.iter().map(|trial| trial.format));
+        leaders.retain(|trial| self.is_borne_out(trial));
+        if let [only] = leaders[..] {
+            return Ok(only);
+        }
+        let described = fitting.iter().map(|format| match format {
+            Format::Tencent => "tencent (seconds, sector, sectors, 1 for a write, volume)",
+            Format::Disksim => "disksim (milliseconds, device, sector, sectors, 1 for a read)",
+            Format::Mqsim => "mqsim (nanoseconds, device, sector, sectors, 1 for a read)",
+            Format::FioLatency => "fio_latency (milliseconds, latency, direction, bytes)",
+            other => other.name(),
+        });
+        refuse(format!(
+            "it could be {}, or another table of that shape; say which with `iotape import --format`",
+            Vec::from_iter(described).join(" or ")
+        ))
+    }
+
+    fn is_borne_out(&self, trial: &Trial) -> bool {
+        let requests = || self.requests(trial.format, trial.delimiter);
+        // Some replayers have DiskSim's columns, in bytes.
+        let are_sectors = |rows: &[Request]| rows.iter().any(|row| row.length % (512 * 512) != 0);
+        match trial.format {
+            Format::Tencent => {
+                let is_date = |row: &Request| (SECOND..4 * SECOND).contains(&(row.submit / SECOND));
+                let rows = requests();
+                // A damaged time gets a better message from the parser.
+                trial.has_header || rows.is_empty() || rows.iter().any(is_date)
+            }
+            Format::Disksim => {
+                let rows = requests();
+                are_sectors(&rows) && rows.iter().any(|row| row.submit % 1_000_000 != 0)
+            }
+            Format::Mqsim => {
+                let rows = requests();
+                let times = || rows.iter().map(|row| row.submit);
+                let span = times().max().zip(times().min()).map_or(0, |(last, first)| last - first);
+                are_sectors(&rows)
+                    && 2 * rows.len() > trial.score
+                    && span / rows.len() as u64 >= LEAST_MQSIM_STEP
+            }
+            _ => true,
+        }
+    }
+
+    fn is_custom_blkparse(&self) -> bool {
+        let mut events = self.requests(Format::Blkparse, b' ').into_iter();
+        !events.any(|event| event.length > 0) && foreign::is_custom_blkparse(&self.lines) && {
+            let (mut parser, mut names) = (Blkparse::default(), Names::default());
+            let faults = self.lines.iter().filter(|line| parser.parse(line, &mut names).is_err());
+            faults.count() > 1
+        }
+    }
+
+    fn unknown<T>(&self) -> Result<T> {
+        b",;\t".iter().try_for_each(|&delimiter| self.check_header(Format::Csv, delimiter))?;
+        if self.lines.is_empty() {
+            return Err(Error::Empty);
+        }
+        if foreign::is_custom_blkparse(&self.lines) {
+            return refuse(foreign::CUSTOM_BLKPARSE);
+        }
+        refuse(format!(
+            "not an iotape trace, nor in a format that can be imported ({}); \
+             text must be UTF-8, or UTF-16 with a byte-order mark",
+            Format::list()
+        ))
+    }
+
+    fn check_header(&self, format: Format, delimiter: u8) -> Result<()> {
+        let mut parser = self.parser(format, delimiter);
+        self.lines.iter().take(8).find_map(|line| parser.header_fault(line)).map_or(Ok(()), refuse)
+    }
+
+    /// A spreadsheet keeps fifteen digits, and MSR's timestamps have eighteen.
+    fn check_rounding(&self, delimiter: u8) -> Result<()> {
+        let rows = self.requests(Format::Msr, delimiter);
+        let is_rounded = |row: &Request| row.submit > 10_u64.pow(19) && row.submit % 100_000 == 0;
+        if rows.len() >= 3 && rows.iter().all(is_rounded) {
+            return refuse(
+                "every timestamp ends in 000, as if a spreadsheet had rounded them; import the original file",
+            );
+        }
+        Ok(())
     }
 }

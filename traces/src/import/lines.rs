@@ -23,6 +23,8 @@ pub struct Lines {
     is_skipping: bool,
     /// The number of the line last given, from 1.
     pub number: u64,
+    /// How many bytes have been read, up to the end of the line last given.
+    pub offset: u64,
     /// Whether the input ended in the middle of a line.
     pub ends_abruptly: bool,
 }
@@ -35,6 +37,7 @@ impl Lines {
             after_return: false,
             is_skipping: false,
             number: 0,
+            offset: 0,
             ends_abruptly: false,
         }
     }
@@ -55,6 +58,11 @@ impl Lines {
         Ok(None)
     }
 
+    fn consume(&mut self, bytes: usize) {
+        self.reader.consume(bytes);
+        self.offset += bytes as u64;
+    }
+
     fn read_line(&mut self) -> Result<bool, Trouble> {
         self.line.clear();
         self.number += 1;
@@ -68,7 +76,7 @@ impl Lines {
                 return Ok(!self.line.is_empty());
             };
             if std::mem::take(&mut self.after_return) && first == b'\n' {
-                self.reader.consume(1);
+                self.consume(1);
                 continue;
             }
             let end = memchr::memchr2(b'\n', b'\r', buffer);
@@ -83,7 +91,7 @@ impl Lines {
                 self.line.extend_from_slice(&buffer[..length]);
             }
             self.after_return = end.is_some_and(|end| buffer[end] == b'\r');
-            self.reader.consume(length + usize::from(end.is_some()));
+            self.consume(length + usize::from(end.is_some()));
             if end.is_some() && !std::mem::take(&mut self.is_skipping) {
                 return Ok(true);
             }

@@ -10,25 +10,28 @@
 //! # Ok::<(), iotape_traces::Error>(())
 //! ```
 
-mod blkparse;
-mod blktrace;
+mod backdate;
 mod block;
 mod cells;
 mod convert;
 mod detect;
-mod fio;
+mod formats;
 mod input;
 mod lines;
 mod names;
 mod open;
 mod options;
 mod order;
+mod output;
 mod parser;
+mod per_cpu;
+mod source;
 mod stream;
-mod table;
+mod text_file;
 
 pub use convert::{Report, import};
-pub use input::{Input, siblings};
+pub use input::Input;
 pub use open::{Opened, Opener};
-pub use options::{Events, Format, Options};
+pub use options::{Events, Format, Logs, Options};
+pub use per_cpu::siblings;
 pub use stream::decompress;

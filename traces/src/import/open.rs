@@ -31,6 +31,9 @@ impl Opener {
     /// `-` is standard input. Errors name the path.
     pub fn open(&self, path: &Path) -> Result<Opened> {
         let name = text::printable(&path.to_string_lossy()).into_owned();
+        if !path.is_file() && !siblings(path).is_empty() {
+            return self.imported(Input::open_all(&[path.into()])?);
+        }
         let file = rereadable(path, &name)?;
         let opened = match self.salvage {
             true => Trace::salvage_file(file.try_clone()?),
@@ -44,6 +47,10 @@ impl Opener {
             Err(Error::Foreign) => vec![Input::new(&name, file)],
             Err(error) => return Err(error.at(name)),
         };
+        self.imported(inputs)
+    }
+
+    fn imported(&self, inputs: Vec<Input>) -> Result<Opened> {
         let converted = tempfile::tempfile()?;
         let report = import(inputs, &self.import, &converted)?;
         Ok(Opened { trace: Trace::from_file(converted)?, imported: Some(report) })

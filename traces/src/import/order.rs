@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::block::{BIAS_NS, Stage};
 use super::cells::Bad;
 use super::names::Names;
-use super::parser::{Item, Records, Stage, Trouble};
+use super::parser::{Item, Records, Trouble};
 use crate::{Error, NoteKind, Result, limits, text};
 
 /// A time that goes back further than this is more likely damaged than out of order.
@@ -137,6 +138,8 @@ impl Ordered {
         if self.read == 0 {
             self.first = (time, place.clone().unwrap_or_else(|| self.records.place()));
         }
+        // blkparse sorts such a time as a huge one, and so prints its event last.
+        let is_before_origin = item.block.is_some() && time < BIAS_NS;
         let ends = [request.accept, request.complete, request.reap];
         let problem = if request.last_time().saturating_sub(self.first.0) > LONGEST_NS {
             "its time is years after the first line's".into()
@@ -146,7 +149,12 @@ impl Ordered {
             || (request.offset | request.length) > i64::MAX as u64
         {
             "its length is over the limit of 2 GiB, or its offset is beyond any file".into()
-        } else if time < self.given || self.newest.saturating_sub(time) > MOST_DISORDER_NS {
+        } else if time < self.given && is_before_origin {
+            names.count(NoteKind::BeforeOrigin);
+            return Ok(());
+        } else if time < self.given
+            || self.newest.saturating_sub(time) > MOST_DISORDER_NS && !is_before_origin
+        {
             format!(
                 "its time is {} before an earlier line's, which is too far out of order; sort the file, or give its parts as separate files",
                 text::duration(self.newest - time)

@@ -1,10 +1,12 @@
 //! What the parser of every format gives.
 
+use super::block::Marks;
 use super::cells::Bad;
 use super::names::Names;
 use crate::{Api, Error, FileId, Flags, Op, Request, ThreadId};
 
-/// A request, or one of the block layer's events, with its time as the input has it.
+/// A request, or one of the block layer's events, with its time as the input has it. Where that
+/// is [the request's end](super::Format::is_dated_at_end), both its times are late by its latency.
 pub struct Item {
     pub request: Request,
     pub block: Option<Marks>,
@@ -14,21 +16,6 @@ impl Item {
     pub fn request(request: Request) -> Self {
         Self { request, block: None }
     }
-}
-
-/// What an item has beyond a request, if it is a block event.
-#[derive(Clone, Copy)]
-pub struct Marks {
-    pub stage: Stage,
-    pub preflush: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    Queue,
-    Issue,
-    Requeue,
-    Complete,
 }
 
 /// Stands for a batch of one, to be numbered when the request is written.
@@ -69,16 +56,15 @@ pub trait LineParser {
     /// Whether a line has this format's shape, even if a value in it is damaged.
     fn resembles(&mut self, line: &[u8]) -> bool;
 
+    /// Takes note of a line that starts with `#`.
+    fn comment(&mut self, _line: &[u8], _names: &mut Names) {}
+
     /// What is wrong with a line that is nearly a header, if passing it over would misread the rest.
     fn header_fault(&mut self, _line: &[u8]) -> Option<Bad> {
         None
     }
 
     fn has_header(&self) -> bool {
-        false
-    }
-
-    fn is_untimed(&self) -> bool {
         false
     }
 }

@@ -1,6 +1,10 @@
 //! Undoes compression and text encodings.
 
+use std::fs::File;
 use std::io::{self, Cursor, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -42,6 +46,41 @@ pub fn peek<R: Read>(mut stream: R, bytes: usize) -> io::Result<(Vec<u8>, impl R
         other => other.map(|_| Cuttable::Whole(stream))?,
     };
     Ok((head.clone(), Cursor::new(head).chain(rest)))
+}
+
+/// A stream that has been copied to a temporary file, so that it can be read again in parts.
+#[derive(Clone)]
+pub struct Kept {
+    file: Arc<File>,
+    range: Range<u64>,
+    is_cut: bool,
+}
+
+impl Kept {
+    pub fn new(mut stream: Stream) -> io::Result<Self> {
+        let mut file = tempfile::tempfile()?;
+        let is_cut = match io::copy(&mut stream, &mut file) {
+            Err(error) if is_cut(&error) => true,
+            other => other.map(|_| false)?,
+        };
+        Ok(Self { range: 0..file.metadata()?.len(), file: Arc::new(file), is_cut })
+    }
+
+    /// With no end, it goes to the stream's.
+    pub fn part(&self, start: u64, end: Option<u64>) -> Stream {
+        let part = Self { range: start..end.unwrap_or(self.range.end), ..self.clone() };
+        let is_cut = self.is_cut && end.is_none();
+        Box::new(part.chain(if is_cut { Cuttable::<io::Empty>::Cut } else { Cuttable::Ended }))
+    }
+}
+
+impl Read for Kept {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let most = buffer.len().min((self.range.end - self.range.start) as usize);
+        let read = self.file.read_at(&mut buffer[..most], self.range.start)?;
+        self.range.start += read as u64;
+        Ok(read)
+    }
 }
 
 /// Undoes gzip, xz or zstd, as a stream's first bytes tell. Anything else passes as it is.

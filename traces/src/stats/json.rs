@@ -20,8 +20,10 @@ fn with_totals(mut names: Value, totals: &Totals) -> Value {
         "reads": totals.reads,
         "writes": totals.writes,
         "syncs": totals.syncs,
+        "discards": totals.discards,
         "bytes_read": totals.bytes_read,
         "bytes_written": totals.bytes_written,
+        "bytes_discarded": totals.bytes_discarded,
         "errors": totals.errors,
         "latency_ns": figures(totals.percentiles()),
     });

@@ -57,10 +57,14 @@ pub struct Totals {
     pub writes: u64,
     /// Flushes of any kind.
     pub syncs: u64,
+    /// Discards.
+    pub discards: u64,
     /// Bytes read.
     pub bytes_read: u64,
     /// Bytes written.
     pub bytes_written: u64,
+    /// Bytes discarded.
+    pub bytes_discarded: u64,
     /// Requests that failed.
     pub errors: u64,
     /// Their latencies. Only the first 512 files and threads of a trace have these.
@@ -85,6 +89,12 @@ impl Totals {
                 self.writes += 1;
                 self.bytes_written = self.bytes_written.saturating_add(request.bytes());
             }
+            Op::Discard => {
+                self.discards += 1;
+                let bytes =
+                    if request.failed() || request.unfinished() { 0 } else { request.length };
+                self.bytes_discarded = self.bytes_discarded.saturating_add(bytes);
+            }
             op => self.syncs += u64::from(op.syncs()),
         }
         if let (Some(distribution), Some(latency)) = (&mut self.latency, latency) {
@@ -99,6 +109,8 @@ impl Totals {
         self.syncs += other.syncs;
         self.bytes_read = self.bytes_read.saturating_add(other.bytes_read);
         self.bytes_written = self.bytes_written.saturating_add(other.bytes_written);
+        self.discards += other.discards;
+        self.bytes_discarded = self.bytes_discarded.saturating_add(other.bytes_discarded);
         self.errors += other.errors;
         match (&mut self.latency, &other.latency) {
             (Some(mine), Some(theirs)) => mine.merge(theirs),

@@ -1,17 +1,30 @@
-//! blktrace's binary records, version 7, in either byte order.
+//! blktrace's binary records, of 48 or 64 bytes, in either byte order.
 
 use std::io::{BufRead, BufReader, Read};
 
 use rustc_hash::FxHashMap;
 
-use super::block::BlockEvent;
-use super::names::Names;
-use super::parser::{Item, Records, Stage, Trouble};
-use super::stream::{Stream, is_cut};
-use crate::{Error, NoteKind, Op, Result};
+use crate::import::block::{BIAS_NS, BlockEvent, Kind, Sequences, Stage, errno, gap};
+use crate::import::names::Names;
+use crate::import::parser::{Item, Records, Trouble};
+use crate::import::stream::{Stream, is_cut};
+use crate::{Error, Op, Result};
 
 const MAGIC: u32 = 0x6561_7400;
-const RECORD_BYTES: usize = 48;
+
+/// A record's size, and the offset and width of each field that the two layouts keep apart.
+struct Layout {
+    bytes: usize,
+    action: (usize, usize),
+    pid: usize,
+    /// The CPU, the error and the payload's length follow it.
+    device: usize,
+}
+
+/// `struct blk_io_trace`, version 7.
+const SHORT: Layout = Layout { bytes: 48, action: (28, 4), pid: 32, device: 36 };
+/// `struct blk_io_trace2`, version 8.
+const LONG: Layout = Layout { bytes: 64, action: (32, 8), pid: 28, device: 40 };
 
 /// Categories, in the upper half of a record's action.
 const WRITE: u32 = 1 << 17;
@@ -47,58 +60,75 @@ impl Fields<'_> {
         let magic = self.at(offset, 4) as u32;
         (magic & !0xff == MAGIC).then_some(magic as u8)
     }
+
+    fn payload_bytes(self, layout: &Layout) -> usize {
+        self.at(layout.device + 10, 2) as usize
+    }
 }
 
-/// The byte order, if these bytes start a capture. One in the newer layout is refused by name.
-pub fn recognise(head: &[u8]) -> Result<Option<bool>> {
+/// How a capture's records are written.
+#[derive(Clone, Copy)]
+pub struct Form {
+    big_endian: bool,
+    /// That of the records which say that they are version 7.
+    layout: &'static Layout,
+}
+
+/// Their form, if these bytes start a capture.
+pub fn recognise(head: &[u8]) -> Result<Option<Form>> {
     let orders = [false, true].map(|big_endian| Fields { bytes: head, big_endian });
     let Some(fields) = orders.into_iter().find(|fields| fields.version_at(0).is_some()) else {
         return Ok(None);
     };
-    // Some kernels wrote the long records under the old number, which shows in where the next starts.
-    let next_if_long = 64 + fields.at(50, 2) as usize;
-    let is_long = fields.version_at(RECORD_BYTES + fields.at(46, 2) as usize).is_none()
-        && (fields.version_at(next_if_long).is_some() || head.len() == next_if_long);
-    match fields.version_at(0) {
-        Some(7) if !is_long => Ok(Some(fields.big_endian)),
-        Some(7 | 8) => Err(Error::Unrecognised(
-            "this is blktrace's version 8 layout (blk_io_trace2, 64-byte records), which cannot be read; convert it with blkparse and import the text".into(),
-        )),
-        version => Err(Error::Unrecognised(format!("this is blktrace version {}, and only 7 can be read; convert it with blkparse", version.unwrap_or(0)))),
+    if let Some(version) = fields.version_at(0).filter(|version| !matches!(version, 7 | 8)) {
+        return Err(Error::Unrecognised(format!(
+            "this is blktrace version {version}, and only 7 and 8 can be read; convert it with blkparse"
+        )));
     }
+    // Some kernels wrote the long records under the old number, which shows in where the next starts.
+    let fits = |layout: &Layout| {
+        let next = layout.bytes + fields.payload_bytes(layout);
+        fields.version_at(next).is_some() || head.len() == next
+    };
+    let layout = if !fits(&SHORT) && fits(&LONG) { &LONG } else { &SHORT };
+    Ok(Some(Form { big_endian: fields.big_endian, layout }))
 }
 
 pub struct Capture {
     reader: BufReader<Stream>,
-    big_endian: bool,
+    form: Form,
     /// Where the latest record starts, and where the next does.
     offset: u64,
     next: u64,
     payload: Vec<u8>,
     processes: FxHashMap<u32, Vec<u8>>,
-    sequence: Option<(u64, u64)>,
+    sequences: Sequences,
 }
 
 impl Capture {
-    pub fn new(stream: Stream, big_endian: bool) -> Self {
+    pub fn new(stream: Stream, form: Form) -> Self {
         Self {
             reader: BufReader::with_capacity(1 << 16, stream),
-            big_endian,
+            form,
             offset: 0,
             next: 0,
             payload: Vec::new(),
             processes: FxHashMap::default(),
-            sequence: None,
+            sequences: Sequences::default(),
         }
     }
 
     /// Moves on to the next magic number, so that `--skip-bad` can go on.
     fn resynchronise(&mut self) -> std::io::Result<()> {
-        let magic =
-            if self.big_endian { (MAGIC | 7).to_be_bytes() } else { (MAGIC | 7).to_le_bytes() };
+        let magics = [MAGIC | 7, MAGIC | 8].map(if self.form.big_endian {
+            u32::to_be_bytes
+        } else {
+            u32::to_le_bytes
+        });
         loop {
             let buffer = self.reader.fill_buf()?;
-            let (found, length) = (memchr::memmem::find(buffer, &magic), buffer.len());
+            let found = buffer.windows(4).position(|word| magics.iter().any(|magic| magic == word));
+            let length = buffer.len();
             self.reader.consume(found.unwrap_or(length));
             self.next += found.unwrap_or(length) as u64;
             if found.is_some() || length == 0 {
@@ -115,21 +145,28 @@ impl Records for Capture {
             false => error.into(),
         };
         while !self.reader.fill_buf().map_err(cut_short)?.is_empty() {
-            let mut bytes = [0; RECORD_BYTES];
+            let (mut bytes, big_endian) = ([0; LONG.bytes], self.form.big_endian);
             self.offset = self.next;
-            self.reader.read_exact(&mut bytes).map_err(cut_short)?;
-            self.next += RECORD_BYTES as u64;
-            let fields = Fields { bytes: &bytes, big_endian: self.big_endian };
-            if fields.version_at(0) != Some(7) {
-                self.resynchronise().map_err(cut_short)?;
-                return Err(Trouble::Bad("no record starts here".into()));
-            }
-            self.payload.resize(fields.at(46, 2) as usize, 0);
+            self.reader.read_exact(&mut bytes[..SHORT.bytes]).map_err(cut_short)?;
+            let layout = match (Fields { bytes: &bytes, big_endian }).version_at(0) {
+                Some(7) => self.form.layout,
+                Some(8) => &LONG,
+                _ => {
+                    self.next += SHORT.bytes as u64;
+                    self.resynchronise().map_err(cut_short)?;
+                    return Err(Trouble::Bad("no record starts here".into()));
+                }
+            };
+            self.reader.read_exact(&mut bytes[SHORT.bytes..layout.bytes]).map_err(cut_short)?;
+            let fields = Fields { bytes: &bytes, big_endian };
+            self.payload.resize(fields.payload_bytes(layout), 0);
             self.reader.read_exact(&mut self.payload).map_err(cut_short)?;
-            self.next += self.payload.len() as u64;
+            self.next += (layout.bytes + self.payload.len()) as u64;
 
-            let (action, pid, device) =
-                (fields.at(28, 4) as u32, fields.at(32, 4) as u32, fields.at(36, 4) as u32);
+            // The long layout's further categories are those of zones and of writing zeroes.
+            let action = fields.at(layout.action.0, layout.action.1) as u32;
+            let (pid, device) =
+                (fields.at(layout.pid, 4) as u32, fields.at(layout.device, 4) as u32);
             // First, because a notice's low bits look like those of an event.
             if action & NOTIFY != 0 {
                 if action & 0xff == 0 && self.processes.len() < crate::limits::NAMES {
@@ -144,20 +181,22 @@ impl Records for Capture {
                 }
                 continue;
             }
-            let (cpu, sequence) = (fields.at(40, 4), fields.at(4, 4));
-            if self
-                .sequence
-                .replace((cpu, sequence))
-                .is_some_and(|last| last.0 == cpu && sequence > last.1 + 2)
-            {
-                names.count(NoteKind::SequenceJumps);
-            }
+            let (device, cpu) =
+                ((device >> 20, device & 0xf_ffff), fields.at(layout.device + 4, 4));
+            let time = fields.at(8, 8).wrapping_add(BIAS_NS);
+            let gap_ns = self.sequences.follow((device, cpu), (fields.at(4, 4), time), names);
             let stage = match action & 0xff {
                 1 => Stage::Queue,
                 6 => Stage::Requeue,
                 7 => Stage::Issue,
                 8 => Stage::Complete,
-                _ => continue,
+                other => {
+                    if other == 4 {
+                        self.sequences.note_unfiltered();
+                    }
+                    let Some(gap) = gap(time, gap_ns) else { continue };
+                    return Ok(Some(gap));
+                }
             };
             let length = if action & PASSTHROUGH != 0 { 0 } else { fields.at(24, 4) };
             let offset = match fields.at(16, 8).checked_mul(512) {
@@ -174,17 +213,16 @@ impl Records for Capture {
                 Op::Read
             };
             let event = BlockEvent {
-                time: fields.at(8, 8),
+                time,
                 stage,
-                device: (device >> 20, device & 0xf_ffff),
+                device,
                 pid,
                 process: self.processes.get(&pid).map_or(&[], Vec::as_slice),
-                op,
-                preflush: action & FLUSH != 0,
-                fua: action & FUA != 0,
+                kind: Kind { op: Some(op), preflush: action & FLUSH != 0, fua: action & FUA != 0 },
                 offset,
                 length,
-                error: super::blkparse::errno(fields.at(44, 2) as u16),
+                error: errno(fields.at(layout.device + 8, 2) as u16),
+                gap_ns,
             };
             return Ok(Some(event.into_item(names)));
         }

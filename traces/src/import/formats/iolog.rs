@@ -4,13 +4,17 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::cells::{Bad, quote, scaled, whole, words};
-use super::names::Names;
-use super::parser::{Item, LineParser, imported};
-use crate::{File, NoteKind, Op, limits, text};
+use crate::import::cells::{Bad, quote, scaled, whole, words};
+use crate::import::names::Names;
+use crate::import::parser::{Item, LineParser, imported};
+use crate::{File, NoteKind, Op, Thread, limits, text};
 
 #[derive(Default)]
 pub struct Iolog {
+    /// Which of the jobs that shared a file this is, if each is read by itself.
+    job: Option<usize>,
+    /// Whether the user has said that further logs follow in turn.
+    is_in_turn: bool,
     version: Option<u8>,
     has_header: bool,
     /// Hashes of the paths that the log adds. `None` if its first request comes before any is.
@@ -56,7 +60,26 @@ fn op_of(action: &[u8]) -> Option<Option<Op>> {
     })
 }
 
+pub fn is_header(line: &[u8]) -> bool {
+    line.get(..12).is_some_and(|start| start.eq_ignore_ascii_case(b"fio version "))
+}
+
+/// Whether a line of a version 2 log lets any time pass.
+pub fn is_wait(line: &[u8]) -> bool {
+    let (_, action, time, _) = fields(line);
+    action == b"wait" && whole(time, "").is_ok_and(|time| time > 0)
+}
+
 impl Iolog {
+    pub fn new(job: Option<usize>, is_in_turn: bool) -> Self {
+        Self { job, is_in_turn, ..Self::default() }
+    }
+
+    /// Whether the lines so far have had no times.
+    pub fn is_untimed(&self) -> bool {
+        self.version == Some(2) && self.waited == 0 && self.latest == 0
+    }
+
     fn take_as_header(&mut self, line: &[u8], names: &mut Names) -> Result<bool, Bad> {
         if !line.get(..3).is_some_and(|start| start.eq_ignore_ascii_case(b"fio")) {
             return Ok(false);
@@ -73,7 +96,7 @@ impl Iolog {
         };
         self.has_header = true;
         if self.version.replace(version - b'0').is_some() {
-            names.count(NoteKind::FurtherLogs);
+            names.count(if self.is_in_turn { NoteKind::FurtherLogs } else { NoteKind::JobsOrRuns });
             (self.base, self.waited) = (self.latest, 0);
         }
         Ok(true)
@@ -130,7 +153,11 @@ impl LineParser for Iolog {
         self.check_path(path, &action, op.is_some())?;
         if action == b"wait" {
             // fio's manual says microseconds since the last wait; its code and real logs say this.
-            self.waited = scaled(offset, "wait", 1_000_000)?;
+            let until = scaled(offset, "wait", 1_000_000)?;
+            if until < self.waited {
+                names.count(NoteKind::WaitsForThePast);
+            }
+            self.waited = self.waited.max(until);
         }
         let Some(op) = op else { return Ok(None) };
         let (offset, length) = if op.syncs() && op != Op::SyncRange {
@@ -141,23 +168,24 @@ impl LineParser for Iolog {
         let time = self.base.saturating_add(time);
         self.latest = self.latest.max(time);
         let file = names.file(&[path], || File::opened(text::from_bytes(path), true));
-        Ok(Some(Item::request(imported(time, names.only_thread(), op, file).at(offset, length))))
+        let thread = match self.job {
+            Some(job) => names.thread(&[&job.to_le_bytes()], || Thread {
+                name: format!("job {job}"),
+                ..Thread::default()
+            }),
+            None => names.only_thread(),
+        };
+        Ok(Some(Item::request(imported(time, thread, op, file).at(offset, length))))
     }
 
     fn resembles(&mut self, line: &[u8]) -> bool {
         let (front, action, offset, _) = fields(line);
-        let is_header =
-            line.get(..12).is_some_and(|start| start.eq_ignore_ascii_case(b"fio version "));
-        is_header
+        is_header(line)
             || !front.is_empty()
                 && op_of(&action).is_some_and(|op| op.is_none() || !offset.is_empty())
     }
 
     fn has_header(&self) -> bool {
         self.has_header
-    }
-
-    fn is_untimed(&self) -> bool {
-        self.version == Some(2) && self.waited == 0
     }
 }

@@ -1,10 +1,12 @@
 //! blkparse's default text output.
 
-use super::block::BlockEvent;
-use super::cells::{Bad, quote, scaled, seconds, whole, words};
-use super::names::Names;
-use super::parser::{Item, LineParser, Stage};
-use crate::Op;
+use crate::import::block::{BIAS_NS, BlockEvent, Kind, Sequences, Stage, bracketed, device, gap};
+use crate::import::cells::{Bad, quote, scaled, seconds, whole, words};
+use crate::import::names::Names;
+use crate::import::parser::{Item, LineParser};
+
+/// How blkparse prints 2⁶⁴ ns, with the seconds cut to 32 bits. A time just short of it is negative.
+const WRAP_NS: u64 = 1_266_874_889_709_551_616;
 
 /// How the lines of its closing summary begin.
 const SUMMARY: [&str; 12] = [
@@ -22,11 +24,14 @@ const SUMMARY: [&str; 12] = [
     "allocation",
 ];
 
-pub struct Blkparse;
+#[derive(Default)]
+pub struct Blkparse {
+    sequences: Sequences,
+}
 
-fn device(word: &[u8]) -> Option<(u32, u32)> {
-    let (major, minor) = std::str::from_utf8(word).ok()?.split_once(',')?;
-    Some((major.parse().ok()?, minor.parse().ok()?))
+fn biased(time: u64) -> u64 {
+    let is_wrapped = (WRAP_NS - BIAS_NS..WRAP_NS).contains(&time);
+    time.wrapping_add(BIAS_NS) - if is_wrapped { WRAP_NS } else { 0 }
 }
 
 /// Whether another event's device, CPU, sequence number and time follow this one's.
@@ -70,78 +75,54 @@ impl LineParser for Blkparse {
         if has_second_event(line) {
             return Err("it holds two events, as if two lines ran together".into());
         }
-        let (_cpu, _sequence) = (whole(next(), "CPU")?, whole(next(), "sequence number")?);
-        let (time, pid) = (seconds(next(), "time")?, whole(next(), "process id")? as u32);
-        let stage = match next() {
+        let (cpu, number) = (whole(next(), "CPU")?, whole(next(), "sequence number")?);
+        let (time, pid) = (biased(seconds(next(), "time")?), whole(next(), "process id")? as u32);
+        let action = next();
+        let stage = match action {
             b"Q" | b"q" => Stage::Queue,
             b"D" | b"d" => Stage::Issue,
             b"R" | b"r" => Stage::Requeue,
             b"C" | b"c" => Stage::Complete,
-            action
-                if (1..=2).contains(&action.len())
-                    && action.iter().all(u8::is_ascii_alphabetic) =>
-            {
-                return Ok(None);
-            }
-            action => {
+            [_] | [_, _] if action.iter().all(u8::is_ascii_alphabetic) => Stage::Other,
+            _ => {
                 return Err(format!("the action {} is unknown, as in a torn line", quote(action)));
             }
         };
-        let kind = next().to_ascii_uppercase();
-        let brackets = line.iter().position(|&byte| byte == b'[').filter(|_| line.ends_with(b"]"));
-        let bracketed = brackets
-            .map(|open| &line[open + 1..line.len() - 1])
-            .ok_or("it does not end in brackets, as in a torn line")?;
+        match action {
+            b"A" | b"a" => self.sequences.pass_remap(cpu),
+            b"G" | b"g" => self.sequences.note_unfiltered(),
+            _ => {}
+        }
+        // A message takes no number.
+        let is_numbered = number > 0 && !action.eq_ignore_ascii_case(b"A");
+        let mut follow = |names: &mut Names| {
+            is_numbered.then(|| self.sequences.follow((device, cpu), (number, time), names))?
+        };
+        if stage == Stage::Other {
+            return Ok(gap(time, follow(names)));
+        }
+
+        let (process, error) = bracketed(line, stage)?;
+        let kind =
+            Kind::from_letters(next()).ok_or("its operation is missing, as in a torn line")?;
         let (offset, length) = match (next(), next()) {
             (sector, b"+") => {
                 (scaled(sector, "sector", 512)?, scaled(next(), "sector count", 512)?)
             }
-            (sector, after) if stage == Stage::Complete && after.starts_with(b"[") => {
+            // `-t` puts the elapsed time in parentheses.
+            (sector, [b'[' | b'(', ..]) if stage == Stage::Complete => {
                 (scaled(sector, "sector", 512).unwrap_or(0), 0)
             }
             _ => (0, 0),
         };
-
-        // An F before the operation's letter is a flush, and one after it is FUA.
-        let preflush = kind.starts_with(b"F");
-        let letters = &kind[usize::from(preflush)..];
-        let (op, length) = match letters.first() {
-            Some(b'R') => (Op::Read, length),
-            Some(b'W') => (Op::Write, length),
-            Some(b'D' | b'E') => (Op::Discard, length),
-            _ => (Op::Read, 0),
-        };
-        let error = if stage == Stage::Complete {
-            whole(bracketed.strip_prefix(b"-").unwrap_or(bracketed), "error").unwrap_or(0)
-        } else {
-            0
-        };
-        let (fua, error) = (letters.contains(&b'F'), errno(error as u16));
-        Ok(Some(
-            BlockEvent {
-                time,
-                stage,
-                device,
-                pid,
-                process: bracketed,
-                op,
-                preflush,
-                fua,
-                offset,
-                length,
-                error,
-            }
-            .into_item(names),
-        ))
+        let gap_ns = follow(names);
+        let event =
+            BlockEvent { time, stage, device, pid, process, kind, offset, length, error, gap_ns };
+        Ok(Some(event.into_item(names)))
     }
 
     fn resembles(&mut self, line: &[u8]) -> bool {
         words(line).next().and_then(device).is_some()
             && words(line).nth(3).is_some_and(|time| seconds(time, "").is_ok())
     }
-}
-
-/// The kernel stores a negative error number in sixteen unsigned bits.
-pub fn errno(stored: u16) -> i64 {
-    (stored as i16).into()
 }

@@ -1,16 +1,13 @@
-//! Seeded properties of every parser, on files made here.
+//! Seeded properties of every parser of text, on files made here.
 
-use std::io::{Cursor, Write};
+use std::io::Write;
 
-use iotape_traces::import::{Events, Format, Input, Options, Report, import};
-use iotape_traces::{Error, Op, Request, Trace};
+use iotape_traces::Op;
+use iotape_traces::import::Format;
 
-/// Time in nanoseconds, whether it writes, sector, and sectors.
-type Row = (u64, bool, u64, u64);
+use crate::{Row, SECOND, as_rows, convert};
 
-const SECOND: u64 = 1_000_000_000;
-
-const TEXT: [Format; 7] = [
+const TEXT: [Format; 13] = [
     Format::Fio,
     Format::Blkparse,
     Format::Msr,
@@ -18,10 +15,21 @@ const TEXT: [Format; 7] = [
     Format::Tencent,
     Format::Spc,
     Format::Csv,
+    Format::Ftrace,
+    Format::Biosnoop,
+    Format::FioLatency,
+    Format::Disksim,
+    Format::Mqsim,
+    Format::Systor,
 ];
 
 fn rows(rng: &mut fastrand::Rng, format: Format) -> Vec<Row> {
-    let tick = if format == Format::Tencent { SECOND } else { 1000 };
+    let tick = match format {
+        Format::Tencent => SECOND,
+        Format::FioLatency => 1_000_000,
+        Format::Mqsim => 100_000,
+        _ => 1000,
+    };
     (0..rng.u64(3..40))
         .map(|index| (index * tick * 3, rng.bool(), rng.u64(..1 << 32), rng.u64(1..999)))
         .collect()
@@ -49,6 +57,30 @@ fn lines(format: Format, rows: &[Row]) -> (&'static str, Vec<String>) {
                 u8::from(writes)
             ),
             Format::Spc => format!("0,{sector},{bytes},{letter},{}", &seconds[..seconds.len() - 3]),
+            Format::Ftrace => format!(
+                "  my app-99  [001] ..... {seconds}: block_rq_issue: 8,0 {letter}S {bytes} () {sector} + {sectors} be,0,4 [my app]"
+            ),
+            Format::Biosnoop => {
+                format!(
+                    "{}  my app  99  sda  {letter} {sector} {bytes:<7}   0.25",
+                    &seconds[..seconds.len() - 3]
+                )
+            }
+            Format::FioLatency => {
+                format!("{}, 81234, {}, {bytes}, {offset}, 0", time / 1_000_000, u8::from(writes))
+            }
+            Format::Disksim => format!(
+                "{}.{:06} 0 {sector} {sectors} {}",
+                time / 1_000_000,
+                time % 1_000_000,
+                u8::from(!writes)
+            ),
+            Format::Mqsim => format!("{time} 0 {sector} {sectors} {}", u8::from(!writes)),
+            Format::Systor => format!(
+                "{}.{:09},0.000412,{letter},3,{offset},{bytes}",
+                1_455_645_600 + time / SECOND,
+                time % SECOND
+            ),
             _ => format!(",{time},,,,1,1,,0,aio,{word},/my data/a b,{offset},{bytes},{bytes}"),
         }
     };
@@ -58,35 +90,17 @@ fn lines(format: Format, rows: &[Row]) -> (&'static str, Vec<String>) {
         Format::Msr => "Timestamp,Hostname,DiskNumber,Type,Offset,Size,ResponseTime",
         Format::Alibaba => "device_id,opcode,offset,length,timestamp",
         Format::Tencent => "Timestamp,Offset,Size,IOType,VolumeID",
+        Format::Ftrace => "cpus=2",
+        Format::Biosnoop => "TIME(s) COMM PID DISK T SECTOR BYTES LAT(ms)",
+        Format::FioLatency => "time,latency,direction,bytes,offset,priority",
+        Format::Disksim | Format::Mqsim => "time device sector sectors flags",
+        Format::Systor => "Timestamp,Response,IOType,LUN,Offset,Size",
         Format::Spc => "ASU,LBA,Size,Opcode,Timestamp",
         _ => {
             "due_ns,submit_ns,accept_ns,complete_ns,reap_ns,pid,tid,queue,batch,api,op,path,offset,length,result"
         }
     };
     (header, rows.iter().map(line).collect())
-}
-
-fn convert(
-    files: &[&[u8]],
-    change: impl FnOnce(&mut Options),
-) -> Result<(Report, Vec<Request>), Error> {
-    let (mut options, mut bytes) = (Options::default(), Vec::new());
-    change(&mut options);
-    let report = import(
-        files.iter().map(|file| Input::new("in", Cursor::new(file.to_vec()))).collect(),
-        &options,
-        &mut bytes,
-    )?;
-    Ok((report, Trace::from_bytes(bytes)?.requests().collect::<Result<_, _>>()?))
-}
-
-fn as_rows(requests: &[Request]) -> Vec<Row> {
-    requests
-        .iter()
-        .map(|request| {
-            (request.submit, request.op == Op::Write, request.offset / 512, request.length / 512)
-        })
-        .collect()
 }
 
 /// Saves lines as some person or program might.
@@ -220,32 +234,6 @@ fn a_cut_archive_and_an_overlong_line_can_be_skipped() {
 }
 
 #[test]
-fn a_lost_completion_shifts_no_other_and_a_fua_write_ends_with_its_flush() {
-    let latencies = |events: &[&str]| {
-        let text: String = events.iter().map(|event| format!("8,0 0 1 {event} [0]\n")).collect();
-        let (_, requests) = convert(&[(text + "fio (4711)\n").as_bytes()], |_| {}).unwrap();
-        requests.iter().map(|request| Some(request.latency()? / 1_000_000)).collect::<Vec<_>>()
-    };
-    let lost = [
-        "0.0 1 Q W 8 + 8",
-        "0.5 1 Q W 8 + 8",
-        "0.502 0 C W 8 + 8",
-        "0.7 1 Q W 8 + 8",
-        "0.702 0 C W 8 + 8",
-    ];
-    assert_eq!(latencies(&lost), [None, None, Some(2)]);
-    let fua = [
-        "0.0 1 Q WFS 8 + 8",
-        "0.001 1 Q FWS",
-        "0.002 0 C WS 8 + 8",
-        "0.02 0 C FN 0",
-        "0.02 0 C WS 8",
-        "0.031 0 C WS 0",
-    ];
-    assert_eq!(latencies(&fua), [Some(20), Some(30)]);
-}
-
-#[test]
 fn a_spreadsheets_rounding_is_named() {
     let message = |text: &str| convert(&[text.as_bytes()], |_| {}).unwrap_err().to_string();
     assert!(
@@ -264,92 +252,5 @@ fn a_version_2_iolog_waits_in_milliseconds_from_its_start() {
     assert_eq!(
         requests.iter().map(|request| (request.submit, request.op)).collect::<Vec<_>>(),
         [(0, Op::Read), (5_000_000, Op::Discard), (7_000_000, Op::Fdatasync)]
-    );
-}
-
-const QUEUE: u64 = 1;
-const ISSUE: u64 = 7;
-const COMPLETE: u64 = 8;
-
-fn record(big_endian: bool, action: u64, (time, writes, sector, sectors): Row) -> Vec<u8> {
-    let fields = [
-        (0x6561_7407, 4),
-        (0, 4),
-        (time, 8),
-        (sector, 8),
-        (sectors * 512, 4),
-        (action | 1 << (16 + u8::from(writes)), 4),
-        (9, 4),
-        (8 << 20, 4),
-        (0, 4),
-        (0, 2),
-        (0, 2),
-    ];
-    fields
-        .into_iter()
-        .flat_map(|(value, width): (u64, usize)| {
-            if big_endian {
-                value.to_be_bytes()[8 - width..].to_vec()
-            } else {
-                value.to_le_bytes()[..width].to_vec()
-            }
-        })
-        .collect()
-}
-
-#[test]
-fn blktrace_completions_are_matched_through_merges_and_splits_across_files() {
-    for seed in 0..100 {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let (big_endian, mut sector, mut files) = (rng.bool(), 0, [Vec::new(), Vec::new()]);
-        let queue = |index| {
-            let sectors = rng.u64(1..64);
-            sector += sectors;
-            (index, true, sector - sectors, sectors)
-        };
-        let queued: Vec<Row> = (0..30).map(queue).collect();
-        // The device's requests cut the same stretch at other places.
-        let mut cuts: Vec<_> = (0..20).map(|_| rng.u64(..sector)).chain([0, sector]).collect();
-        cuts.sort_unstable();
-        cuts.dedup();
-        let mut pieces: Vec<_> = cuts.windows(2).collect();
-        rng.shuffle(&mut pieces);
-        let done: Vec<Row> =
-            (1000..).zip(pieces).map(|(time, cut)| (time, true, cut[0], cut[1] - cut[0])).collect();
-        let issued: Vec<Row> = done.iter().map(|row| (row.0 - 500, row.1, row.2, row.3)).collect();
-        for (action, rows) in [(QUEUE, &queued), (ISSUE, &issued), (COMPLETE, &done)] {
-            rows.iter()
-                .for_each(|&row| files[rng.usize(..2)].extend(record(big_endian, action, row)));
-        }
-
-        let (_, requests) = convert(&[&files[0], &files[1]], |_| {}).unwrap();
-        assert_eq!(as_rows(&requests), queued);
-        for (request, row) in requests.iter().zip(&queued) {
-            assert_eq!(
-                request.complete,
-                done.iter()
-                    .filter(|piece| piece.2 < row.2 + row.3 && row.2 < piece.2 + piece.3)
-                    .map(|piece| piece.0)
-                    .max(),
-                "seed {seed}"
-            );
-        }
-        let (_, requests) =
-            convert(&[&files[0], &files[1]], |options| options.events = Events::Issue).unwrap();
-        assert!(
-            as_rows(&requests) == issued
-                && requests.iter().all(|request| request.latency() == Some(500))
-        );
-    }
-}
-
-#[test]
-fn blktrace_falls_back_on_issue_events_and_refuses_what_it_cannot_read() {
-    let issue = record(false, ISSUE, (5, false, 8, 8));
-    assert_eq!(as_rows(&convert(&[&issue], |_| {}).unwrap().1), [(0, false, 8, 8)]);
-    let long = [&issue[..], &[0; 16]].concat().repeat(3);
-    assert!(convert(&[&long], |_| {}).unwrap_err().to_string().contains("64-byte"));
-    assert!(
-        convert(&[&issue.repeat(2)[..70]], |_| {}).unwrap_err().to_string().contains("byte 48")
     );
 }

@@ -1,0 +1,28 @@
+//! What the commands make of other tools' files.
+
+use crate::support::Bench;
+
+#[test]
+fn summaries_count_discards() {
+    let bench = Bench::new();
+    let log = "fio version 3 iolog\n10 /f write 0 4096\n20 /f trim 0 1048576\n30 /f trim 1048576 1048576\n";
+    bench.write("t.iolog", log);
+    assert!(bench.run("iotape stats t.iolog").out.contains("1 write (4 KiB), 2 discards (2 MiB)"));
+    let stats = bench.run("iotape stats --json t.iolog").json();
+    assert!(stats["discards"] == 2 && stats["bytes_discarded"] == 2 << 20 && stats["writes"] == 1);
+}
+
+#[test]
+fn a_capture_goes_by_its_base_name_and_a_missing_file_is_named() {
+    let bench = Bench::new();
+    let fields: [u32; 12] = [0x6561_7407, 1, 0, 0, 8, 0, 4096, 0x1_0001, 7, 8 << 20, 0, 0];
+    bench.write("sda.blktrace.0", fields.map(u32::to_le_bytes).concat());
+    bench.write("sda.blktrace.2", fields.map(u32::to_le_bytes).concat());
+    for name in ["sda", "./sda.blktrace", "sda.blktrace.2"] {
+        assert_eq!(bench.run(&format!("iotape import --json {name}")).json()["requests"], 2);
+        let stats = bench.run(&format!("iotape stats {name}"));
+        assert!((stats.out + &stats.err).contains("sda.blktrace.1 is missing"));
+    }
+    bench.attempt("iotape import sda -o sda.blktrace.0").exits(2);
+    bench.attempt("iotape import sda.blktrace.1").refuses("cannot open sda.blktrace.1");
+}

@@ -1,0 +1,138 @@
+//! biosnoop, from BCC or libbpf-tools. It prints each request when it completes:
+//!
+//! ```text
+//! TIME(s)  COMM  PID  DISK  T  SECTOR  BYTES  [P]  [QUE(ms)]  LAT(ms)
+//! ```
+
+use crate::import::block::{BIAS_NS, Kind};
+use crate::import::cells::{Bad, decimal, quote, scaled, seconds, starts_as_number, whole};
+use crate::import::names::Names;
+use crate::import::parser::{Item, LineParser, imported};
+use crate::{File, NoteKind, Op, Thread, text};
+
+/// BCC puts no space after the bytes, and pads them and the next number to this width.
+const WIDTH: usize = 7;
+
+pub struct Biosnoop {
+    delimiter: u8,
+    has_header: bool,
+}
+
+struct Row<'a> {
+    time: &'a [u8],
+    process: &'a [&'a [u8]],
+    pid: &'a [u8],
+    disk: &'a [u8],
+    kind: Kind,
+    sector: &'a [u8],
+    bytes: &'a [u8],
+    latency: &'a [u8],
+}
+
+/// Parts the bytes from what has run into them: the pattern's letter, or a long time.
+fn unglue(cell: &[u8]) -> (&[u8], &[u8]) {
+    let is_size = |&end: &usize| whole(&cell[..end], "").is_ok_and(|bytes| bytes % 512 == 0);
+    let end = match cell.last() {
+        Some(b'R' | b'S' | b'?') => Some(cell.len() - 1),
+        _ if cell.contains(&b'.') => {
+            (WIDTH..=cell.len().saturating_sub(WIDTH).min(10)).find(is_size)
+        }
+        _ => None,
+    };
+    cell.split_at(end.unwrap_or(cell.len()))
+}
+
+impl<'a> Row<'a> {
+    /// A process's name may hold anything, so the operation is sought from the right.
+    fn of(cells: &'a [&'a [u8]]) -> Option<Self> {
+        let is_operation = |pair: &[&[u8]]| {
+            Kind::from_letters(pair[0]).is_some()
+                && starts_as_number(pair[2])
+                && { whole(pair[1], "").is_ok() || pair[1] == b"-1" }
+                && !pair[1].contains(&b'.')
+        };
+        let (front, back) = cells.split_at(cells.windows(3).rposition(is_operation)?);
+        let ([time, process @ .., pid, disk], [letters, sector, size, rest @ ..]) = (front, back)
+        else {
+            return None;
+        };
+        let (bytes, glued) = unglue(size);
+        let (kind, latency) = (Kind::from_letters(letters)?, rest.last().copied().unwrap_or(glued));
+        let is_whole = rest.len() <= 3 && starts_as_number(pid) && !process.iter().any(is_time);
+        is_whole.then_some(Self { time, process, pid, disk, kind, sector, bytes, latency })
+    }
+}
+
+fn is_time(cell: &&[u8]) -> bool {
+    cell.contains(&b'.') && cell.len() >= 8 && seconds(cell, "").is_ok()
+}
+
+/// A request that another CPU reported first has a time just below zero, signed or wrapped.
+fn biased(cell: &[u8]) -> Result<u64, Bad> {
+    Ok(match cell.strip_prefix(b"-") {
+        Some(before) => BIAS_NS.saturating_sub(seconds(before, "time")?),
+        None => seconds(cell, "time")?.wrapping_add(BIAS_NS),
+    })
+}
+
+impl Biosnoop {
+    pub fn new(delimiter: u8) -> Self {
+        Self { delimiter, has_header: false }
+    }
+
+    fn cells<'a>(&self, line: &'a [u8]) -> Vec<&'a [u8]> {
+        let parts = line.split(|&byte| byte == self.delimiter || b" \t\"".contains(&byte));
+        parts.filter(|part| !part.is_empty()).collect()
+    }
+}
+
+impl LineParser for Biosnoop {
+    fn parse(&mut self, line: &[u8], names: &mut Names) -> Result<Option<Item>, Bad> {
+        let cells = self.cells(line);
+        let has = |name: &str| cells.iter().any(|cell| cell.eq_ignore_ascii_case(name.as_bytes()));
+        let Some(row) = Row::of(&cells) else {
+            if ["TIME(s)", "COMM", "SECTOR", "LAT(ms)"].into_iter().all(has) {
+                self.has_header = true;
+            } else if has("lost") && (has("samples") || has("events")) {
+                names.count(NoteKind::LostEvents);
+            } else {
+                return Err("its columns are not biosnoop's, as in a torn line".into());
+            }
+            return Ok(None);
+        };
+        let (end, took) = (biased(row.time)?, decimal(row.latency, "latency", 6)?);
+        let (pid, length) = (whole(row.pid, "process id")?, whole(row.bytes, "size")?);
+        let pid = u32::try_from(pid).map_err(|_| format!("{} is no process id", quote(row.pid)))?;
+        let (op, offset, length) = match row.kind.op.filter(|_| length > 0) {
+            Some(op) => (op, scaled(row.sector, "sector", 512)?, length),
+            None if row.kind.preflush => (Op::Fsync, 0, 0),
+            None => {
+                names.count(NoteKind::OtherCommands);
+                return Ok(None);
+            }
+        };
+        let file = names.file(&[row.disk], || File {
+            block_device: true,
+            ..File::opened(text::from_bytes(row.disk), true)
+        });
+        let thread = names.thread(&[&pid.to_le_bytes()], || {
+            Thread::new(pid, pid, text::from_bytes(&row.process.join(&b' ')))
+        });
+        let mut request = imported(end, thread, op, file).at(offset, length);
+        request.op_flags = if op == Op::Write { row.kind.op_flags() } else { 0 };
+        request.complete = Some(end.saturating_add(took));
+        Ok(Some(Item::request(request)))
+    }
+
+    fn resembles(&mut self, line: &[u8]) -> bool {
+        let cells = self.cells(line);
+        let is_like = |row: Row| {
+            biased(row.time).is_ok() && starts_as_number(row.latency) && !starts_as_number(row.disk)
+        };
+        Row::of(&cells).is_some_and(is_like)
+    }
+
+    fn has_header(&self) -> bool {
+        self.has_header
+    }
+}
