@@ -1,45 +1,58 @@
-//! Mutates what is inside a real trace's chunks, and frames them anew, so that checksums and
+//! Mutates what is inside a trace's chunks, and frames them anew, so that checksums and
 //! compression do not stop the mutations at the door.
 #![no_main]
 
-use std::sync::LazyLock;
-
 use iotape_traces::Trace;
 
-/// Each chunk's kind, last time and payload.
-static CHUNKS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
-    let (mut rest, mut chunks) =
-        (&include_bytes!("../../traces/tests/v1.iotape")[12..], Vec::new());
-    while let Some((frame, after)) = rest.split_at_checked(32) {
-        let (stored, after) =
-            after.split_at(u32::from_le_bytes(frame[8..12].try_into().unwrap()) as usize);
-        chunks.push([&frame[4..8], &frame[16..24], &zstd::decode_all(stored).unwrap()].concat());
+const FIRST_RELEASE: &[u8] = include_bytes!("../../traces/tests/v1.iotape");
+const OPENING_BYTES: usize = 12;
+
+/// Each chunk with its frame.
+fn chunks(file: &[u8]) -> Vec<Vec<u8>> {
+    let (mut rest, mut chunks) = (&file[OPENING_BYTES..], Vec::new());
+    while let Some(length) = rest.get(8..12) {
+        let (chunk, after) =
+            rest.split_at(32 + u32::from_le_bytes(length.try_into().unwrap()) as usize);
+        chunks.push(chunk.to_vec());
         rest = after;
     }
     chunks
-});
+}
+
+/// The other chunks stay as they are, so that an edited index is still where it says.
+fn edited(chunk: &[u8], place: usize, byte: u8, is_inserted: bool) -> Vec<u8> {
+    let payload = zstd::decode_all(&chunk[32..]).unwrap();
+    let mut open = [&chunk[4..8], &chunk[16..24], &payload].concat();
+    let place = place % open.len();
+    if is_inserted {
+        open.insert(place, byte)
+    } else {
+        open[place] = byte
+    }
+    let stored = zstd::bulk::compress(&open[12..], -9).unwrap();
+    let [stored_bytes, raw_bytes, crc] =
+        [stored.len() as u32, open.len() as u32 - 12, crc32fast::hash(&stored)]
+            .map(u32::to_le_bytes);
+    let frame = [b"\xf1CHK", &open[..4], &stored_bytes, &raw_bytes, &open[4..12], &crc].concat();
+    [&frame[..], &crc32fast::hash(&frame).to_le_bytes(), &stored].concat()
+}
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let Some((&mode, data)) = data.split_first() else { return };
     // Each four bytes are an edit: a chunk, a place in it, and the byte to put there.
-    let mut chunks = CHUNKS.clone();
-    for edit in data.chunks_exact(4) {
-        let chunk = &mut chunks[usize::from(edit[0]) % CHUNKS.len()];
-        let place = usize::from(u16::from_le_bytes([edit[1], edit[2]])) % chunk.len();
-        if edit[0] >= 224 { chunk.insert(place, edit[3]) } else { chunk[place] = edit[3] }
+    let (edits, choices) = data.split_at(data.len().min(4 * usize::from(mode % 16)));
+    let file = match mode / 16 {
+        0 | 1 => FIRST_RELEASE.to_vec(),
+        _ => iotape_fuzz::varied::trace(choices).expect("what the writer took can be finished"),
+    };
+    let mut chunks = chunks(&file);
+    for edit in edits.chunks_exact(4) {
+        let (index, place) =
+            (usize::from(edit[0]) % chunks.len(), u16::from_le_bytes([edit[1], edit[2]]));
+        chunks[index] = edited(&chunks[index], place.into(), edit[3], edit[0] >= 224);
     }
-    let mut file = b"\x89IOTAPE\n\x01\0\0\0".to_vec();
-    let raw = [&file, data].concat();
-    for chunk in chunks {
-        let stored = zstd::bulk::compress(&chunk[12..], -9).unwrap();
-        let [stored_bytes, raw_bytes, crc] =
-            [stored.len() as u32, chunk.len() as u32 - 12, crc32fast::hash(&stored)]
-                .map(u32::to_le_bytes);
-        let frame =
-            [b"\xf1CHK", &chunk[..4], &stored_bytes, &raw_bytes, &chunk[4..12], &crc].concat();
-        file.extend([&frame[..], &crc32fast::hash(&frame).to_le_bytes(), &stored].concat());
-    }
-    [file, raw]
-        .into_iter()
-        .filter_map(|bytes| Trace::salvage_bytes(bytes).ok())
-        .for_each(|trace| iotape_fuzz::exercise(&trace));
+    let body = if mode / 16 == 0 && edits.is_empty() { data.to_vec() } else { chunks.concat() };
+    let bytes = [&file[..OPENING_BYTES], &body].concat();
+    let trace = if mode & 16 == 0 { Trace::salvage_bytes(bytes) } else { Trace::from_bytes(bytes) };
+    trace.iter().for_each(iotape_fuzz::exercise_in_part);
 });

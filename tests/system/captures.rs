@@ -13,7 +13,7 @@ crate::tests! {
     "$IOTAPE_KERNELS qemu-system-x86_64 fio blktrace trace-cmd perf biosnoop" every_tools_capture_reads_rightly_and_losses_add_no_latency,
 }
 
-const TOOLS: &str = "sh cat sleep fio blktrace trace-cmd perf biosnoop";
+const TOOLS: &str = "timeout mount sh cat sleep fio blktrace trace-cmd perf biosnoop";
 
 /// 200 requests to a device that takes 5 ms, under every tracer at once.
 const WATCHED: &str = r#"
@@ -54,12 +54,12 @@ const BUSY: &str = r#"
     kill -INT $tracer; wait"#;
 
 fn every_tools_capture_reads_rightly_and_losses_add_no_latency() {
-    side_by_side(&["6.1", "7"], |&version| {
+    side_by_side(&["5.10", "7"], |&version| {
         let bench = Bench::new();
-        // Debian's biosnoop does not load on Linux 7, which alone has the 64-byte records.
+        // Debian's biosnoop loads only on the older, and only the newer has the 64-byte records.
         let long_records = crate::workloads::command("long_records");
         let script = match (version, UNDER_BLKTRACE_AND_BIOSNOOP) {
-            ("6.1", [start, stop]) => [start, WATCHED, stop, BUSY].join("\n"),
+            ("5.10", [start, stop]) => [start, WATCHED, stop, BUSY].join("\n"),
             _ => format!(
                 "{} & until [ -e null.blktrace.0 ]; do sleep 0.2; done; {WATCHED}\n: > /tmp/stop; wait",
                 long_records.rsplit('/').next().unwrap().replace('\'', "")
@@ -67,10 +67,10 @@ fn every_tools_capture_reads_rightly_and_losses_add_no_latency() {
         };
         let mut payload = Payload::default();
         let script = format!("mount -t tracefs none /sys/kernel/tracing\n{script}");
-        payload.commands = vec![vec!["sh".into(), "-ec".into(), script]];
-        x86_with(version, &format!("mount {TOOLS}")).run(&bench, 2, DEVICES, payload);
+        payload.commands = vec![["timeout", "200", "sh", "-ec", &script].map(String::from).into()];
+        x86_with(version, TOOLS).run(&bench, 2, DEVICES, payload);
         all_agree(&bench, version);
-        if version == "6.1" {
+        if version == "5.10" {
             losses_add_no_latency(&bench);
         }
         if let Ok(keep) = std::env::var("DEVONLY") {
@@ -101,7 +101,7 @@ fn all_agree(bench: &Bench, version: &str) {
     assert_eq!(magic, Some(if version == "7" { 8 } else { 7 }));
 
     let tracers = ["ftrace.txt", "trace-cmd.txt", "trace-cmd-latency.txt", "perf.txt"];
-    for input in tracers.into_iter().chain((version == "6.1").then_some("biosnoop.txt")) {
+    for input in tracers.into_iter().chain((version == "5.10").then_some("biosnoop.txt")) {
         let own = latencies(input);
         let apart = own.iter().map(|(offset, latency)| latency.abs_diff(by_blktrace[offset]));
         assert!(sorted(apart.collect())[100] < 250_000, "{input} on {version}");
@@ -111,7 +111,7 @@ fn all_agree(bench: &Bench, version: &str) {
     assert!(latencies("job_lat.1.log").iter().all(|(offset, own)| *own > by_blktrace[offset]));
     bench.attempt("iotape import job_bw.1.log").refuses("log of bandwidth");
     let custom = r#"blkparse -i null -f "%T.%9t %a %d %S %n\n" | $0 import -o t.iotape"#;
-    if version == "6.1" {
+    if version == "5.10" {
         bench.shell(custom).refuses("custom -f");
     }
 }

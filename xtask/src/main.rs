@@ -7,6 +7,7 @@ mod bpf;
 mod circles;
 mod debian;
 mod dist;
+mod fuzz;
 mod kernels;
 mod setup;
 mod shell;
@@ -14,7 +15,7 @@ mod test;
 
 use anyhow::{Result, bail};
 
-const USAGE: &str = "usage: cargo xtask test [NAME] | arm [NAME] | api | circles | bpf | bench [GROUP]... | samples | dist | valgrind | fuzz [SECONDS]";
+const USAGE: &str = "usage: cargo xtask test [NAME] | arm [NAME] | api | circles | bpf | bench [GROUP]... | samples | dist | valgrind | fuzz [SECONDS [NAME]...]";
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -35,8 +36,8 @@ fn main() -> Result<()> {
         ["samples"] => bench::run(&[bench::SAMPLE]),
         ["dist"] => dist::check(),
         ["valgrind"] => test::valgrind(),
-        ["fuzz"] => test::fuzz("600"),
-        ["fuzz", seconds] => test::fuzz(seconds),
+        ["fuzz"] => fuzz::fuzz(900, &[]),
+        ["fuzz", seconds, ref names @ ..] => fuzz::fuzz(seconds.parse()?, names),
         _ => bail!(USAGE),
     }
 }

@@ -79,32 +79,3 @@ pub fn valgrind() -> Result<()> {
         "env IOTAPE_MECHANISMS={mechanisms} timeout 1800 valgrind --quiet --error-exitcode=1 --fair-sched=yes --max-threads=2000 {program} --test-threads 1"
     ))
 }
-
-pub fn fuzz(seconds: &str) -> Result<()> {
-    if read("cargo fuzz --version").is_err() {
-        run("cargo install --locked cargo-fuzz")?;
-    }
-    let formats =
-        iotape_traces::import::Format::ALL.iter().map(|format| format.name()).chain(["detected"]);
-    let jobs: Vec<_> =
-        formats.map(|format| ("import", format)).chain([("reader", "trace")]).collect();
-    // The code under test has no `unsafe`, so a sanitizer would only slow it.
-    run("cargo fuzz build --sanitizer none --debug-assertions")?;
-    let fuzz = |(program, name): (&str, &str)| {
-        std::fs::create_dir_all(format!("fuzz/corpus/{name}"))
-            .and(std::fs::create_dir_all("fuzz/artifacts"))?;
-        let limits = format!(
-            "-max_total_time={seconds} -rss_limit_mb=512 -timeout=20 -len_control=0 -max_len=1024"
-        );
-        let places = format!(
-            "-dict=fuzz/words.dict -artifact_prefix=fuzz/artifacts/{name}- fuzz/corpus/{name}"
-        );
-        read(&format!("env IOTAPE_FORMAT={name} fuzz/target/x86_64-unknown-linux-gnu/release/{program} -verbosity=0 {limits} {places}")).map(drop)
-    };
-    std::thread::scope(|scope| {
-        let running: Vec<_> = jobs.into_iter().map(|job| scope.spawn(move || fuzz(job))).collect();
-        running
-            .into_iter()
-            .try_for_each(|job| job.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })
-}

@@ -1,0 +1,59 @@
+//! Fuzzes the reader and each importer, each for a given time on a CPU.
+
+use std::os::unix::process::ExitStatusExt;
+use std::sync::Mutex;
+
+use anyhow::{Result, ensure};
+use iotape_traces::import::Format;
+use rustix::process::Signal;
+
+use crate::shell::{command, read, run};
+
+const READER: &str = "reader";
+
+fn fuzz_one(name: &str, seconds: u32) -> Result<()> {
+    let (program, seeds) =
+        if name == READER { (READER, "") } else { ("import", "traces/tests/import/cases") };
+    std::fs::create_dir_all(format!("fuzz/corpus/{name}"))?;
+    // libFuzzer's own limit is on the clock, which runs on while others have the CPU.
+    let ended = command(&format!(
+        "prlimit --core=0 --cpu={seconds}:unlimited env IOTAPE_FORMAT={name} \
+         fuzz/target/x86_64-unknown-linux-gnu/release/{program} -verbosity=0 -rss_limit_mb=512 -timeout=60 \
+         -len_control=0 -max_len=1024 -dict=fuzz/words.dict -artifact_prefix=fuzz/artifacts/{name}- \
+         fuzz/corpus/{name} {seeds}"
+    ))?
+    .output()?;
+    let said = String::from_utf8_lossy(&ended.stderr);
+    ensure!(ended.status.signal() == Some(Signal::XCPU.as_raw()), "{name} failed:\n{said}");
+    println!("{name}: nothing found in {seconds} s of CPU time");
+    Ok(())
+}
+
+/// With no `names`, all of them.
+pub fn fuzz(seconds: u32, names: &[&str]) -> Result<()> {
+    let formats = Format::ALL.iter().map(|format| format.name());
+    let all = Vec::from_iter([READER].into_iter().chain(formats).chain(["detected"]));
+    ensure!(names.iter().all(|name| all.contains(name)), "choose among {}", all.join(", "));
+    if read("cargo fuzz --version").is_err() {
+        run("cargo install --locked cargo-fuzz")?;
+    }
+    // The code under test has no `unsafe`, so a sanitizer would only slow it.
+    run("cargo fuzz build --sanitizer none --debug-assertions")?;
+    std::fs::create_dir_all("fuzz/artifacts")?;
+
+    let waiting = Mutex::new(if names.is_empty() { all.iter() } else { names.iter() });
+    let work = || {
+        let taken = std::iter::from_fn(|| waiting.lock().ok()?.next());
+        taken
+            .filter_map(|name| fuzz_one(name, seconds).err())
+            .inspect(|error| eprintln!("{error}"))
+            .count()
+    };
+    let cpus = std::thread::available_parallelism()?.get();
+    let failures: usize = std::thread::scope(|scope| {
+        let workers = Vec::from_iter((0..cpus).map(|_| scope.spawn(work)));
+        workers.into_iter().map(|worker| worker.join().unwrap_or(1)).sum()
+    });
+    ensure!(failures == 0, "{failures} failed; their inputs are in fuzz/artifacts");
+    Ok(())
+}
