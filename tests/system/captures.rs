@@ -1,26 +1,27 @@
 //! The importers against what other tools really write, in guests.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use iotape::lab::guest::Payload;
 use iotape_traces::import::{Events, Input, Options, import};
-use iotape_traces::{Op, Request, Trace};
+use iotape_traces::{NoteKind, Request, Trace};
 
 use crate::guests::{DEVICES, side_by_side, x86_with};
 use crate::support::{Bench, Loaded, iolog, shapes, sorted};
 
 crate::tests! {
-    "$IOTAPE_KERNELS qemu-system-x86_64 fio blktrace trace-cmd perf biosnoop" every_tools_capture_reads_rightly_and_losses_add_no_latency,
+    "$IOTAPE_KERNELS qemu-system-x86_64 fio blktrace trace-cmd perf" every_tools_capture_reads_rightly_and_losses_add_no_latency,
 }
 
-const TOOLS: &str = "timeout mount sh cat sleep fio blktrace trace-cmd perf biosnoop";
+const TOOLS: &str = "timeout mount sh cat sleep fio blktrace trace-cmd perf";
 
 /// 200 requests to a device that takes 5 ms, under every tracer at once.
 const WATCHED: &str = r#"
     echo 2 > /sys/block/nullb0/queue/nomerges
     events="-e block:block_rq_issue -e block:block_rq_complete"
     trace-cmd start $events -e block:block_plug
-    perf record -q -a $events -o /tmp/perf.data -- fio --name=job --filename=/dev/nullb0 --size=64m \
+    perf record -q -a $events -o /tmp/perf.data -- fio --output=/dev/null --name=job --filename=/dev/nullb0 --size=64m \
         --number_ios=200 --rw=randrw --bssplit=4k/70:32k/30 --direct=1 --ioengine=libaio --iodepth=4 \
         --write_iolog=job.iolog --write_lat_log=job --write_bw_log=job --log_offset=1
     trace-cmd stop
@@ -33,10 +34,10 @@ const WATCHED: &str = r#"
 
 const UNDER_BLKTRACE_AND_BIOSNOOP: [&str; 2] = [
     r#"
-    biosnoop -d nullb0 -Q > biosnoop.txt & snoop=$!
+    /snoop/ld-linux-x86-64.so.2 --library-path /snoop /snoop/biosnoop-libbpf -Q > biosnoop.txt & snoop=$!
     blktrace -d /dev/nullb0 -o null & tracer=$!
     until [ -e null.blktrace.1 ] && cat /proc/$snoop/maps | { while read -r line; do
-        case $line in *perf_event*) exit 0; esac; done; exit 1; }; do sleep 0.2; done"#,
+        case $line in *perf_event*) exit 0; esac; done; exit 1; }; do kill -0 $snoop; sleep 0.2; done"#,
     "sleep 0.5; kill -INT $snoop $tracer; wait",
 ];
 
@@ -46,7 +47,7 @@ const BUSY: &str = r#"
     echo mq-deadline > /sys/block/${disk#/dev/}/queue/scheduler
     blktrace -d $disk -o busy & tracer=$!
     until [ -e busy.blktrace.1 ]; do sleep 0.2; done
-    fio --directory=/scratch --ioengine=libaio --direct=1 --thread \
+    fio --output=/dev/null --directory=/scratch --ioengine=libaio --direct=1 --thread \
         --name=scattered --size=16m --rw=randrw --number_ios=1200 --iodepth=8 --norandommap \
         --name=merged --size=2m --rw=write --iodepth=16 --iodepth_batch=8 \
         --name=log --size=16k --io_size=400k --rw=write --fsync=1 \
@@ -54,27 +55,28 @@ const BUSY: &str = r#"
     kill -INT $tracer; wait"#;
 
 fn every_tools_capture_reads_rightly_and_losses_add_no_latency() {
-    side_by_side(&["5.10", "7"], |&version| {
+    side_by_side(&["6.12", "7"], |&version| {
         let bench = Bench::new();
-        // Debian's biosnoop loads only on the older, and only the newer has the 64-byte records.
+        // blktrace and the ioctl for 64-byte records, which only Linux 7 has, cannot share a device.
         let long_records = crate::workloads::command("long_records");
         let script = match (version, UNDER_BLKTRACE_AND_BIOSNOOP) {
-            ("5.10", [start, stop]) => [start, WATCHED, stop, BUSY].join("\n"),
+            ("6.12", [start, stop]) => [start, WATCHED, stop, BUSY].join("\n"),
             _ => format!(
                 "{} & until [ -e null.blktrace.0 ]; do sleep 0.2; done; {WATCHED}\n: > /tmp/stop; wait",
                 long_records.rsplit('/').next().unwrap().replace('\'', "")
             ),
         };
         let mut payload = Payload::default();
+        payload.modules.push("mq_deadline".into());
+        let snoop = PathBuf::from(std::env::var("IOTAPE_KERNELS").unwrap()).join("biosnoop");
+        let file = |name| (Path::new("/snoop").join(name), snoop.join(name));
+        payload.files = ["ld-linux-x86-64.so.2", "libc.so.6", "biosnoop-libbpf"].map(file).into();
         let script = format!("mount -t tracefs none /sys/kernel/tracing\n{script}");
         payload.commands = vec![["timeout", "200", "sh", "-ec", &script].map(String::from).into()];
         x86_with(version, TOOLS).run(&bench, 2, DEVICES, payload);
         all_agree(&bench, version);
-        if version == "5.10" {
+        if version == "6.12" {
             losses_add_no_latency(&bench);
-        }
-        if let Ok(keep) = std::env::var("DEVONLY") {
-            bench.shell(&format!("cp -r . {keep}/{version}"));
         }
     });
 }
@@ -88,9 +90,9 @@ fn all_agree(bench: &Bench, version: &str) {
     let expected = sorted(iolog(&bench.text("job.iolog")));
     assert!(expected.len() >= 200);
     let latencies = |input: &str| {
-        let mut requests = imported(bench, input).requests;
-        // fio flushes nothing here, but closing a device may.
-        requests.retain(|request| request.op != Op::Fsync);
+        let Loaded { mut requests, analysis, .. } = imported(bench, input);
+        // Most of these tracers see the guest's other disks too.
+        requests.retain(|request| request.file == analysis.by_file[0].0);
         assert_eq!(sorted(shapes(&requests)), expected, "{input} on {version}");
         BTreeMap::from_iter(requests.iter().map(|own| (own.offset, own.latency().unwrap())))
     };
@@ -101,7 +103,7 @@ fn all_agree(bench: &Bench, version: &str) {
     assert_eq!(magic, Some(if version == "7" { 8 } else { 7 }));
 
     let tracers = ["ftrace.txt", "trace-cmd.txt", "trace-cmd-latency.txt", "perf.txt"];
-    for input in tracers.into_iter().chain((version == "5.10").then_some("biosnoop.txt")) {
+    for input in tracers.into_iter().chain((version == "6.12").then_some("biosnoop.txt")) {
         let own = latencies(input);
         let apart = own.iter().map(|(offset, latency)| latency.abs_diff(by_blktrace[offset]));
         assert!(sorted(apart.collect())[100] < 250_000, "{input} on {version}");
@@ -111,7 +113,7 @@ fn all_agree(bench: &Bench, version: &str) {
     assert!(latencies("job_lat.1.log").iter().all(|(offset, own)| *own > by_blktrace[offset]));
     bench.attempt("iotape import job_bw.1.log").refuses("log of bandwidth");
     let custom = r#"blkparse -i null -f "%T.%9t %a %d %S %n\n" | $0 import -o t.iotape"#;
-    if version == "5.10" {
+    if version == "6.12" {
         bench.shell(custom).refuses("custom -f");
     }
 }
@@ -132,8 +134,9 @@ fn key(request: &Request) -> Option<(u64, u64, u64)> {
 
 fn losses_add_no_latency(bench: &Bench) {
     let whole = imported(bench, "busy");
-    let (requests, unobserved) = (whole.requests.len(), whole.analysis.unobserved as usize);
-    assert!(requests > 2000 && 100 * unobserved < requests, "{unobserved} of {requests}");
+    // Only the flush that leads a write has no end of its own.
+    assert_eq!(whole.analysis.unobserved, whole.count(NoteKind::FlushingWrites));
+    assert!(whole.requests.len() > 2000);
     let known = BTreeSet::from_iter(whole.requests.iter().filter_map(key));
     for (kept, lost) in [(0, 1), (1, 0)] {
         bench.shell(&format!("mkdir {kept} && cp busy.blktrace.{kept} {kept}")).exits(0);

@@ -86,8 +86,9 @@ impl Outfit {
         let mut machine = Machine::default();
         (machine.cpus, machine.emulate, machine.timeout) = (cpus, true, Duration::from_secs(240));
         machine.append = append.into();
-        payload.modules =
-            ["null_blk", "overlay", "dm_mod", "raid1", "loop"].map(String::from).into();
+        payload
+            .modules
+            .extend(["null_blk", "overlay", "dm_mod", "raid1", "loop"].map(String::from));
         payload.programs = self.tools.iter().chain([&self.tests]).cloned().collect();
         let kernel = Kernel::open(&self.kernel, None).unwrap();
         let mut guest =

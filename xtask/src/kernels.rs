@@ -15,10 +15,29 @@ const KERNELS: [(&str, &str); 4] =
 const JOIN: &str = "for part in *.deb; do dpkg-deb -x $part tree; done; \
     dpkg-deb -e linux-image*.deb tree/DEBIAN; dpkg-deb -Zgzip -z1 -b tree whole";
 
-/// A folder with `linux-NAME.deb` for each, for x86-64.
+/// A folder with `linux-NAME.deb` for each, for x86-64, and a biosnoop that loads on 6.12.
 pub fn folder() -> Result<PathBuf> {
     let folder = target("kernels")?;
-    fill(&folder, "amd64").map(|()| folder)
+    fill(&folder, "amd64")?;
+    biosnoop(&folder.join("biosnoop")).map(|()| folder)
+}
+
+/// That of trixie, with the C library that it needs. bookworm's loads on none of these kernels.
+fn biosnoop(folder: &Path) -> Result<()> {
+    if folder.join("biosnoop-libbpf").exists() {
+        return Ok(());
+    }
+    let root = tempfile::tempdir()?;
+    Suite::open("trixie", "amd64")?
+        .unpack(&["libc6".into(), "libbpf-tools".into()], root.path())?;
+    std::fs::create_dir_all(folder)?;
+    let (libraries, programs) = ("usr/lib/x86_64-linux-gnu", "usr/sbin");
+    [(libraries, "ld-linux-x86-64.so.2"), (libraries, "libc.so.6"), (programs, "biosnoop-libbpf")]
+        .into_iter()
+        .try_for_each(|(place, name)| {
+            std::fs::copy(root.path().join(place).join(name), folder.join(name)).map(drop)
+        })
+        .context("trixie's biosnoop is not where it was")
 }
 
 pub fn fill(folder: &Path, architecture: &str) -> Result<()> {

@@ -90,14 +90,14 @@ impl<'a> Sample<'a> {
     pub fn detect(&self) -> Result<(Format, Box<dyn LineParser>)> {
         let Trial { format, delimiter, .. } = self.choose()?;
         self.check_header(format, delimiter)?;
+        if self.is_unreadable(format, delimiter) && foreign::is_custom_blkparse(&self.lines) {
+            return refuse(foreign::CUSTOM_BLKPARSE);
+        }
         match format {
             Format::FioLatency => {
                 let mut log = LatencyLog::new(delimiter, self.name);
                 log.study(&self.lines, self.options.format.is_some())?;
                 return Ok((format, Box::new(log)));
-            }
-            Format::Blkparse if self.is_custom_blkparse() => {
-                return refuse(foreign::CUSTOM_BLKPARSE);
             }
             Format::Msr => self.check_rounding(delimiter)?,
             _ => {}
@@ -175,13 +175,17 @@ impl<'a> Sample<'a> {
         }
     }
 
-    fn is_custom_blkparse(&self) -> bool {
-        let mut events = self.requests(Format::Blkparse, b' ').into_iter();
-        !events.any(|event| event.length > 0) && foreign::is_custom_blkparse(&self.lines) && {
-            let (mut parser, mut names) = (Blkparse::default(), Names::default());
-            let faults = self.lines.iter().filter(|line| parser.parse(line, &mut names).is_err());
-            faults.count() > 1
+    /// Whether several lines fail, and none gives any data.
+    fn is_unreadable(&self, format: Format, delimiter: u8) -> bool {
+        let (mut parser, mut names, mut faults) =
+            (self.parser(format, delimiter), Names::default(), 0);
+        for line in &self.lines {
+            match parser.parse(line, &mut names) {
+                Ok(Some(item)) if item.request.length > 0 => return false,
+                outcome => faults += usize::from(outcome.is_err()),
+            }
         }
+        faults > 1
     }
 
     fn unknown<T>(&self) -> Result<T> {

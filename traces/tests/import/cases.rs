@@ -175,6 +175,7 @@ fn a_known_format_that_cannot_be_read_is_named() {
             "Copyright\n\nstart ; sector; length ; op ;  replay_delay ; replay_duration\n0.1 ; 8 ; 8 ; R ; 0.0 ; 0.0\n",
             "blkreplay",
         ),
+        ("0.000000000 Q W 2048 8\n0.000100000 C W 2048 8\n", "custom -f"),
         ("0.000000000,Q,WS,2048,8\n0.000100000,C,WS,2048,8\n", "custom -f"),
         ("8,0 0 1 0.000000000 Q WS 2048 8\n8,0 0 2 0.000100000 C WS 2048 8\n", "custom -f"),
         (

@@ -123,8 +123,13 @@ impl LineParser for Ftrace {
         self.latest.insert(cpu, time);
         let mut gap_ns = || self.lost_since.take().map(|since| time.saturating_sub(since));
         let Some(stage) = line.stage() else {
-            let is_torn =
-                line.text.is_empty() && !line.event.ends_with(b":") && line.event[0] == b'b';
+            let is_torn = !line.event.ends_with(b":")
+                && line
+                    .event
+                    .iter()
+                    .zip(b"block")
+                    .all(|(own, usual)| own.eq_ignore_ascii_case(usual))
+                && memchr::memmem::find(line.text, b"<-").is_none();
             let fault =
                 || format!("the event {} is cut short, as in a torn line", quote(line.event));
             return if is_torn { Err(fault()) } else { Ok(gap(time, gap_ns())) };
