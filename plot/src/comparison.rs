@@ -148,7 +148,7 @@ fn runs(canvas: &Canvas, top: f32, comparison: &Comparison, colors: [Color; 2]) 
     for (index, row) in comparison.rows().filter(is_shown).enumerate() {
         let sides = [&row.baseline_runs, &row.candidate_runs];
         let unit = match row.figure {
-            Figure::P50 | Figure::P99 | Figure::P999 | Figure::Cpu => Unit::Time,
+            Figure::P50 | Figure::P99 | Figure::P999 | Figure::Cpu | Figure::GuestCpu => Unit::Time,
             Figure::BytesRead | Figure::BytesWritten => Unit::Bytes,
             _ => Unit::Count,
         };
