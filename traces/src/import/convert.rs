@@ -6,9 +6,10 @@ use std::collections::binary_heap::PeekMut;
 use std::io::Write;
 
 use super::backdate::Backdated;
-use super::block::{Matcher, Stage};
+use super::block::Matcher;
 use super::order::Ordered;
 use super::output::{Between, Output};
+use super::parser::Stage;
 use super::per_cpu::{Absent, absent};
 use super::source::Source;
 use super::{Events, Format, Input, Options};

@@ -211,7 +211,8 @@ impl<'a> Sample<'a> {
     /// A spreadsheet keeps fifteen digits, and MSR's timestamps have eighteen.
     fn check_rounding(&self, delimiter: u8) -> Result<()> {
         let rows = self.requests(Format::Msr, delimiter);
-        let is_rounded = |row: &Request| row.submit > 10_u64.pow(19) && row.submit % 100_000 == 0;
+        let is_rounded =
+            |row: &Request| row.submit > 10_u64.pow(19) && row.submit.is_multiple_of(100_000);
         if rows.len() >= 3 && rows.iter().all(is_rounded) {
             return refuse(
                 "every timestamp ends in 000, as if a spreadsheet had rounded them; import the original file",

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::block::{BIAS_NS, Stage};
+use super::block::BIAS_NS;
 use super::cells::Bad;
 use super::names::Names;
-use super::parser::{Item, Records, Trouble};
+use super::parser::{Item, Records, Stage, Trouble};
 use crate::{Error, NoteKind, Result, limits, text};
 
 /// A time that goes back further than this is more likely damaged than out of order.

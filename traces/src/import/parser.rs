@@ -1,6 +1,5 @@
 //! What the parser of every format gives.
 
-use super::block::Marks;
 use super::cells::Bad;
 use super::names::Names;
 use crate::{Api, Error, FileId, Flags, Op, Request, ThreadId};
@@ -16,6 +15,26 @@ impl Item {
     pub fn request(request: Request) -> Self {
         Self { request, block: None }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Queue,
+    Issue,
+    Requeue,
+    Complete,
+    /// Of no interest but for the gap before it.
+    Other,
+}
+
+/// What an item has beyond a request, if it is a block event.
+#[derive(Clone, Copy)]
+pub struct Marks {
+    pub stage: Stage,
+    pub preflush: bool,
+    pub fua: bool,
+    /// Events are missing between this long ago and now.
+    pub gap_ns: Option<u64>,
 }
 
 /// Stands for a batch of one, to be numbered when the request is written.

@@ -6,6 +6,7 @@ mod bare;
 mod experiments;
 mod fidelity;
 mod harness;
+mod importing;
 mod model_disk;
 mod recording;
 mod release;
@@ -28,7 +29,7 @@ type Group = fn(&Bench) -> Result<()>;
 /// It measures nothing, and runs only when named.
 pub const SAMPLE: &str = "sample";
 
-const GROUPS: [(&str, Group); 16] = [
+const GROUPS: [(&str, Group); 17] = [
     (SAMPLE, sample::record),
     ("fidelity", fidelity::predictions),
     ("record", recording::cost),
@@ -38,7 +39,8 @@ const GROUPS: [(&str, Group); 16] = [
     ("pace", replaying::pace),
     ("rate", replaying::rate),
     ("stats", analysis::stats),
-    ("import", analysis::import),
+    ("import", importing::import),
+    ("growth", importing::growth),
     ("release", release::speed),
     ("verdicts", verdicts::rates),
     ("auto", verdicts::automatic),

@@ -23,7 +23,7 @@ pub fn speed(bench: &Bench) -> Result<()> {
     bench.run("iotape synth -o t.iotape --buffered --file-size 4MiB --batch 32 --count 2000000")?;
     bench.run("iotape replay t.iotape --mechanism null -o timed.iotape")?;
     bench.run("iotape export timed.iotape --format csv -o own.csv")?;
-    super::analysis::write_alibaba(&bench.path("alibaba.csv"), 2_000_000)?;
+    super::importing::write_alibaba(&bench.path("alibaba.csv"), 2_000_000)?;
     for line in [
         "replay t.iotape --map file0=file0 --mechanism uring-wait -o r.iotape",
         "replay t.iotape --mechanism null -o r.iotape",

@@ -9,8 +9,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::echoes::Flushed;
-use super::rows::{HELD, Row};
+use super::rows::{HELD, Row, Silence, Tie};
 use super::stretches::Place;
 use crate::{FileId, Op, Request};
 
@@ -22,25 +21,6 @@ pub const FAR: u64 = 16;
 const SLOW_DISK_NS: u64 = 50_000_000;
 /// The greatest estimated chance that a latency which is given is wrong.
 const MOST_RISK: f64 = 2e-5;
-
-/// A completion, taken to be a request's.
-pub struct Tie {
-    pub complete: u64,
-    pub result: i64,
-    /// How many rows there were at the request's start and at its end.
-    pub rows: (u64, u64),
-    pub silence: Option<Rc<Silence>>,
-    /// Set while a second completion may be due.
-    pub flushed: Option<Flushed>,
-}
-
-/// A time in which a device completed nothing.
-pub struct Silence {
-    from: u64,
-    to: u64,
-    /// How many requests waited through most of it. More than one shows a stall, not a rest.
-    waiters: Cell<u32>,
-}
 
 /// Sorted ranges, none touching another.
 #[derive(Default)]

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::event::Marks;
 use super::stretches::Place;
 use crate::FileId;
+use crate::import::parser::Marks;
 
 const MOST_AWAITED: usize = 256;
 /// Each hardware queue flushes by itself, so others' flushes may end before a write's own.

@@ -2,32 +2,12 @@
 
 use crate::import::cells::{Bad, whole};
 use crate::import::names::Names;
-use crate::import::parser::{Item, imported};
+use crate::import::parser::{Item, Marks, Stage, imported};
 use crate::{File, FileId, Op, Thread, ThreadId, text};
 
 const RWF_DSYNC: u32 = 2;
 /// Added to every time, as tools print one from just before their origin as a wrapped number.
 pub const BIAS_NS: u64 = 3_600_000_000_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    Queue,
-    Issue,
-    Requeue,
-    Complete,
-    /// Of no interest but for the gap before it.
-    Other,
-}
-
-/// What an item has beyond a request, if it is a block event.
-#[derive(Clone, Copy)]
-pub struct Marks {
-    pub stage: Stage,
-    pub preflush: bool,
-    pub fua: bool,
-    /// Events are missing between this long ago and now.
-    pub gap_ns: Option<u64>,
-}
 
 /// What a request asks for.
 #[derive(Clone, Copy)]

@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::doubt::{Evidence, FAR, Tie};
+use super::doubt::{Evidence, FAR};
 use super::echoes::{Echoes, Flushed};
-use super::event::{Marks, Stage};
 use super::places::Places;
-use super::rows::{HELD, Rivals, Row, Rows, Settled};
+use super::rows::{HELD, Rivals, Row, Rows, Settled, Tie};
 use super::stretches::{Piece, Place, Stretch, Stretches};
 use crate::import::names::Names;
+use crate::import::parser::{Marks, Stage};
 use crate::{FileId, Flags, NoteKind, Op, Request, RequestId, Update};
 
 /// Past this many unanswered pieces, the capture is taken to lack their completions.
@@ -113,7 +113,11 @@ impl Matcher {
         let ((complete, result), flags) = (end.unzip(), row.request.flags);
         Some(match row.written_as {
             Some(id) => Settled::Update(Update { complete, result, ..Update::flagged(id, flags) }),
-            None => Settled::Request(Request { complete, result, ..row.request }),
+            None => Settled::Request(Request {
+                complete,
+                result: result.or(row.request.result),
+                ..row.request
+            }),
         })
     }
 
@@ -132,8 +136,9 @@ impl Matcher {
         let is_ended = self.basis == Stage::Complete;
         if is_ended {
             event.thread = names.only_thread();
+        } else {
+            event.result = None;
         }
-        event.result = None;
         match (marks.preflush, event.length) {
             (false, 0) if is_ended && event.op == Op::Write => return,
             (false, 0) => return names.count(NoteKind::OtherCommands),
@@ -229,8 +234,8 @@ impl Matcher {
         }
         // md gives no length. A flush's end may have any sector, but most often has none.
         let may_be_flush = is_write && self.unanswered.starting_at(flush.start).next().is_some();
-        let may_be_data =
-            !self.issuing.contains(&event.file) && !(may_be_flush && place.offset == 0);
+        let is_flush = may_be_flush && place.offset == 0;
+        let may_be_data = !is_flush && !self.issuing.contains(&event.file);
         let data = self.unanswered.starting_at(place).next().filter(|_| may_be_data);
         match data {
             Some((stretch, _)) => self.complete(event, stretch),

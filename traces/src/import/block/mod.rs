@@ -13,7 +13,7 @@ mod rows;
 mod sequence;
 mod stretches;
 
-pub use event::{BIAS_NS, BlockEvent, Kind, Marks, Stage, bracketed, device, errno, gap};
+pub use event::{BIAS_NS, BlockEvent, Kind, bracketed, device, errno, gap};
 pub use matcher::Matcher;
 pub use rows::Settled;
 pub use sequence::Sequences;

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::doubt::Tie;
+use super::echoes::Flushed;
 use crate::{Request, RequestId, Update};
 
 pub const HELD: usize = 1 << 15;
@@ -23,6 +23,25 @@ pub struct Rivals {
     /// The time and the row count at the first one's start, and at the last one's end.
     pub from: (u64, u64),
     pub to: Cell<(u64, u64)>,
+}
+
+/// A completion, taken to be a request's.
+pub struct Tie {
+    pub complete: u64,
+    pub result: i64,
+    /// How many rows there were at the request's start and at its end.
+    pub rows: (u64, u64),
+    pub silence: Option<Rc<Silence>>,
+    /// Set while a second completion may be due.
+    pub flushed: Option<Flushed>,
+}
+
+/// A time in which a device completed nothing.
+pub struct Silence {
+    pub from: u64,
+    pub to: u64,
+    /// How many requests waited through most of it. More than one shows a stall, not a rest.
+    pub waiters: Cell<u32>,
 }
 
 pub struct Row {

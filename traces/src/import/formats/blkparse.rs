@@ -1,9 +1,9 @@
 //! blkparse's default text output.
 
-use crate::import::block::{BIAS_NS, BlockEvent, Kind, Sequences, Stage, bracketed, device, gap};
+use crate::import::block::{BIAS_NS, BlockEvent, Kind, Sequences, bracketed, device, gap};
 use crate::import::cells::{Bad, quote, scaled, seconds, whole, words};
 use crate::import::names::Names;
-use crate::import::parser::{Item, LineParser};
+use crate::import::parser::{Item, LineParser, Stage};
 
 /// How blkparse prints 2⁶⁴ ns, with the seconds cut to 32 bits. A time just short of it is negative.
 const WRAP_NS: u64 = 1_266_874_889_709_551_616;

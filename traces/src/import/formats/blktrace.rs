@@ -4,9 +4,9 @@ use std::io::{BufRead, BufReader, Read};
 
 use rustc_hash::FxHashMap;
 
-use crate::import::block::{BIAS_NS, BlockEvent, Kind, Sequences, Stage, errno, gap};
+use crate::import::block::{BIAS_NS, BlockEvent, Kind, Sequences, errno, gap};
 use crate::import::names::Names;
-use crate::import::parser::{Item, Records, Trouble};
+use crate::import::parser::{Item, Records, Stage, Trouble};
 use crate::import::stream::{Stream, is_cut};
 use crate::{Error, Op, Result};
 

@@ -10,10 +10,10 @@
 use rustc_hash::FxHashMap;
 
 use crate::NoteKind;
-use crate::import::block::{BIAS_NS, BlockEvent, Kind, Stage, bracketed, device, gap};
+use crate::import::block::{BIAS_NS, BlockEvent, Kind, bracketed, device, gap};
 use crate::import::cells::{Bad, quote, scaled, seconds, whole, words};
 use crate::import::names::Names;
-use crate::import::parser::{Item, LineParser};
+use crate::import::parser::{Item, LineParser, Stage};
 
 const STAGES: [(&str, Stage); 5] = [
     ("block_rq_issue", Stage::Issue),

@@ -1,6 +1,6 @@
 //! A row of a published trace: MSR Cambridge, Alibaba, Tencent, SPC, SYSTOR '17, DiskSim or MQSim.
 
-use super::table::Table;
+use super::row::Row;
 use crate::import::Format;
 use crate::import::cells::{Bad, decimal, quote, scaled, seconds, whole};
 use crate::import::names::Names;
@@ -57,7 +57,7 @@ fn flagged_direction(cell: &[u8]) -> Result<Op, Bad> {
     Ok(if flags & 1 == 1 { Op::Read } else { Op::Write })
 }
 
-pub fn resembles(row: &Table, format: Format) -> bool {
+pub fn resembles(row: &Row, format: Format) -> bool {
     let is_number = |column| row.is_number(column);
     let is_direction = |column| direction(row.cell(column)).is_ok();
     let value = |column| whole(row.cell(column), "").ok();
@@ -82,13 +82,13 @@ pub fn resembles(row: &Table, format: Format) -> bool {
 
 /// `None` for a row that is in order but is no request.
 pub fn request(
-    row: &Table,
+    row: &Row,
     format: Format,
     block_size: u64,
     names: &mut Names,
 ) -> Result<Option<Request>, Bad> {
     // SPC allows further cells, so long as they are not another request.
-    let cells = row.cells();
+    let cells = &row.cells;
     let has_second =
         || (row.usual_width() + 2..cells.len()).any(|index| direction(cells.get(index)).is_ok());
     if format != Format::Spc || has_second() {
