@@ -18,10 +18,11 @@ fn a_capture_goes_by_its_base_name_and_a_missing_file_is_named() {
     let fields: [u32; 12] = [0x6561_7407, 1, 0, 0, 8, 0, 4096, 0x1_0001, 7, 8 << 20, 0, 0];
     bench.write("sda.blktrace.0", fields.map(u32::to_le_bytes).concat());
     bench.write("sda.blktrace.2", fields.map(u32::to_le_bytes).concat());
-    for name in ["sda", "./sda.blktrace", "sda.blktrace.2"] {
+    for name in ["sda", "./sda.blktrace", "sda.blktrace.0", "sda.blktrace.2"] {
         assert_eq!(bench.run(&format!("iotape import --json {name}")).json()["requests"], 2);
         let stats = bench.run(&format!("iotape stats {name}"));
-        assert!((stats.out + &stats.err).contains("sda.blktrace.1 is missing"));
+        let missing = |cpu| stats.out.contains(&format!("sda.blktrace.{cpu} is missing"));
+        assert_eq!([0, 1, 2].map(missing), [false, true, false]);
     }
     bench.attempt("iotape import sda -o sda.blktrace.0").exits(2);
     bench.attempt("iotape import sda.blktrace.1").refuses("cannot open sda.blktrace.1");

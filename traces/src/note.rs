@@ -197,6 +197,8 @@ kinds! {
     UnpairedEvents [warning]
         => "requests and completions whose other half the capture lacks, as when it dropped events or a CPU's file is missing";
     NextCpuFile { name: String } [warning, private] => "if the machine had more CPUs, {name} is missing";
+    UnqueuedDevices [warning]
+        => "issue events left out, as their devices have no queue events; `iotape import --events issue` takes them";
     LostEvents [warning] => "places where the tracer says that it lost events";
     BeforeOrigin => "events from just before the capture's start, left out as they came too late in the file";
     NoDirection => "rows that say neither read nor write, left out";

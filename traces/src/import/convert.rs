@@ -7,6 +7,7 @@ use std::io::Write;
 
 use super::backdate::Backdated;
 use super::block::Matcher;
+use super::formats::latency_log;
 use super::order::Ordered;
 use super::output::{Between, Output};
 use super::parser::Stage;
@@ -79,6 +80,7 @@ fn capture_notes(matcher: &Matcher, requests: u64, absent: Absent) -> Vec<Note> 
         let next = absent.next.filter(|_| !is_known_short && 100 * matcher.unpaired() > requests);
         notes.extend(next.map(|name| NoteKind::NextCpuFile { name }.into()));
     }
+    notes.extend(NoteKind::UnqueuedDevices.times(matcher.unqueued()));
     notes.extend(NoteKind::AmbiguousCompletions.times(matcher.unsure));
     notes
 }
@@ -107,6 +109,9 @@ pub fn import(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<
         );
     }
     let format = found.ok_or(Error::Empty)?;
+    if format == Format::FioLatency {
+        latency_log::check_apart(sources.iter().map(|source| source.name.as_str()))?;
+    }
     let mut header = Header {
         untimed,
         command: vec!["import".into(), format.name().into()],

@@ -2,6 +2,7 @@
 
 use std::io::Cursor;
 
+use super::cells::{starts_as_number, words};
 use super::formats::biosnoop::Biosnoop;
 use super::formats::blkparse::Blkparse;
 use super::formats::foreign;
@@ -18,6 +19,7 @@ use crate::{Error, Request, Result};
 pub const SAMPLE_BYTES: usize = 256 << 10;
 const SAMPLE_LINES: usize = 200;
 const SECOND: u64 = 1_000_000_000;
+const DAY: u64 = 86_400 * SECOND;
 /// Times that are this far apart on average are no milliseconds.
 const LEAST_MQSIM_STEP: u64 = 10_000;
 
@@ -152,7 +154,14 @@ impl<'a> Sample<'a> {
         let requests = || self.requests(trial.format, trial.delimiter);
         // Some replayers have DiskSim's columns, in bytes.
         let are_sectors = |rows: &[Request]| rows.iter().any(|row| row.length % (512 * 512) != 0);
+        let is_spaced = b" \t".contains(&trial.delimiter);
+        let is_simulators = || trial.has_header || is_spaced && !self.has_other_header();
+        // A simulation starts at zero, and not in 1970.
+        let starts_soon = |rows: &[Request]| rows.iter().any(|row| row.submit < DAY);
         match trial.format {
+            Format::Disksim | Format::Mqsim if !is_simulators() || !starts_soon(&requests()) => {
+                false
+            }
             Format::Tencent => {
                 let is_date = |row: &Request| (SECOND..4 * SECOND).contains(&(row.submit / SECOND));
                 let rows = requests();
@@ -173,6 +182,12 @@ impl<'a> Sample<'a> {
             }
             _ => true,
         }
+    }
+
+    /// Whether five words stand right above the first row of numbers.
+    fn has_other_header(&self) -> bool {
+        let above = self.lines.iter().take_while(|line| !starts_as_number(line)).last();
+        above.is_some_and(|line| words(line).count() == 5)
     }
 
     /// Whether several lines fail, and none gives any data.

@@ -58,11 +58,11 @@ pub struct Absent {
 pub fn absent<'a>(names: impl Iterator<Item = &'a str>) -> Absent {
     let mut captures = BTreeMap::<_, BTreeSet<_>>::new();
     for (base, cpu, _) in names.filter_map(parts) {
-        captures.entry(base).or_default().insert(u64::from(cpu));
+        captures.entry(Path::new(".").join(base)).or_default().insert(u64::from(cpu));
     }
     let mut absent = Absent::default();
     for (base, cpus) in captures {
-        let name = |cpu| format!("{}.blktrace.{cpu}", file_name(Path::new(base)));
+        let name = |cpu| format!("{}.blktrace.{cpu}", file_name(&base));
         let count = cpus.last().map_or(0, |last| last + 1);
         let missing = (0..count).filter(|cpu| !cpus.contains(cpu)).map(name);
         absent.missing.extend(missing.take(MOST_NAMED - absent.missing.len()));

@@ -93,6 +93,9 @@ fn five_numbers_are_never_guessed_at() {
     for (name, text, words) in [
         ("a", "1 0 800 8 1\n3 0 900 8 0\n", &["disksim (milliseconds", "mqsim (nanoseconds"][..]),
         ("a", "0.5 0 8192 4096 1\n1.5 0 4096 4096 0\n", &["disksim", "another table"]),
+        ("a", "0.5,1,800,8,1\n1.5,1,900,8,0\n", &["disksim", "--format"]),
+        ("a", "at disk lba length is_write\n0.5 1 800 8 1\n", &["disksim", "--format"]),
+        ("a", "1700000000.5 1 800 8 1\n1700000001.5 1 900 8 0\n", &["disksim", "--format"]),
         ("a", "10,800,8,1,7\n25,900,8,0,7\n", &["tencent", "--format"]),
         ("a_lat.1.log", "500, 182000, 1, 0, 0\n1000, 183371, 1, 0, 0\n", &["averages"]),
         ("a_lat.1.log", "500, 182000, 991234, 1, 0, 0, 0\n", &["averages"]),
@@ -121,6 +124,9 @@ fn fios_latency_logs_are_read_in_each_of_their_forms() {
         read("1, 5000, 0, 512, 0, 0x4000, 1000100\n1, 9000, 1, 512, 512, 0x4000, 1000700\n").1;
     assert_eq!((issued[1].submit, latencies(&issued)), (600, vec![Some(5), Some(9)]));
 
+    let twins = ["a_lat.1.log", "a_clat.1.log"].map(|name| (name, &b"1, 5000, 0, 512, 0, 0\n"[..]));
+    assert!(convert_named(&twins, |_| {}).unwrap_err().to_string().contains("same requests"));
+
     // A stall is written down long after the requests that began after it.
     let rows = (0..70_000).map(|time| format!("{}, 1000, 0, 512, 0, 0\n", 2 * time + 5));
     let (_, requests) = read(&(String::from_iter(rows) + "140005, 139999000000, 1, 512, 512, 0\n"));
@@ -133,6 +139,7 @@ fn each_tracers_spelling_is_read() {
     for (front, event) in [
         ("  my app-812     [001] d.h1.", "block_rq_"),
         ("  my app-812   (    800) [001] ....", "block_rq_"),
+        ("Thread 1: io-812 [001]", "block_rq_"),
         ("kworker/1:1H-812   [001]", "block_rq_"),
         ("instance:  my app-812     1d.h1.", "block_rq_"),
         ("  my app   800/812 [001]", "block:block_rq_"),
@@ -157,15 +164,19 @@ fn each_tracers_spelling_is_read() {
         -0.000010   ?              0       <unknown> R 80         4096   S    0.00    0.10\n\
         Possibly lost 3 samples\n\
         2.000000    kworker/1:1H   9       sda       R 0          0      ?    0.00    0.10\n\
-        3.000000    app            812     sda       R 8          10485761234.56\n\
+        2.500000    smartd         9       sda       R 18446744073709551615 8 ? 0.00 0.10\n\
+        TIME(s) COMM PID DISK T SECTOR BYTES LAT(ms)\n\
+        3.000000    app 7          812               R 8          1048576001234.56\n\
         4.000000    jbd2/sda1-8    9       sda       FF -1        0         2.000\n";
     let (report, requests) = convert(&[biosnoop.as_bytes()], |_| {}).unwrap();
     assert_eq!(latencies(&requests), [250, 100, 1_234_560, 2000].map(Some));
     assert_eq!(
         shapes(&requests),
-        [(Op::Write, 1 << 20), (Op::Read, 4096), (Op::Read, 1 << 20), (Op::Fsync, 0)]
+        [(Op::Write, 1 << 20), (Op::Read, 4096), (Op::Read, 100 << 20), (Op::Fsync, 0)]
     );
     assert!(warns(&report, "lost events"));
+    let torn = biosnoop.replace("0.01    0.25", "0.01");
+    assert!(convert(&[torn.as_bytes()], |_| {}).unwrap_err().to_string().contains("line 2"));
 }
 
 #[test]

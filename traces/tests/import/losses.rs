@@ -164,3 +164,57 @@ fn each_sign_of_a_loss_undoes_a_tie_across_it() {
         assert_eq!(latencies(&convert(&[text.as_bytes()], |_| {}).unwrap().1), [Some(1000), None]);
     }
 }
+
+/// 200 reads of 300 µs, one each 0.2 s, and these events among them.
+fn among_quick_reads(others: &[(u64, char, &str)], lost: impl Fn(u64) -> bool) -> String {
+    let mut events =
+        Vec::from_iter(others.iter().map(|own| (own.0 * 1000, 0, own.1, own.2.into())));
+    for index in 0..200 {
+        let (time, what) = (index * SECOND / 5, format!("R {} + 8", 80_000 + 8 * index));
+        events.push((time, 0, 'Q', what.clone()));
+        events.extend((!lost(index)).then_some((time + 300_000, 0, 'C', what)));
+    }
+    events.sort();
+    printed(&events, true, |_, _| true)
+}
+
+#[test]
+fn a_whole_capture_keeps_its_stalls_among_overlaps_and_slow_flushes() {
+    let (small, large) = ("R 16 + 8", "R 8 + 256");
+    let [flush, flushed] = ["FWS", "WS 0"];
+    for others in [
+        &[(1000, 'Q', small), (1010, 'Q', small), (1300, 'C', small), (30_001_010, 'C', small)][..],
+        &[
+            (1010, 'Q', large),
+            (900_000, 'Q', small),
+            (900_300, 'C', small),
+            (30_001_010, 'C', large),
+        ],
+        &[(1000, 'Q', flush), (1010, 'Q', flush), (2000, 'C', flushed), (30_001_010, 'C', flushed)],
+        // The first completion is of a request from before the capture.
+        &[(1010, 'Q', large), (9000, 'C', "R 4000 + 8"), (30_001_010, 'C', large)],
+    ] {
+        let (report, requests) =
+            convert(&[among_quick_reads(others, |_| false).as_bytes()], |_| {}).unwrap();
+        let latencies = latencies(&requests);
+        assert!(latencies.contains(&Some(30_000_000)) && !latencies.contains(&None), "{others:?}");
+        assert!(!warns(&report, ""), "{others:?}");
+    }
+}
+
+#[test]
+fn lost_completions_alone_undo_a_long_tie() {
+    let text =
+        among_quick_reads(&[(1000, 'Q', "R 8 + 8"), (14_000_000, 'C', "R 8 + 8")], |index| {
+            index % 6 == 5
+        });
+    let (report, requests) = convert(&[text.as_bytes()], |_| {}).unwrap();
+    assert_eq!(latencies(&requests).into_iter().max(), Some(Some(300)));
+    assert!(warns(&report, "unsure"));
+}
+
+#[test]
+fn a_device_that_is_left_out_for_want_of_queue_events_is_counted() {
+    let text = b"8,0 0 1 0.0 7 Q R 8 + 8 [a]\n8,16 0 1 0.1 7 D R 8 + 8 [a]\n";
+    assert!(warns(&convert(&[text], |_| {}).unwrap().0, "--events issue"));
+}

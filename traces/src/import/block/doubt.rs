@@ -19,6 +19,7 @@ const NEIGHBOURS: u64 = 128;
 pub const FAR: u64 = 16;
 /// Stands in for the usual latency until there has been one.
 const SLOW_DISK_NS: u64 = 50_000_000;
+const MOST_EARLY: usize = 16;
 /// The greatest estimated chance that a latency which is given is wrong.
 const MOST_RISK: f64 = 2e-5;
 
@@ -93,6 +94,9 @@ struct Lane {
 struct Device {
     /// The rows at which events failed to pair.
     losses: BTreeSet<u64>,
+    /// Those so near the start that they show nothing by themselves.
+    early: Vec<u64>,
+    has_requests: bool,
     first_event: Option<u64>,
     last_completion: u64,
     silence: Option<Rc<Silence>>,
@@ -125,7 +129,9 @@ impl Evidence {
 
     pub fn request(&mut self, place: Place, now: u64) {
         self.lane(place).requests += 1;
-        self.devices.entry(place.file).or_default().first_event.get_or_insert(now);
+        let device = self.devices.entry(place.file).or_default();
+        device.first_event.get_or_insert(now);
+        device.has_requests = true;
     }
 
     pub fn reuse(&mut self, place: Place, after_ns: u64) {
@@ -136,32 +142,44 @@ impl Evidence {
     pub fn loss_at(&mut self, place: Place, row: u64) {
         // Discards that are far apart may be merged, and then fit nothing.
         if place.op != Op::Discard {
-            let losses = &mut self.devices.entry(place.file).or_default().losses;
-            losses.insert(row);
-            if losses.len() > 4 * HELD {
+            let Device { losses, early, .. } = self.devices.entry(place.file).or_default();
+            losses.extend(early.drain(..).chain([row]));
+            while losses.len() > 4 * HELD {
                 losses.pop_first();
             }
         }
     }
 
-    /// How many usual latencies the capture has lasted. It begins with requests in flight.
-    fn age(&mut self, place: Place, now: u64) -> u64 {
-        let usual = Some(self.usual_latency(place)).filter(|usual| *usual > 0);
-        let device = self.devices.entry(place.file).or_default();
-        (now - *device.first_event.get_or_insert(now)) / usual.unwrap_or(SLOW_DISK_NS)
+    pub fn no_loss_at(&mut self, file: FileId, row: u64) {
+        self.devices.entry(file).or_default().losses.remove(&row);
     }
 
-    /// A request was seen that had not been seen to start.
-    pub fn unheralded(&mut self, place: Place, now: u64, row: u64) {
-        if self.age(place, now) >= 2 {
-            self.loss_at(place, row);
+    pub fn has_requests(&self, file: FileId) -> bool {
+        self.devices.get(&file).is_some_and(|device| device.has_requests)
+    }
+
+    /// A request was seen that had not been seen to start. Returns whether that shows a loss: a
+    /// capture begins with requests in flight, and a few of them may be slow.
+    pub fn unheralded(&mut self, place: Place, now: u64, row: u64) -> bool {
+        let usual = Some(self.usual_latency(place)).filter(|usual| *usual > 0);
+        let usual = usual.unwrap_or(SLOW_DISK_NS);
+        let device = self.devices.entry(place.file).or_default();
+        let age = now - *device.first_event.get_or_insert(now);
+        if age / 2 < usual || place.op == Op::Discard {
+            return false;
         }
+        let is_early = age < SLOW_DISK_NS || age / FAR < usual;
+        if is_early && device.losses.is_empty() && device.early.len() < MOST_EARLY {
+            device.early.push(row);
+            return false;
+        }
+        self.loss_at(place, row);
+        true
     }
 
     /// A completion fitted no request.
     pub fn stray(&mut self, place: Place, now: u64, row: u64) {
-        self.unheralded(place, now, row);
-        self.strays += u64::from(self.age(place, now) >= FAR && place.op != Op::Discard);
+        self.strays += u64::from(self.unheralded(place, now, row));
         self.lane(place).strays += 1;
     }
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::doubt::{Evidence, FAR};
 use super::echoes::{Echoes, Flushed};
@@ -17,6 +17,8 @@ use crate::{FileId, Flags, NoteKind, Op, Request, RequestId, Update};
 const MOST_PENDING: usize = 1 << 17;
 /// The least time without an event at a place that counts as a pause.
 const LEAST_PAUSE_NS: u64 = 1_000_000;
+/// After this many pauses with a flush always left over, a completion is taken as lost.
+const MOST_FLUSH_PAUSES: u32 = 8;
 
 struct Pending {
     request: Request,
@@ -42,9 +44,11 @@ pub struct Matcher {
     ids: u64,
     unanswered: Stretches,
     unissued: Stretches,
-    /// The devices that have a driver's queue, which md and most of device-mapper lack.
-    issuing: FxHashSet<FileId>,
+    /// How many issues each device has had. md and most of device-mapper have none.
+    issuing: FxHashMap<FileId, u64>,
     rows: Rows,
+    /// The rows before this one have been searched for requests with no end.
+    searched: u64,
     places: Places,
     echoes: Echoes,
 }
@@ -70,6 +74,7 @@ impl Matcher {
             unissued,
             issuing,
             rows,
+            searched: 0,
             places,
             echoes,
         }
@@ -80,7 +85,7 @@ impl Matcher {
             self.evidence.gap(event.submit.saturating_sub(gap), event.submit);
         }
         if marks.stage == Stage::Issue {
-            self.issuing.insert(event.file);
+            *self.issuing.entry(event.file).or_default() += 1;
         }
         match (marks.stage, self.basis) {
             (stage, basis) if stage == basis => self.start(event, marks, names),
@@ -102,6 +107,11 @@ impl Matcher {
 
     /// The next row whose tie can be judged. `is_last` once there are no more events.
     pub fn settled(&mut self, is_last: bool) -> Option<Settled> {
+        self.search_up_to(self.rows.count().saturating_sub(if is_last {
+            0
+        } else {
+            HELD as u64 / 2
+        }));
         let row = self.rows.pop_beyond(if is_last { 0 } else { HELD })?;
         let is_sure = |tie: &&Tie| {
             !row.is_contradicted()
@@ -119,6 +129,24 @@ impl Matcher {
                 ..row.request
             }),
         })
+    }
+
+    /// A request that is long overdue shows a loss, unless it ends after all.
+    fn search_up_to(&mut self, end: u64) {
+        for number in self.searched..end {
+            let overdue = self.rows.get(number).filter(|row| row.is_awaited);
+            if let Some(row) = overdue.filter(|row| self.evidence.is_overdue(&row.request)) {
+                let first = row.rivals.as_ref().map_or(number, |rivals| rivals.from.1);
+                self.evidence.loss_at(Stretch::of(&row.request).start, first);
+            }
+        }
+        self.searched = self.searched.max(end);
+    }
+
+    /// How many issue events were of devices that gave no requests, for want of queue events.
+    pub fn unqueued(&self) -> u64 {
+        let lacking = self.issuing.iter().filter(|(file, _)| !self.evidence.has_requests(**file));
+        lacking.filter(|_| self.basis == Stage::Queue).map(|(_, issues)| issues).sum()
     }
 
     /// How many requests and completions lack their other half, beyond those that were in flight
@@ -145,18 +173,18 @@ impl Matcher {
             (true, 0) => event = as_flush(&event),
             (true, _) if self.basis == Stage::Queue => {
                 names.count(NoteKind::FlushingWrites);
-                self.add_row(as_flush(&event), u64::MAX);
+                self.add_row(Row::new(as_flush(&event), u64::MAX));
             }
             _ => {}
         }
         if is_ended {
-            self.add_row(event, u64::MAX);
+            self.add_row(Row::new(event, u64::MAX));
             return;
         }
         let stretch = Stretch::of(&event);
         self.evidence.request(stretch.start, event.submit);
         let reused_ns = self.sight(stretch.start, event.submit, Some(self.rows.count()));
-        let written = self.add_row(event, reused_ns);
+        let written = self.add_row(Row { is_awaited: true, ..Row::new(event, reused_ns) });
         let is_queued_data = self.basis == Stage::Queue && event.length > 0;
         if is_queued_data {
             self.unissued.insert(stretch, self.serials);
@@ -165,9 +193,9 @@ impl Matcher {
         self.expect(event, Some(written), flushed);
     }
 
-    fn add_row(&mut self, request: Request, reused_ns: u64) -> (u64, RequestId) {
+    fn add_row(&mut self, row: Row) -> (u64, RequestId) {
         self.ids += 1;
-        (self.rows.push(Row::new(request, reused_ns)), RequestId(self.ids - 1))
+        (self.rows.push(row), RequestId(self.ids - 1))
     }
 
     fn expect(
@@ -235,7 +263,7 @@ impl Matcher {
         // md gives no length. A flush's end may have any sector, but most often has none.
         let may_be_flush = is_write && self.unanswered.starting_at(flush.start).next().is_some();
         let is_flush = may_be_flush && place.offset == 0;
-        let may_be_data = !is_flush && !self.issuing.contains(&event.file);
+        let may_be_data = !is_flush && !self.issuing.contains_key(&event.file);
         let data = self.unanswered.starting_at(place).next().filter(|_| may_be_data);
         match data {
             Some((stretch, _)) => self.complete(event, stretch),
@@ -250,13 +278,15 @@ impl Matcher {
         let (now, mut rest, mut bytes, mut ended) = (event.submit, whole, 0, Vec::new());
         self.evidence.completion(event.file, now);
         let (is_data_write, mut awaits_echo) = (event.op == Op::Write && event.length > 0, false);
-        while let Some(piece) = self.unanswered.first_in(rest) {
-            if self.gives_up(piece, now) {
+        while let Some(piece) =
+            self.unanswered.same_as(rest).or_else(|| self.unanswered.first_in(rest))
+        {
+            if self.gives_up(piece, self.newest_start(piece.0.start), now) {
                 continue;
             }
             let cut = self.unanswered.cut(piece, rest);
             (rest, bytes) = (rest.from(cut.end), bytes + cut.bytes());
-            self.note_rival(piece.1, cut.start, now);
+            self.note_rival(piece.1, cut, piece.0 == whole, now);
             let Some(pending) = self.pending.get_mut(&piece.1) else { continue };
             pending.bytes_left -= cut.bytes();
             pending.request.result = event.result.or(pending.request.result);
@@ -292,22 +322,30 @@ impl Matcher {
         latency.max(self.evidence.usual_latency(place)).saturating_mul(3).max(LEAST_PAUSE_NS)
     }
 
-    /// Binds a request that has just taken a completion to the next that could have had it.
-    fn note_rival(&mut self, serial: u64, place: Place, now: u64) {
+    /// Binds a request that has just taken a completion to the next that could have had it. One that
+    /// fitted exactly has no rival of another extent.
+    fn note_rival(&mut self, serial: u64, cut: Stretch, is_exact: bool, now: u64) {
+        let Some(&Pending { request, written, .. }) = self.pending.get(&serial) else { return };
         let (stretch, rival) = loop {
-            let Some(piece) = self.unanswered.holding(place).next() else { return };
-            if !self.gives_up(piece, now) {
+            let piece = match is_exact {
+                true => self.unanswered.same_as(cut),
+                false => self.unanswered.holding(cut.start).next(),
+            };
+            let Some(piece) = piece else { return };
+            if !self.gives_up(piece, request.submit, now) {
                 break piece;
             }
         };
-        let newest = self.unanswered.starting_at(stretch.start).next_back();
-        let newest = newest.and_then(|(_, newest)| self.pending.get(&newest));
-        let pause = self.pause_after(place, newest.map_or(0, |own| now - own.request.submit));
+        let newest = self.newest_start(stretch.start);
+        let pause = self.pause_after(cut.start, now - newest.max(request.submit));
         let [Some(taker), Some(rival)] = self.pending.get_disjoint_mut([&serial, &rival]) else {
             return;
         };
-        rival.passed_over.get_or_insert((now, pause));
-        let from = (taker.request.submit, taker.written.map_or(self.rows.count(), |own| own.0));
+        // Between requests that began together, it hardly matters which had which.
+        if newest.abs_diff(request.submit) > pause {
+            rival.passed_over.get_or_insert((now, pause));
+        }
+        let from = (request.submit, written.map_or(self.rows.count(), |own| own.0));
         let shared = taker.rivals.clone().or(rival.rivals.clone());
         let shared = shared.unwrap_or_else(|| Rc::new(Rivals { from, ..Rivals::default() }));
         for member in [taker, rival] {
@@ -318,30 +356,44 @@ impl Matcher {
             if !Rc::ptr_eq(own, &shared) {
                 [own, &shared].iter().for_each(|tangled| tangled.are_spoiled.set(true));
             }
+            if let Some(row) = member.written.and_then(|own| self.rows.get(own.0)) {
+                row.rivals = member.rivals.clone();
+            }
         }
     }
 
-    /// If a request was passed over and a pause has followed, a completion was lost at its place.
-    /// Nothing says whose, so all that waited there are given up.
-    fn gives_up(&mut self, (stretch, serial): Piece, now: u64) -> bool {
-        let Some(&Pending { passed_over, .. }) = self.pending.get(&serial) else {
+    fn newest_start(&self, place: Place) -> u64 {
+        let newest = self.unanswered.starting_at(place).next_back();
+        newest.and_then(|piece| self.pending.get(&piece.1)).map_or(0, |own| own.request.submit)
+    }
+
+    /// A request that was passed over, and then waited through a pause, may have had that completion.
+    /// If a newcomer can have the next, one was lost, and all that waited there are given up.
+    fn gives_up(&mut self, (stretch, serial): Piece, newcomer: u64, now: u64) -> bool {
+        let Some(pending) = self.pending.get_mut(&serial) else {
             self.unanswered.remove(stretch.start, serial);
             return true;
         };
-        let Some((then, _)) = passed_over.filter(|(then, pause)| now - then > *pause) else {
+        let paused = pending.passed_over.take_if(|(then, pause)| now - *then > *pause);
+        let Some(((then, _), rivals)) = paused.zip(pending.rivals.clone()) else { return false };
+        rivals.pauses.update(|pauses| pauses.saturating_add(1));
+        // Flushes end in order, and some are simply slow.
+        if stretch.start.op == Op::Fsync && rivals.pauses.get() < MOST_FLUSH_PAUSES {
             return false;
-        };
+        }
+        rivals.are_spoiled.set(true);
+        if newcomer <= then {
+            return false;
+        }
         let waited = |(_, serial): &Piece| {
             self.pending.get(serial).is_none_or(|pending| pending.request.submit <= then)
         };
-        for (_, serial) in
-            Vec::from_iter(self.unanswered.starting_at(stretch.start).take_while(waited))
-        {
+        let lost = Vec::from_iter(self.unanswered.starting_at(stretch.start).take_while(waited));
+        for (_, serial) in lost {
             self.unanswered.remove(stretch.start, serial);
-            let Some(lost) = self.pending.remove(&serial) else { continue };
-            self.given_up += 1;
-            lost.rivals.iter().for_each(|all| self.evidence.loss_at(stretch.start, all.from.1));
+            self.given_up += u64::from(self.pending.remove(&serial).is_some());
         }
+        self.evidence.loss_at(stretch.start, rivals.from.1);
         true
     }
 
@@ -354,10 +406,14 @@ impl Matcher {
             rivals.to.set((now, self.rows.count()));
         }
         let (mut number, id) = written?;
+        if number < self.searched {
+            self.evidence.no_loss_at(request.file, number);
+        }
         if self.rows.get(number).is_none() {
             number = self.rows.push(Row { written_as: Some(id), ..Row::new(request, u64::MAX) });
         }
-        self.rows.get(number)?.rivals = rivals;
+        let row = self.rows.get(number)?;
+        (row.rivals, row.is_awaited) = (rivals, false);
         Some(number)
     }
 

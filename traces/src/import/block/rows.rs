@@ -20,6 +20,7 @@ pub enum Settled {
 pub struct Rivals {
     pub unanswered: Cell<u32>,
     pub are_spoiled: Cell<bool>,
+    pub pauses: Cell<u32>,
     /// The time and the row count at the first one's start, and at the last one's end.
     pub from: (u64, u64),
     pub to: Cell<(u64, u64)>,
@@ -55,12 +56,22 @@ pub struct Row {
     /// How soon before or after another request used its place.
     pub reused_ns: u64,
     pub is_spoiled: bool,
+    pub is_awaited: bool,
 }
 
 impl Row {
     pub fn new(request: Request, reused_ns: u64) -> Self {
         let (written_as, tie, rivals, follows) = Default::default();
-        Self { request, written_as, tie, rivals, follows, reused_ns, is_spoiled: false }
+        Self {
+            request,
+            written_as,
+            tie,
+            rivals,
+            follows,
+            reused_ns,
+            is_spoiled: false,
+            is_awaited: false,
+        }
     }
 
     /// Whether something else at its place contradicts its tie.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{FileId, Op, Request};
 
-/// How far back to look for a stretch that a split has cut into.
+/// How many stretches are searched for one of the same extent, or one that a split has cut into.
 const NEAREST: usize = 8;
 
 /// Where an operation starts. Flushes all have one place.
@@ -21,7 +21,7 @@ impl Place {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Stretch {
     pub start: Place,
     pub end: u64,
@@ -75,6 +75,10 @@ impl Stretches {
     /// The oldest first.
     pub fn starting_at(&self, place: Place) -> impl DoubleEndedIterator<Item = Piece> {
         self.0.range((place, 0)..=(place, u64::MAX)).map(piece)
+    }
+
+    pub fn same_as(&self, stretch: Stretch) -> Option<Piece> {
+        self.starting_at(stretch.start).take(NEAREST).find(|piece| piece.0 == stretch)
     }
 
     /// Those that start at `place`, and then those that were split around it.

@@ -15,7 +15,8 @@ const WIDTH: usize = 7;
 
 pub struct Biosnoop {
     delimiter: u8,
-    has_header: bool,
+    /// How many times end a row, if a header has said.
+    times: Option<usize>,
 }
 
 struct Row<'a> {
@@ -27,11 +28,14 @@ struct Row<'a> {
     sector: &'a [u8],
     bytes: &'a [u8],
     latency: &'a [u8],
+    times: usize,
 }
 
 /// Parts the bytes from what has run into them: the pattern's letter, or a long time.
 fn unglue(cell: &[u8]) -> (&[u8], &[u8]) {
-    let is_size = |&end: &usize| whole(&cell[..end], "").is_ok_and(|bytes| bytes % 512 == 0);
+    let is_size = |&end: &usize| {
+        cell[end] != b'0' && whole(&cell[..end], "").is_ok_and(|bytes| bytes % 512 == 0)
+    };
     let end = match cell.last() {
         Some(b'R' | b'S' | b'?') => Some(cell.len() - 1),
         _ if cell.contains(&b'.') => {
@@ -52,14 +56,18 @@ impl<'a> Row<'a> {
                 && !pair[1].contains(&b'.')
         };
         let (front, back) = cells.split_at(cells.windows(3).rposition(is_operation)?);
-        let ([time, process @ .., pid, disk], [letters, sector, size, rest @ ..]) = (front, back)
-        else {
-            return None;
+        let (time, process, pid, disk): (_, _, _, &[u8]) = match front {
+            // Some kernels give BCC no name for the disk.
+            [time, process @ .., pid] if starts_as_number(pid) => (time, process, pid, b"unknown"),
+            [time, process @ .., pid, disk] => (time, process, pid, disk),
+            _ => return None,
         };
+        let [letters, sector, size, rest @ ..] = back else { return None };
         let (bytes, glued) = unglue(size);
         let (kind, latency) = (Kind::from_letters(letters)?, rest.last().copied().unwrap_or(glued));
+        let times = rest.iter().chain([&glued]).filter(|cell| cell.contains(&b'.')).count();
         let is_whole = rest.len() <= 3 && starts_as_number(pid) && !process.iter().any(is_time);
-        is_whole.then_some(Self { time, process, pid, disk, kind, sector, bytes, latency })
+        is_whole.then_some(Self { time, process, pid, disk, kind, sector, bytes, latency, times })
     }
 }
 
@@ -77,7 +85,7 @@ fn biased(cell: &[u8]) -> Result<u64, Bad> {
 
 impl Biosnoop {
     pub fn new(delimiter: u8) -> Self {
-        Self { delimiter, has_header: false }
+        Self { delimiter, times: None }
     }
 
     fn cells<'a>(&self, line: &'a [u8]) -> Vec<&'a [u8]> {
@@ -92,7 +100,7 @@ impl LineParser for Biosnoop {
         let has = |name: &str| cells.iter().any(|cell| cell.eq_ignore_ascii_case(name.as_bytes()));
         let Some(row) = Row::of(&cells) else {
             if ["TIME(s)", "COMM", "SECTOR", "LAT(ms)"].into_iter().all(has) {
-                self.has_header = true;
+                self.times = Some(1 + usize::from(has("QUE(ms)")));
             } else if has("lost") && (has("samples") || has("events")) {
                 names.count(NoteKind::LostEvents);
             } else {
@@ -100,10 +108,15 @@ impl LineParser for Biosnoop {
             }
             return Ok(None);
         };
+        if self.times.is_some_and(|times| row.times < times) {
+            return Err("its latency is missing, as in a torn line".into());
+        }
         let (end, took) = (biased(row.time)?, decimal(row.latency, "latency", 6)?);
         let (pid, length) = (whole(row.pid, "process id")?, whole(row.bytes, "size")?);
         let pid = u32::try_from(pid).map_err(|_| format!("{} is no process id", quote(row.pid)))?;
-        let (op, offset, length) = match row.kind.op.filter(|_| length > 0) {
+        // A command that is passed through to the device has the sector -1.
+        let has_sector = whole(row.sector, "").is_ok_and(|sector| sector < u64::MAX);
+        let (op, offset, length) = match row.kind.op.filter(|_| length > 0 && has_sector) {
             Some(op) => (op, scaled(row.sector, "sector", 512)?, length),
             None if row.kind.preflush => (Op::Fsync, 0, 0),
             None => {
@@ -126,13 +139,11 @@ impl LineParser for Biosnoop {
 
     fn resembles(&mut self, line: &[u8]) -> bool {
         let cells = self.cells(line);
-        let is_like = |row: Row| {
-            biased(row.time).is_ok() && starts_as_number(row.latency) && !starts_as_number(row.disk)
-        };
+        let is_like = |row: Row| biased(row.time).is_ok() && row.times > 0;
         Row::of(&cells).is_some_and(is_like)
     }
 
     fn has_header(&self) -> bool {
-        self.has_header
+        self.times.is_some()
     }
 }

@@ -51,7 +51,11 @@ impl<'a> Line<'a> {
                 && line.get(colon + 1).is_some_and(u8::is_ascii_whitespace)
         };
         // A task's name is short, so the time's colon is among the first.
-        let colon = memchr::memchr_iter(b':', line).take(20).find(ends_time)?;
+        let colons = || memchr::memchr_iter(b':', line).take(20).filter(ends_time);
+        let has_point = |&colon: &usize| {
+            words(&line[..colon]).next_back().is_some_and(|time| time.contains(&b'.'))
+        };
+        let colon = colons().find(has_point).or_else(|| colons().next())?;
         let start = line[..colon].iter().rposition(u8::is_ascii_whitespace).map_or(0, |at| at + 1);
         let mut rest = line[colon + 1..].trim_ascii_start();
         // perf may print a sample's period first.
@@ -95,6 +99,21 @@ fn is_aside(line: &[u8]) -> bool {
     is_address || first.starts_with(b"cpus=") || matches!(&first[..], b"=>" | b"cpu" | b"version")
 }
 
+/// perf may end a line with the tracepoint's address and symbol.
+fn without_symbol(text: &[u8]) -> &[u8] {
+    let is_address = |word: &[u8]| word.len() == 16 && word.iter().all(u8::is_ascii_hexdigit);
+    let end = memchr::memmem::find(text, b"] ");
+    end.filter(|end| words(&text[end + 1..]).next().is_some_and(is_address))
+        .map_or(text, |end| &text[..=end])
+}
+
+/// Whether it is ftrace's `# entries-in-buffer/entries-written: 20/90`, and the two differ.
+fn is_overrun(line: &[u8]) -> bool {
+    let mut words = words(line).skip_while(|word| !word.ends_with(b"entries-written:")).skip(1);
+    let mut counts = words.next().unwrap_or_default().split(|byte| *byte == b'/');
+    counts.next().zip(counts.next()).is_some_and(|(kept, written)| kept != written)
+}
+
 impl Ftrace {
     fn note_loss(&mut self, cpu: u64, names: &mut Names) {
         let since = self.latest.get(&cpu).copied().unwrap_or(0);
@@ -135,8 +154,9 @@ impl LineParser for Ftrace {
             return if is_torn { Err(fault()) } else { Ok(gap(time, gap_ns())) };
         };
 
-        let (process, error) = bracketed(line.text, stage)?;
-        let fields = &line.text[..line.text.len() - process.len() - 2];
+        let own = without_symbol(line.text);
+        let (process, error) = bracketed(own, stage)?;
+        let fields = &own[..own.len() - process.len() - 2];
         let mut words = words(fields);
         let device = words.next().and_then(device).ok_or(
             "it has no device number such as 8,0; print the events without trace-cmd's -R",
@@ -160,6 +180,9 @@ impl LineParser for Ftrace {
 
     fn comment(&mut self, line: &[u8], names: &mut Names) {
         loss(line).into_iter().for_each(|cpu| self.note_loss(cpu, names));
+        if is_overrun(line) {
+            names.count(NoteKind::LostEvents);
+        }
     }
 
     fn resembles(&mut self, line: &[u8]) -> bool {

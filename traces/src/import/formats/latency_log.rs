@@ -13,6 +13,18 @@ use crate::{Error, File, NoteKind, Op, Result, Thread};
 
 const REMEDY: &str = "for a log of requests, run fio with write_lat_log=NAME log_avg_msec=0 log_offset=1, and import NAME_lat.1.log";
 
+/// A job's logs of total and of completion latency hold the same requests.
+pub fn check_apart<'a>(names: impl Iterator<Item = &'a str> + Clone) -> Result<()> {
+    let is_given = |other: String| names.clone().any(|name| name == other);
+    let is_twin =
+        |name: &&str| name.contains("_clat.") && is_given(name.replace("_clat.", "_lat."));
+    names.clone().find(is_twin).map_or(Ok(()), |name| {
+        Err(Error::Invalid(format!(
+            "{name} holds the same requests as the job's _lat log; import one or the other"
+        )))
+    })
+}
+
 pub struct LatencyLog {
     cells: Cells,
     /// The file's name. The log names neither its job nor its target.
