@@ -42,17 +42,23 @@ const UNDER_BLKTRACE_AND_BIOSNOOP: [&str; 2] = [
 ];
 
 /// A file system's work, with merges, flushes, and blocks that are written again and again.
+/// The disk's interrupt moves between the CPUs, or each CPU's file would be a whole capture.
 const BUSY: &str = r#"
     while read -r device place rest; do [ $place != /scratch ] || disk=$device; done < /proc/mounts
     echo mq-deadline > /sys/block/${disk#/dev/}/queue/scheduler
     blktrace -d $disk -o busy & tracer=$!
     until [ -e busy.blktrace.1 ]; do sleep 0.2; done
+    read -r irq < /sys/block/${disk#/dev/}/device/device/irq
+    while :; do for cpu in 0 1; do echo $cpu > /proc/irq/$irq/smp_affinity_list; sleep 0.1; done; done & mover=$!
     fio --output=/dev/null --directory=/scratch --ioengine=libaio --direct=1 --thread \
         --name=scattered --size=16m --rw=randrw --number_ios=1200 --iodepth=8 --norandommap \
         --name=merged --size=2m --rw=write --iodepth=16 --iodepth_batch=8 \
         --name=log --size=16k --io_size=400k --rw=write --fsync=1 \
         --name=hot --size=8k --io_size=800k --rw=randwrite --iodepth=2 --norandommap
-    kill -INT $tracer; wait"#;
+    kill $mover; kill -INT $tracer; wait"#;
+
+/// Gives the disk one interrupt, in place of one that is bound to each CPU.
+const ONE_INTERRUPT: &str = "pci=nomsi";
 
 fn every_tools_capture_reads_rightly_and_losses_add_no_latency() {
     side_by_side(&["6.12", "7"], |&version| {
@@ -73,7 +79,7 @@ fn every_tools_capture_reads_rightly_and_losses_add_no_latency() {
         payload.files = ["ld-linux-x86-64.so.2", "libc.so.6", "biosnoop-libbpf"].map(file).into();
         let script = format!("mount -t tracefs none /sys/kernel/tracing\n{script}");
         payload.commands = vec![["timeout", "200", "sh", "-ec", &script].map(String::from).into()];
-        x86_with(version, TOOLS).run(&bench, 2, DEVICES, payload);
+        x86_with(version, TOOLS).run(&bench, 2, &format!("{DEVICES} {ONE_INTERRUPT}"), payload);
         all_agree(&bench, version);
         if version == "6.12" {
             losses_add_no_latency(&bench);
