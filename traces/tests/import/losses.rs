@@ -214,6 +214,24 @@ fn lost_completions_alone_undo_a_long_tie() {
 }
 
 #[test]
+fn a_spell_whose_completions_are_all_lost_is_no_stall() {
+    // Two of the spell's requests meet the completions of later ones, whose starts are lost too.
+    let (one, other) = ("R 80408 + 8", "R 80416 + 8");
+    let late = [(19_999_000, 'C', one), (19_999_500, 'C', other)];
+    let text = among_quick_reads(&late, |index| (50..100).contains(&index));
+    let (_, requests) = convert(&[text.as_bytes()], |_| {}).unwrap();
+    assert_eq!(latencies(&requests).into_iter().max(), Some(Some(300)));
+}
+
+#[test]
+fn a_lone_flush_does_not_vouch_for_itself() {
+    let flush = [(1_001_000, 'Q', "FWS"), (9_001_000, 'C', "WS 0")];
+    let text = among_quick_reads(&flush, |index| index % 6 == 5);
+    let (_, requests) = convert(&[text.as_bytes()], |_| {}).unwrap();
+    assert_eq!(latencies(&requests).into_iter().max(), Some(Some(300)));
+}
+
+#[test]
 fn a_device_that_is_left_out_for_want_of_queue_events_is_counted() {
     let text = b"8,0 0 1 0.0 7 Q R 8 + 8 [a]\n8,16 0 1 0.1 7 D R 8 + 8 [a]\n";
     assert!(warns(&convert(&[text], |_| {}).unwrap().0, "--events issue"));

@@ -19,6 +19,8 @@ const NEIGHBOURS: u64 = 128;
 pub const FAR: u64 = 16;
 /// Stands in for the usual latency until there has been one.
 const SLOW_DISK_NS: u64 = 50_000_000;
+/// Fewer of one operation's than this may all be wrong, so the device's others have a say.
+const FEW_LATENCIES: u64 = 8;
 const MOST_EARLY: usize = 16;
 /// The greatest estimated chance that a latency which is given is wrong.
 const MOST_RISK: f64 = 2e-5;
@@ -99,6 +101,8 @@ struct Device {
     has_requests: bool,
     first_event: Option<u64>,
     last_completion: u64,
+    starts_since_completion: u64,
+    latencies: Octaves,
     silence: Option<Rc<Silence>>,
 }
 
@@ -132,6 +136,7 @@ impl Evidence {
         let device = self.devices.entry(place.file).or_default();
         device.first_event.get_or_insert(now);
         device.has_requests = true;
+        device.starts_since_completion += 1;
     }
 
     pub fn reuse(&mut self, place: Place, after_ns: u64) {
@@ -186,20 +191,30 @@ impl Evidence {
     pub fn completion(&mut self, file: FileId, now: u64) {
         let device = self.devices.entry(file).or_default();
         let from = std::mem::replace(&mut device.last_completion, now);
+        let starts = std::mem::take(&mut device.starts_since_completion);
         // A silence matters until as long again has passed, or a longer one has.
         let outlasts = |old: &Rc<Silence>| (now - from).max(now - old.to) > old.to - old.from;
         if device.silence.as_ref().is_none_or(outlasts) {
-            device.silence = Some(Rc::new(Silence { from, to: now, waiters: Cell::new(0) }));
+            device.silence =
+                Some(Rc::new(Silence { from, to: now, starts, waiters: Cell::new(0) }));
         }
     }
 
     /// Counts a latency, and returns the silence that most of it was spent in.
-    pub fn flight(&mut self, place: Place, from: u64, to: u64) -> Option<Rc<Silence>> {
+    pub fn flight(
+        &mut self,
+        place: Place,
+        from: u64,
+        to: u64,
+        is_alone: bool,
+    ) -> Option<Rc<Silence>> {
         self.lane(place).latencies.add(to - from);
-        let silence = self.devices.get(&place.file)?.silence.as_ref()?;
+        let device = self.devices.get_mut(&place.file)?;
+        device.latencies.add(to - from);
+        let silence = device.silence.as_ref()?;
         let shared = silence.to.saturating_sub(silence.from.max(from));
         (shared > (to - from).max(silence.to - silence.from) / 2).then(|| {
-            silence.waiters.update(|waiters| waiters.saturating_add(1));
+            silence.waiters.update(|waiters| waiters + u64::from(is_alone));
             silence.clone()
         })
     }
@@ -227,9 +242,12 @@ impl Evidence {
         }
 
         let lane = &self.lanes[&(request.file, request.op)];
-        let (latency, usual) = (tie.complete - request.submit, lane.latencies.median());
+        let (latency, mut usual) = (tie.complete - request.submit, lane.latencies.median());
+        if lane.latencies.total < FEW_LATENCIES {
+            usual = usual.min(self.devices[&request.file].latencies.median());
+        }
         let is_busy_place = row.reused_ns / FAR < latency.max(usual);
-        let stall = tie.silence.as_ref().filter(|silence| silence.waiters.get() > 1);
+        let stall = tie.silence.as_ref().filter(|silence| silence.is_stall());
         let unexplained =
             latency - stall.map_or(0, |stall| stall.to - stall.from.max(request.submit));
         let is_outlier = is_during_loss && unexplained / FAR > usual;

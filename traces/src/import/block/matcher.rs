@@ -190,6 +190,10 @@ impl Matcher {
             self.unissued.insert(stretch, self.serials);
         }
         let flushed = Flushed::of(event.file, marks).filter(|_| is_queued_data);
+        if flushed.is_some() {
+            // Its second completion has no length, and could pass for a flush's.
+            self.sight(Stretch::of(&as_flush(&event)).start, event.submit, None);
+        }
         self.expect(event, Some(written), flushed);
     }
 
@@ -418,7 +422,8 @@ impl Matcher {
     }
 
     fn tie(&mut self, serial: u64, now: u64) -> Option<u64> {
-        let &Pending { request, written, flushed, .. } = self.pending.get(&serial)?;
+        let &Pending { request, written, flushed, ref rivals, .. } = self.pending.get(&serial)?;
+        let is_alone = rivals.is_none();
         let (number, place) = (self.retire(serial, now)?, Stretch::of(&request).start);
         let pause = self.pause_after(place, now - request.submit);
         let before = self.places.visit(place).tied.replace((now, number));
@@ -426,7 +431,7 @@ impl Matcher {
             complete: now,
             result: request.result.unwrap_or(request.bytes() as i64),
             rows: (written?.0, self.rows.count()),
-            silence: self.evidence.flight(place, request.submit, now),
+            silence: self.evidence.flight(place, request.submit, now, is_alone),
             flushed,
         };
         let row = self.rows.get(number)?;

@@ -41,8 +41,17 @@ pub struct Tie {
 pub struct Silence {
     pub from: u64,
     pub to: u64,
-    /// How many requests waited through most of it. More than one shows a stall, not a rest.
-    pub waiters: Cell<u32>,
+    /// How many requests began in it.
+    pub starts: u64,
+    /// How many waited through most of it, each alone at its place.
+    pub waiters: Cell<u64>,
+}
+
+impl Silence {
+    /// A rest has nobody waiting. Where the completions were lost, few that began are ever answered.
+    pub fn is_stall(&self) -> bool {
+        self.waiters.get() > (self.starts / 8).max(1)
+    }
 }
 
 pub struct Row {
