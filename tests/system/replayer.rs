@@ -9,6 +9,7 @@ use crate::support::{Bench, shapes};
 
 crate::tests! {
     "strace" each_mechanism_makes_the_system_calls_of_its_name,
+    "root strace mount mkfs.ext4 fsfreeze" uring_wait_asks_the_kernel_for_its_whole_batch,
     "root fio" recording_a_replay_shows_the_same_requests_and_the_batches_asked_for,
     "root" many_submitters_keep_their_threads_and_their_one_reaper,
     "root" observing_adds_the_kernels_completion_times,
@@ -79,10 +80,6 @@ fn each_mechanism_makes_the_system_calls_of_its_name() {
             _ => {}
         }
     }
-    // A wait that need not block makes no call, so this one is given something slow.
-    bench.run("iotape synth -o slow.iotape --count 64 --size 4MiB --depth 4");
-    bench.run("strace -f -o calls iotape replay slow.iotape --mechanism uring-wait --submit-batch 4 --reap-batch all");
-    assert!(bench.text("calls").contains("0, 4, IORING_ENTER_GETEVENTS"));
     assert!(
         bench
             .shell("exec $0 replay t.iotape --mechanism uring-iopoll")
@@ -97,6 +94,19 @@ fn each_mechanism_makes_the_system_calls_of_its_name() {
                 .iter()
                 .any(|device| device.polled)
     );
+}
+
+/// A wait that need not block makes no call, so the file system is frozen until there is one.
+fn uring_wait_asks_the_kernel_for_its_whole_batch() {
+    let bench = Bench::new();
+    let _mounted = Mounted::ext4(&bench);
+    bench.run("iotape synth -o t.iotape --file-size 4MiB --read-share 0% --count 16 --depth 4");
+    bench.shell("head -c 4M /dev/urandom > mnt/f && : > calls && fsfreeze -f mnt").exits(0);
+    let replay = bench.start("strace -f -o calls iotape replay t.iotape --map file0=mnt/f --allow-writes --mechanism uring-wait --submit-batch 4 --reap-batch all");
+    let is_waiting = || bench.text("calls").contains("0, 4, IORING_ENTER_GETEVENTS");
+    crate::support::until("it waits for four", is_waiting);
+    bench.run("fsfreeze -u mnt");
+    replay.wait().exits(0);
 }
 
 fn recording_a_replay_shows_the_same_requests_and_the_batches_asked_for() {
