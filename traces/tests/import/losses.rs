@@ -107,6 +107,17 @@ fn dropping_events_or_cpus_adds_no_latency() {
 }
 
 #[test]
+fn one_burst_that_hides_an_end_and_the_next_start_adds_no_latency() {
+    let mut events = workload(&mut fastrand::Rng::with_seed(1), 2000, 5000, |_| 0);
+    let twice = [(9_950, 'Q'), (10_060, 'C'), (10_940, 'Q'), (11_050, 'C')];
+    events.extend(twice.map(|(micros, action)| (micros * 1000, 0, action, "R 400 + 8".into())));
+    events.sort();
+    let is_kept = |_, event: &Event| !(10_000_000..11_000_000).contains(&event.0);
+    let part = timed(&printed(&events, true, is_kept), Events::Queue);
+    assert!(part.len() > 1600 && part.iter().all(|own| own.1 <= 120_000), "{}", part.len());
+}
+
+#[test]
 fn a_real_stall_is_kept() {
     let stalls =
         |text: &str| timed(text, Events::Queue).iter().filter(|own| own.1 > 29 * SECOND).count();

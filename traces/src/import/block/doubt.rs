@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -88,6 +89,8 @@ struct Lane {
     /// Completions that fit no request.
     strays: u64,
     latencies: Octaves,
+    /// How many of those had a loss during them.
+    across_losses: u64,
     /// The times between two requests at one place.
     reuses: Octaves,
 }
@@ -200,14 +203,27 @@ impl Evidence {
         }
     }
 
+    /// Whether events were lost between two moments, each a time and a row count.
+    fn has_loss_in(&self, file: FileId, (from, first): (u64, u64), (to, last): (u64, u64)) -> bool {
+        self.lacks_cpu
+            || self.gaps.reach_into(from, to)
+            || self.has_loss_at(file, (first + 1).min(last)..=last)
+    }
+
+    fn has_loss_at(&self, file: FileId, rows: RangeInclusive<u64>) -> bool {
+        self.devices.get(&file).is_some_and(|device| device.losses.range(rows).next().is_some())
+    }
+
     /// Counts a latency, and returns the silence that most of it was spent in.
     pub fn flight(
         &mut self,
         place: Place,
-        from: u64,
-        to: u64,
+        start: (u64, u64),
+        end: (u64, u64),
         is_alone: bool,
     ) -> Option<Rc<Silence>> {
+        let (from, to) = (start.0, end.0);
+        self.lane(place).across_losses += u64::from(self.has_loss_in(place.file, start, end));
         self.lane(place).latencies.add(to - from);
         let device = self.devices.get_mut(&place.file)?;
         device.latencies.add(to - from);
@@ -232,12 +248,10 @@ impl Evidence {
         // One lost completion shifts every tie among rivals, until a lost start hides it.
         let all = row.rivals.as_ref().map_or(own, |rivals| (rivals.from, rivals.to.get()));
         let ((from, first), (to, last)) = (own.0.min(all.0), own.1.max(all.1));
-        let has_loss = |rows| self.devices[&request.file].losses.range(rows).next().is_some();
         let margin = NEIGHBOURS.saturating_sub(last - first) / 2;
-        let is_during_loss = self.lacks_cpu
-            || self.gaps.reach_into(from, to)
-            || has_loss((first + 1).min(last)..=last);
-        if !is_during_loss && !has_loss(first.saturating_sub(margin)..=last + margin) {
+        let is_during_loss = self.has_loss_in(request.file, (from, first), (to, last));
+        let around = first.saturating_sub(margin)..=last + margin;
+        if !is_during_loss && !self.has_loss_at(request.file, around) {
             return true;
         }
 
@@ -252,10 +266,16 @@ impl Evidence {
             latency - stall.map_or(0, |stall| stall.to - stall.from.max(request.submit));
         let is_outlier = is_during_loss && unexplained / FAR > usual;
 
-        let share = |count: u64| count as f64 / lane.requests.max(1) as f64;
-        let risk = share(lane.reuses.up_to(unexplained.max(usual).saturating_mul(2)))
-            * share(lane.requests.saturating_sub(lane.latencies.total))
-            * share(lane.strays);
+        // Losses come in bursts, so a tie across one is weighed only with the others that met one.
+        let unanswered = lane.requests.saturating_sub(lane.latencies.total);
+        let peers = match is_during_loss && stall.is_none() {
+            true => unanswered + lane.across_losses,
+            false => lane.requests,
+        };
+        let share = |count: u64, of: u64| count as f64 / of.max(count).max(1) as f64;
+        let reuses = lane.reuses.up_to(unexplained.max(usual).saturating_mul(2));
+        let risk =
+            share(reuses, lane.requests) * share(unanswered, peers) * share(lane.strays, peers);
         !is_busy_place && !is_outlier && risk <= MOST_RISK
     }
 }

@@ -427,11 +427,12 @@ impl Matcher {
         let (number, place) = (self.retire(serial, now)?, Stretch::of(&request).start);
         let pause = self.pause_after(place, now - request.submit);
         let before = self.places.visit(place).tied.replace((now, number));
+        let rows = (written?.0, self.rows.count());
         let tie = Tie {
             complete: now,
             result: request.result.unwrap_or(request.bytes() as i64),
-            rows: (written?.0, self.rows.count()),
-            silence: self.evidence.flight(place, request.submit, now, is_alone),
+            rows,
+            silence: self.evidence.flight(place, (request.submit, rows.0), (now, rows.1), is_alone),
             flushed,
         };
         let row = self.rows.get(number)?;
