@@ -115,6 +115,11 @@ fn one_burst_that_hides_an_end_and_the_next_start_adds_no_latency() {
     let is_kept = |_, event: &Event| !(10_000_000..11_000_000).contains(&event.0);
     let part = timed(&printed(&events, true, is_kept), Events::Queue);
     assert!(part.len() > 1600 && part.iter().all(|own| own.1 <= 120_000), "{}", part.len());
+
+    // Nothing but the gap in the numbers shows this one.
+    let is_kept = |_, event: &Event| event.3 != "R 400 + 8" || is_kept(0, event);
+    let part = timed(&printed(&events, true, is_kept), Events::Queue);
+    assert!(part.len() > 1900 && part.iter().all(|own| own.1 <= 120_000), "{}", part.len());
 }
 
 #[test]

@@ -266,16 +266,18 @@ impl Evidence {
             latency - stall.map_or(0, |stall| stall.to - stall.from.max(request.submit));
         let is_outlier = is_during_loss && unexplained / FAR > usual;
 
-        // Losses come in bursts, so a tie across one is weighed only with the others that met one.
-        let unanswered = lane.requests.saturating_sub(lane.latencies.total);
-        let peers = match is_during_loss && stall.is_none() {
-            true => unanswered + lane.across_losses,
-            false => lane.requests,
-        };
         let share = |count: u64, of: u64| count as f64 / of.max(count).max(1) as f64;
+        let unanswered = lane.requests.saturating_sub(lane.latencies.total);
+        // Losses come in bursts, so a tie across one is weighed only with the others that met one.
+        // If it is wrong, it hides one more lost end and one more lost start.
+        let (peers, hidden) = match is_during_loss && stall.is_none() {
+            true => (unanswered + lane.across_losses, 1),
+            false => (lane.requests, 0),
+        };
         let reuses = lane.reuses.up_to(unexplained.max(usual).saturating_mul(2));
-        let risk =
-            share(reuses, lane.requests) * share(unanswered, peers) * share(lane.strays, peers);
+        let risk = share(reuses, lane.requests)
+            * share(unanswered + hidden, peers)
+            * share(lane.strays + hidden, peers);
         !is_busy_place && !is_outlier && risk <= MOST_RISK
     }
 }
