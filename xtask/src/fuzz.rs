@@ -1,30 +1,46 @@
 //! Fuzzes the reader and each importer, each for a given time on a CPU.
 
-use std::os::unix::process::ExitStatusExt;
 use std::sync::Mutex;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use iotape_traces::import::Format;
-use rustix::process::Signal;
 
 use crate::shell::{command, read, run};
 
 const READER: &str = "reader";
 
+/// libFuzzer's own limit is on the clock, which runs on while others have the CPU. `RLIMIT_CPU`
+/// samples at each tick, and so can be a fifth out on a shared CPU.
+fn cpu_seconds(process: u32) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/stat"))?;
+    let user_and_system =
+        status.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+    let ticks: u64 = user_and_system.map(str::parse::<u64>).sum::<Result<_, _>>()?;
+    Ok(ticks / rustix::param::clock_ticks_per_second())
+}
+
 fn fuzz_one(name: &str, seconds: u32) -> Result<()> {
     let (program, seeds) =
         if name == READER { (READER, "") } else { ("import", "traces/tests/import/cases") };
     std::fs::create_dir_all(format!("fuzz/corpus/{name}"))?;
-    // libFuzzer's own limit is on the clock, which runs on while others have the CPU.
-    let ended = command(&format!(
-        "prlimit --core=0 --cpu={seconds}:unlimited env IOTAPE_FORMAT={name} \
+    let log = tempfile::NamedTempFile::new()?;
+    let mut fuzzer = command(&format!(
+        "env IOTAPE_FORMAT={name} \
          fuzz/target/x86_64-unknown-linux-gnu/release/{program} -verbosity=0 -rss_limit_mb=512 -timeout=60 \
          -len_control=0 -max_len=1024 -dict=fuzz/words.dict -artifact_prefix=fuzz/artifacts/{name}- \
          fuzz/corpus/{name} {seeds}"
     ))?
-    .output()?;
-    let said = String::from_utf8_lossy(&ended.stderr);
-    ensure!(ended.status.signal() == Some(Signal::XCPU.as_raw()), "{name} failed:\n{said}");
+    .stderr(log.reopen()?)
+    .spawn()?;
+    while cpu_seconds(fuzzer.id())? < seconds.into() {
+        std::thread::sleep(Duration::from_secs(1));
+        if fuzzer.try_wait()?.is_some() {
+            bail!("{name} failed:\n{}", String::from_utf8_lossy(&std::fs::read(&log)?));
+        }
+    }
+    fuzzer.kill()?;
+    fuzzer.wait()?;
     println!("{name}: nothing found in {seconds} s of CPU time");
     Ok(())
 }
