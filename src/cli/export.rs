@@ -34,7 +34,8 @@ pub fn run(args: Args) -> Result<u8> {
         Some(path) => {
             check_apart(&path, std::slice::from_ref(&args.trace))?;
             let output = Output::as_private_as(&path, &args.trace)?;
-            let caveats = export(&trace, args.format, output.file()).with_context(failed)?;
+            let write = || export(&trace, args.format, output.file()).with_context(failed);
+            let caveats = output.flushing_during(write)??;
             output.commit()?;
             caveats
         }

@@ -3,6 +3,8 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
@@ -128,6 +130,33 @@ impl Output {
     /// The file to write to.
     pub fn file(&self) -> &File {
         &self.file
+    }
+
+    /// Runs `write`, and meanwhile sends what that writes to the disk, so that little is left for
+    /// [`commit`](Self::commit) to wait for.
+    pub fn flushing_during<T>(&self, write: impl FnOnce() -> T) -> Result<T> {
+        const PAUSE: Duration = Duration::from_millis(100);
+        if matches!(self.staging, Staging::None) {
+            return Ok(write());
+        }
+        let (writing, ended) = mpsc::channel::<()>();
+        // The kernel tells of a failed write only once, so that must not be dropped here.
+        let flush = move || {
+            while ended.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout) {
+                self.file.sync_data()?;
+            }
+            Ok(())
+        };
+        let written = std::thread::scope(|scope| {
+            let flusher = std::thread::Builder::new().spawn_scoped(scope, flush)?;
+            let written = write();
+            drop(writing);
+            flusher
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                .map(|()| written)
+        });
+        written.map_err(cannot::<std::io::Error>(format_args!("write {:?}", self.path)))
     }
 
     /// Puts the file in its place. It can still be written to, and read.

@@ -56,6 +56,22 @@ fn duckdb_reads_the_parquet_file() {
             stats["kernel"].as_str().unwrap()
         )
     );
+
+    // Every cell, in groups of rows that one thread encodes, and whose constants change between them.
+    let row = |index: u32| {
+        let (path, length) = (["a", "b", "b", "c"][index as usize >> 17], 512 << (index >> 18));
+        let result = if index % 3 == 0 && index > 200_000 { "" } else { "5" };
+        format!("{index},{},{path},0,{length},{result}\n", ["read", "write"][index as usize % 2])
+    };
+    let rows: String = (0..400_000).map(row).collect();
+    bench.write("t.csv", format!("submit_ns,op,path,offset,length,result\n{rows}"));
+    bench.run("taskset -c 0 iotape export t.csv --format parquet -o t.parquet");
+    let query = "copy (select submit_ns, op, path, \\\"offset\\\", length, result from 't.parquet') to 'back.csv' (header false)";
+    bench.run(&format!(
+        "{} -c \"import duckdb, sys; duckdb.sql(sys.argv[1])\" \"{query}\"",
+        std::env::var("IOTAPE_PYTHON").unwrap()
+    ));
+    assert!(bench.text("back.csv") == rows);
 }
 
 fn an_anonymized_recording_holds_none_of_its_names() {

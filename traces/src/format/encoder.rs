@@ -53,6 +53,25 @@ pub struct Encoder {
     sealer: Sealer,
 }
 
+/// What the requests of a chunk come to. They do not fit a CPU's cache, so they are gone over once.
+#[derive(Default)]
+struct Survey {
+    rows: usize,
+    reach_ns: u64,
+    has_refusals: bool,
+    needs_version: Option<u32>,
+}
+
+impl Survey {
+    #[inline]
+    fn add(&mut self, request: &Request) {
+        self.rows += 1;
+        self.reach_ns = self.reach_ns.max(request.last_time());
+        self.has_refusals |= request.flags.contains(Flags::REJECTED);
+        self.needs_version = self.needs_version.max(request.needs_version());
+    }
+}
+
 fn invalid(cause: &str) -> Error {
     Error::Invalid(format!("cannot write the trace: {cause}"))
 }
@@ -213,14 +232,10 @@ impl Encoder {
             count += usize::from(last.is_source_of(next));
         }
         while count + self.waits.len() + self.rare_events() > 0 {
-            let rows = self.define_what_is_used(count);
+            let survey = self.define_what_is_used(count);
+            let rows = survey.rows;
             let (requests, context) = (&self.requests[..rows], std::mem::take(&mut self.context));
-            let span = self.span_of(requests, &context);
-            let room = MOST_UNFINISHED - self.unfinished.len();
-            let open = (self.first_id..).zip(requests).filter(|(_, request)| {
-                request.unfinished() && !request.flags.contains(Flags::REJECTED)
-            });
-            self.unfinished.extend(open.map(|(id, _)| id).take(room));
+            let span = self.span_of(&survey, &context);
             let own = self.dependencies.partition_point(|own| own.request.0 < span.requests.end);
             let dependencies = &self.dependencies[..own];
             let payload = self.codec.write_events(
@@ -231,8 +246,7 @@ impl Encoder {
                 dependencies,
             )?;
             let bytes = self.sealer.seal(kind::EVENTS, span.reach_ns, &payload)?;
-            let needs_version = requests.iter().filter_map(Request::needs_version).max();
-            self.sealed.push(Sealed { bytes, span, needs_version });
+            self.sealed.push(Sealed { bytes, span, needs_version: survey.needs_version });
             self.dependencies.drain(..own);
             self.requests.drain(..rows);
             self.waits.clear();
@@ -242,19 +256,18 @@ impl Encoder {
         self.seal_updates()
     }
 
-    fn span_of(&self, requests: &[Request], context: &Context) -> Span {
+    fn span_of(&self, survey: &Survey, context: &Context) -> Span {
+        let requests = &self.requests[..survey.rows];
         let mut span = Span {
             requests: self.first_id..self.first_id + requests.len() as u64,
             first_ns: requests.first().map_or(u64::MAX, |first| first.submit),
-            reach_ns: self.now,
-            has_caveats: !context.gaps.is_empty() || !context.notes.is_empty(),
+            reach_ns: self.now.max(survey.reach_ns),
+            has_caveats: survey.has_refusals
+                || !context.gaps.is_empty()
+                || !context.notes.is_empty(),
             has_cpu: !context.cpu.is_empty(),
             ..Span::default()
         };
-        for request in requests {
-            span.reach_ns = span.reach_ns.max(request.last_time());
-            span.has_caveats |= request.flags.contains(Flags::REJECTED);
-        }
         for sample in &context.loads {
             span.first_ns = span.first_ns.min(sample.start_ns);
         }
@@ -282,14 +295,18 @@ impl Encoder {
         Ok(())
     }
 
-    /// Copies into the context what the waits and up to `count` requests refer to. Returns how
-    /// many requests that covers, which is fewer if their paths would overfill the chunk.
-    fn define_what_is_used(&mut self, count: usize) -> usize {
+    /// Copies into the context what the waits and up to `count` requests refer to. That covers
+    /// fewer if their paths would overfill the chunk.
+    fn define_what_is_used(&mut self, count: usize) -> Survey {
         let (catalog, context) = (&self.catalog, &mut self.context);
         let (mut files, mut users) = (FxHashSet::default(), Vec::new());
-        let (mut rows, mut path_bytes, mut last_file) = (0, 0, None);
-        for request in &self.requests[..count] {
-            rows += 1;
+        let (mut survey, mut path_bytes, mut last_file) = (Survey::default(), 0, None);
+        for (id, request) in (self.first_id..).zip(&self.requests[..count]) {
+            survey.add(request);
+            let is_open = request.unfinished() && !request.flags.contains(Flags::REJECTED);
+            if is_open && self.unfinished.len() < MOST_UNFINISHED {
+                self.unfinished.insert(id);
+            }
             if users.last() != Some(&(request.thread, request.queue)) {
                 users.push((request.thread, request.queue));
             }
@@ -313,6 +330,6 @@ impl Encoder {
                 context.queues.push((queue, catalog[queue].clone()));
             }
         }
-        rows
+        survey
     }
 }

@@ -43,6 +43,11 @@ impl Source {
         }
     }
 
+    /// Fails for damage at `offset`, unless that is passed over.
+    pub fn tolerate(&self, offset: u64, cause: Malformed) -> Result<()> {
+        if self.salvage { Ok(()) } else { Err(Error::Damaged { offset, cause: cause.into() }) }
+    }
+
     fn read_version(&self) -> Result<u32> {
         let mut preamble = vec![0; self.length.min(PREAMBLE_BYTES as u64) as usize];
         self.read(0, &mut preamble)?;
@@ -79,8 +84,28 @@ pub struct Cursor {
     pub offset: u64,
     next: u64,
     pub damaged: u64,
+    unpacker: Unpacker,
+}
+
+/// Working memory for opening chunks.
+#[derive(Default)]
+pub struct Unpacker {
     stored: Vec<u8>,
     raw: Vec<u8>,
+}
+
+impl Unpacker {
+    /// The payload of the chunk at `offset`, or what is wrong with it.
+    pub fn unpack(
+        &mut self,
+        source: &Source,
+        offset: u64,
+        frame: &Frame,
+    ) -> io::Result<Result<&[u8], Malformed>> {
+        self.stored.resize(frame.stored_bytes as usize, 0);
+        source.read(offset + FRAME_BYTES as u64, &mut self.stored)?;
+        Ok(frame.unpack(&self.stored, &mut self.raw).map(|()| &self.raw[..]))
+    }
 }
 
 impl Cursor {
@@ -121,9 +146,7 @@ impl Cursor {
         frame: &Frame,
         decode: impl FnOnce(&[u8]) -> Result<T, Malformed>,
     ) -> Result<Option<T>> {
-        self.stored.resize(frame.stored_bytes as usize, 0);
-        source.read(self.offset + FRAME_BYTES as u64, &mut self.stored)?;
-        match frame.unpack(&self.stored, &mut self.raw).and_then(|()| decode(&self.raw)) {
+        match self.unpacker.unpack(source, self.offset, frame)?.and_then(decode) {
             Ok(value) => Ok(Some(value)),
             Err(cause) => self.tolerate(source, cause).map(|()| None),
         }
@@ -131,10 +154,6 @@ impl Cursor {
 
     /// Counts the current chunk as damaged when salvaging, and fails otherwise.
     pub fn tolerate(&mut self, source: &Source, cause: Malformed) -> Result<()> {
-        if !source.salvage {
-            return Err(Error::Damaged { offset: self.offset, cause: cause.into() });
-        }
-        self.damaged += 1;
-        Ok(())
+        source.tolerate(self.offset, cause).map(|()| self.damaged += 1)
     }
 }

@@ -2,7 +2,11 @@
 
 use std::ops::Range;
 
+use crate::Result;
+use crate::format::frame::Frame;
 use crate::format::index::Index;
+use crate::format::outline::Outline;
+use crate::format::source::Cursor;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Need {
@@ -28,4 +32,37 @@ pub fn needs(index: &Index, times: &Range<u64>) -> Vec<Need> {
         }
     };
     (0..index.spans.len()).map(need).collect()
+}
+
+/// A chunk that is to be opened.
+pub struct Found {
+    pub offset: u64,
+    pub frame: Frame,
+    pub need: Need,
+}
+
+#[derive(Default)]
+pub struct Finder {
+    /// By span of the index. Empty if everything is needed.
+    pub needs: Vec<Need>,
+    cursor: Cursor,
+}
+
+impl Finder {
+    pub fn next(&mut self, outline: &Outline) -> Result<Option<Found>> {
+        while let Some(frame) = self.cursor.next(&outline.source)? {
+            let offset = self.cursor.offset;
+            let span = outline.index.as_ref().and_then(|index| index.find(offset));
+            let need = span.and_then(|span| self.needs.get(span).copied());
+            if need != Some(Need::Nothing) {
+                return Ok(Some(Found { offset, frame, need: need.unwrap_or(Need::Everything) }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// How many damaged frames it has passed over since the last call.
+    pub fn take_damaged(&mut self) -> u64 {
+        std::mem::take(&mut self.cursor.damaged)
+    }
 }

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use super::parallel::Stage;
 use crate::filter::Filter;
 use crate::stats::{Analysis, Options};
 use crate::*;
@@ -104,6 +105,63 @@ fn no_chunk_of_updates_is_read_more_than_a_few_times() {
     for trace in with_and_without_index(eventful(1000, false)) {
         let mut reader = trace.reader();
         while reader.next_chunk().unwrap().is_some() {}
-        assert!(reader.late.chunks_read < 4 * 1000, "{}", reader.late.chunks_read);
+        assert!(
+            reader.admission.late.chunks_read < 4 * 1000,
+            "{}",
+            reader.admission.late.chunks_read
+        );
     }
+}
+
+/// The submit times that each of two stages saw, and how many chunks were damaged.
+fn on_threads(trace: &Trace, threads: usize) -> Result<([Vec<u64>; 2], u64)> {
+    let (mut first, second, mut reader) = (Vec::new(), Stage::new(Vec::new()), trace.reader());
+    let times = |requests: &[Request]| Vec::from_iter(requests.iter().map(|own| own.submit));
+    reader.on_threads(
+        threads,
+        |chunk, (): &mut ()| {
+            first.extend(times(chunk.requests));
+            Ok(())
+        },
+        |turn, rows, ()| second.visit(turn, |seen| seen.extend(times(rows.requests()))),
+    )?;
+    Ok(([first, second.into_inner()], reader.caveats().damaged_chunks))
+}
+
+#[test]
+fn threads_see_what_one_reader_does_damage_and_all() {
+    let (whole, mut rng) = (eventful(200, false), fastrand::Rng::with_seed(1));
+    for flips in 0..20 {
+        let mut bytes = whole.clone();
+        (0..flips).for_each(|_| bytes[rng.usize(1000..whole.len())] ^= 1);
+        let opened = [Trace::from_bytes(bytes.clone()), Trace::salvage_bytes(bytes)];
+        for trace in opened.into_iter().flatten() {
+            let (mut reader, mut times) = (trace.reader(), Vec::new());
+            let expected = loop {
+                match reader.next_chunk() {
+                    Ok(Some(chunk)) => times.extend(chunk.requests.iter().map(|own| own.submit)),
+                    Ok(None) => {
+                        break Ok(([times.clone(), times], reader.caveats().damaged_chunks));
+                    }
+                    Err(error) => break Err(error.to_string()),
+                }
+            };
+            assert_eq!(on_threads(&trace, 5).map_err(|error| error.to_string()), expected);
+        }
+    }
+}
+
+#[test]
+#[should_panic]
+fn a_panic_in_one_thread_does_not_leave_the_others_waiting() {
+    let (trace, stage) = (Trace::from_bytes(eventful(200, false)).unwrap(), Stage::new(0));
+    let count = |chunks: &mut u32| {
+        *chunks += 1;
+        assert!(*chunks != 50);
+    };
+    let _ = trace.reader().on_threads(
+        4,
+        |_, (): &mut ()| Ok(()),
+        |turn, _, ()| stage.visit(turn, count),
+    );
 }

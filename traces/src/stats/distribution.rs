@@ -1,10 +1,13 @@
-use hdrhistogram::Histogram;
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 /// Many values in little memory. The mean and maximum are exact; quantiles are within 0.5%.
 #[derive(Clone, Debug)]
 pub struct Distribution {
-    histogram: Histogram<u64>,
+    /// By bucket. They are HdrHistogram's at two digits, whose crate took a sixth of a report's time.
+    counts: Vec<u64>,
+    count: u64,
     sum: u128,
     min: u64,
     max: u64,
@@ -26,34 +29,63 @@ pub struct Percentiles {
     pub max: u64,
 }
 
+/// Each doubling of a value has `1 << BITS` buckets.
+const BITS: u32 = 7;
+
+#[inline]
+fn bucket_of(value: u64) -> usize {
+    let shift = (value | 1 << BITS).ilog2() - BITS;
+    ((shift as usize) << BITS) + (value >> shift) as usize
+}
+
+fn values_in(bucket: usize) -> RangeInclusive<u64> {
+    let shift = (bucket >> BITS).saturating_sub(1);
+    let lowest = ((bucket - (shift << BITS)) as u64) << shift;
+    lowest..=lowest + (1 << shift) - 1
+}
+
 impl Default for Distribution {
     fn default() -> Self {
-        let histogram = Histogram::new(2).expect("two significant digits are allowed");
-        Self { histogram, sum: 0, min: u64::MAX, max: 0 }
+        Self { counts: Vec::new(), count: 0, sum: 0, min: u64::MAX, max: 0 }
     }
 }
 
 impl Distribution {
     /// Adds a value. Those beyond [`limits::TIME_NS`](crate::limits::TIME_NS) count as that.
-    #[inline]
-    pub fn record(&mut self, value: u64) {
-        let value = value.min(crate::limits::TIME_NS);
-        // The histogram grows by itself, and far enough for any value up to the limit.
-        let _ = self.histogram.record(value);
+    #[inline(always)]
+    pub fn record(&mut self, mut value: u64) {
+        if value < self.min || value > self.max {
+            value = self.stretch_to(value);
+        }
+        self.counts[bucket_of(value)] += 1;
+        self.count += 1;
         self.sum += u128::from(value);
+    }
+
+    #[cold]
+    fn stretch_to(&mut self, value: u64) -> u64 {
+        let value = value.min(crate::limits::TIME_NS);
         (self.min, self.max) = (self.min.min(value), self.max.max(value));
+        let buckets = (bucket_of(self.max) + 1).next_multiple_of(1 << BITS);
+        self.counts.reserve_exact(buckets - self.counts.len());
+        self.counts.resize(buckets, 0);
+        value
     }
 
     /// Adds all of another's values.
     pub fn merge(&mut self, other: &Self) {
-        let _ = self.histogram.add(&other.histogram);
+        self.counts.resize(self.counts.len().max(other.counts.len()), 0);
+        for (own, more) in self.counts.iter_mut().zip(&other.counts) {
+            *own += more;
+        }
+        self.count += other.count;
         self.sum += other.sum;
         (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
     }
 
     /// How many values it holds.
     pub fn count(&self) -> u64 {
-        self.histogram.len()
+        self.count
     }
 
     /// Their mean, if there are any.
@@ -63,8 +95,13 @@ impl Distribution {
 
     /// The smallest value that at least this share, from 0 to 1, do not exceed.
     pub fn quantile(&self, share: f64) -> Option<u64> {
-        let top = self.histogram.value_at_quantile(share);
-        (self.count() > 0).then(|| if top >= self.max { self.max } else { self.middle_of(top) })
+        let rank = ((share.min(1.0) * self.count as f64).ceil() as u64).max(1);
+        let mut reached = 0;
+        let bucket = self.counts.iter().position(|count| {
+            reached += count;
+            reached >= rank
+        })?;
+        Some(if bucket == bucket_of(self.max) { self.max } else { self.middle_of(bucket) })
     }
 
     /// The usual figures, if there are any values.
@@ -80,18 +117,29 @@ impl Distribution {
 
     /// Each distinct value, as closely as it is known, and how often it occurred, smallest first.
     pub fn values(&self) -> impl Iterator<Item = (u64, u64)> {
-        let buckets = self.histogram.iter_recorded();
-        buckets.map(|bucket| (self.middle_of(bucket.value_iterated_to()), bucket.count_at_value()))
+        let used = self.counts.iter().enumerate().filter(|&(_, &count)| count > 0);
+        used.map(|(bucket, &count)| (self.middle_of(bucket), count))
     }
 
-    fn middle_of(&self, bucket: u64) -> u64 {
-        self.histogram.median_equivalent(bucket).clamp(self.min, self.max)
+    fn middle_of(&self, bucket: usize) -> u64 {
+        let (lowest, highest) = values_in(bucket).into_inner();
+        (lowest + highest).div_ceil(2).clamp(self.min, self.max)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_buckets_are_those_of_hdrhistogram() {
+        let (peer, mut rng) =
+            (hdrhistogram::Histogram::<u64>::new(2).unwrap(), fastrand::Rng::with_seed(1));
+        for value in (0..2000).chain((0..9999).map(|_| rng.u64(..) >> rng.u32(4..64))) {
+            let expected = peer.lowest_equivalent(value)..=peer.highest_equivalent(value);
+            assert_eq!(values_in(bucket_of(value)), expected);
+        }
+    }
 
     #[test]
     fn percentiles_are_within_one_percent_of_exact() {

@@ -11,6 +11,7 @@ const REGION_BITS: u32 = 6;
 /// Beyond this many, only a sample of the regions is followed.
 const MOST_REGIONS: usize = 1 << 14;
 const MOST_TOUCHES: usize = 1 << 14;
+const MOST_PENDING: usize = 512;
 const MOST_FILES: usize = 2;
 
 /// Where a trace's reads and writes fell.
@@ -47,6 +48,8 @@ pub(super) struct Builder {
     /// By a hash of file and region. Only those whose hash has `region_zeros` leading zeros are kept.
     regions: FxHashMap<u64, u64>,
     region_zeros: u32,
+    /// Hashes and pages that are yet to be looked up. In a loop of their own, their cache misses overlap.
+    pending: Vec<(u64, u64)>,
     pages: u64,
     /// Likewise by a hash of their number, so that no pattern in the trace falls in step with the sample.
     touches: Vec<(u64, FileId, Touch)>,
@@ -80,6 +83,7 @@ impl Builder {
             return;
         }
         while request.submit >= self.slice_end && self.growth.len() < self.slices {
+            self.settle();
             self.growth.push(self.bytes());
             self.slice_end += self.slice_ns;
         }
@@ -90,7 +94,10 @@ impl Builder {
             if hash.leading_zeros() >= self.region_zeros {
                 let base = region << REGION_BITS;
                 let (low, high) = (first.saturating_sub(base), (last - base).min(63));
-                self.touch(hash, u64::MAX >> (63 - high) & u64::MAX << low);
+                self.pending.push((hash, u64::MAX >> (63 - high) & u64::MAX << low));
+                if self.pending.len() == MOST_PENDING {
+                    self.settle();
+                }
             }
         }
         self.seen += 1;
@@ -106,9 +113,22 @@ impl Builder {
         }
     }
 
+    fn settle(&mut self) {
+        let mut pending = std::mem::take(&mut self.pending);
+        for (hash, pages) in pending.drain(..) {
+            if hash.leading_zeros() >= self.region_zeros {
+                self.touch(hash, pages);
+            }
+        }
+        self.pending = pending;
+    }
+
     #[inline]
     fn touch(&mut self, hash: u64, pages: u64) {
         let known = self.regions.entry(hash).or_default();
+        if pages & !*known == 0 {
+            return;
+        }
         self.pages += u64::from((pages & !*known).count_ones());
         *known |= pages;
         if self.regions.len() > MOST_REGIONS {
@@ -120,6 +140,7 @@ impl Builder {
 
     /// `row_of` gives the entry that stands for a file in the tables.
     pub fn finish(mut self, row_of: impl Fn(FileId) -> FileId) -> Footprint {
+        self.settle();
         let working_set_bytes = self.bytes();
         self.growth.resize(self.slices, working_set_bytes);
         let mut by_row = FxHashMap::<_, Vec<_>>::default();

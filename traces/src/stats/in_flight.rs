@@ -4,12 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
+use super::Class;
 use super::episodes::{Episode, Episodes, NOTABLE_NS};
-use super::{Class, timeline};
+use super::timeline::Activity;
 use crate::{Error, Flags, Request, Result, limits};
 
-/// When a request leaves the kernel, and its bytes and its class packed together.
-type End = (u64, u64);
+/// When a request leaves the kernel, and below that its bytes and its class. As one number, it is
+/// compared without a branch.
+type End = u128;
 
 /// Marks a request that the trace's end cut off, in the place of its bytes.
 const CUT_OFF: u64 = u64::MAX >> 3;
@@ -41,7 +43,7 @@ pub(super) struct InFlight {
     window: Range<u64>,
     pub deepest: usize,
     /// The integral of depth over time.
-    pub area: f64,
+    pub area: u128,
 }
 
 impl InFlight {
@@ -54,7 +56,8 @@ impl InFlight {
     #[inline]
     pub fn add(&mut self, span: Range<u64>, request: &Request, bytes: Option<u64>) -> Result<()> {
         let index = if is_bulk(request) { BULK } else { Class::index(Class::timing(request.op)) };
-        let end = (span.end, bytes.unwrap_or(CUT_OFF) << 3 | index as u64);
+        let end =
+            End::from(span.end) << 64 | End::from(bytes.unwrap_or(CUT_OFF) << 3 | index as u64);
         if span.start > self.now {
             self.held.push(Reverse((span.start, end)));
         } else {
@@ -68,7 +71,7 @@ impl InFlight {
 
     #[inline]
     fn start(&mut self, end: End) {
-        let class = &mut self.classes[(end.1 & 7) as usize];
+        let class = &mut self.classes[(end & 7) as usize];
         if class.count == 0 {
             class.quiet_since = self.now;
         }
@@ -80,7 +83,7 @@ impl InFlight {
     }
 
     #[inline]
-    pub fn advance(&mut self, to: u64, timeline: &mut timeline::Builder, stalls: &mut Episodes) {
+    pub fn advance(&mut self, to: u64, timeline: &mut Activity, stalls: &mut Episodes) {
         while let Some(&Reverse((start, end))) = self.held.peek().filter(|next| next.0.0 <= to) {
             self.held.pop();
             self.complete_until(start, timeline, stalls);
@@ -89,9 +92,11 @@ impl InFlight {
         self.complete_until(to, timeline, stalls);
     }
 
-    #[inline]
-    fn complete_until(&mut self, to: u64, timeline: &mut timeline::Builder, stalls: &mut Episodes) {
-        while let Some(&Reverse((end, packed))) = self.ends.peek().filter(|next| next.0.0 <= to) {
+    #[inline(always)]
+    fn complete_until(&mut self, to: u64, timeline: &mut Activity, stalls: &mut Episodes) {
+        while let Some(&Reverse(next)) = self.ends.peek().filter(|next| (next.0 >> 64) as u64 <= to)
+        {
+            let (end, packed) = ((next >> 64) as u64, next as u64);
             self.pass_time(end, timeline);
             self.ends.pop();
             let index = (packed & 7) as usize;
@@ -113,12 +118,12 @@ impl InFlight {
         self.pass_time(to, timeline);
     }
 
-    #[inline]
-    fn pass_time(&mut self, to: u64, timeline: &mut timeline::Builder) {
+    #[inline(always)]
+    fn pass_time(&mut self, to: u64, timeline: &mut Activity) {
         let from = self.now.max(self.window.start);
         let until = to.min(self.window.end);
         if !self.ends.is_empty() && until > from {
-            self.area += (until - from) as f64 * self.ends.len() as f64;
+            self.area += u128::from(until - from) * self.ends.len() as u128;
             self.deepest = self.deepest.max(self.ends.len());
             timeline.in_flight(from, until, self.ends.len());
         }

@@ -1,6 +1,6 @@
 //! Where the time of some requests went.
 
-use super::Distribution;
+use super::{Distribution, float};
 use crate::{Flags, Request};
 
 /// The times of the requests that are known to have reached a device.
@@ -16,7 +16,6 @@ pub struct Layers {
 }
 
 impl Layers {
-    #[inline]
     pub(super) fn add(&mut self, request: &Request) {
         let Some(block) = request.block else { return };
         self.queue.record(block.queue_ns());
@@ -83,7 +82,7 @@ impl TimeSpent {
     /// Takes a request whose latency ends at `end`.
     #[inline]
     pub(super) fn add(&mut self, request: &Request, end: u64) {
-        let mut spend = |place: Place, time: u64| self.0[place as usize] += time as f64;
+        let mut spend = |place: Place, time: u64| self.0[place as usize] += float(time);
         let is_synchronous = request.api.is_synchronous();
         let finished =
             if is_synchronous { Some(end) } else { request.complete.map(|time| time.min(end)) };

@@ -9,16 +9,18 @@ mod devices;
 mod distribution;
 mod episodes;
 mod findings;
+mod flow;
 mod footprint;
 mod in_flight;
 mod json;
 mod layers;
+mod parties;
 mod prediction;
-mod read_ahead;
 mod single_pass;
 mod slowdown;
 mod slowest;
 mod timeline;
+mod timings;
 mod totals;
 
 pub use analysis::{Analysis, LatencyEnd, Phases};
@@ -33,3 +35,9 @@ pub use prediction::{Prediction, Survey};
 pub use single_pass::Options;
 pub use timeline::{Band, Slice, Timeline};
 pub use totals::{Class, Totals};
+
+/// A time or a size. Those fit a signed integer, which x86 converts in one instruction and not five.
+#[inline]
+fn float(value: u64) -> f64 {
+    value as i64 as f64
+}

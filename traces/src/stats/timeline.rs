@@ -1,6 +1,8 @@
 //! A trace cut into equal slices of time.
 
-use super::{Class, Distribution, Percentiles};
+use std::ops::Range;
+
+use super::{Class, Distribution, Percentiles, float};
 
 /// Figures for equal slices of time, for charts.
 #[derive(Clone, Debug, Default)]
@@ -62,42 +64,35 @@ impl Band {
     }
 }
 
-/// Fills a timeline. Requests come in submit order, so only one slice needs full histograms.
-pub(super) struct Builder {
+impl Timeline {
+    pub(super) fn empty(start_ns: u64, slice_ns: u64, slices: usize) -> Self {
+        Self { start_ns, slice_ns, slices: vec![Slice::default(); slices] }
+    }
+
+    /// The number of the slice that holds `time`, which may be past the last, and that slice's times.
+    fn locate(&self, time: u64) -> (usize, Range<u64>) {
+        let index = time.saturating_sub(self.start_ns) / self.slice_ns;
+        let start = self.start_ns + index * self.slice_ns;
+        (index as usize, start..start.saturating_add(self.slice_ns))
+    }
+}
+
+/// Fills in the latencies. Requests come in submit order, so only one slice needs full histograms.
+pub(super) struct Bands {
     timeline: Timeline,
     current: usize,
     current_end: u64,
     latencies: [Distribution; 3],
     lags: Distribution,
-    /// The slice that the last event on the depth's side fell in, and its bounds.
-    recent: (usize, u64, u64),
 }
 
-impl Builder {
-    pub fn new(start_ns: u64, slice_ns: u64, slices: usize) -> Self {
-        Self {
-            timeline: Timeline { start_ns, slice_ns, slices: vec![Slice::default(); slices] },
-            current: 0,
-            current_end: 0,
-            latencies: Default::default(),
-            lags: Distribution::default(),
-            recent: (0, 0, 0),
-        }
+impl Bands {
+    pub fn new(timeline: Timeline) -> Self {
+        let (latencies, lags) = Default::default();
+        Self { timeline, current: 0, current_end: 0, latencies, lags }
     }
 
-    /// The slice that holds `time`, and when that ends. Past the last slice there is none.
-    #[inline]
-    fn locate(&mut self, time: u64) -> (Option<&mut Slice>, u64) {
-        let Timeline { start_ns, slice_ns, slices } = &mut self.timeline;
-        if !(self.recent.1..self.recent.2).contains(&time) {
-            let index = time.saturating_sub(*start_ns) / *slice_ns;
-            let start = *start_ns + index * *slice_ns;
-            self.recent = (index as usize, start, start.saturating_add(*slice_ns));
-        }
-        (slices.get_mut(self.recent.0), self.recent.2)
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn submitted(
         &mut self,
         time: u64,
@@ -107,8 +102,8 @@ impl Builder {
     ) {
         if time >= self.current_end {
             self.close_slice();
-            self.current_end = self.locate(time).1;
-            self.current = self.recent.0;
+            let (index, times) = self.timeline.locate(time);
+            (self.current, self.current_end) = (index, times.end);
         }
         if let Some((class, latency)) = class.zip(latency) {
             self.latencies[class as usize].record(latency);
@@ -118,42 +113,11 @@ impl Builder {
         }
     }
 
-    pub fn never_finished(&mut self, time: u64, class: Class, age: u64) {
-        if let (Some(slice), _) = self.locate(time) {
+    /// Of the request that was last submitted.
+    pub fn never_finished(&mut self, class: Class, age: u64) {
+        if let Some(slice) = self.timeline.slices.get_mut(self.current) {
             slice.latency[class as usize].unfinished_ns.get_or_insert(age);
         }
-    }
-
-    #[inline]
-    pub fn ended(&mut self, time: u64, bytes: u64) {
-        if let (Some(slice), _) = self.locate(time) {
-            slice.ended += 1;
-            slice.bytes = slice.bytes.saturating_add(bytes);
-        }
-    }
-
-    /// Calls `add` for each slice that overlaps the two times, with the length of the overlap.
-    #[inline]
-    fn spread(&mut self, from: u64, to: u64, add: impl Fn(&mut Slice, f64)) {
-        let mut time = from.max(self.timeline.start_ns);
-        while time < to {
-            let (Some(slice), end) = self.locate(time) else { return };
-            add(slice, (end.min(to) - time) as f64);
-            time = end;
-        }
-    }
-
-    #[inline]
-    pub fn in_flight(&mut self, from: u64, to: u64, depth: usize) {
-        self.spread(from, to, |slice, length| {
-            slice.depth += length * depth as f64;
-            slice.busy += length;
-        });
-    }
-
-    pub fn cpu_used(&mut self, from: u64, to: u64, used_ns: u64) {
-        let rate = used_ns as f64 / to.saturating_sub(from).max(1) as f64;
-        self.spread(from, to, |slice, length| *slice.cpu.get_or_insert(0.0) += length * rate);
     }
 
     fn close_slice(&mut self) {
@@ -167,14 +131,102 @@ impl Builder {
         }
     }
 
-    pub fn finish(mut self) -> Timeline {
+    /// The whole timeline.
+    pub fn join(mut self, mut activity: Activity) -> Timeline {
         self.close_slice();
+        activity.leave_slice();
         let length = self.timeline.slice_ns as f64;
-        for slice in &mut self.timeline.slices {
-            slice.depth /= length;
-            slice.busy /= length;
-            slice.cpu = slice.cpu.map(|used| used / length);
+        for (slice, other) in self.timeline.slices.iter_mut().zip(activity.timeline.slices) {
+            (slice.ended, slice.bytes) = (other.ended, other.bytes);
+            slice.depth = other.depth / length;
+            slice.busy = other.busy / length;
+            slice.cpu = other.cpu.map(|used| used / length);
         }
         self.timeline
+    }
+}
+
+/// What has happened in a slice since it was last come to.
+#[derive(Default)]
+struct Visit {
+    index: usize,
+    times: Range<u64>,
+    ended: u64,
+    bytes: u64,
+    area: u128,
+    busy: u64,
+}
+
+/// Fills in throughput, depth and CPU.
+pub(super) struct Activity {
+    timeline: Timeline,
+    visit: Visit,
+}
+
+impl Activity {
+    pub fn new(timeline: Timeline) -> Self {
+        Self { timeline, visit: Visit::default() }
+    }
+
+    #[inline]
+    fn at(&mut self, time: u64) -> &mut Visit {
+        if !self.visit.times.contains(&time) {
+            self.go_to(time);
+        }
+        &mut self.visit
+    }
+
+    #[cold]
+    fn go_to(&mut self, time: u64) {
+        self.leave_slice();
+        (self.visit.index, self.visit.times) = self.timeline.locate(time);
+    }
+
+    fn leave_slice(&mut self) {
+        let visit = std::mem::take(&mut self.visit);
+        if let Some(slice) = self.timeline.slices.get_mut(visit.index) {
+            slice.ended += visit.ended;
+            slice.bytes = slice.bytes.saturating_add(visit.bytes);
+            slice.depth += visit.area as f64;
+            slice.busy += float(visit.busy);
+        }
+    }
+
+    #[inline]
+    pub fn ended(&mut self, time: u64, bytes: u64) {
+        let visit = self.at(time);
+        visit.ended += 1;
+        visit.bytes = visit.bytes.saturating_add(bytes);
+    }
+
+    /// Calls `add` in each slice that overlaps the two times, with the length of the overlap.
+    fn spread(&mut self, from: u64, to: u64, add: impl Fn(&mut Self, u64)) {
+        let mut time = from.max(self.timeline.start_ns);
+        while time < to && self.at(time).index < self.timeline.slices.len() {
+            let end = self.visit.times.end;
+            add(self, end.min(to) - time);
+            time = end;
+        }
+    }
+
+    #[inline]
+    pub fn in_flight(&mut self, from: u64, to: u64, depth: usize) {
+        let add = |own: &mut Self, length: u64| {
+            own.visit.area += u128::from(length) * depth as u128;
+            own.visit.busy += length;
+        };
+        if self.visit.times.start <= from && to <= self.visit.times.end {
+            add(self, to - from);
+        } else {
+            std::hint::cold_path();
+            self.spread(from, to, add);
+        }
+    }
+
+    pub fn cpu_used(&mut self, from: u64, to: u64, used_ns: u64) {
+        let rate = used_ns as f64 / to.saturating_sub(from).max(1) as f64;
+        self.spread(from, to, |own, length| {
+            *own.timeline.slices[own.visit.index].cpu.get_or_insert(0.0) += float(length) * rate;
+        });
     }
 }

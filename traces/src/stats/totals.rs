@@ -1,3 +1,5 @@
+use std::hint::select_unpredictable;
+
 use super::Distribution;
 use crate::{Api, Flags, Op, Request};
 
@@ -76,18 +78,20 @@ impl Totals {
         Self { latency: Some(Box::default()), ..Self::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&mut self, request: &Request, latency: Option<u64>) {
         self.requests += 1;
         self.errors += u64::from(request.failed());
         match request.op {
-            Op::Read => {
-                self.reads += 1;
-                self.bytes_read = self.bytes_read.saturating_add(request.bytes());
-            }
-            Op::Write => {
-                self.writes += 1;
-                self.bytes_written = self.bytes_written.saturating_add(request.bytes());
+            // With no branch between the two, as they may come in any order.
+            Op::Read | Op::Write => {
+                let (count, bytes) = select_unpredictable(
+                    request.op == Op::Read,
+                    (&mut self.reads, &mut self.bytes_read),
+                    (&mut self.writes, &mut self.bytes_written),
+                );
+                *count += 1;
+                *bytes = bytes.saturating_add(request.bytes());
             }
             Op::Discard => {
                 self.discards += 1;
@@ -167,7 +171,8 @@ pub(crate) struct CachedReads {
 impl CachedReads {
     #[inline]
     pub fn add(&mut self, request: &Request) {
-        if request.op == Op::Read && request.api != Api::Mmap {
+        let is_known = request.flags.intersects(Flags::CACHE_HIT | Flags::CACHE_MISS);
+        if is_known && request.op == Op::Read && request.api != Api::Mmap {
             self.hits += u64::from(request.flags.contains(Flags::CACHE_HIT));
             self.misses += u64::from(request.flags.contains(Flags::CACHE_MISS));
             if request.flags.contains(Flags::CACHE_HIT) {

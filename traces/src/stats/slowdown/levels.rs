@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use crate::Op;
 use crate::stats::episodes::NOTABLE_NS;
+use crate::stats::float;
 
 /// Beyond this many, neighbouring steps are joined.
 const MOST_STEPS: usize = 1 << 16;
@@ -19,7 +20,7 @@ const MOST_SUSPECTS: usize = 5;
 /// The logarithm that levels are kept in.
 #[inline]
 pub fn log(latency_ns: u64) -> f64 {
-    (latency_ns.max(1) as f32).log2().into()
+    (float(latency_ns.max(1)) as f32).log2().into()
 }
 
 /// The requests that were submitted in one step, or in several.
@@ -92,7 +93,7 @@ impl Levels {
             series.open_step(submit);
         }
         let logs = log(latency);
-        let (time, bytes) = (latency as f64, bytes as f64);
+        let (time, bytes) = (float(latency), float(bytes));
         if let Some(step) = series.steps.last_mut() {
             step.absorb(&Step { number: 0, count: 1.0, logs, squares: logs * logs, time, bytes });
         }

@@ -1,0 +1,76 @@
+//! The part of the pass that divides requests among files, threads and devices.
+
+use super::by_file::ByFile;
+use super::single_pass::Scope;
+use super::totals::Groups;
+use super::{Analysis, Timeline, devices, footprint};
+use crate::reader::Rows;
+use crate::{Chunk, File, ThreadId};
+
+/// The files that come into use in a chunk, each with the index of its first request.
+pub(super) type NewFiles = Vec<(usize, File)>;
+
+/// Whether each file has been used yet.
+#[derive(Default)]
+pub(super) struct KnownFiles(Vec<bool>);
+
+impl KnownFiles {
+    pub fn find_new(&mut self, chunk: &Chunk, new: &mut NewFiles) {
+        for (index, request) in chunk.requests.iter().enumerate() {
+            let file = request.file.0 as usize;
+            if self.0.get(file) != Some(&true) {
+                self.0.resize(self.0.len().max(file + 1), false);
+                self.0[file] = true;
+                new.push((index, chunk.catalog[request.file].clone()));
+            }
+        }
+    }
+}
+
+pub(super) struct Parties {
+    files: ByFile,
+    threads: Groups,
+    devices: devices::Builder,
+    footprint: footprint::Builder,
+}
+
+impl Parties {
+    pub fn new(scope: &Scope) -> Self {
+        let Timeline { start_ns, slice_ns, ref slices } = scope.timeline;
+        Self {
+            files: ByFile::default(),
+            threads: Groups::default(),
+            devices: devices::Builder::new(scope.origin, scope.drawn.clone(), slice_ns),
+            footprint: footprint::Builder::new(start_ns, slice_ns, slices.len()),
+        }
+    }
+
+    pub fn take(&mut self, rows: &Rows, new_files: &mut NewFiles, scope: &Scope) {
+        let mut new_files = new_files.drain(..).peekable();
+        for (index, request) in rows.requests().iter().enumerate() {
+            if let Some((_, file)) = new_files.peek().filter(|(first, _)| *first == index) {
+                self.files.define(request.file, file, request.op);
+                self.devices.define(request.file, file);
+                new_files.next();
+            }
+            if scope.times.contains(&request.submit) {
+                let latency =
+                    request.end_for(scope.end_at_complete).map(|end| end - request.submit);
+                self.files.add(request, latency);
+                self.threads.at(request.thread.0).add(request, latency);
+                self.devices.request(request);
+                self.footprint.add(request, self.files.inode_of(request.file));
+            }
+        }
+        for sample in scope.loads(rows) {
+            self.devices.sample(sample);
+        }
+    }
+
+    pub fn finish(self, analysis: &mut Analysis) {
+        (analysis.devices, analysis.neighbours) = self.devices.finish();
+        analysis.footprint = self.footprint.finish(|id| self.files.namesake(id));
+        analysis.by_file = self.files.ranked();
+        analysis.by_thread = self.threads.ranked(ThreadId);
+    }
+}
