@@ -61,8 +61,7 @@ impl Collector {
             std::mem::swap(waits, &mut journal.waits);
             self.counters = self.counters.combine(journal.counters, u64::wrapping_add);
             drop(journal);
-            inflow.rows.extend(rows.iter());
-            rows.clear();
+            inflow.adopt(rows);
             for update in late.drain(..) {
                 inflow.update(update, sink)?;
             }
@@ -102,6 +101,15 @@ impl Collector {
 }
 
 impl Inflow {
+    /// Takes `rows` memory and all, and leaves its own in exchange. Few are left from the last time.
+    fn adopt(&mut self, rows: &mut Vec<Request>) {
+        let mut left = std::mem::replace(&mut self.rows, std::mem::take(rows).into());
+        while let Some(row) = left.pop_back() {
+            self.rows.push_front(row);
+        }
+        *rows = left.into();
+    }
+
     fn update(&mut self, mut update: Update, sink: &mut impl Sink) -> Result<()> {
         let sequence = update.id.0;
         if let Some(index) = sequence.checked_sub(self.first) {

@@ -8,7 +8,7 @@ use iotape_traces::Trace;
 
 use super::job::{Job, Manner};
 use super::router::{Router, Tally};
-use super::shared::{LOOKAHEAD, Run};
+use super::shared::Run;
 use crate::plan::assignment::Assignment;
 use crate::plan::schedule::{Schedule, Step};
 use crate::plan::usage::Usage;
@@ -93,7 +93,7 @@ impl Feeder<'_> {
                 .fed
                 .load(Ordering::Relaxed)
                 .saturating_sub(state.collected.load(Ordering::Relaxed));
-            if !run.lookahead_is_full() && uncollected < LOOKAHEAD * 3 / 2 {
+            if !run.lookahead_is_full() && uncollected < run.lookahead() * 3 / 2 {
                 return true;
             }
             std::thread::sleep(pause);

@@ -21,8 +21,6 @@ use crate::plan::usage::Usage;
 use crate::policy::Policy;
 use crate::{Error, Mechanism, Options, Timer};
 
-/// How many requests the feeder keeps ahead of the workers.
-pub const LOOKAHEAD: u64 = 32_768;
 /// Buffers beyond the longest request's own, for each queue and for writes.
 const SPREAD_BYTES: u64 = 4 << 20;
 const MOST_BUFFER_BYTES: u64 = 8 << 30;
@@ -286,12 +284,17 @@ impl Run {
             && !self.has_queued_requests()
     }
 
+    /// How many requests the feeder keeps ahead of the workers. Most of a run's memory goes with it.
+    pub fn lookahead(&self) -> u64 {
+        (4096 * self.posts.len() as u64).clamp(16_384, 32_768)
+    }
+
     /// Whether the feeder can hand out nothing until some worker gets on with what it already has.
     pub fn lookahead_is_full(&self) -> bool {
         self.state
             .fed
             .load(Ordering::Relaxed)
             .saturating_sub(self.state.taken.load(Ordering::Relaxed))
-            >= LOOKAHEAD
+            >= self.lookahead()
     }
 }
