@@ -21,7 +21,7 @@ struct Inflow {
 
 pub struct Collector {
     inflows: Vec<Inflow>,
-    spare: (Vec<Request>, Vec<Update>, Vec<Wait>),
+    spare: (Vec<Update>, Vec<Wait>),
     /// Rows passed on, and those of them that are requests.
     rows: u64,
     pub written: u64,
@@ -52,16 +52,15 @@ impl Collector {
     pub fn collect(&mut self, run: &Run, horizon: u64, sink: &mut impl Sink) -> Result<()> {
         self.counters = *run.state.reapers.lock();
         let taken = run.state.taken.load(Ordering::Relaxed);
-        let (rows, late, waits) = &mut self.spare;
+        let (late, waits) = &mut self.spare;
         for (inflow, post) in self.inflows.iter_mut().zip(&run.posts) {
             let mut journal = post.journal.lock();
-            journal.first = journal.next_sequence();
-            std::mem::swap(rows, &mut journal.rows);
+            inflow.rows =
+                journal.take_rows(horizon, std::mem::take(&mut inflow.rows).into()).into();
             std::mem::swap(late, &mut journal.late);
             std::mem::swap(waits, &mut journal.waits);
             self.counters = self.counters.combine(journal.counters, u64::wrapping_add);
             drop(journal);
-            inflow.adopt(rows);
             for update in late.drain(..) {
                 inflow.update(update, sink)?;
             }
@@ -70,10 +69,8 @@ impl Collector {
             }
         }
         run.state.collected.store(taken, Ordering::Relaxed);
-        let front = |index: usize, inflow: &Inflow| {
-            let submit = inflow.rows.front()?.submit;
-            (submit <= horizon).then_some(Reverse((submit, index)))
-        };
+        let front =
+            |index: usize, inflow: &Inflow| Some(Reverse((inflow.rows.front()?.submit, index)));
         let mut fronts: BinaryHeap<_> =
             (0..).zip(&self.inflows).filter_map(|(index, inflow)| front(index, inflow)).collect();
         while let Some(Reverse((oldest, index))) = fronts.pop() {
@@ -101,15 +98,6 @@ impl Collector {
 }
 
 impl Inflow {
-    /// Takes `rows` memory and all, and leaves its own in exchange. Few are left from the last time.
-    fn adopt(&mut self, rows: &mut Vec<Request>) {
-        let mut left = std::mem::replace(&mut self.rows, std::mem::take(rows).into());
-        while let Some(row) = left.pop_back() {
-            self.rows.push_front(row);
-        }
-        *rows = left.into();
-    }
-
     fn update(&mut self, mut update: Update, sink: &mut impl Sink) -> Result<()> {
         let sequence = update.id.0;
         if let Some(index) = sequence.checked_sub(self.first) {

@@ -86,7 +86,7 @@ impl Feeder<'_> {
     fn wait_for_room(&self, run: &Run) -> bool {
         let state = &run.state;
         let longest_pause =
-            Duration::from_millis(if self.options.pace == Pace::Max { 2 } else { 10 });
+            Duration::from_millis(if self.options.pace == Pace::Max { 2 } else { 5 });
         let mut pause = Duration::from_micros(200);
         while !state.stopping.load(Ordering::Relaxed) {
             let uncollected = state

@@ -62,6 +62,15 @@ impl Journal {
         self.first + self.rows.len() as u64
     }
 
+    /// Gives up the rows submitted by `horizon`, memory and all, in exchange for `empty`.
+    pub fn take_rows(&mut self, horizon: u64, empty: Vec<Request>) -> Vec<Request> {
+        let mut taken = std::mem::replace(&mut self.rows, empty);
+        let count = taken.partition_point(|row| row.submit <= horizon);
+        self.rows.extend(taken.drain(count..));
+        self.first += count as u64;
+        taken
+    }
+
     #[inline]
     pub fn update(&mut self, sequence: u64, change: impl FnOnce(&mut Update)) {
         let mut update = Update::new(RequestId(sequence));

@@ -286,7 +286,7 @@ impl Run {
 
     /// How many requests the feeder keeps ahead of the workers. Most of a run's memory goes with it.
     pub fn lookahead(&self) -> u64 {
-        (4096 * self.posts.len() as u64).clamp(16_384, 32_768)
+        (2048 * self.posts.len() as u64).clamp(10_240, 32_768)
     }
 
     /// Whether the feeder can hand out nothing until some worker gets on with what it already has.
