@@ -18,6 +18,7 @@ mod kernels;
 mod manual;
 mod picture;
 mod record;
+mod record_cost;
 mod record_flags;
 mod replay;
 mod replay_flags;

@@ -14,6 +14,7 @@ use crate::console::{self, span, tell, warn};
 use crate::exit;
 use crate::input::name_of;
 use crate::invoker::Invoker;
+use crate::record_cost::Cost;
 use crate::record_flags::Args;
 use crate::tape::Tape;
 
@@ -88,11 +89,13 @@ fn record(
     stop: &AtomicBool,
 ) -> Result<()> {
     let (line, began) = (console::progress_bar("{wide_msg}"), Instant::now());
+    let cost = Cost::start(&tracer);
     let (mut shown_at, mut shares_disk) = (began, false);
+    let mut status = Status::default();
     loop {
-        let status = match tracer.poll(&mut tape) {
+        status = match tracer.poll(&mut tape) {
             Ok(status) => status,
-            Err(error) => return tape.abort(error),
+            Err(error) => return tape.abort(error).map(|()| tell(cost.sentence(&status))),
         };
         if let Some(reason) = tape.trigger(&status) {
             line.suspend(|| tape.save(&reason))?;
@@ -118,8 +121,8 @@ fn record(
     }
     line.finish_and_clear();
     match tracer.finish(&mut tape) {
-        Ok(status) => tape.finish(&status),
-        Err(error) => tape.abort(error),
+        Ok(status) => tape.finish(&status).map(|()| tell(cost.sentence(&status))),
+        Err(error) => tape.abort(error).map(|()| tell(cost.sentence(&status))),
     }
 }
 

@@ -45,12 +45,15 @@ pub struct Args {
     /// Save the window when a request takes, or has been in flight, this long
     #[arg(long, requires = "keep", value_parser = units::duration, value_name = "TIME")]
     pub trigger_latency: Option<Duration>,
-    /// Which kernel hooks to use
-    #[arg(long, default_value = "auto", value_parser = ["auto", "tracepoints"])]
+    /// Which kernel hooks to use; `quick` starts and ends sooner, and costs other processes more
+    #[arg(long, default_value = "auto", value_parser = ["auto", "quick", "tracepoints"])]
     probes: String,
     /// The event buffer for each CPU [default: 10MiB, less on large machines]
     #[arg(long, value_parser = units::size, value_name = "SIZE")]
     buffer: Option<u64>,
+    /// Threads that empty the buffers beside the recording one [default: one for each 16 CPUs]
+    #[arg(long, value_name = "COUNT")]
+    drain_threads: Option<usize>,
     /// Put no probes on POSIX AIO, which then appears as synchronous calls
     #[arg(long)]
     no_posix: bool,
@@ -64,10 +67,15 @@ impl Args {
             _ if self.all => Target::All,
             _ => Target::Children,
         });
-        options.probes = if self.probes == "auto" { ProbeSet::Auto } else { ProbeSet::Tracepoints };
+        options.probes = match self.probes.as_str() {
+            "auto" => ProbeSet::Auto,
+            "quick" => ProbeSet::Quick,
+            _ => ProbeSet::Tracepoints,
+        };
         options.devices.clone_from(&self.device);
         options.async_only = self.async_only;
         options.buffer_bytes = self.buffer;
+        options.drain_threads = self.drain_threads;
         options.posix = !self.no_posix;
         options
     }

@@ -207,4 +207,11 @@ impl Sink for Tape<'_> {
             Medium::Window(window) => window.recorder.advance(now_ns),
         }
     }
+
+    fn dropped_before(&self) -> u64 {
+        match &self.medium {
+            Medium::File(_) => 0,
+            Medium::Window(window) => window.recorder.dropped_before(),
+        }
+    }
 }

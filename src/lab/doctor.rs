@@ -74,6 +74,7 @@ fn tracing() -> Vec<Check> {
             ),
         ),
         ("see kernel completion on raw devices and of fsync", functions),
+        ("leave system calls that are not I/O alone", tracer.probes_every_call().map(Into::into)),
         ("record without skips while tasks are preempted", skippable.map(ToString::to_string)),
     ];
     checks.map(|(name, problem)| Check::new(name, problem)).into()

@@ -40,6 +40,7 @@ pub fn replay(
     tracing.async_only = devices.is_empty();
     tracing.devices = devices.into();
     tracing.predicts = false;
+    tracing.probes = iotape_tracer::ProbeSet::Quick;
     tracing.posix = matches!(options.mechanism.api(), Api::Posix | Api::Imported);
     let tracer = Tracer::attach(&tracing)?;
     let observer = Writer::new(temporary()?, tracer.header())?;

@@ -8,11 +8,25 @@ use iotape::lab::Watcher;
 use iotape::lab::guest::{EXECUTABLE, Guest, Kernel, Machine, Payload};
 
 use crate::support::Bench;
-use crate::{Test, in_guest, page_cache, preempted, tracer};
+use crate::{Test, call_probes, in_guest, instructions, page_cache, preempted, tracer};
 
 crate::tests! {
     "$IOTAPE_KERNELS qemu-system-x86_64 fio blktrace dmsetup mdadm" the_tracer_and_guest_tests_pass_on_5_10_6_1_6_12_and_7,
     "$IOTAPE_KERNELS qemu-system-x86_64" preempted_probes_lose_nothing,
+}
+
+/// A benchmark runs this, and CI does not.
+pub const COUNTING: &[Test] = &[(
+    "guests::instructions_are_counted",
+    "$IOTAPE_KERNELS qemu-system-x86_64",
+    instructions_are_counted,
+)];
+
+fn instructions_are_counted() {
+    side_by_side(&["6.12", "7"], |version| {
+        let outfit = Outfit { counts_instructions: true, ..x86_with(version, "env sleep") };
+        outfit.passes(1, "", &[("auto", instructions::TESTS)])
+    });
 }
 
 pub const BLOCK_TOOLS: &str = "env sh dd fio blktrace blkparse btt dmsetup mdadm";
@@ -23,12 +37,16 @@ pub const DEVICES: &str =
 pub type Suite = (&'static str, &'static [Test]);
 
 fn the_tracer_and_guest_tests_pass_on_5_10_6_1_6_12_and_7() {
-    let (auto, tracepoints) = (("auto", tracer::TESTS), ("tracepoints", tracer::TESTS));
-    let whole = [auto, ("auto", in_guest::TESTS)];
+    // Probing the system calls' functions takes an emulator half a minute each time. So CI only shows
+    // that they give the same trace, in each dialect, unless `IOTAPE_PROBES` asks for more.
+    let set = std::env::var("IOTAPE_PROBES").map_or("quick", |set| set.leak());
+    let whole = [(set, tracer::TESTS), (set, in_guest::TESTS)];
+    let with_calls = [whole[0], whole[1], ("auto", call_probes::TESTS)];
+    let tracepoints = ("tracepoints", tracer::TESTS);
     // The longest come first. Tracepoints alone are tried on the oldest kernel and the newest.
     let jobs: [(_, &[Suite]); 7] = [
-        ("5.10", &whole),
-        ("6.1", &whole),
+        ("5.10", &with_calls),
+        ("6.1", &with_calls),
         ("7", &whole),
         ("6.12", &whole),
         ("5.10", &[tracepoints]),
@@ -69,6 +87,7 @@ pub fn x86_with(version: &str, tools: &str) -> Outfit {
         iotape: crate::support::iotape().into(),
         tests: std::env::current_exe().unwrap(),
         tools: tools.out.lines().map(Into::into).collect(),
+        counts_instructions: false,
     }
 }
 
@@ -78,6 +97,7 @@ pub struct Outfit {
     pub iotape: PathBuf,
     pub tests: PathBuf,
     pub tools: Vec<PathBuf>,
+    pub counts_instructions: bool,
 }
 
 impl Outfit {
@@ -86,6 +106,7 @@ impl Outfit {
         let mut machine = Machine::default();
         (machine.cpus, machine.emulate, machine.timeout) = (cpus, true, Duration::from_secs(240));
         machine.append = append.into();
+        machine.counts_instructions = self.counts_instructions;
         payload
             .modules
             .extend(["null_blk", "overlay", "dm_mod", "raid1", "loop"].map(String::from));
@@ -116,8 +137,8 @@ impl Outfit {
                 "{console}"
             );
         }
-        for (figures, _) in console.lines().filter_map(|line| line.split_once(" events lost")) {
-            println!("on {:?}: {figures} events lost", self.kernel.file_stem().unwrap());
+        for (_, figure) in console.lines().filter_map(|line| line.split_once("figure: ")) {
+            println!("on {:?}: {figure}", self.kernel.file_stem().unwrap());
         }
     }
 }

@@ -37,7 +37,8 @@ fn the_whole_machine_and_one_cgroup_can_be_recorded() {
         .and(std::fs::write("/sys/fs/cgroup/db/inner/cgroup.procs", tickers[0].pid().to_string()))
         .unwrap();
     for (target, sees_outside) in [("-a", true), ("--cgroup /sys/fs/cgroup/db", false)] {
-        let recorder = attach(&inside, &format!("-o t.iotape {target}"));
+        let recorder =
+            attach(&inside, &format!("-o t.iotape --probes {} {target}", crate::tracer::probes()));
         until("a chunk is written", || !inside.load("t.iotape").requests.is_empty());
         let own = recorder.pid();
         recorder.interrupt().exits(0);

@@ -3,11 +3,13 @@
 
 mod applications;
 mod arm;
+mod call_probes;
 mod captures;
 mod formats;
 mod guests;
 mod hosts;
 mod in_guest;
+mod instructions;
 mod kernel_layouts;
 mod kernels;
 #[path = "../../xtask/src/bench/model_disk.rs"]
@@ -73,9 +75,19 @@ fn main() {
     ]
     .concat();
     let local = if is_there("$IOTAPE_IN_GUEST") {
-        [in_guest::TESTS, page_cache::TESTS, preempted::TESTS, replayer::TESTS].concat()
+        [
+            call_probes::TESTS,
+            in_guest::TESTS,
+            instructions::TESTS,
+            page_cache::TESTS,
+            preempted::TESTS,
+            replayer::TESTS,
+        ]
+        .concat()
     } else if is_there("$IOTAPE_ARM") {
         arm::TESTS.into()
+    } else if is_there("$IOTAPE_COUNTING") {
+        guests::COUNTING.into()
     } else {
         on_host
     };

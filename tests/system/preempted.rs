@@ -16,7 +16,7 @@ fn beside_a_busy_process(command: &str) -> Loaded {
     let (_, recorded) = crate::tracer::record("--no-posix", command);
     let analysis = &recorded.analysis;
     println!(
-        "{} requests, {} with a latency; {} events lost",
+        "figure: {} requests, {} with a latency; {} events lost",
         analysis.totals.requests,
         analysis.totals.latency.as_ref().unwrap().count(),
         analysis.caveats.lost_events

@@ -17,6 +17,7 @@ crate::tests! {
     "root mount fsfreeze mkfs.ext4 fio" a_frozen_file_system_is_named_and_trips_the_flight_recorder,
     "root mount" a_kernel_without_io_uring_or_native_aio_still_records,
     "root" sigusr1_saves_only_the_window,
+    "root" what_comes_and_goes_does_not_fill_the_flight_recorder,
     "root setpriv" two_capabilities_are_enough_and_fewer_are_refused,
     "root" under_sudo_the_command_and_the_trace_are_the_users,
     "root setpriv" the_demo_works_with_and_without_privilege,
@@ -64,6 +65,9 @@ fn attaching_sees_a_file_that_was_already_open() {
     assert!(
         !recorded.analysis.caveats.truncated && ended.err.contains("a disk that is being traced")
     );
+    let (events, rest) = ended.err.split_once("cost: ").unwrap().1.split_once(" events, ").unwrap();
+    assert!(events.replace(',', "").parse::<usize>().unwrap() >= 2 * recorded.requests.len() - 1);
+    assert!(rest.contains("of CPU in iotape"), "{rest}");
 }
 
 fn the_commands_status_is_passed_on_and_bad_starts_harm_nothing() {
@@ -222,6 +226,25 @@ fn sigusr1_saves_only_the_window() {
         (400_000_000..1_600_000_000).contains(&saved.analysis.duration_ns)
             && saved.requests[0].offset > at_start + 50
     );
+}
+
+fn what_comes_and_goes_does_not_fill_the_flight_recorder() {
+    let (bench, churn) = (Bench::new(), workloads::command("churn"));
+    let ended = bench.run(&format!("iotape record --no-posix -o t.iotape --keep 300ms -- {churn}"));
+    let (turns, saved) = (ended.out.trim().parse::<u32>().unwrap(), bench.load("t.iotape"));
+    let writes = Vec::from_iter(saved.on(".turn").into_iter().filter(|own| own.queue.is_some()));
+    for write in &writes {
+        let turn = write.length.to_string();
+        assert!(saved.catalog[write.file].path.ends_with(&format!("/{turn}.turn")));
+        assert_eq!(saved.catalog[write.thread].name, turn);
+        // A turn takes two entries for its file, one for each name.
+        let ids = [write.file.0 / 2, write.thread.0, write.queue.unwrap().0];
+        assert!(ids.iter().all(|&id| id < turns / 2), "{ids:?} after {turns} turns");
+    }
+    let lengths = Vec::from_iter(writes.iter().map(|write| write.length as u32));
+    assert!(lengths.len() > 10 && lengths.iter().copied().eq(lengths[0]..=turns), "{lengths:?}");
+    assert_eq!(shapes(&saved.on("/lasting.data")), [("write", 5, 4)]);
+    assert_eq!(saved.analysis.caveats.gaps, []);
 }
 
 /// A folder that anyone may use, with its own copy of the program.

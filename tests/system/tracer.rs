@@ -29,8 +29,12 @@ crate::tests! {
     "root" lost_events_are_counted_and_never_mispaired,
 }
 
+pub fn probes() -> String {
+    std::env::var("IOTAPE_PROBES").unwrap_or("auto".into())
+}
+
 pub fn record(flags: &str, command: &str) -> (Bench, Loaded) {
-    let (bench, probes) = (Bench::new(), std::env::var("IOTAPE_PROBES").unwrap_or("auto".into()));
+    let (bench, probes) = (Bench::new(), probes());
     bench.run(&format!("iotape record -o t.iotape --probes {probes} {flags} -- {command}"));
     let loaded = bench.load("t.iotape");
     (bench, loaded)
@@ -149,7 +153,8 @@ fn native_aio_keeps_its_details_and_drops_what_was_refused() {
     );
     assert_eq!(requests[2].complete.is_some(), has("aio_complete"));
     assert!(
-        std::env::var("IOTAPE_PROBES").is_ok_and(|probes| probes == "auto") <= has("aio_complete"),
+        std::env::var("IOTAPE_PROBES").is_ok_and(|probes| probes != "tracepoints")
+            <= has("aio_complete"),
         "a guest takes function probes"
     );
 }
@@ -280,7 +285,8 @@ fn files_are_named_whatever_becomes_of_them() {
 }
 
 fn lost_events_are_counted_and_never_mispaired() {
-    let (_, recorded) = record("--buffer 20KiB --no-posix", &workloads::command("flood"));
+    let (_, recorded) =
+        record("--buffer 20KiB --no-posix --drain-threads 1", &workloads::command("flood"));
     let (requests, caveats) = (recorded.queued(), &recorded.analysis.caveats);
     assert!(
         caveats.lost_events >= 60_000 - requests.len() as u64
@@ -355,8 +361,10 @@ fn appends_in_one_batch_follow_each_other_unless_told_not_to() {
 }
 
 fn racing_threads_get_the_offsets_that_the_file_shows() {
-    let (bench, recorded) =
-        record("--no-posix --buffer 32MiB", &workloads::command("racing_appends"));
+    let (bench, recorded) = record(
+        "--no-posix --buffer 32MiB --drain-threads 2",
+        &workloads::command("racing_appends"),
+    );
     for (name, op) in
         [("append.race", Op::Write), ("position.race", Op::Write), ("position.race", Op::Read)]
     {

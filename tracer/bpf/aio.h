@@ -268,7 +268,7 @@ static long report_iocb(u32 index, struct aio_batch *batch)
 LOOP_BODY(report_iocb, aio_batch)
 
 /* Starts any call on a context, and gives its kernel object or 0. */
-__noinline u64 aio_call_begins(u64 id)
+__noinline u64 enter_aio_context(u64 id)
 {
 	struct user_aio_ring ring;
 	u64 queue = aio_context(id, &ring);

@@ -155,7 +155,9 @@ struct cursor {
 	u64 counted_written;
 	u64 claimed;
 	u64 tail;
-	u64 more_padding[7];
+	u64 era;	/* these two are the first CPU's alone; see tasks.h */
+	u64 rehearser;
+	u64 more_padding[5];
 	u64 other_opcodes[URING_OPCODES];
 };
 

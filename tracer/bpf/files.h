@@ -3,7 +3,7 @@
 
 #define PATH_STEPS 256
 
-/* Fingerprints already described, with the low bit set if the file is not worth recording. */
+/* Fingerprints described in this era, with the low bit set if the file is not worth recording. */
 u64 known_files[1 << 16];
 /* Whether any of them is on overlayfs. */
 bool overlay_in_use;
@@ -126,10 +126,33 @@ static __noinline void fill_facts(struct event *event, struct file *file, bool i
 	facts->flags |= BPF_CORE_READ(inode, i_nlink) ? 0 : FILE_DELETED;
 }
 
-/* Sends a file's path and facts. False if any of it was lost. */
-__noinline bool describe_file(u64 address, u64 fingerprint)
+static __always_inline u64 *known_file(u64 fingerprint)
+{
+	return &known_files[(u16)(fingerprint >> 32)];
+}
+
+static __always_inline u64 stamped(u64 fingerprint)
+{
+	return fingerprint + (era() << 1);
+}
+
+static __noinline bool is_pseudo_file(struct file *file)
+{
+	struct inode *inode = BPF_CORE_READ(file, f_inode);
+
+	return (BPF_CORE_READ(inode, i_mode) & S_IFMT) != S_IFBLK && is_pseudo_filesystem(BPF_CORE_READ(inode, i_sb, s_magic));
+}
+
+/* Sends a file's path and facts. Gives its fingerprint, or 0 if it is not worth recording. */
+__noinline u64 describe_file(u64 address, u64 fingerprint)
 {
 	struct file *file = (void *)address;
+
+	if (is_pseudo_file(file)) {
+		*known_file(fingerprint) = stamped(fingerprint) | 1;
+		return 0;
+	}
+
 	u32 tid = current_tid();
 	struct path_walk *walk = new_loop_state(path_walk, .event = { .tid = tid, .kind = EV_FILESYSTEM });
 	struct event *event = &walk->event;
@@ -137,23 +160,28 @@ __noinline bool describe_file(u64 address, u64 fingerprint)
 	start_walk(walk, &file->f_path);
 	bpf_probe_read_kernel_str(event->name.text, NAME_BYTES, BPF_CORE_READ(file, f_inode, i_sb, s_type, name));
 	if (!emit(event) || !name_container(event))
-		return false;
+		return fingerprint;
 	loop(PATH_STEPS, walk_step, walk);
 	if (walk->lost)
-		return false;
+		return fingerprint;
 
 	event->file.fingerprint = fingerprint;
 	fill_facts(event, file, walk->at_root);
-	return emit(event);
+	if (emit(event))
+		*known_file(fingerprint) = stamped(fingerprint);
+	return fingerprint;
 }
+
+#define UNDESCRIBED 1
 
 /*
  * Names an open file by what it is and how it was opened, so that a reused descriptor or a
  * recycled inode gets another name. Gives 0 unless it is a regular file, a block device, or a
  * folder that is being synced.
  */
-static __always_inline u64 fingerprint_of(struct file *file, u32 open_flags, enum op op)
+__noinline u64 fingerprint_of(u64 address, u32 open_flags, u32 op)
 {
+	struct file *file = (void *)address;
 	struct inode *inode = BPF_CORE_READ(file, f_inode);
 	u16 type = BPF_CORE_READ(inode, i_mode) & S_IFMT;
 
@@ -169,28 +197,23 @@ static __always_inline u64 fingerprint_of(struct file *file, u32 open_flags, enu
 
 	u64 fingerprint = mix(mix((u64)inode + (generation << 32)) + BPF_CORE_READ(inode, i_ino) +
 			      ((u64)open_flags << 40)) << 1;
-	u64 *known = &known_files[(u16)(fingerprint >> 32)];
-	u64 seen = *known;
+	u64 difference = *known_file(fingerprint) ^ stamped(fingerprint);
 
-	if (seen == fingerprint)
-		return fingerprint;
-	if (seen == (fingerprint | 1))
-		return 0;
-	if (type != S_IFBLK && is_pseudo_filesystem(BPF_CORE_READ(inode, i_sb, s_magic))) {
-		*known = fingerprint | 1;
-		return 0;
-	}
-	if (describe_file((u64)file, fingerprint))
-		*known = fingerprint;
-	return fingerprint;
+	return difference == 1 ? 0 : difference ? fingerprint | UNDESCRIBED : fingerprint;
 }
 
-/* The same out of line, for all but the busiest paths. */
+/* In line, so that no frame lies between its caller's and describe_file()'s, which is large. */
+static __always_inline u64 identify_opened(u64 file, u32 open_flags, u32 op)
+{
+	u64 fingerprint = fingerprint_of(file, open_flags, op);
+
+	return fingerprint & UNDESCRIBED ? describe_file(file, fingerprint - UNDESCRIBED) : fingerprint;
+}
+
+/* For all but the busiest paths. */
 __noinline u64 identify(u64 address, u32 op)
 {
-	struct file *file = (void *)address;
-
-	return file ? fingerprint_of(file, BPF_CORE_READ(file, f_flags), op) : 0;
+	return address ? identify_opened(address, BPF_CORE_READ((struct file *)address, f_flags), op) : 0;
 }
 
 /*
@@ -247,21 +270,17 @@ static __always_inline void read_cursor(struct event *event, const long long *cu
 	}
 }
 
-/* Fills in a request's file, and its offset where the file decides that. */
-__out_of_line bool resolve_file(struct event *event, u64 address, u32 descriptor)
+/* Fills in a request's offset where its file decides that. */
+__out_of_line bool place_in_file(struct event *event, u64 address, u32 open_flags, u32 descriptor)
 {
 	struct file *file = (void *)address;
 
-	if (!event || !file)
+	if (!event)
 		return false;
 
 	struct request *request = &event->request;
 	struct recent_file *recent = recent_file_of(event->tid);
-	u32 open_flags = BPF_CORE_READ(file, f_flags);
 
-	request->file = fingerprint_of(file, open_flags, event->op);
-	if (!request->file)
-		return false;
 	if (*state_of(event->tid) & THREAD_IN_CALL && !(open_flags & O_APPEND)) {
 		recent->fingerprint = request->file;
 		recent->check = recent_check(event, descriptor);
@@ -282,6 +301,18 @@ __out_of_line bool resolve_file(struct event *event, u64 address, u32 descriptor
 		event->time = bpf_ktime_get_ns();
 	}
 	return true;
+}
+
+/* Fills in a request's file. False if that is not worth recording. */
+static __always_inline bool resolve_file(struct event *event, u64 file, u32 descriptor)
+{
+	if (!file)
+		return false;
+
+	u32 open_flags = BPF_CORE_READ((struct file *)file, f_flags);
+
+	event->request.file = identify_opened(file, open_flags, event->op);
+	return event->request.file && place_in_file(event, file, open_flags, descriptor);
 }
 
 static __always_inline bool resolve_descriptor(struct event *event, u32 fd)

@@ -3,6 +3,7 @@
 
 #define MAPLE_LEVELS 8
 #define MAPLE_PIVOTS 15
+#define PIVOTS_AT_ONCE 5
 #define RED_BLACK_LEVELS 48
 
 /* The node or mapping that a node of the tree has for an address. */
@@ -16,13 +17,18 @@ __noinline u64 maple_child(u64 tagged, u64 address)
 	bool has_gaps = (tagged >> 3 & 15) == bpf_core_enum_value(enum maple_type, maple_arange_64);
 	u32 slots = has_gaps ? bpf_core_field_offset(struct maple_arange_64, slot) :
 			       bpf_core_field_offset(struct maple_range_64, slot);
-	u64 pivots[MAPLE_PIVOTS];
+	u64 pivots[PIVOTS_AT_ONCE];
 	u32 index;
 
 	/* They lie between the parent's pointer and the slots. The last slot in use may have none. */
-	bpf_probe_read_kernel(pivots, sizeof(pivots), node + 8);
-	for (index = 0; index < MAPLE_PIVOTS && index < slots / 8 - 1; index++) {
-		if (address <= pivots[index] || (index && !pivots[index]))
+#pragma unroll
+	for (index = 0; index < MAPLE_PIVOTS; index++) {
+		if (index % PIVOTS_AT_ONCE == 0)
+			bpf_probe_read_kernel(pivots, sizeof(pivots), node + 8 + 8 * index);
+
+		u64 pivot = pivots[index % PIVOTS_AT_ONCE];
+
+		if (index >= slots / 8 - 1 || address <= pivot || (index && !pivot))
 			break;
 	}
 	return kernel_element(node + slots, index);

@@ -8,12 +8,6 @@ static __always_inline bool is_open(u64 number)
 	return number == SYS_OPEN || number == SYS_CREAT || number == SYS_OPENAT || number == SYS_OPENAT2;
 }
 
-static __always_inline bool is_naming(u64 number)
-{
-	return is_open(number) || number == SYS_TRUNCATE || number == SYS_UNLINK || number == SYS_UNLINKAT ||
-	       number == SYS_RENAME || number == SYS_RENAMEAT || number == SYS_RENAMEAT2;
-}
-
 static __always_inline u32 open_flags_of(u64 number, struct pt_regs *regs)
 {
 	u64 second = SYSCALL_ARG2(regs), third = SYSCALL_ARG3(regs);

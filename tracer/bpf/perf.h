@@ -46,13 +46,13 @@ int on_rename_perf(struct trace_event_raw_task_rename *record)
 SEC("tracepoint")
 int on_syscall_perf(struct trace_event_raw_sys_enter *record)
 {
-	return syscall_begins(current_regs(), record->id);
+	return syscall_begins(current_regs(), record->id, ALL_CALLS);
 }
 
 SEC("tracepoint")
 int on_syscall_return_perf(struct trace_event_raw_sys_exit *record)
 {
-	return syscall_ends(current_regs(), record->ret);
+	return syscall_ends(current_regs(), record->ret, ALL_CALLS);
 }
 
 SEC("tracepoint")

@@ -80,7 +80,7 @@ static __noinline bool sync_call_begins(u8 *state, u64 number, struct pt_regs *r
 	struct event event = { .tid = current_tid(), .kind = EV_CALL, .api = API_SYNC };
 
 	/* The calls of POSIX AIO's workers are its completions, so they are always wanted. */
-	if (config.async_only && !(*state_of(current_pid()) & THREAD_USES_POSIX))
+	if (config.async_only && !(*state_of(current_pid()) & THREAD_USES_POSIX) && era())
 		return false;
 	describe_call(&event, number, regs);
 	if (event.op == OP_READ && event.request.length < ELF_HEADER_BYTES &&
@@ -97,24 +97,25 @@ static __noinline bool sync_call_begins(u8 *state, u64 number, struct pt_regs *r
 	return true;
 }
 
-static __always_inline bool async_call_begins(u8 *state, u64 number, struct pt_regs *regs)
+static __always_inline bool uring_call_begins(u8 *state, struct pt_regs *regs)
 {
-	u64 first = SYSCALL_ARG1(regs);
+	u32 minimum = SYSCALL_ARG3(regs), flags = SYSCALL_ARG4(regs);
 
+	name_thread(state, false);
+	if (uring_is_unseen)
+		return false;
+	if (minimum && flags & IORING_ENTER_GETEVENTS)
+		emit_news(EV_WAIT, API_URING, ring_of(SYSCALL_ARG1(regs), flags), 0, minimum);
+	return true;
+}
+
+static __always_inline bool aio_call_begins(u8 *state, u64 number, struct pt_regs *regs)
+{
 	name_thread(state, false);
 	if (number == SYS_IO_SETUP)
 		return true;
-	if (number == SYS_IO_URING_ENTER) {
-		u32 minimum = SYSCALL_ARG3(regs), flags = SYSCALL_ARG4(regs);
 
-		if (uring_is_unseen)
-			return false;
-		if (minimum && flags & IORING_ENTER_GETEVENTS)
-			emit_news(EV_WAIT, API_URING, ring_of(first, flags), 0, minimum);
-		return true;
-	}
-
-	u64 queue = aio_call_begins(first);
+	u64 queue = enter_aio_context(SYSCALL_ARG1(regs));
 
 	if (!queue)
 		return false;
@@ -130,67 +131,39 @@ static __always_inline bool async_call_begins(u8 *state, u64 number, struct pt_r
 	return true;
 }
 
-/* The calls that the first version of the format has no place for. */
-static __always_inline bool is_for_prediction(u64 number, struct pt_regs *regs)
+static __always_inline bool mapping_call_begins(u8 *state, u64 number, struct pt_regs *regs)
 {
-	switch (number) {
-	case SYS_FADVISE:
-	case SYS_READAHEAD:
-	case SYS_MSYNC:
-	case SYS_SYNC:
-	case SYS_SYNCFS:
-		return true;
-	case SYS_IOCTL:
-		return is_clone(regs);
-	case SYS_MADVISE:
-		return SYSCALL_ARG3(regs) == MADV_WILLNEED;
-	}
-	return is_naming(number) || is_copy(number);
-}
-
-static __always_inline bool call_begins(u8 *state, u64 number, struct pt_regs *regs)
-{
-	if (is_naming(number))
-		return naming_begins(state, number, regs);
-	if (is_copy(number) || number == SYS_IOCTL)
-		return copy_begins(state, number, regs);
 	if (number == SYS_MSYNC)
 		return msync_begins(state, regs);
-	if (number == SYS_MADVISE) {
-		fault_begins(SYSCALL_ARG1(regs), true);
-		return true;
-	}
-	return sync_call_begins(state, number, regs);
+	fault_begins(SYSCALL_ARG1(regs), true);
+	return true;
 }
 
-static __always_inline int syscall_begins(struct pt_regs *regs, u64 number)
+static __always_inline bool is_wanted(enum family family, u64 number, struct pt_regs *regs)
 {
-	bool is_async = false;
+	/* The first version of the format has no place for the others. */
+	bool wants_all = config.predicts && !config.async_only;
 
 	switch (number) {
-	case SYS_IO_SETUP:
-	case SYS_IO_DESTROY:
-	case SYS_IO_SUBMIT:
-	case SYS_IO_GETEVENTS:
-	case SYS_IO_PGETEVENTS:
-	case SYS_IO_URING_ENTER:
-		is_async = true;
-	case SYS_READ ... SYS_WRITE:
-	case SYS_PREAD ... SYS_PWRITE:
-	case SYS_READV ... SYS_WRITEV:
-	case SYS_FSYNC ... SYS_FDATASYNC:
-	case SYS_FTRUNCATE:
-	case SYS_SYNC_FILE_RANGE:
-	case SYS_FALLOCATE:
-	case SYS_PREADV ... SYS_PWRITEV:
-	case SYS_PREADV2 ... SYS_PWRITEV2:
-		break;
-	default:
-		if (!config.predicts || config.async_only || !is_for_prediction(number, regs))
-			return 0;
+	case SYS_IOCTL:
+		return wants_all && is_clone(regs);
+	case SYS_MADVISE:
+		return wants_all && SYSCALL_ARG3(regs) == MADV_WILLNEED;
+	case SYS_FADVISE:
+	case SYS_READAHEAD:
+	case SYS_SYNC:
+	case SYS_SYNCFS:
+		return wants_all;
 	}
+	return wants_all || family & (FILE_CALLS | AIO_CALLS | URING_CALLS);
+}
 
-	u8 *state = traced_thread();
+/* `families` is a constant, so the code of the others is left out. */
+static __always_inline int syscall_begins(struct pt_regs *regs, u64 number, enum family families)
+{
+	enum family family = family_of(number) & families;
+	u8 *state = family && is_wanted(family, number, regs) ? traced_thread() : NULL;
+	bool is_recorded = false;
 
 	if (!state)
 		return 0;
@@ -200,7 +173,19 @@ static __always_inline int syscall_begins(struct pt_regs *regs, u64 number)
 	}
 	forget_fault();
 	settle_account(FROM_ELSEWHERE);
-	if (is_async ? async_call_begins(state, number, regs) : call_begins(state, number, regs))
+	if (family & FILE_CALLS)
+		is_recorded = sync_call_begins(state, number, regs);
+	else if (family & AIO_CALLS)
+		is_recorded = aio_call_begins(state, number, regs);
+	else if (family & URING_CALLS)
+		is_recorded = uring_call_begins(state, regs);
+	else if (family & NAMING_CALLS)
+		is_recorded = naming_begins(state, number, regs);
+	else if (family & COPY_CALLS)
+		is_recorded = copy_begins(state, number, regs);
+	else if (family & MAPPING_CALLS)
+		is_recorded = mapping_call_begins(state, number, regs);
+	if (is_recorded)
 		*state |= THREAD_IN_CALL;
 	return 0;
 }
@@ -240,47 +225,48 @@ static __always_inline u64 take_settled_offset(u32 tid)
 	return position;
 }
 
-static __always_inline int syscall_ends(struct pt_regs *regs, s64 result)
+static __always_inline bool is_reaping(u64 number)
 {
-	u8 *state = state_of(current_tid());
-	u64 number = SYSCALL_NUMBER(regs);
+	return number == SYS_IO_GETEVENTS || number == SYS_IO_PGETEVENTS;
+}
 
-	if (!(*state & THREAD_IN_CALL)) {
-		/* A reaper may have been asleep in its call since before the recording began. */
-		if ((number != SYS_IO_GETEVENTS && number != SYS_IO_PGETEVENTS) ||
-		    SYSCALL_IS_COMPAT(regs) || !traced_thread())
-			return 0;
-	}
-	if (number == SYS_MADVISE)
+static __always_inline int syscall_ends(struct pt_regs *regs, s64 result, enum family families)
+{
+	u32 tid = current_tid();
+	u8 *state = state_of(tid);
+
+	/* A reaper may have been asleep in its call since before the recording began. */
+	if (!(*state & THREAD_IN_CALL) &&
+	    !(families & AIO_CALLS && is_reaping(SYSCALL_NUMBER(regs)) && !SYSCALL_IS_COMPAT(regs) && traced_thread()))
+		return 0;
+
+	u64 number = SYSCALL_NUMBER(regs);
+	enum family family = family_of(number) & families;
+	bool is_advice = family & MAPPING_CALLS && number == SYS_MADVISE;
+
+	if (is_advice)
 		fault_ends();
 	settle_account(FROM_RECORDED);
 	*state &= ~(THREAD_IN_CALL | THREAD_APPENDS | THREAD_ADVANCES);
 
-	struct recent_file *recent = recent_file_of(current_tid());
-	bool has_missed = recent->missed_by == current_tid();
+	struct recent_file *recent = recent_file_of(tid);
+	bool has_missed = recent->missed_by == tid;
 
 	recent->check = recent->missed_by = 0;
 
-	switch (number) {
-	case SYS_MADVISE:
-		break;
-	case SYS_IO_SETUP:
-		if (result == 0)
+	if (family & AIO_CALLS) {
+		if (number == SYS_IO_SUBMIT)
+			emit_news(EV_RETURN, API_AIO, 0, 0, result);
+		else if (is_reaping(number))
+			aio_wait_ends(SYSCALL_ARG1(regs), SYSCALL_ARG4(regs), result);
+		else if (result == 0)
 			aio_setup_ends(SYSCALL_ARG2(regs));
-		break;
-	case SYS_IO_GETEVENTS:
-	case SYS_IO_PGETEVENTS:
-		aio_wait_ends(SYSCALL_ARG1(regs), SYSCALL_ARG4(regs), result);
-		break;
-	case SYS_IO_SUBMIT:
-	case SYS_IO_URING_ENTER:
-		emit_news(EV_RETURN, number == SYS_IO_SUBMIT ? API_AIO : API_URING, 0, 0, result);
-		break;
-	default:
-		if (is_naming(number))
-			naming_ends(number, regs, result);
-		else
-			write_news(EV_RETURN, API_SYNC, 0, has_missed, result, take_settled_offset(current_tid()));
+	} else if (family & URING_CALLS) {
+		emit_news(EV_RETURN, API_URING, 0, 0, result);
+	} else if (family & NAMING_CALLS) {
+		naming_ends(number, regs, result);
+	} else if (family && !is_advice) {
+		write_news(EV_RETURN, API_SYNC, 0, has_missed, result, take_settled_offset(tid));
 	}
 	return 0;
 }

@@ -5,7 +5,8 @@
 static __always_inline int task_begins(u32 child, u64 clone_flags)
 {
 	bool is_process = !(clone_flags & CLONE_THREAD);
-	bool traced = *judged_state() & THREAD_TRACED;
+	u8 parent = *judged_state();
+	bool traced = parent & THREAD_TRACED;
 
 	if (config.target == TARGET_CHILDREN && is_process && !traced)
 		traced = own_id(bpf_get_current_task()) == config.target_id;
@@ -14,7 +15,7 @@ static __always_inline int task_begins(u32 child, u64 clone_flags)
 		emit_wake(WOKEN_NEWBORN, child, 0);
 	if (traced)
 		open_account(child);
-	if (config.target == TARGET_CGROUP || config.target == TARGET_ALL)
+	if (config.target == TARGET_CGROUP || config.target == TARGET_ALL || !(parent & THREAD_JUDGED))
 		*state_of(child) = 0;
 	else
 		*state_of(child) = THREAD_JUDGED | (traced ? THREAD_TRACED : 0);
@@ -24,6 +25,7 @@ static __always_inline int task_begins(u32 child, u64 clone_flags)
 static __always_inline int task_ends(void)
 {
 	close_account();
+	name_if_compat(judged_state());
 	if (*state_of(current_tid()) & THREAD_NAMED)
 		emit_news(EV_THREAD_GONE, API_SYNC, 0, 0, 0);
 	return 0;

@@ -27,6 +27,17 @@ static __always_inline u8 *state_of(u32 tid)
 	return &threads[index & ((1 << PID_BITS) - 1)];
 }
 
+/*
+ * It is 0 until every probe is in place, and till then only the recorder's rehearser is traced.
+ * User space moves it on when it wants to be told of each file afresh.
+ */
+static __always_inline u64 era(void)
+{
+	struct cursor *cursor = cursor_of(0);
+
+	return cursor ? *(volatile u64 *)&cursor->era : 0;
+}
+
 /* A task's id in the recorder's PID namespace, or 0 if it is outside that. */
 __noinline u32 own_id(u64 task)
 {
@@ -92,16 +103,39 @@ __noinline bool in_target_cgroup(u64 task)
 			return true;
 		css = BPF_CORE_READ(css, parent);
 	}
-	return false;
+	return !era();
 }
 
-static __always_inline u8 *judged_state(void)
+/* The bits that the current thread's state lacks until it has been judged. */
+__noinline int judge(void)
 {
-	u8 *state = state_of(current_tid());
+	u64 task = bpf_get_current_task();
+	struct cursor *cursor = cursor_of(0);
 
-	if (!(*state & THREAD_JUDGED))
-		*state |= THREAD_JUDGED | (is_target(bpf_get_current_task()) ? THREAD_TRACED : 0);
+	if (era())
+		return THREAD_JUDGED | (is_target(task) ? THREAD_TRACED : 0);
+	return cursor && cursor->rehearser && cursor->rehearser == own_id(task) ? THREAD_JUDGED | THREAD_TRACED : 0;
+}
+
+/* `tid` is the current thread's. */
+static __always_inline u8 *judged_state_of(u32 tid)
+{
+	u8 *state = state_of(tid);
+
+	if (!(*state & THREAD_JUDGED)) {
+		u8 verdict = judge();
+
+		*state |= verdict;
+	}
 	return state;
+}
+
+#define judged_state() judged_state_of(current_tid())
+
+/* Whether the current thread is known not to be traced. */
+static __always_inline bool is_bystander(void)
+{
+	return (*state_of(current_tid()) & (THREAD_JUDGED | THREAD_TRACED)) == THREAD_JUDGED;
 }
 
 /* The current thread's state if it is traced, and NULL otherwise. */
@@ -119,7 +153,7 @@ static __always_inline bool is_traced(struct task_struct *task)
 {
 	u8 state = *state_of(READ(task, pid));
 
-	return (state & THREAD_JUDGED ? state & THREAD_TRACED : is_target(address_of(task))) &&
+	return (state & THREAD_JUDGED ? state & THREAD_TRACED : era() && is_target(address_of(task))) &&
 	       (config.target != TARGET_CGROUP || in_target_cgroup(address_of(task)));
 }
 
@@ -174,6 +208,13 @@ static __always_inline void emit_wake(enum cause cause, u32 woken, u64 asleep_si
 static __always_inline struct pt_regs *current_regs(void)
 {
 	return regs_of(current_task());
+}
+
+/* No function probe sees a 32-bit program's calls, so its threads are also looked for as they stop. */
+static __always_inline void name_if_compat(u8 *state)
+{
+	if ((*state & (THREAD_TRACED | THREAD_NAMED)) == THREAD_TRACED && SYSCALL_IS_COMPAT(current_regs()) && traced_thread())
+		name_thread(state, true);
 }
 
 static __always_inline u32 run_state(struct task_struct *task)

@@ -22,14 +22,14 @@ int on_rename(u64 *args)
 SEC("tp_btf/sys_enter")
 int on_syscall(u64 *args)
 {
-	return syscall_begins((void *)args[0], args[1]);
+	return syscall_begins((void *)args[0], args[1], ALL_CALLS);
 }
 
 SEC("tp_btf/sys_exit")
 int on_syscall_return(u64 *args)
 {
 	learn_place_of_regs((void *)args[0]);
-	return syscall_ends((void *)args[0], args[1]);
+	return syscall_ends((void *)args[0], args[1], ALL_CALLS);
 }
 
 /* Where io_uring's tracepoints are of no known form, its requests are only counted. */

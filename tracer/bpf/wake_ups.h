@@ -13,11 +13,12 @@ int on_switch(u64 *args)
 	struct task_struct *task = (void *)args[1];
 	u32 tid = task->pid;
 
-	if (!(*judged_state() & THREAD_TRACED))
+	if (!(*judged_state_of(tid) & THREAD_TRACED))
 		return 0;
 
 	bool is_faulting = fault_of(tid);
 
+	name_if_compat(state_of(tid));
 	if (!is_faulting)
 		audit_account(*state_of(tid));
 	if (args[0] || !(run_state(task) & TASK_SLEEPS))
@@ -69,7 +70,7 @@ static __always_inline bool sleeps_in_request(struct task_struct *task)
 	/* These may be waiting for the other end of a pipe or a socket. */
 	if (is_open(number) || is_copy(number))
 		return !(run_state(task) & TASK_INTERRUPTIBLE);
-	return number != SYS_IO_URING_ENTER && number != SYS_IO_GETEVENTS && number != SYS_IO_PGETEVENTS;
+	return number != SYS_IO_URING_ENTER && !is_reaping(number);
 }
 
 /* A packet to this machine is delivered in a soft interrupt, before its sender's call returns. */
@@ -118,13 +119,13 @@ SEC("tp_btf/sched_waking")
 int on_waking(u64 *args)
 {
 	struct task_struct *woken = (void *)args[0];
-	u32 tid = woken->pid;
+	u32 tid = woken->pid, waker = current_tid();
 
-	if (woken->flags & PF_KTHREAD || tid == current_tid())
+	if (woken->flags & PF_KTHREAD || tid == waker)
 		return 0;
 	if (!is_traced(woken)) {
 		/* A client that is answered may come back, and then it was that answer that it waited for. */
-		if (*state_of(current_tid()) & THREAD_TRACED && cause_of_waking(woken, address_of(args)) == WOKEN_BY_THREAD)
+		if (*state_of(waker) & THREAD_TRACED && cause_of_waking(woken, address_of(args)) == WOKEN_BY_THREAD)
 			emit_wake(WOKEN_AS_CLIENT, tid, 0);
 		return 0;
 	}

@@ -50,7 +50,8 @@ pub struct Surveyor {
     asked: SyncSender<(File, u32)>,
     /// By the clock of the events, and with no file id yet.
     pub found: Receiver<(Identity, Extents)>,
-    known: FxHashSet<Identity>,
+    /// The files that it has been asked about.
+    pub known: FxHashSet<Identity>,
 }
 
 impl Surveyor {

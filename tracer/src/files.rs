@@ -3,6 +3,8 @@
 use iotape_traces::{Event, File, FileId, Identity, Op, Result, Sink, limits};
 use rustc_hash::FxHashMap;
 
+use crate::ids::{Ids, put};
+
 /// File systems whose reads do not, or need not, go through the page cache.
 const OWN_CACHES: [&str; 3] = ["zfs", "fuse", "virtiofs"];
 
@@ -41,19 +43,39 @@ pub struct Entry {
     pub is_cached: bool,
     /// Whether its pages are cached under another inode's number.
     pub is_stacked: bool,
-    place: usize,
+    place: u32,
+    /// Its inode's place among those.
+    life: Option<u32>,
+    /// What it takes of the room for names, if it only gives a file a name.
+    naming_bytes: u32,
+}
+
+/// A file that no request has used yet.
+struct Described {
+    file: File,
+    is_of_this_era: bool,
+}
+
+impl From<File> for Described {
+    fn from(file: File) -> Self {
+        Self { file, is_of_this_era: true }
+    }
 }
 
 #[derive(Default)]
 pub struct Files {
-    /// Described, but not yet used by a request.
-    described: FxHashMap<u64, File>,
+    /// By fingerprint.
+    described: FxHashMap<u64, Described>,
     /// By fingerprint: the entry, and the inode.
     ids: FxHashMap<u64, (FileId, Option<usize>)>,
     /// One inode may have several fingerprints in turn, as the kernel drops and rereads it.
     by_description: FxHashMap<(Option<Identity>, Option<u32>, String), FileId>,
     entries: Vec<Entry>,
+    entry_ids: Ids,
     inodes: Vec<Inode>,
+    inode_ids: Ids,
+    /// How many there have been, which gives each invented identity a generation of its own.
+    inodes_ever: u32,
     /// By the kernel's identity, and by present path.
     by_identity: FxHashMap<Identity, usize>,
     by_path: FxHashMap<Location, usize>,
@@ -65,8 +87,9 @@ pub struct Files {
 
 impl Files {
     pub fn describe(&mut self, fingerprint: u64, file: File) {
-        if !self.ids.contains_key(&fingerprint) {
-            self.described.entry(fingerprint).or_insert(file);
+        match self.ids.get(&fingerprint) {
+            Some(&(id, _)) => self.touch(id),
+            None => self.described.entry(fingerprint).or_insert(file.into()).is_of_this_era = true,
         }
     }
 
@@ -88,7 +111,7 @@ impl Files {
 
     /// Whether a file that nothing has used yet is part of a program, as the loader's reads would be.
     pub fn is_library(&self, fingerprint: u64) -> bool {
-        self.described.get(&fingerprint).is_some_and(|file| {
+        self.described.get(&fingerprint).is_some_and(|Described { file, .. }| {
             let name = file.path.rsplit('/').next().unwrap_or_default();
             let is_installed = ["/usr/lib/", "/usr/lib64/", "/usr/share/"]
                 .iter()
@@ -98,7 +121,7 @@ impl Files {
     }
 
     fn first_use(&mut self, fingerprint: u64, sink: &mut impl Sink) -> Result<FileId> {
-        let Some(file) = self.described.remove(&fingerprint) else {
+        let Some(Described { file, .. }) = self.described.remove(&fingerprint) else {
             return self.define(File::new("(path lost)"), None, sink);
         };
         let inode = file.identity.map(|identity| self.inode_of(identity, fingerprint, &file));
@@ -124,8 +147,10 @@ impl Files {
     }
 
     fn add_inode(&mut self, identity: Identity) -> usize {
-        self.inodes.push(Inode { identity, first: None, views: Vec::new() });
-        self.inodes.len() - 1
+        let id = self.inode_ids.take();
+        put(&mut self.inodes, id, Inode { identity, first: None, views: Vec::new() });
+        self.inodes_ever = self.inodes_ever.wrapping_add(1);
+        id as usize
     }
 
     fn define(
@@ -138,12 +163,13 @@ impl Files {
         let device = file.identity.map_or((0, 0), |identity| identity.device);
         self.new_devices.extend(file.identity.map(|identity| identity.device));
         file.identity = inode.map(|inode| self.inodes[inode].identity);
-        let next = FileId(self.entries.len() as u32);
         let description = (file.identity, file.open_flags, file.path.clone());
-        let id = *self.by_description.entry(description).or_insert(next);
-        if id != next {
+        if let Some(&id) = self.by_description.get(&description) {
+            self.touch(id);
             return Ok(id);
         }
+        let id = FileId(self.entry_ids.take());
+        self.by_description.insert(description, id);
         let place = match &file.filesystem {
             Some(name) => name,
             None if file.block_device => "a block device",
@@ -153,7 +179,7 @@ impl Files {
             self.places.push(place.into());
             self.places.len() - 1
         });
-        self.entries.push(Entry {
+        let entry = Entry {
             inode: inode.map_or(id, |inode| *self.inodes[inode].first.get_or_insert(id)),
             number,
             device,
@@ -163,14 +189,17 @@ impl Files {
                 && !file.is_direct()
                 && !OWN_CACHES.iter().any(|name| place.starts_with(name)),
             is_stacked: file.block_device || place == "overlay",
-            place: index,
-        });
+            place: index as u32,
+            life: inode.map(|inode| inode as u32),
+            naming_bytes: 0,
+        };
+        put(&mut self.entries, id.0, entry);
         sink.event(Event::File(id, file)).map(|()| id)
     }
 
     /// The id of a file that an open has just made.
     pub fn created(&mut self, fingerprint: u64, sink: &mut impl Sink) -> Result<FileId> {
-        let described = self.described.get(&fingerprint).and_then(|file| file.identity);
+        let described = self.described.get(&fingerprint).and_then(|own| own.file.identity);
         let earlier = match self.ids.get(&fingerprint) {
             Some(&(_, inode)) => inode,
             None => described.and_then(|identity| self.by_identity.get(&identity).copied()),
@@ -178,14 +207,14 @@ impl Files {
         // Where inodes have no generation, a new file may look just like one that is gone.
         if let Some(earlier) = earlier {
             let mut identity = self.inodes[earlier].identity;
-            identity.generation = self.inodes.len() as u32;
+            identity.generation = self.inodes_ever;
             let inode = self.add_inode(identity);
             for (fingerprint, mut file) in std::mem::take(&mut self.inodes[earlier].views) {
                 file.size = Some(0);
                 file.deleted = false;
                 self.by_identity.extend(file.identity.map(|identity| (identity, inode)));
                 self.ids.remove(&fingerprint);
-                self.described.insert(fingerprint, file);
+                self.described.insert(fingerprint, file.into());
             }
         }
         self.id(fingerprint, sink)
@@ -194,7 +223,7 @@ impl Files {
     /// The file that has a path now. One that no request has used is known by that alone.
     fn inode_at(&mut self, path: &Location, device: (u32, u32)) -> usize {
         self.by_path.get(path).copied().unwrap_or_else(|| {
-            let inode = self.add_inode(Identity::new(device, 0, self.inodes.len() as u32));
+            let inode = self.add_inode(Identity::new(device, 0, self.inodes_ever));
             self.by_path.insert(path.clone(), inode);
             inode
         })
@@ -218,9 +247,13 @@ impl Files {
                 None => File::default(),
             };
         (file.path, file.container) = path.clone();
-        let entries = self.entries.len();
+        let entries = self.by_description.len();
         let id = self.define(file, Some(inode), sink)?;
-        self.naming_bytes += (self.entries.len() - entries) * (size_of::<File>() + path.0.len());
+        if self.by_description.len() > entries {
+            let bytes = size_of::<File>() + path.0.len();
+            self.entries[id.0 as usize].naming_bytes = bytes as u32;
+            self.naming_bytes += bytes;
+        }
         Ok(id)
     }
 
@@ -260,13 +293,49 @@ impl Files {
             let mut moved = file.clone();
             (moved.path, moved.container) = path.clone();
             self.ids.remove(fingerprint);
-            self.described.insert(*fingerprint, moved);
+            self.described.insert(*fingerprint, moved.into());
         }
     }
 
     /// The first entry of the file that the kernel knows by this, once a request has used it.
-    pub fn first_entry(&self, identity: Identity) -> Option<FileId> {
-        self.inodes[*self.by_identity.get(&identity)?].first
+    pub fn first_entry(&mut self, identity: Identity) -> Option<FileId> {
+        self.inodes[*self.by_identity.get(&identity)?].first.inspect(|&id| self.touch(id))
+    }
+
+    pub fn knows_identity(&self, identity: Identity) -> bool {
+        self.by_identity.contains_key(&identity)
+    }
+
+    #[inline]
+    pub fn touch(&mut self, id: FileId) {
+        self.entry_ids.touch(id.0);
+    }
+
+    /// Ends an era. The probes will describe again whatever is used in the next.
+    pub fn forget_idle(&mut self) {
+        for (id, entry) in (0..).zip(&self.entries) {
+            if let Some(life) = entry.life.filter(|_| self.entry_ids.is_used(id)) {
+                self.entry_ids.touch(entry.inode.0);
+                self.inode_ids.touch(life);
+            }
+        }
+        self.entry_ids.sweep();
+        self.inode_ids.sweep();
+        let is_kept = |id: FileId| !self.entry_ids.is_free(id.0);
+        let lives = |inode: &mut usize| !self.inode_ids.is_free(*inode as u32);
+        self.described.retain(|_, own| std::mem::take(&mut own.is_of_this_era));
+        self.ids.retain(|_, &mut (id, _)| is_kept(id));
+        self.by_description.retain(|_, &mut id| is_kept(id));
+        self.by_identity.retain(|_, inode| lives(inode));
+        self.by_path.retain(|_, inode| lives(inode));
+        for inode in &mut self.inodes {
+            inode.first.take_if(|id| !is_kept(*id));
+            inode
+                .views
+                .retain(|(own, _)| self.ids.contains_key(own) || self.described.contains_key(own));
+        }
+        let kept = self.by_description.values().map(|&id| self.entry(id).naming_bytes as usize);
+        self.naming_bytes = kept.sum();
     }
 
     #[inline]
@@ -276,6 +345,6 @@ impl Files {
 
     /// The type of a file's file system, or that it is a device.
     pub fn place(&self, id: FileId) -> &str {
-        &self.places[self.entry(id).place]
+        &self.places[self.entry(id).place as usize]
     }
 }

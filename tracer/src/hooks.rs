@@ -7,6 +7,7 @@ use aya::programs::{PerfEvent, Program, ProgramError};
 use aya::{Btf, Ebpf};
 use iotape_traces::NoteKind;
 
+use crate::calls;
 use crate::dialect::Dialect;
 use crate::error::{Error, describe, refusal};
 use crate::options::{Options, ProbeSet};
@@ -16,12 +17,14 @@ use crate::watch::Watch;
 /// A program, and its tracepoint's system and name.
 type Tracepoint = (&'static str, &'static str, &'static str);
 
-/// In each list ends come before starts, so that nothing is seen to begin while its end would be missed.
 const TASKS: &[Tracepoint] = &[
     ("on_new_task", "task", "task_newtask"),
     ("on_rename", "task", "task_rename"),
     ("on_exit", "sched", "sched_process_exit"),
+];
+const CALLS: &[Tracepoint] = &[
     ("on_syscall_return", "raw_syscalls", "sys_exit"),
+    ("on_syscall", "raw_syscalls", "sys_enter"),
 ];
 const URING_SINCE_LINUX_6: &[Tracepoint] = &[
     ("on_uring_overflow", "io_uring", "io_uring_cqe_overflow"),
@@ -72,6 +75,9 @@ pub struct Hooks {
     pub skips: Skips,
     /// Why function probes are not in use, if they were wanted.
     pub functions_refused: Option<String>,
+    /// Why every system call is probed, and not only those that are followed, if it is.
+    pub on_every_call: Option<String>,
+    call_links: calls::Links,
     pub has_uring: bool,
     pub sees_wake_ups: bool,
     pub sees_cache: bool,
@@ -108,6 +114,8 @@ impl Attacher<'_> {
         for &tracepoint in TASKS {
             self.require(tracepoint)?;
         }
+        // This takes longest, and the block layer's probes add up loads from the moment that they are in.
+        self.system_calls(options)?;
         self.completions(options.probes);
         if options.predicts {
             self.for_prediction();
@@ -129,7 +137,6 @@ impl Attacher<'_> {
         self.hooks.has_uring = self.has("io_uring_complete");
         let submit = self.either("io_uring_submit_req", "io_uring_submit_sqe");
         let uring = self.hooks.has_uring.then(|| self.uring_but_for(submit));
-        self.require(("on_syscall", "raw_syscalls", "sys_enter"))?;
         match uring {
             None => {}
             Some(Ok(())) => self.require(("on_uring_submit", "io_uring", submit))?,
@@ -144,6 +151,30 @@ impl Attacher<'_> {
             Some(Err(error)) => return Err(error),
         }
         Ok(self.hooks)
+    }
+
+    fn system_calls(&mut self, options: &Options) -> Result<(), Error> {
+        let links = if options.probes != ProbeSet::Auto {
+            Err("tracepoints were asked for".into())
+        } else if self.is_preemptible {
+            Err("this kernel may preempt a function probe, and would then skip it".into())
+        } else if !calls::can_be_probed(self.btf) {
+            Err("this kernel's fexit probes are unsafe on calls that sleep".into())
+        } else {
+            calls::attach(self.ebpf, self.btf, options, &mut self.hooks.skips)
+                .map_err(|error| format!("fentry was refused: {}", describe(&error)))
+        };
+        match links {
+            Ok(links) => {
+                self.hooks.call_links = links;
+                self.hooks.names.push("syscall_functions");
+            }
+            Err(cause) => {
+                self.hooks.on_every_call = Some(cause);
+                CALLS.iter().try_for_each(|&tracepoint| self.require(tracepoint))?;
+            }
+        }
+        Ok(())
     }
 
     /// Attaches all of io_uring's hooks but `submit`, whose program is only shown to the verifier.
@@ -247,7 +278,7 @@ impl Attacher<'_> {
     }
 
     fn completions(&mut self, set: ProbeSet) {
-        if set == ProbeSet::Auto {
+        if set != ProbeSet::Tracepoints {
             let aio = self
                 .function("on_aio_complete", "aio_complete")
                 .or_else(|_| self.function("on_aio_complete_rw", "aio_complete_rw"));

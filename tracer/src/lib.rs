@@ -20,14 +20,17 @@
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
 mod background;
+mod calls;
 mod clock;
 mod descriptions;
 mod dialect;
+mod drain;
 mod error;
 mod extents;
 mod files;
 mod folders;
 mod hooks;
+mod ids;
 mod mapped;
 mod merge;
 mod opcodes;
@@ -35,8 +38,11 @@ mod options;
 mod pairing;
 mod preemption;
 mod probes;
+mod rehearsal;
 mod rings;
 mod skips;
+#[cfg(test)]
+mod stack;
 mod status;
 mod surroundings;
 mod tallies;

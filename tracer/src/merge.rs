@@ -1,57 +1,94 @@
-//! Puts the CPUs' events in time order.
+//! Puts runs of events in time order.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
-use std::collections::{BinaryHeap, VecDeque};
 
-use crate::wire::RawEvent;
-
-pub struct Merge {
-    waiting: Vec<VecDeque<RawEvent>>,
+pub trait Timed {
+    fn time(&self) -> u64;
 }
 
-impl Merge {
-    pub fn new(cpus: usize) -> Self {
-        Self { waiting: vec![VecDeque::new(); cpus] }
+/// Events in time order, and how many of them have been given out.
+struct Run<T> {
+    events: Vec<T>,
+    given: usize,
+}
+
+pub struct Merge<T> {
+    runs: Vec<Run<T>>,
+    /// The memory of runs that are over. Fresh memory would cost a page fault for every fifty events.
+    spare: Vec<Vec<T>>,
+}
+
+impl<T: Timed> Merge<T> {
+    pub fn new() -> Self {
+        Self { runs: Vec::new(), spare: Vec::new() }
     }
 
-    #[inline]
-    pub fn push(&mut self, cpu: usize, event: &RawEvent) {
-        let queue = &mut self.waiting[cpu];
-        if queue.back().is_none_or(|last| last.time <= event.time) {
-            queue.push_back(*event);
-        } else {
-            // An interrupt's event got in between this one's reading of the clock and its sending.
-            queue.insert(queue.partition_point(|earlier| earlier.time <= event.time), *event);
-        }
+    pub fn empty_run(&mut self) -> Vec<T> {
+        self.spare.pop().unwrap_or_default()
     }
 
-    /// The time of the newest event that is waiting from a CPU.
-    pub fn latest(&self, cpu: usize) -> Option<u64> {
-        self.waiting[cpu].back().map(|event| event.time)
+    /// `events` are in time order.
+    pub fn add(&mut self, events: Vec<T>) {
+        self.runs.push(Run { events, given: 0 });
     }
 
-    /// Gives every event up to `horizon`, oldest first. Those of one time and CPU keep their order.
+    /// Gives every event up to `horizon`, oldest first. Those of one time come as they were added.
     pub fn release<E>(
         &mut self,
         horizon: u64,
-        mut take: impl FnMut(&RawEvent) -> Result<(), E>,
+        mut take: impl FnMut(&T) -> Result<(), E>,
     ) -> Result<(), E> {
-        let due = |queue: &VecDeque<RawEvent>| {
-            queue.front().map(|event| event.time).filter(|&time| time <= horizon)
-        };
-        let fronts = self.waiting.iter().enumerate();
+        let due = |run: &Run<T>| run.events.get(run.given).map(T::time).filter(|&at| at <= horizon);
+        let key = |time: u64, index: usize| Reverse(u128::from(time) << 64 | index as u128);
+        let fronts = self.runs.iter().enumerate();
         let mut fronts: BinaryHeap<_> =
-            fronts.filter_map(|(cpu, queue)| Some(Reverse((due(queue)?, cpu)))).collect();
+            fronts.filter_map(|(index, run)| Some(key(due(run)?, index))).collect();
         while let Some(mut oldest) = fronts.peek_mut() {
-            let queue = &mut self.waiting[oldest.0.1];
-            take(&queue[0])?;
-            queue.pop_front();
-            match due(queue) {
-                Some(time) => oldest.0.0 = time,
+            let index = oldest.0 as u64 as usize;
+            let run = &mut self.runs[index];
+            take(&run.events[run.given])?;
+            run.given += 1;
+            match due(run) {
+                Some(time) => *oldest = key(time, index),
                 None => drop(PeekMut::pop(oldest)),
             }
         }
+        for mut run in self.runs.extract_if(.., |run| run.given == run.events.len()) {
+            run.events.clear();
+            self.spare.push(run.events);
+        }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Timed for (u64, char) {
+        fn time(&self) -> u64 {
+            self.0
+        }
+    }
+
+    #[test]
+    fn events_come_by_time_and_then_as_added_and_wait_for_the_horizon() {
+        let mut merge = Merge::new();
+        let mut release = |runs: &[&[(u64, char)]], horizon| {
+            runs.iter().for_each(|run| merge.add(run.to_vec()));
+            let mut letters = String::new();
+            merge
+                .release(horizon, |event| std::fmt::Write::write_char(&mut letters, event.1))
+                .unwrap();
+            letters
+        };
+        assert_eq!(
+            release(&[&[(2, 'b'), (2, 'c'), (7, 'f')], &[], &[(1, 'a'), (2, 'd')]], 6),
+            "abcd"
+        );
+        assert_eq!(release(&[&[(5, 'e'), (7, 'g'), (9, 'h')]], 7), "efg");
+        assert_eq!(release(&[], u64::MAX), "h");
     }
 }

@@ -37,6 +37,9 @@ pub enum ProbeSet {
     Auto,
     /// Tracepoints alone.
     Tracepoints,
+    /// As `Auto`, but system calls are seen by tracepoints. Those are in place and gone again some
+    /// seconds sooner, and meanwhile cost every call of the machine a little.
+    Quick,
 }
 
 /// How to record.
@@ -58,6 +61,8 @@ pub struct Options {
     pub buffer_bytes: Option<u64>,
     /// Block devices, or folders on them, whose block layer is to be probed too.
     pub devices: Vec<PathBuf>,
+    /// Threads that empty the buffers beside the recording one. By default one for each 16 CPUs.
+    pub drain_threads: Option<usize>,
 }
 
 impl Options {
@@ -71,6 +76,7 @@ impl Options {
             predicts: true,
             buffer_bytes: None,
             devices: Vec::new(),
+            drain_threads: None,
         }
     }
 }

@@ -14,7 +14,13 @@ const TRACEFS: &str = "/sys/kernel/tracing";
 pub fn is_possible() -> bool {
     let can = rustix::system::uname().version().to_string_lossy().contains("PREEMPT");
     // The command line does not tell, as many kernels refuse `preempt=none` and boot regardless.
-    can && !matches!(announced_mode().as_deref(), Some("none" | "voluntary"))
+    can && !matches!(shown_mode().or_else(announced_mode).as_deref(), Some("none" | "voluntary"))
+}
+
+/// The mode that debugfs has in brackets.
+fn shown_mode() -> Option<String> {
+    let modes = std::fs::read_to_string("/sys/kernel/debug/sched/preempt").ok()?;
+    Some(modes.split(['(', ')']).nth(1)?.into())
 }
 
 /// The mode that the kernel last wrote to its log, if that is still there.

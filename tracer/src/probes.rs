@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 
 use aya::maps::{HashMap, MapError};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
@@ -12,7 +13,7 @@ use crate::error::{Error, refusal};
 use crate::hooks::{Attacher, Hooks};
 use crate::options::{Options, Target};
 use crate::preemption;
-use crate::rings::Rings;
+use crate::rings::{Ring, Rings};
 use crate::tallies::{LOADS_A_CPU, Tallies};
 use crate::watch::Watch;
 use crate::wire::{Config, RawEvent};
@@ -21,7 +22,9 @@ use crate::wire::{Config, RawEvent};
 pub struct Probes {
     pub ebpf: Ebpf,
     pub dialect: Dialect,
-    pub rings: Rings,
+    pub rings: Arc<Rings>,
+    /// Until whoever drains them takes them.
+    pub each_ring: Vec<Ring>,
     pub tallies: Tallies,
     pub hooks: Hooks,
     pub watch: Watch,
@@ -65,7 +68,7 @@ impl Probes {
                 .load(dialect.object())
                 .map_err(|error| refusal("its maps", &error))?;
             aim_at(&processes, &mut ebpf).map_err(|error| refusal("its maps", &error))?;
-            let rings = Rings::map(&ebpf, cpus, config.ring_shift)?;
+            let (rings, each_ring) = Rings::map(&ebpf, cpus, config.ring_shift)?;
             let tallies = Tallies::map(&ebpf, cpus)?;
             let attacher = Attacher {
                 ebpf: &mut ebpf,
@@ -75,9 +78,20 @@ impl Probes {
                 through_perf,
                 hooks: Hooks::default(),
             };
-            let hooks = attacher.attach_all(options, &watch)?;
+            let mut hooks = attacher.attach_all(options, &watch)?;
+            // Earlier skips lost nothing. These reads also show the basic dialect where registers are.
+            hooks.skips.newly_missed();
             let watch = if hooks.sees_bios { watch.clone() } else { Watch::default() };
-            Ok(Self { ebpf, dialect, rings, tallies, hooks, watch, left_preemptible: None })
+            Ok(Self {
+                ebpf,
+                dialect,
+                rings,
+                each_ring,
+                tallies,
+                hooks,
+                watch,
+                left_preemptible: None,
+            })
         };
         if !is_preemptible || !preemption::reaches_tracepoints(&btf) {
             return load(false);

@@ -25,6 +25,10 @@ pub struct Status {
     pub slowest: Duration,
     /// How long the oldest request in flight has been so.
     pub oldest_in_flight: Duration,
+    /// Events that the probes have sent. A request takes two or more.
+    pub events: u64,
+    /// An estimate of the CPU time that those took in the kernel, from a trial when they were attached.
+    pub probe_time: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -40,6 +44,10 @@ pub(crate) struct Meter {
 impl Meter {
     pub fn next_id(&self) -> RequestId {
         RequestId(self.next_id)
+    }
+
+    pub fn drained(&mut self, events: u64) {
+        self.status.events += events;
     }
 
     pub fn overflowed(&mut self, events: u64) {

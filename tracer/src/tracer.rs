@@ -8,16 +8,18 @@ use iotape_traces::{
 
 use crate::clock::{self, kernel_now};
 use crate::dialect::Dialect;
+use crate::drain::Drain;
 use crate::error::{Error, describe};
 use crate::extents::Surveyor;
 use crate::merge::Merge;
 use crate::options::Options;
 use crate::pairing::Pairing;
 use crate::probes::Probes;
+use crate::rehearsal::{ProbeCost, Rehearsal};
 use crate::status::Status;
 use crate::surroundings::Surroundings;
 use crate::uprobes::Uprobes;
-use crate::wire::{Kind, OPCODE_UNKNOWN, URING_OPCODES};
+use crate::wire::{Kind, OPCODE_UNKNOWN, RawEvent, URING_OPCODES};
 use crate::{folders, opcodes};
 
 /// How long events wait before they are put in order. A CPU may be held up between reading the
@@ -29,11 +31,13 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 /// Attached probes, and the state that turns their events into a trace.
 ///
 /// Call [`poll`](Self::poll) in a loop and then [`finish`](Self::finish), or let
-/// [`spawn`](Self::spawn) do both on a thread. Dropping it detaches every probe.
+/// [`spawn`](Self::spawn) do both on a thread. Dropping it detaches every probe, those on
+/// the functions of system calls within some seconds.
 pub struct Tracer {
     uprobes: Option<Uprobes>,
     probes: Probes,
-    merge: Merge,
+    drain: Drain,
+    merge: Merge<RawEvent>,
     pairing: Pairing,
     surveyor: Option<Surveyor>,
     /// Its findings, until their time comes.
@@ -51,15 +55,25 @@ pub struct Tracer {
     steal_ns: u64,
     opcode_counts: [u64; URING_OPCODES],
     surroundings: Surroundings,
+    cost: Option<ProbeCost>,
+    /// When the things that had been idle were last forgotten, in the trace's time.
+    era_began: u64,
 }
 
 impl Tracer {
     /// Loads and attaches the probes. Events are buffered from this moment.
     pub fn attach(options: &Options) -> Result<Self, Error> {
+        let rehearsal = Rehearsal::before_probes();
+        let mut probes = Probes::attach(options)?;
+        let mut rings = std::mem::take(&mut probes.each_ring);
+        let cost = rehearsal.and_then(|rehearsal| rehearsal.with_probes(&probes.rings, &mut rings));
+        for ring in &mut rings {
+            ring.discard();
+        }
         let mut header = Header::here(Origin::Recording);
         let origin = kernel_now();
         header.started_monotonic_ns = Some(clock::as_monotonic(origin));
-        let probes = Probes::attach(options)?;
+        let drain = Drain::start(rings, options.drain_threads);
         header.host.libc = libc_version();
         header.probes = probes.hooks.names.iter().map(|&hook| hook.into()).collect();
         let notes = [
@@ -88,7 +102,8 @@ impl Tracer {
             surveyor: surveyor.map_err(Error::while_trying_to("start a thread"))?,
             surveyed: VecDeque::new(),
             uprobes: options.posix.then(|| Uprobes::new(probes.dialect)),
-            merge: Merge::new(probes.rings.cpus()),
+            drain: drain.map_err(Error::while_trying_to("start a thread"))?,
+            merge: Merge::new(),
             surroundings: Surroundings::start(kernel_now() - origin, &probes, options.async_only),
             pairing,
             probes,
@@ -103,6 +118,8 @@ impl Tracer {
             steal_at_start: Host::steal_ns(),
             steal_ns: 0,
             opcode_counts: [0; URING_OPCODES],
+            cost,
+            era_began: 0,
         };
         let covered = tracer.with_uprobes(|uprobes, ebpf| match options.target.processes() {
             [] => uprobes.cover_system(ebpf).map(|()| true),
@@ -112,8 +129,7 @@ impl Tracer {
         if tracer.uprobes.as_ref().is_some_and(Uprobes::any_attached) {
             tracer.header.probes.push("uprobes".into());
         }
-        // The buffers have been filling since the first hook went in.
-        tracer.drain();
+        tracer.probes.rings.next_era();
         Ok(tracer)
     }
 
@@ -132,6 +148,19 @@ impl Tracer {
     /// Why function probes were refused, if they were asked for and were.
     pub fn function_probes_refused(&self) -> Option<&str> {
         self.probes.hooks.functions_refused.as_deref()
+    }
+
+    /// Why every system call of every process pays for a probe, if each does. Otherwise only the
+    /// kinds that are recorded do.
+    pub fn probes_every_call(&self) -> Option<&str> {
+        self.probes.hooks.on_every_call.as_deref()
+    }
+
+    /// What the probes then add to each, as measured here when they were attached.
+    pub fn added_to_every_call(&self) -> Option<Duration> {
+        let cost = self.probes_every_call().and(self.cost)?;
+        // A machine that has changed its speed meanwhile can hide it.
+        (cost.to_any_call >= 1.0).then(|| Duration::from_nanos(cost.to_any_call as u64))
     }
 
     /// The major and minor number of each device that recorded files have been on.
@@ -156,11 +185,16 @@ impl Tracer {
         self.pairing.ledger.own_tid = rustix::thread::gettid().as_raw_nonzero().get() as u32;
         let now = kernel_now();
         let origin = self.pairing.ledger.origin;
+        if last {
+            // What helpers have ready is from before this moment.
+            self.drain();
+        }
         let mut whole_until = self.drain();
         if let Some(began) = self.pairing.ledger.descriptions.oldest_naming(now).filter(|_| !last) {
             whole_until = whole_until.min(began - 1);
         }
-        self.horizon = self.horizon.max(whole_until.min(if last { now } else { now - SETTLE_NS }));
+        let settled = if last { now } else { self.drained_at - SETTLE_NS };
+        self.horizon = self.horizon.max(whole_until.min(settled));
         for gap in self.gaps.drain(..) {
             sink.event(self.pairing.ledger.meter.lost(gap))?;
         }
@@ -178,42 +212,39 @@ impl Tracer {
         }
         sink.advance(self.horizon - origin)?;
         // Found at the last housekeeping, so its age is true only of that moment.
-        Ok(self.pairing.ledger.meter.read(self.horizon - origin, self.oldest_submit.take()))
+        let mut status =
+            self.pairing.ledger.meter.read(self.horizon - origin, self.oldest_submit.take());
+        let sent = (status.events + status.overflowed_events) as f64;
+        status.probe_time =
+            self.cost.map(|cost| Duration::from_nanos((cost.to_an_event * sent) as u64));
+        Ok(status)
     }
 
     /// Empties the rings, and returns the time up to which nothing more can be in them.
     fn drain(&mut self) -> u64 {
         let since = self.drained_at;
-        let started = kernel_now();
         let ledger = &mut self.pairing.ledger;
-        let mut whole_until = u64::MAX;
+        let (mut started, mut whole_until) = (u64::MAX, u64::MAX);
         let mut fullest = 0.0_f64;
         let mut losses = Vec::new();
-        for cpu in 0..self.probes.rings.cpus() {
-            let drained = self.probes.rings.drain(cpu, |event| {
+        for haul in self.drain.collect(&mut self.merge) {
+            for (cpu, event) in &haul.urgent {
                 if event.kind() == Kind::Naming {
                     ledger.descriptions.naming_begins(event);
-                }
-                if event.kind() < Kind::Path {
-                    self.merge.push(cpu, event);
-                } else if let Some((fingerprint, file)) = ledger.descriptions.add(cpu, event) {
+                } else if let Some((fingerprint, file)) = ledger.descriptions.add(*cpu, event) {
                     if let Some(surveyor) = &mut self.surveyor {
                         surveyor.ask(&file, event.tid);
                     }
                     ledger.files.describe(fingerprint, file);
                 }
-            });
-            if drained.blocked {
-                whole_until = whole_until.min(self.merge.latest(cpu).unwrap_or(self.horizon));
             }
-            fullest = fullest.max(drained.fill);
-            if drained.lost > 0 {
-                ledger.meter.overflowed(drained.lost);
-                losses.push((
-                    drained.first_lost_time.unwrap_or(since),
-                    drained.lost,
-                    "the event buffer was full",
-                ));
+            ledger.meter.drained(haul.events);
+            started = started.min(haul.started);
+            whole_until = whole_until.min(haul.whole_until);
+            fullest = fullest.max(haul.fill);
+            for (lost, first_time) in haul.losses {
+                ledger.meter.overflowed(lost);
+                losses.push((first_time.unwrap_or(since), lost, "the event buffer was full"));
             }
         }
         if let skipped @ 1.. = self.probes.hooks.skips.newly_missed() {
@@ -246,7 +277,7 @@ impl Tracer {
             self.surveyed.extend(surveyor.finish());
         }
         self.surveyed.extend(self.surveyor.iter().flat_map(|surveyor| surveyor.found.try_iter()));
-        let ledger = &self.pairing.ledger;
+        let ledger = &mut self.pairing.ledger;
         while let Some((identity, mut extents)) =
             self.surveyed.pop_front_if(|(_, extents)| last || extents.time_ns <= self.horizon)
         {
@@ -284,7 +315,21 @@ impl Tracer {
         for note in self.pairing.ledger.take_notes() {
             sink.event(Event::Note(note))?;
         }
+        if sink.dropped_before() > self.era_began {
+            self.next_era();
+        }
         Ok(())
+    }
+
+    /// What has been idle for a whole era is in no row that the sink still has, and can be forgotten.
+    fn next_era(&mut self) {
+        self.pairing.forget_idle();
+        let ledger = &self.pairing.ledger;
+        if let Some(surveyor) = &mut self.surveyor {
+            surveyor.known.retain(|&identity| ledger.files.knows_identity(identity));
+        }
+        self.probes.rings.next_era();
+        self.era_began = kernel_now() - ledger.origin;
     }
 
     fn cover_new_processes(&mut self, sink: &mut impl Sink) -> Result<(), Error> {

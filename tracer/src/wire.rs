@@ -197,7 +197,9 @@ pub struct Cursor {
     pub counted_written: AtomicU64,
     claimed: AtomicU64,
     pub tail: AtomicU64,
-    more_padding: [u64; 7],
+    pub era: AtomicU64,
+    pub rehearser: AtomicU64,
+    more_padding: [u64; 5],
     pub other_opcodes: [AtomicU64; URING_OPCODES],
 }
 
@@ -293,7 +295,7 @@ mod tests {
         assert_layout!(Body = "request": queue, key, file, offset, value = "length", tag, op_flags, setup_flags, flags, segments, priority, unused);
         assert_layout!(Name = "name": process, own_tid, own_pid, text);
         assert_layout!(FileFacts = "file_facts": fingerprint, inode, size, device, generation, open_flags, flags);
-        assert_layout!(Cursor = "cursor": head, lost, first_lost_time, counted_read, counted_written, tail, other_opcodes);
+        assert_layout!(Cursor = "cursor": head, lost, first_lost_time, counted_read, counted_written, tail, era, rehearser, other_opcodes);
         assert_layout!(Load = "load": requests, time, read, written);
         assert_layout!(NeighbourSlot = "neighbour_slot": tag, own_pid, name, read, written);
         assert!(HEADER.contains(&format!("NEIGHBOUR_SLOTS {NEIGHBOUR_SLOTS}\n")));

@@ -51,6 +51,12 @@ pub trait Sink {
         let _ = now_ns;
         Ok(())
     }
+
+    /// The time before which it has let go of every row, if it keeps only the latest. A producer
+    /// may give new meanings to the ids that it has not used since then.
+    fn dropped_before(&self) -> u64 {
+        0
+    }
 }
 
 impl Sink for Vec<Event> {

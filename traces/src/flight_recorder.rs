@@ -14,6 +14,7 @@ pub struct FlightRecorder {
     keep_ns: u64,
     most_bytes: u64,
     cut_by_size: bool,
+    dropped_before: u64,
 }
 
 impl FlightRecorder {
@@ -26,6 +27,7 @@ impl FlightRecorder {
             keep_ns: u64::try_from(keep.as_nanos()).unwrap_or(u64::MAX),
             most_bytes,
             cut_by_size: false,
+            dropped_before: 0,
         }
     }
 
@@ -68,6 +70,10 @@ impl FlightRecorder {
             }) {
                 self.bytes -= oldest.bytes.len() as u64;
                 self.cut_by_size = oldest.span.reach_ns >= horizon;
+                // Not its end, which may lie after the first requests of the next.
+                if !oldest.span.requests.is_empty() {
+                    self.dropped_before = oldest.span.first_ns;
+                }
             }
         }
     }
@@ -82,5 +88,9 @@ impl Sink for FlightRecorder {
         self.encoder.advance(now_ns)?;
         self.take_sealed();
         Ok(())
+    }
+
+    fn dropped_before(&self) -> u64 {
+        self.dropped_before
     }
 }

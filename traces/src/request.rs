@@ -149,6 +149,7 @@ pub struct Request {
 
 impl Request {
     /// A synchronous request of which only the start is known. Set the other fields as needed.
+    #[inline]
     pub fn new(submit: u64, thread: ThreadId, op: Op, file: FileId) -> Self {
         Self {
             due: None,
@@ -176,6 +177,7 @@ impl Request {
 
     /// The same request over `length` bytes at `offset`.
     #[must_use]
+    #[inline]
     pub fn at(self, offset: u64, length: u64) -> Self {
         Self { offset, length, ..self }
     }
@@ -310,6 +312,7 @@ pub struct Update {
 
 impl Update {
     /// An update that says nothing yet.
+    #[inline]
     pub fn new(id: RequestId) -> Self {
         Self {
             id,

@@ -46,6 +46,7 @@ fn record(folder: &Path) -> Result<Vec<u8>> {
     let mut store = Store::create(folder).context("cannot make the demo's files")?;
     let mut options = iotape_tracer::Options::new(Target::Process(std::process::id()));
     options.posix = false;
+    options.probes = iotape_tracer::ProbeSet::Quick;
     let tracer = match Tracer::attach(&options) {
         Ok(tracer) => tracer,
         Err(error) => {

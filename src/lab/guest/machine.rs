@@ -66,6 +66,8 @@ pub struct Machine {
     pub virtio: bool,
     /// Whether to emulate the CPU even where KVM works.
     pub emulate: bool,
+    /// Whether the emulated CPU's clock counts its instructions, one to a nanosecond. It implies `emulate`.
+    pub counts_instructions: bool,
     /// How long it may take to boot, or stay silent, or complete nothing.
     pub timeout: Duration,
 }
@@ -83,6 +85,7 @@ impl Default for Machine {
             scheduler: None,
             virtio: false,
             emulate: false,
+            counts_instructions: false,
             timeout,
         }
     }

@@ -69,7 +69,7 @@ impl Guest {
         let folder = fs::create_dir_all(dir)
             .and_then(|()| tempfile::Builder::new().prefix("iotape-guest-").tempdir_in(dir));
         let folder = folder.map_err(cannot(format_args!("make a folder in {dir:?}")))?;
-        let accelerator = match machine.emulate {
+        let accelerator = match machine.emulate || machine.counts_instructions {
             true => Accelerator::emulator("emulation was asked for"),
             false if processor == Processor::OWN => Accelerator::available(),
             false => Accelerator::emulator(format!("this machine is no {processor}")),
@@ -170,6 +170,9 @@ impl Guest {
         let accelerator = if self.is_emulated() { "tcg,thread=single" } else { "kvm" };
         let [board, cpu] = self.processor.model(self.is_emulated());
         qemu.args(["-accel", accelerator, "-machine", board, "-cpu", cpu]);
+        if machine.counts_instructions {
+            qemu.args(["-icount", "shift=0,sleep=off"]);
+        }
         qemu.args([
             "-smp",
             &machine.cpus.to_string(),

@@ -1,6 +1,8 @@
 //! Small programs that do what applications do, for the tracer to watch. Each has a file of its own.
 
+pub mod bystander;
 mod calls;
+mod churn;
 pub mod implied;
 pub mod lives;
 mod long_records;
@@ -43,6 +45,7 @@ pub fn run(name: &str) {
         "sync" => sync(),
         "files" => files(),
         "flood" => flood(),
+        "churn" => churn::churn(),
         "tick" => tick(),
         "late" => late(),
         "overlay" => overlay(),

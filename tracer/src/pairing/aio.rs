@@ -87,7 +87,7 @@ impl Aio {
             request.flags |= Flags::END_UNSEEN;
             ledger.count(NoteKind::SharedIocbs);
         }
-        let opened = ledger.open_in_call(request, event, sink)?;
+        let opened = ledger.open_in_call(&mut request, event, sink)?;
         if opened.is_blind {
             return Ok(());
         }
@@ -167,6 +167,10 @@ impl Aio {
     pub fn give_up(&mut self, sink: &mut impl Sink) -> Result<()> {
         self.unreadable_from.clear();
         self.in_flight.give_up(|_| true, sink)
+    }
+
+    pub fn queue_ids(&mut self) -> impl Iterator<Item = &mut Option<QueueId>> {
+        self.contexts.values_mut().map(|context| &mut context.id)
     }
 
     pub fn oldest(&self) -> Option<u64> {

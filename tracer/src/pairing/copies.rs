@@ -52,7 +52,7 @@ impl Copies {
                 Request::new(0, thread, op, file).at(offset.min(i64::MAX as u64), length);
             request.flags = Flags::from_bits_retain(body.setup_flags);
             request.batch = batch;
-            let opened = ledger.open(request, event, copy.ends.is_empty(), sink)?;
+            let opened = ledger.open(&mut request, event, copy.ends.is_empty(), sink)?;
             request.submit = opened.submit;
             copy.ends.push((opened.id, request));
         }

@@ -36,7 +36,7 @@ impl Faults {
         request.flags.set(Flags::CACHE_MISS, written.is_none());
         request.flags.set(Flags::CACHE_HIT, written.is_some() && event.body.key == 0);
         request.flags.set(Flags::READ_AHEAD, event.body.tag != 0);
-        let opened = ledger.open_alone(request, event, true, sink)?;
+        let opened = ledger.open_alone(&mut request, event, true, sink)?;
         if !opened.is_blind {
             self.0.insert(event.tid, Fault { id: opened.id, submit: opened.submit, written });
         }

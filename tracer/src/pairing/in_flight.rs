@@ -66,6 +66,7 @@ impl Flying {
     }
 
     /// Starts the news of its end, and times it if this is the first.
+    #[inline]
     pub fn ends(&mut self, event: &RawEvent, ledger: &mut Ledger) -> Update {
         if self.finished.is_none() && !self.is_over {
             ledger.meter.ended(ledger.time_of(event) - self.submit);

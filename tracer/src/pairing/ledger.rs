@@ -14,6 +14,7 @@ use super::offsets::{Cursor, Offsets};
 use super::wake_ups::WakeUps;
 use crate::descriptions::Descriptions;
 use crate::files::Files;
+use crate::ids::Ids;
 use crate::status::Meter;
 use crate::titles::best_name;
 use crate::wire::{Cause, Name, RawEvent, Source, flag};
@@ -101,8 +102,8 @@ pub struct Ledger {
     has_stacked_files: bool,
     last_submit: u64,
     batches: u64,
-    threads: u32,
-    queues: u32,
+    threads: Ids,
+    pub queues: Ids,
 }
 
 impl Ledger {
@@ -212,15 +213,16 @@ impl Ledger {
             .filter(|&process| process == u64::from(tid))
     }
 
+    #[inline]
     pub fn caller(&mut self, tid: u32) -> &mut Caller {
         self.callers.entry(tid).or_default()
     }
 
+    #[inline]
     pub fn thread_id(&mut self, tid: u32, sink: &mut impl Sink) -> Result<Option<ThreadId>> {
         let caller = self.callers.entry(tid).or_default();
         if caller.id.is_none() && !caller.is_recorder {
-            let id = *caller.id.insert(ThreadId(self.threads));
-            self.threads += 1;
+            let id = *caller.id.insert(ThreadId(self.threads.take()));
             sink.event(Event::Thread(id, caller.thread.clone()))?;
         }
         Ok(caller.id)
@@ -236,14 +238,33 @@ impl Ledger {
         if let Some(id) = *known {
             return Ok(id);
         }
-        let id = *known.insert(QueueId(self.queues));
-        self.queues += 1;
+        let id = *known.insert(QueueId(self.queues.take()));
         let mut queue = Queue::new(event.api());
         queue.setup_flags = event.body.setup_flags;
         sink.event(Event::Queue(id, queue)).map(|()| id)
     }
 
+    /// Keeps what a request names from being forgotten in this era.
+    #[inline]
+    pub fn touch(&mut self, request: &Request) {
+        self.files.touch(request.file);
+        self.threads.touch(request.thread.0);
+        if let Some(queue) = request.queue {
+            self.queues.touch(queue.0);
+        }
+    }
+
+    pub fn forget_idle(&mut self) {
+        self.files.forget_idle();
+        self.threads.sweep();
+        self.queues.sweep();
+        for caller in self.callers.values_mut() {
+            caller.id.take_if(|id| self.threads.is_free(id.0));
+        }
+    }
+
     /// The request that an event describes, with no time or batch yet. `None` for the recorder's own.
+    #[inline(always)]
     pub fn describe(&mut self, event: &RawEvent, sink: &mut impl Sink) -> Result<Option<Request>> {
         let Some(thread) = self.thread_id(event.tid, sink)? else { return Ok(None) };
         let body = &event.body;
@@ -254,8 +275,9 @@ impl Ledger {
         } else {
             self.files.id(body.file, sink)?
         };
-        let mut request = Request::new(0, thread, op, file)
-            .at(body.offset.min(i64::MAX as u64), (body.value as u64).min(longest));
+        let mut request = Request::new(0, thread, op, file);
+        request.offset = body.offset.min(i64::MAX as u64);
+        request.length = (body.value as u64).min(longest);
         request.api = event.api();
         request.flags = Flags::from_bits_retain((body.flags & !flag::OWN).into());
         request.op_flags = body.op_flags;
@@ -296,7 +318,7 @@ impl Ledger {
     /// own doing if the kernel had held it back.
     pub fn open_alone(
         &mut self,
-        mut request: Request,
+        request: &mut Request,
         event: &RawEvent,
         is_own_doing: bool,
         sink: &mut impl Sink,
@@ -313,7 +335,7 @@ impl Ledger {
     /// Writes a request as part of its thread's call.
     pub fn open_in_call(
         &mut self,
-        mut request: Request,
+        request: &mut Request,
         event: &RawEvent,
         sink: &mut impl Sink,
     ) -> Result<Opened> {
@@ -343,7 +365,7 @@ impl Ledger {
     /// Writes a request that has its batch.
     pub fn open(
         &mut self,
-        mut request: Request,
+        request: &mut Request,
         event: &RawEvent,
         begins_call: bool,
         sink: &mut impl Sink,
@@ -353,6 +375,7 @@ impl Ledger {
         }
         request.submit = self.time_of(event);
         self.last_submit = request.submit;
+        self.touch(request);
         let file = self.files.entry(request.file);
         self.has_stacked_files |= file.is_stacked;
         if self.has_stacked_files {
@@ -362,14 +385,14 @@ impl Ledger {
             id: self.meter.next_request(request.counts()),
             submit: request.submit,
             is_blind: self.is_blind(event),
-            pages: self.cache.begin(&mut request, file),
+            pages: self.cache.begin(request, file),
         };
         if opened.is_blind {
             request.flags |= Flags::END_UNSEEN;
         } else {
-            self.block.opened(opened.id, &request, file, event, begins_call);
+            self.block.opened(opened.id, request, file, event, begins_call);
         }
-        sink.event(Event::Request(request))?;
+        sink.event(Event::Request(*request))?;
         if begins_call && !opened.is_blind {
             self.wake_ups.begin_call(event.tid, opened.id, opened.submit, sink)?;
         }
@@ -442,6 +465,8 @@ impl Ledger {
         {
             let mut wait = Wait::new(open.start, self.time_of(event), thread, queue, open.minimum);
             wait.reaped = reaped;
+            self.threads.touch(thread.0);
+            self.queues.touch(queue.0);
             sink.event(Event::Wait(wait))?;
         }
         Ok(())

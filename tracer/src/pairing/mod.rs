@@ -119,6 +119,18 @@ impl Pairing {
         self.sync.give_up(sink)
     }
 
+    /// Ends an era: files, threads and queues that took no part in it give up their ids.
+    pub fn forget_idle(&mut self) {
+        for request in self.uring.held() {
+            self.ledger.touch(request);
+        }
+        self.ledger.forget_idle();
+        let ids = self.aio.queue_ids().chain(self.uring.queue_ids()).chain(self.posix.queue_ids());
+        for id in ids {
+            id.take_if(|id| self.ledger.queues.is_free(id.0));
+        }
+    }
+
     /// When the oldest request that is known to be in flight was submitted.
     pub fn oldest_in_flight(&self) -> Option<u64> {
         let each = [

@@ -74,7 +74,7 @@ impl Posix {
         let process = event.body.queue;
         request.queue =
             Some(ledger.queue_id(self.queues.entry(process).or_default(), event, sink)?);
-        let opened = ledger.open_in_call(request, event, sink)?;
+        let opened = ledger.open_in_call(&mut request, event, sink)?;
         if opened.is_blind {
             return Ok(());
         }
@@ -181,6 +181,10 @@ impl Posix {
     pub fn give_up(&mut self, sink: &mut impl Sink) -> Result<()> {
         self.awaiting_worker.clear();
         self.in_flight.give_up(|_| true, sink)
+    }
+
+    pub fn queue_ids(&mut self) -> impl Iterator<Item = &mut Option<QueueId>> {
+        self.queues.values_mut()
     }
 
     pub fn oldest(&self) -> Option<u64> {

@@ -87,7 +87,7 @@ impl Synchronous {
             && let Some(mut request) = ledger.describe(event, sink)?
         {
             let cursor = ledger.place(&mut request, event, event.body.queue);
-            self.follow(event.tid, &ledger.open_alone(request, event, true, sink)?, cursor);
+            self.follow(event.tid, &ledger.open_alone(&mut request, event, true, sink)?, cursor);
         }
         Ok(())
     }
@@ -109,8 +109,12 @@ impl Synchronous {
         match named {
             _ if ledger.is_blind(event) => {}
             Some(named) => {
-                if let Some(request) = self.naming.request(&named, ledger, sink)? {
-                    self.follow(event.tid, &ledger.open_alone(request, event, true, sink)?, None);
+                if let Some(mut request) = self.naming.request(&named, ledger, sink)? {
+                    self.follow(
+                        event.tid,
+                        &ledger.open_alone(&mut request, event, true, sink)?,
+                        None,
+                    );
                 }
             }
             None => drop(
@@ -138,7 +142,7 @@ impl Synchronous {
         ledger.count(NoteKind::SlowNaming);
         let now = ledger.time_of(event);
         ledger.wake_ups.strand(event.tid, now).frontier.waited(now - began);
-        let opened = ledger.open_alone(request, event, true, sink)?;
+        let opened = ledger.open_alone(&mut request, event, true, sink)?;
         ledger.wake_ups.end_call(event.tid, opened.id, Milestone::End, now);
         Ok(())
     }

@@ -156,12 +156,12 @@ impl Uring {
         // No call surrounds what a polling kernel thread picks up.
         let start =
             if event.body.setup_flags & SETUP_SQPOLL == 0 { Start::InCall } else { Start::Polled };
-        self.start(request, event, start, ledger, sink)
+        self.start(&mut request, event, start, ledger, sink)
     }
 
     fn start(
         &mut self,
-        mut request: Request,
+        request: &mut Request,
         event: &RawEvent,
         start: Start,
         ledger: &mut Ledger,
@@ -174,7 +174,7 @@ impl Uring {
                 .set(Flags::OFFSET_INFERRED, request.flags.contains(Flags::IMPLIED_OFFSET));
             None
         } else {
-            ledger.place(&mut request, event, event.body.file)
+            ledger.place(request, event, event.body.file)
         };
         let opened = match start {
             Start::InCall => ledger.open_in_call(request, event, sink)?,
@@ -185,7 +185,7 @@ impl Uring {
         }
         self.in_flight.insert(
             event.key(),
-            Flying::new(&opened, &request, event, cursor),
+            Flying::new(&opened, request, event, cursor),
             ledger,
             sink,
         )
@@ -205,7 +205,7 @@ impl Uring {
         }
         while let Some(Held { mut request, event }) = self.held.remove(&key) {
             request.flags |= flags;
-            self.start(request, &RawEvent { time, ..event }, Start::Released, ledger, sink)?;
+            self.start(&mut request, &RawEvent { time, ..event }, Start::Released, ledger, sink)?;
             let Some(follower) = self.followers.remove(&key) else { break };
             key.1 = follower;
         }
@@ -416,6 +416,15 @@ impl Uring {
             self.release(key, ledger.latest_time(), Flags::END_UNSEEN, ledger, sink)?;
         }
         self.in_flight.give_up(|_| true, sink)
+    }
+
+    /// The requests that have their ids, and are not in the trace yet.
+    pub fn held(&self) -> impl Iterator<Item = &Request> {
+        self.held.values().map(|held| &held.request)
+    }
+
+    pub fn queue_ids(&mut self) -> impl Iterator<Item = &mut Option<QueueId>> {
+        self.rings.values_mut().map(|ring| &mut ring.id)
     }
 
     pub fn oldest(&self) -> Option<u64> {
