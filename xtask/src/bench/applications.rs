@@ -22,6 +22,14 @@ impl Background {
         Ok(Self(command.spawn()?, stop))
     }
 
+    /// A recording of a running process, once it has begun.
+    pub fn record(bench: &Bench, iotape: &str, trace: &str, pid: u32) -> Result<Self> {
+        let _ = std::fs::remove_file(bench.path(trace));
+        let line = format!("{iotape} record -o {trace} -p {pid} --duration 5m");
+        let mut recorder = Self::start(bench, &line, Signal::INT)?;
+        recorder.until(|| bench.path(trace).exists()).map(|()| recorder)
+    }
+
     pub fn pid(&self) -> u32 {
         self.0.id()
     }
@@ -59,10 +67,7 @@ impl Job {
         let Some(server) = &self.server else {
             return Ok(bench.run(&format!("{iotape} record -o {trace} -- {}", self.command))?.out);
         };
-        let _ = std::fs::remove_file(bench.path(trace));
-        let line = format!("{iotape} record -o {trace} -p {} --duration 5m", server.pid());
-        let mut recorder = Background::start(bench, &line, Signal::INT)?;
-        recorder.until(|| bench.path(trace).exists())?;
+        let _recorder = Background::record(bench, iotape, trace, server.pid())?;
         Ok(bench.run(&self.command)?.out)
     }
 }

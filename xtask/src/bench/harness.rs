@@ -16,6 +16,7 @@ pub struct Bench {
 
 pub struct Measured {
     pub out: String,
+    pub err: String,
     pub seconds: f64,
     pub resident_mb: f64,
 }
@@ -42,12 +43,21 @@ pub fn interleaved<T, const N: usize>(
     subjects: [T; N],
     measure: impl Fn(&T) -> Result<f64>,
 ) -> Result<[f64; N]> {
+    Ok(in_rounds(rounds, subjects, measure)?.map(median))
+}
+
+/// The same, but gives each one's value in every round.
+pub fn in_rounds<T, const N: usize>(
+    rounds: usize,
+    subjects: [T; N],
+    measure: impl Fn(&T) -> Result<f64>,
+) -> Result<[Vec<f64>; N]> {
     let mut values = [const { Vec::new() }; N];
     for (round, index) in (0..rounds).flat_map(|round| (0..N).map(move |index| (round, index))) {
         let index = (index + round) % N;
         values[index].push(measure(&subjects[index])?);
     }
-    Ok(values.map(median))
+    Ok(values)
 }
 
 /// Measures two subjects back to back, `rounds` times over. Gives the first's median, and the median
@@ -83,6 +93,7 @@ impl Bench {
         let resident_kib: f64 = std::fs::read_to_string(self.path("peak"))?.trim().parse()?;
         Ok(Measured {
             out: String::from_utf8(output.stdout)?,
+            err: String::from_utf8_lossy(&output.stderr).into(),
             seconds,
             resident_mb: resident_kib * 1024.0 / 1e6,
         })

@@ -3,8 +3,10 @@
 mod analysis;
 mod applications;
 mod bare;
+mod bystander;
 mod experiments;
 mod fidelity;
+mod flight;
 mod harness;
 mod importing;
 mod model_disk;
@@ -12,6 +14,7 @@ mod recording;
 mod release;
 mod replaying;
 mod sample;
+mod saturation;
 mod slowdowns;
 mod verdicts;
 
@@ -29,16 +32,21 @@ type Group = fn(&Bench) -> Result<()>;
 /// It measures nothing, and runs only when named.
 pub const SAMPLE: &str = "sample";
 
-const GROUPS: [(&str, Group); 17] = [
+const GROUPS: [(&str, Group); 22] = [
     (SAMPLE, sample::record),
     ("fidelity", fidelity::predictions),
-    ("record", recording::cost),
+    ("record", recording::cached_cost),
+    ("direct", recording::direct_cost),
+    ("bystander", bystander::cost),
+    ("saturation", saturation::model),
     ("device", recording::device_cost),
     ("database", release::database),
     ("endurance", recording::endurance),
+    ("flight", flight::half_an_hour),
     ("pace", replaying::pace),
     ("rate", replaying::rate),
     ("stats", analysis::stats),
+    ("reading", release::reading),
     ("import", importing::import),
     ("growth", importing::growth),
     ("release", release::speed),

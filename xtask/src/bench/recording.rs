@@ -1,22 +1,85 @@
 //! What recording costs.
 
 use anyhow::Result;
+use rustix::process::Signal;
 
-use super::harness::{Bench, at, interleaved, paired};
+use super::applications::Background;
+use super::harness::{Bench, at, in_rounds, interleaved, median, paired};
 use crate::shell::quoted;
 
-const RECORD: &str = "iotape record --no-posix -o t.iotape";
-const CACHED: &str = "--filename=small --size=4m --rw=randread --bs=4k --invalidate=0 --norandommap --iodepth=32 \
+pub const RECORD: &str = "iotape record --no-posix -o t.iotape";
+pub const CACHED: &str = "--filename=small --size=4m --rw=randread --bs=4k --invalidate=0 --norandommap --iodepth=32 \
     --iodepth_batch_submit=8 --iodepth_batch_complete_min=8 --time_based";
 const DIRECT: &str =
     "--filename=large --size=256m --rw=randread --bs=4k --direct=1 --norandommap --time_based";
 
-fn prepare(bench: &Bench) -> Result<()> {
+pub fn prepare(bench: &Bench) -> Result<()> {
     bench.run("sh -c 'head -c 4M /dev/urandom > small; head -c 256M /dev/urandom > large; sync small large'").map(drop)
 }
 
-pub fn cost(bench: &Bench) -> Result<()> {
+/// What watches a job.
+#[derive(Clone, Copy, PartialEq)]
+enum Watcher {
+    Nothing,
+    /// A recording of another process, whose probes only turn the job away.
+    Filter,
+    /// A recording whose recorder is stopped and whose buffer is full. Its probes read and send nothing.
+    FilterAndRead,
+    Iotape,
+}
+
+/// What is added to a cached request.
+pub fn cached_cost(bench: &Bench) -> Result<()> {
+    use Watcher::{Filter, FilterAndRead, Iotape, Nothing};
     prepare(bench)?;
+    std::fs::write(bench.path("stopped.sh"), "kill -STOP $PPID; \"$@\"; kill -CONT $PPID")?;
+    let idler = Background::start(bench, "sleep 1h", Signal::KILL)?;
+    for engine in ["io_uring", "libaio"] {
+        let job = format!("{CACHED} --ioengine={engine} --runtime=500ms");
+        let cost = |watcher: &Watcher| {
+            let recorder = (*watcher == Filter)
+                .then(|| Background::record(bench, &bench.iotape, "t.iotape", idler.pid()));
+            let _recorder = recorder.transpose()?;
+            let wrapper = match watcher {
+                Nothing | Filter => String::new(),
+                FilterAndRead => format!("{RECORD} --buffer 1KiB -- sh stopped.sh"),
+                Iotape => format!("{RECORD} --"),
+            };
+            Ok(1e9 / bench.fio(&wrapper, &job)?)
+        };
+        let [plain, watched @ ..] = in_rounds(21, [Nothing, Filter, FilterAndRead, Iotape], cost)?;
+        let added = |own: Vec<f64>| {
+            median(own.iter().zip(&plain).map(|(own, plain)| own - plain).collect())
+        };
+        let [filter, read, ours] = watched.map(added);
+        let plain = median(plain);
+        println!(
+            "cached {engine}: {plain:.0} ns a request untraced; iotape adds {ours:.0} ns\n  \
+             {:.1}× the {filter:.0} ns of probes that only filter, and {:.1}× the {read:.0} ns of probes that also read",
+            ours / filter,
+            ours / read
+        );
+        if engine == "io_uring" {
+            match bpftrace(bench, &job) {
+                Ok(peer) => println!(
+                    "  bpftrace adds {:.0} ns, {:.1}× as much",
+                    peer - plain,
+                    (peer - plain) / ours
+                ),
+                Err(error) => println!("  bpftrace did not run: {error}"),
+            }
+        }
+        let said = bench.run(&format!("{RECORD} -- fio --name=j {job}"))?.err;
+        println!(
+            "  its own account of one run: {}",
+            Vec::from_iter(said.lines().skip_while(|line| !line.starts_with("wrote"))).join("; ")
+        );
+    }
+    Ok(())
+}
+
+/// The nanoseconds that a request takes while bpftrace prints its submit and its completion.
+fn bpftrace(bench: &Bench, job: &str) -> Result<f64> {
     // It gets a mount namespace of its own for tracefs, and prints only what fio does.
     let script = r#"tracepoint:io_uring:io_uring_submit_req, tracepoint:io_uring:io_uring_complete
         /comm == "fio"/ { printf("%llu %p\n", nsecs, args->req); }"#;
@@ -25,25 +88,14 @@ pub fn cost(bench: &Bench) -> Result<()> {
         bench.path("bpftrace.sh"),
         "mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug\nbpftrace -o /dev/null each.bt -c \"/usr/bin/$*\"",
     )?;
+    let [iops] = interleaved(3, ["unshare -m sh bpftrace.sh"], |wrapper| bench.fio(wrapper, job))?;
+    Ok(1e9 / iops)
+}
+
+/// The IOPS that a direct job loses, and the size of its trace.
+pub fn direct_cost(bench: &Bench) -> Result<()> {
+    prepare(bench)?;
     let traced = format!("{RECORD} --");
-    for engine in ["io_uring", "libaio"] {
-        let cost = |wrapper: &&str| {
-            Ok(1e9
-                / bench.fio(wrapper, &format!("{CACHED} --ioengine={engine} --runtime=500ms"))?)
-        };
-        let [plain, added] = paired(21, ["", &traced], cost, |plain, ours| ours - plain)?;
-        println!("cached {engine}: {plain:.0} ns a request untraced; iotape adds {added:.0} ns");
-        if engine == "io_uring" {
-            match interleaved(3, ["unshare -m sh bpftrace.sh"], cost) {
-                Ok([peer]) => println!(
-                    "  bpftrace adds {:.0} ns, {:.1}× as much",
-                    peer - plain,
-                    (peer - plain) / added
-                ),
-                Err(error) => println!("  bpftrace did not run: {error}"),
-            }
-        }
-    }
     for engine in ["io_uring", "libaio"] {
         for batch in [8, 1] {
             let job = format!(
@@ -55,6 +107,11 @@ pub fn cost(bench: &Bench) -> Result<()> {
             println!(
                 "direct {engine}, batches of {batch}: {plain:.0} IOPS untraced; {lost:.1}% lost under iotape"
             );
+            if engine == "io_uring"
+                && let Ok(peer) = bpftrace(bench, &job)
+            {
+                println!("  {:.1}% lost under bpftrace", 100.0 * (1.0 - 1e9 / peer / plain));
+            }
         }
         for (name, job) in [
             ("at depth 32", "--iodepth=32 --runtime=2"),
@@ -67,17 +124,6 @@ pub fn cost(bench: &Bench) -> Result<()> {
                 bench.path("t.iotape").metadata()?.len() as f64 / requests
             );
         }
-    }
-    for (peer, what) in [("syscalls", "read"), ("faults", "page fault")] {
-        let bystander = format!("{} bench peer {peer}", bench.this);
-        let beside = format!("sh -c ' {RECORD} -- sleep 2 & sleep 1; {bystander}; wait'");
-        let [plain, ours] = interleaved(5, [&bystander, &beside], |line| {
-            Ok(bench.run(line)?.out.trim().parse()?)
-        })?;
-        println!(
-            "an untraced process: {plain:.0} ns a {what}, and {:.0} ns more while iotape records another",
-            ours - plain
-        );
     }
     Ok(())
 }

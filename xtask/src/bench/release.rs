@@ -1,9 +1,11 @@
 //! Today's speed and cost beside the first release's.
 
+use std::cell::Cell;
+
 use anyhow::{Context, Result};
 
 use super::applications;
-use super::harness::{Bench, at, interleaved, median};
+use super::harness::{Bench, at, interleaved, median, paired};
 use crate::api::{RELEASES, source_of};
 use crate::setup;
 use crate::shell::{quoted, run};
@@ -27,14 +29,43 @@ pub fn speed(bench: &Bench) -> Result<()> {
     for line in [
         "replay t.iotape --map file0=file0 --mechanism uring-wait -o r.iotape",
         "replay t.iotape --mechanism null -o r.iotape",
-        "stats timed.iotape",
-        "report timed.iotape",
         "import own.csv -o i.iotape",
         "import alibaba.csv -o i.iotape",
     ] {
         let seconds = |program: &&String| Ok(bench.run(&format!("{program} {line}"))?.seconds);
         let [before, now] = interleaved(7, programs.each_ref(), seconds)?;
         println!("{line}: {now:.2} s, {:.2}× the first release's", now / before);
+    }
+    Ok(())
+}
+
+/// Reports and exports of ten million requests.
+pub fn reading(bench: &Bench) -> Result<()> {
+    let programs = [build_first()?, bench.iotape.clone()];
+    super::analysis::write_trace(bench, 10_000_000)?;
+    for (pairs, line) in [
+        (5, "stats t.iotape"),
+        (5, "report t.iotape"),
+        (3, "export t.iotape --format parquet -o exported"),
+        (3, "export t.iotape --format perfetto -o exported"),
+    ] {
+        let resident_mb = Cell::new(0.0);
+        let seconds = |program: &&String| {
+            // Otherwise the run would pay for freeing the file that it replaces.
+            bench.run("rm -f exported")?;
+            let measured = bench.run(&format!("{program} {line}"))?;
+            if **program == bench.iotape {
+                resident_mb.set(measured.resident_mb);
+            }
+            Ok(measured.seconds)
+        };
+        let [before, ratio] =
+            paired(pairs, programs.each_ref(), seconds, |before, now| now / before)?;
+        println!(
+            "{line}: {:.2} s and {:.0} MB, {ratio:.2}× the first release's {before:.2} s",
+            before * ratio,
+            resident_mb.get()
+        );
     }
     Ok(())
 }
