@@ -60,7 +60,7 @@ fn duckdb_reads_the_parquet_file() {
     // Every cell, in groups of rows that one thread encodes, and whose constants change between them.
     let row = |index: u32| {
         let (path, length) = (["a", "b", "b", "c"][index as usize >> 17], 512 << (index >> 18));
-        let result = if index % 3 == 0 && index > 200_000 { "" } else { "5" };
+        let result = if index.is_multiple_of(3) && index > 200_000 { "" } else { "5" };
         format!("{index},{},{path},0,{length},{result}\n", ["read", "write"][index as usize % 2])
     };
     let rows: String = (0..400_000).map(row).collect();

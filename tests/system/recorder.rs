@@ -67,7 +67,7 @@ fn attaching_sees_a_file_that_was_already_open() {
     );
     let (events, rest) = ended.err.split_once("cost: ").unwrap().1.split_once(" events, ").unwrap();
     assert!(events.replace(',', "").parse::<usize>().unwrap() >= 2 * recorded.requests.len() - 1);
-    assert!(rest.contains("of CPU in iotape"), "{rest}");
+    assert!(rest.contains("of CPU in iotape and about"), "{rest}");
 }
 
 fn the_commands_status_is_passed_on_and_bad_starts_harm_nothing() {

@@ -1,6 +1,7 @@
 //! Times a few system calls before and after the probes go in, to learn what those cost here.
 
 use std::fs::File;
+use std::hint::black_box;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
@@ -23,9 +24,17 @@ pub struct ProbeCost {
     pub to_any_call: f64,
 }
 
+/// The nanoseconds that each takes at best.
+struct Timings {
+    cached_read: f64,
+    empty_call: f64,
+    /// Work that no probe touches. A shared core changes its speed from one second to the next.
+    yardstick: f64,
+}
+
 pub struct Rehearsal {
     file: File,
-    unprobed: [f64; 2],
+    unprobed: Timings,
 }
 
 impl Rehearsal {
@@ -41,11 +50,13 @@ impl Rehearsal {
             rings.rehearse();
             let mut events = u64::MAX;
             let count = || events = events.min(each.iter_mut().map(Ring::discard).sum());
-            let [read, other] = quickest(&self.file, count);
-            let added = (read - self.unprobed[0]) * CALLS_A_ROUND as f64;
-            (events > 0 && added > 0.0).then(|| ProbeCost {
-                to_an_event: added / events as f64,
-                to_any_call: other - self.unprobed[1],
+            let probed = quickest(&self.file, count);
+            // Only a gain in speed is allowed for, so that the estimate errs high.
+            let scale = (probed.yardstick / self.unprobed.yardstick).min(1.0);
+            let to_a_read = probed.cached_read - scale * self.unprobed.cached_read;
+            (events > 0 && to_a_read > 0.0).then(|| ProbeCost {
+                to_an_event: to_a_read * CALLS_A_ROUND as f64 / events as f64,
+                to_any_call: probed.empty_call - scale * self.unprobed.empty_call,
             })
         };
         std::thread::scope(|scope| {
@@ -54,22 +65,22 @@ impl Rehearsal {
     }
 }
 
-/// The nanoseconds that a cached read takes at best, and a call that does nothing.
-fn quickest(file: &File, mut after_round: impl FnMut()) -> [f64; 2] {
-    let time = |call: &mut dyn FnMut()| {
+fn quickest(file: &File, mut after_round: impl FnMut()) -> Timings {
+    let time = |least: &mut f64, call: &mut dyn FnMut()| {
         let began = Instant::now();
         for _ in 0..CALLS_A_ROUND {
             call();
         }
-        began.elapsed().as_nanos() as f64 / CALLS_A_ROUND as f64
+        *least = least.min(began.elapsed().as_nanos() as f64 / CALLS_A_ROUND as f64);
     };
     let mut page = [0; PAGE];
-    let mut least = [f64::INFINITY; 2];
+    let [mut cached_read, mut empty_call, mut yardstick] = [f64::INFINITY; 3];
     let began = Instant::now();
     for _ in (0..).take_while(|&round| round < FEWEST_ROUNDS || began.elapsed() < LENGTH) {
-        least[0] = least[0].min(time(&mut || drop(file.read_at(&mut page, 0))));
-        least[1] = least[1].min(time(&mut || _ = std::os::unix::process::parent_id()));
+        time(&mut cached_read, &mut || drop(file.read_at(&mut page, 0)));
+        time(&mut empty_call, &mut || _ = std::os::unix::process::parent_id());
+        time(&mut yardstick, &mut || (0..1000).for_each(|step| _ = black_box(step)));
         after_round();
     }
-    least
+    Timings { cached_read, empty_call, yardstick }
 }

@@ -324,6 +324,7 @@ impl Tracer {
     /// What has been idle for a whole era is in no row that the sink still has, and can be forgotten.
     fn next_era(&mut self) {
         self.pairing.forget_idle();
+        self.pairing.ledger.wake_ups.forget_quiet_since(self.era_began);
         let ledger = &self.pairing.ledger;
         if let Some(surveyor) = &mut self.surveyor {
             surveyor.known.retain(|&identity| ledger.files.knows_identity(identity));

@@ -32,13 +32,17 @@ impl WakeUps {
         if self.strands.len() > MOST_STRANDS {
             let mut times: Vec<_> = self.strands.values().map(|strand| strand.active_at).collect();
             let middle = *times.select_nth_unstable(MOST_STRANDS / 2).1;
-            self.strands.retain(|_, strand| strand.active_at > middle || strand.is_waiting());
+            self.forget_quiet_since(middle);
         }
         self.strands.entry(tid).or_insert_with(|| {
             let mut strand = Strand::new(tid, now);
             strand.frontier.0.extend(self.work.last().map(|&(_, anchor)| place(anchor)));
             Box::new(strand)
         })
+    }
+
+    pub fn forget_quiet_since(&mut self, time: u64) {
+        self.strands.retain(|_, strand| strand.active_at > time || strand.is_waiting());
     }
 
     /// Events were lost, and with them the reasons for where each thread is.

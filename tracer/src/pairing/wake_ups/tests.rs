@@ -188,3 +188,14 @@ fn what_is_out_of_reach_gives_way_to_the_latest_request() {
     }
     assert_eq!(script.call(1, limits::REACH + 2), [(limits::REACH, Submit, 2)]);
 }
+
+#[test]
+fn a_forgotten_thread_starts_from_where_the_others_are() {
+    let mut script = Script::new();
+    script.call(1, 0);
+    script.call(2, 2);
+    script.call(3, 4);
+    script.wake_ups.forget_quiet_since(2 * UNIT);
+    assert_eq!(script.call(1, 6), [(2, End, 1)]);
+    assert_eq!(script.call(2, 8), [(1, End, 5)]);
+}
