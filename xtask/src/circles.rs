@@ -58,7 +58,9 @@ impl Module {
 
 impl Visit<'_> for Module {
     fn visit_item_mod(&mut self, module: &syn::ItemMod) {
-        if module.content.is_none() && module.ident != "tests" {
+        // One with a path of its own is borrowed from another crate, and is checked there.
+        let is_borrowed = module.attrs.iter().any(|attribute| attribute.path().is_ident("path"));
+        if module.content.is_none() && module.ident != "tests" && !is_borrowed {
             self.children.push(module.ident.to_string());
         }
     }
