@@ -14,12 +14,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use self::admission::Admission;
+pub use self::rows::Chunk;
 pub(crate) use self::rows::Rows;
 use self::selection::{Finder, Need, needs};
 use crate::format::outline::Outline;
-use crate::{
-    Catalog, Caveats, CpuSample, Extents, Gap, LoadSample, Note, Request, Result, Steps, Wait,
-};
+use crate::{Catalog, Caveats, Result};
 
 /// Gives a trace's requests in submit order, each with all that the trace knows of it.
 pub struct Reader {
@@ -27,30 +26,6 @@ pub struct Reader {
     finder: Finder,
     rows: Rows,
     admission: Admission,
-}
-
-/// A stretch of a trace.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Chunk<'a> {
-    /// Its requests, in submit order.
-    pub requests: &'a [Request],
-    /// Reaping calls from about the same time.
-    pub waits: &'a [Wait],
-    /// Losses, likewise.
-    pub gaps: &'a [Gap],
-    /// CPU samples, likewise.
-    pub cpu: &'a [CpuSample],
-    /// Notes, likewise.
-    pub notes: &'a [Note],
-    /// Every file, thread and queue used so far.
-    pub catalog: &'a Catalog,
-    /// What a replay follows: the requests, with advice and dependencies.
-    pub steps: Steps<'a>,
-    /// Where files that came into use at about that time held no data.
-    pub extents: &'a [Extents],
-    /// The load on the disks at about that time.
-    pub loads: &'a [LoadSample],
 }
 
 impl Reader {
@@ -78,7 +53,7 @@ impl Reader {
         self
     }
 
-    /// The same reader, giving dependencies with each chunk's [`Steps`].
+    /// The same reader, giving dependencies with each chunk's [`Steps`](crate::Steps).
     #[must_use]
     pub fn with_dependencies(mut self) -> Self {
         self.rows.events.dependencies = Some(Vec::new());

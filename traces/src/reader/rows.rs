@@ -1,12 +1,35 @@
 //! One chunk, decoded.
 
-use super::Chunk;
 use super::selection::Found;
 use crate::format::Malformed;
 use crate::format::frame::kind;
 use crate::format::payload::{Context, Events, read_events};
 use crate::format::source::{Source, Unpacker};
-use crate::{Catalog, Request, Result, Steps};
+use crate::{Catalog, CpuSample, Extents, Gap, LoadSample, Note, Request, Result, Steps, Wait};
+
+/// A stretch of a trace.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Chunk<'a> {
+    /// Its requests, in submit order.
+    pub requests: &'a [Request],
+    /// Reaping calls from about the same time.
+    pub waits: &'a [Wait],
+    /// Losses, likewise.
+    pub gaps: &'a [Gap],
+    /// CPU samples, likewise.
+    pub cpu: &'a [CpuSample],
+    /// Notes, likewise.
+    pub notes: &'a [Note],
+    /// Every file, thread and queue used so far.
+    pub catalog: &'a Catalog,
+    /// What a replay follows: the requests, with advice and dependencies.
+    pub steps: Steps<'a>,
+    /// Where files that came into use at about that time held no data.
+    pub extents: &'a [Extents],
+    /// The load on the disks at about that time.
+    pub loads: &'a [LoadSample],
+}
 
 #[derive(Default)]
 pub struct Rows {

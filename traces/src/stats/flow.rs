@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::batches::Batches;
 use super::findings::evidence::Evidence;
 use super::in_flight::InFlight;
-use super::single_pass::Scope;
+use super::scope::Scope;
 use super::timeline::Activity;
 use crate::reader::Rows;
 use crate::{CpuSample, Flags, QueueId, Request, Result, limits};

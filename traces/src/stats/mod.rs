@@ -16,6 +16,7 @@ mod json;
 mod layers;
 mod parties;
 mod prediction;
+mod scope;
 mod single_pass;
 mod slowdown;
 mod slowest;
@@ -32,7 +33,7 @@ pub use findings::{Cause, Finding, FindingKind, Slowdown};
 pub use footprint::{Footprint, Touch};
 pub use layers::{Layers, Place, TimeSpent};
 pub use prediction::{Prediction, Survey};
-pub use single_pass::Options;
+pub use scope::Options;
 pub use timeline::{Band, Slice, Timeline};
 pub use totals::{Class, Totals};
 

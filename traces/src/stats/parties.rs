@@ -1,7 +1,7 @@
 //! The part of the pass that divides requests among files, threads and devices.
 
 use super::by_file::ByFile;
-use super::single_pass::Scope;
+use super::scope::Scope;
 use super::totals::Groups;
 use super::{Analysis, Timeline, devices, footprint};
 use crate::reader::Rows;

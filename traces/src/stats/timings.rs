@@ -1,6 +1,6 @@
 //! The part of the pass that takes each request's own times.
 
-use super::single_pass::Scope;
+use super::scope::Scope;
 use super::slowdown::Levels;
 use super::slowest::Slowest;
 use super::timeline::Bands;
