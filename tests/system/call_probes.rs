@@ -49,7 +49,7 @@ fn old_program() -> Vec<u8> {
 
 fn functions_and_tracepoints_give_the_same_trace() {
     let command = workloads::command(
-        "aio uring sync batched_appends names cache copies mappings sync_everything",
+        "copies aio uring sync batched_appends names cache mappings sync_everything",
     );
     let [functions, tracepoints] = ["auto", "quick"].map(|probes| {
         let bench = Bench::new();

@@ -49,7 +49,7 @@ fn record_whole(command: &str) -> (Bench, Loaded) {
 /// One recording serves several tests, as attaching is slow under emulation.
 static RECORDED: LazyLock<Loaded> = LazyLock::new(|| {
     let loaded = record_whole(&workloads::command(
-        "aio aio_ring uring namesakes sync batched_appends links files posix names cache handover copies mappings overlay",
+        "copies aio aio_ring uring namesakes sync batched_appends links files posix names cache handover mappings overlay",
     ))
     .1;
     assert_eq!(loaded.analysis.unfinished, 0);

@@ -68,11 +68,12 @@ impl Aio {
     }
 
     pub fn reap(&self, call: i64, count: usize) {
-        let mut events = vec![[0_u64; 4]; count];
-        assert_eq!(
-            syscall(call, [self.0, count, count, events.as_mut_ptr() as usize, 0]),
-            count as i64
-        );
+        let (mut events, mut left) = (vec![[0_u64; 4]; count], count);
+        // An io_uring that this thread has closed can cut the wait short.
+        while left > 0 {
+            let reaped = syscall(call, [self.0, left, left, events.as_mut_ptr() as usize, 0]);
+            left -= usize::try_from(reaped).unwrap();
+        }
     }
 }
 

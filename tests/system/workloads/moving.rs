@@ -32,6 +32,8 @@ fn mapped(file: &File, bytes: usize, flags: MapFlags) -> &'static mut [u8] {
     }
 }
 
+/// Run this before any io_uring is closed. Some time afterwards the kernel interrupts the ring's
+/// thread as a signal would, and that cuts a copy short.
 pub fn copies() {
     let source = cold("copied.origin");
     assert_eq!(sendfile(empty("sent.copy"), &source, None, 1 << 30), Ok(BYTES));
