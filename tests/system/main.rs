@@ -69,11 +69,11 @@ fn main() {
         captures::TESTS,
         hosts::TESTS,
         kernels::TESTS,
-        kernel_layouts::TESTS,
-        old_kernel::TESTS,
         guests::TESTS,
     ]
     .concat();
+    // These time nothing and trace nothing.
+    let mut untimed = Vec::new();
     let local = if is_there("$IOTAPE_IN_GUEST") {
         [
             call_probes::TESTS,
@@ -89,6 +89,7 @@ fn main() {
     } else if is_there("$IOTAPE_COUNTING") {
         guests::COUNTING.into()
     } else {
+        untimed = [kernel_layouts::TESTS, old_kernel::TESTS].concat();
         on_host
     };
     let trial = |&(name, needs, test): &Test| {
@@ -100,7 +101,10 @@ fn main() {
             .with_ignored_flag(wanted.is_empty() || missing.is_some() && wanted != "all")
     };
     let mut arguments = Arguments::from_args();
-    // They watch the same kernel and share two cores.
+    if !untimed.is_empty() {
+        libtest_mimic::run(&arguments, untimed.iter().map(trial).collect()).exit_if_failed();
+    }
+    // The rest watch the same kernel and share two cores.
     arguments.test_threads = Some(1);
     libtest_mimic::run(&arguments, tracer::TESTS.iter().chain(&local).map(trial).collect()).exit();
 }

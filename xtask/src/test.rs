@@ -60,9 +60,13 @@ pub fn everything() -> Result<()> {
     if optional(setup::packages(setup::FOR_PROBES))?.is_some() {
         bpf::check_fresh()?;
     }
-    run("cargo clippy --locked --quiet --workspace --all-targets -- -D warnings")?;
-    run("env RUSTDOCFLAGS=-Dwarnings cargo doc --locked --quiet --workspace --no-deps")?;
-    run("cargo build --locked --quiet --bins --examples --tests")?;
+    std::thread::scope(|scope| {
+        // A head start for the downloads. The system tests ask for them again, and report a failure.
+        scope.spawn(|| kernels::folder().and(setup::duckdb()));
+        run("cargo clippy --locked --quiet --workspace --all-targets -- -D warnings")?;
+        run("env RUSTDOCFLAGS=-Dwarnings cargo doc --locked --quiet --workspace --no-deps")?;
+        run("cargo build --locked --quiet --bins --examples --tests")
+    })?;
     run("timeout 900 cargo test --locked --quiet")?;
     system_tests("", "", SYSTEM_SECONDS)
 }
