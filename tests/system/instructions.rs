@@ -9,10 +9,17 @@ crate::tests! {
     "" a_call_that_is_not_io_costs_a_bystander_nothing,
 }
 
+fn settled() -> [f64; 3] {
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    bystander::timings()
+}
+
 fn a_call_that_is_not_io_costs_a_bystander_nothing() {
     let bench = Bench::new();
     let target = bench.start("sleep 100000");
-    let plain = bystander::timings();
+    // The first pass differs: the guest has just booted, and the process has had only one thread.
+    bystander::timings();
+    let plain = settled();
     for probes in ["auto", "tracepoints"] {
         let recorder =
             attach(&bench, &format!("-o t.iotape --probes {probes} -p {}", target.pid()));
@@ -31,4 +38,7 @@ fn a_call_that_is_not_io_costs_a_bystander_nothing() {
         }
         assert!(!by_function || beside[0] <= 1.02 * plain[0]);
     }
+    let again = settled();
+    let agree = plain.iter().zip(again).all(|(plain, again)| (again / plain - 1.0).abs() < 0.01);
+    assert!(agree, "the baseline moved from {plain:?} to {again:?}");
 }
