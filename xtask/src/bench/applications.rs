@@ -175,13 +175,22 @@ pub fn warm(bench: &Bench, folder: &Path) -> Result<Job> {
 
 /// Four OLTP clients, and a table three times the size of the buffer pool.
 pub fn mariadb(bench: &Bench, folder: &Path) -> Result<Job> {
+    mariadb_with(bench, folder, "")
+}
+
+/// The same without its purge of old rows, which reads more on a slower disk.
+pub fn mariadb_unpurged(bench: &Bench, folder: &Path) -> Result<Job> {
+    mariadb_with(bench, folder, "--innodb-force-recovery=2")
+}
+
+fn mariadb_with(bench: &Bench, folder: &Path, flags: &str) -> Result<Job> {
     let own = format!("--no-defaults --datadir={} --user=root", quoted(folder.join("db")));
     bench.run(&format!("mariadb-install-db {own}"))?;
     let socket = quoted(bench.path("socket"));
     let settings = "--skip-networking --skip-grant-tables --innodb-buffer-pool-size=16M --innodb-linux-aio=aio";
     let mut server = Background::start(
         bench,
-        &format!("mariadbd {own} --socket={socket} {settings}"),
+        &format!("mariadbd {own} --socket={socket} {settings} {flags}"),
         Signal::KILL,
     )?;
     server.until(|| {

@@ -33,6 +33,8 @@ const APPLICATIONS: [(&str, Application); 10] = [
     ("lmdb", applications::lmdb),
     ("crowd", applications::crowd),
 ];
+/// It tests the cause of an error, and runs only when named, so as not to flatter the summary.
+const CONTROL: (&str, Application) = ("unpurged", applications::mariadb_unpurged);
 /// An operation with a shorter median has not reached the disk.
 const AT_DISK_NS: f64 = 500_000.0;
 
@@ -143,8 +145,8 @@ pub fn predictions(bench: &Bench) -> Result<()> {
     setup::packages(applications::PACKAGES)?;
     let wanted = std::env::var("IOTAPE_APPLICATIONS").ok();
     let mut errors = Vec::new();
-    for (name, application) in APPLICATIONS {
-        if wanted.as_ref().is_none_or(|wanted| wanted.contains(name)) {
+    for (name, application) in APPLICATIONS.into_iter().chain([CONTROL]) {
+        if wanted.as_ref().map_or(name != CONTROL.0, |wanted| wanted.contains(name)) {
             errors.extend(trial(bench, name, application)?.into_iter().map(f64::abs));
         }
     }
