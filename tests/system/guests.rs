@@ -13,6 +13,7 @@ use crate::{Test, call_probes, in_guest, instructions, page_cache, preempted, tr
 crate::tests! {
     "$IOTAPE_KERNELS qemu-system-x86_64 fio blktrace dmsetup mdadm" the_tracer_and_guest_tests_pass_on_5_10_6_1_6_12_and_7,
     "$IOTAPE_KERNELS qemu-system-x86_64" preempted_probes_lose_nothing,
+    "$IOTAPE_KERNELS qemu-system-x86_64" an_emulated_kernel_is_told_its_clocks_true_rate,
 }
 
 /// A benchmark runs this, and CI does not.
@@ -59,6 +60,24 @@ fn the_tracer_and_guest_tests_pass_on_5_10_6_1_6_12_and_7() {
 fn preempted_probes_lose_nothing() {
     side_by_side(&["6.12", "7"], |version| {
         x86(version).passes(1, "preempt=full", &[("auto", preempted::TESTS)])
+    });
+}
+
+fn an_emulated_kernel_is_told_its_clocks_true_rate() {
+    // The kernel times its counter against the HPET for a second, and then takes it for its clock.
+    let script = "until read -r clock < /sys/devices/system/clocksource/clocksource0/current_clocksource \
+        && [ $clock = tsc ]; do sleep 0.2; done; dmesg";
+    side_by_side(&["5.10", "7"], |version| {
+        let mut payload = Payload::default();
+        payload.commands = vec![["timeout", "60", "sh", "-c", script].map(String::from).into()];
+        let log = x86_with(version, "timeout sh sleep dmesg").run(&Bench::new(), 1, "", payload);
+        let number_after = |words: &str| -> f64 {
+            let (_, rest) = log.split_once(words).unwrap_or_else(|| panic!("no {words} in {log}"));
+            rest.split_whitespace().next().unwrap().parse().unwrap()
+        };
+        let told_mhz = number_after("tsc_early_khz=") / 1e3;
+        let found_mhz = number_after("Refined TSC clocksource calibration:");
+        assert!((told_mhz / found_mhz - 1.0).abs() < 0.001, "{told_mhz} and {found_mhz}");
     });
 }
 

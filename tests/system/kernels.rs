@@ -11,6 +11,7 @@ crate::tests! {
     "$IOTAPE_KERNELS qemu-system-x86_64" waiting_for_sixteen_costs_6_12_far_fewer_switches_than_6_1,
     "$IOTAPE_KERNELS qemu-system-x86_64" a_kernel_is_no_worse_than_itself_and_a_slower_disk_is_worse_by_its_times,
     "$IOTAPE_KERNELS qemu-system-x86_64 mkfs.xfs" a_corrupt_image_and_a_missing_driver_are_named_and_the_others_run,
+    "$IOTAPE_KERNELS qemu-system-x86_64" a_guest_whose_clock_races_gives_no_times,
     "$IOTAPE_KERNELS qemu-system-x86_64" a_hang_during_the_replay_is_a_regression,
     "$IOTAPE_KERNELS qemu-system-x86_64" ctrl_c_leaves_no_qemu_behind,
 }
@@ -105,6 +106,16 @@ fn a_corrupt_image_and_a_missing_driver_are_named_and_the_others_run() {
         bare["failure"]["cause"].as_str().unwrap().contains("lacks a driver")
             && bench.path("out/compare.png").exists()
     );
+}
+
+fn a_guest_whose_clock_races_gives_no_times() {
+    let bench = bench_with_reads(50);
+    // A fraction of any host's rate, and it overrides the true one.
+    let (code, result) = kernels(&bench, &["6.12"], "--append tsc_early_khz=300000 --runs 1");
+    let candidate = &result["candidates"][0];
+    assert_eq!((code, &candidate["failure"]["kind"]), (125, &"no_boot".into()), "{result}");
+    assert!(candidate["failure"]["cause"].as_str().unwrap().contains("its clock counted"));
+    assert_eq!(candidate["runs"], serde_json::json!([]));
 }
 
 /// The process id of the QEMU that a running `iotape kernels` has started.

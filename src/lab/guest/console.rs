@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use iotape_traces::text;
 
+use super::clock;
 use crate::lab::failure::{Failure, FailureKind};
 use crate::lab::protocol::SAYS;
 use crate::lab::{Result, Watcher};
@@ -21,9 +22,11 @@ pub struct Ending {
 }
 
 /// Reads the console until the guest is done, dead or silent for `timeout`, copying it to `log`.
+/// One that keeps real time is checked against when it was `started`.
 pub fn follow(
     console: impl Read + Send + 'static,
     mut log: impl Write,
+    started: Option<Instant>,
     timeout: Duration,
     watcher: &Watcher,
 ) -> Result<Ending> {
@@ -64,7 +67,13 @@ pub fn follow(
         }
         heard_at = if status.is_some() { Instant::now() } else { heard_at };
         match status {
-            Some(("booted", _)) => has_booted = true,
+            Some(("booted", uptime_ms)) => {
+                if let Some(cause) = started.and_then(|at| clock::races(uptime_ms, at.elapsed())) {
+                    trouble.get_or_insert((FailureKind::NoBoot, cause));
+                    break;
+                }
+                has_booted = true;
+            }
             Some(("ready", _)) => is_ready = true,
             Some(("replaying", _)) => ending.began_replaying = Some(Instant::now()),
             Some(("done", _)) => break,

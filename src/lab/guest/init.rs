@@ -10,6 +10,7 @@ use std::time::Duration;
 use rustix::mount::{MountFlags, mount};
 use serde::{Deserialize, Serialize};
 
+use super::clock;
 use super::machine::{DEVICE, Disk};
 use super::watch::Watch;
 use crate::lab::protocol::say;
@@ -52,7 +53,7 @@ fn serve() -> Result<()> {
             mounted.map_err(cannot(format_args!("mount {kind}, which the kernel may lack")))?;
         }
     }
-    say("booted");
+    say(&format!("booted {}", clock::uptime_ms()));
     ["/tmp", "/out", "/scratch"]
         .into_iter()
         .try_for_each(fs::create_dir_all)

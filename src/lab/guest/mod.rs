@@ -4,6 +4,7 @@
 //! commands leave in their working folder comes back.
 
 pub(super) mod accelerator;
+mod clock;
 mod console;
 pub(super) mod init;
 mod initramfs;
@@ -19,6 +20,7 @@ use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Instant;
 
 use self::accelerator::Accelerator;
 pub use self::console::Ending;
@@ -142,6 +144,13 @@ impl Guest {
         let memory = machine.memory_bytes.unwrap_or((1 << 30) + 4 * size("initramfs"));
         let options = self.processor.boot_options(self.is_emulated());
         let mut line = format!("{options} loglevel=4 panic=-1 oops=panic rdinit={EXECUTABLE}");
+        if self.processor == Processor::X86_64
+            && self.is_emulated()
+            && !machine.counts_instructions
+            && let Some(rate) = clock::rate_option()
+        {
+            line += &format!(" {rate}");
+        }
         if let Disk::NullBlk(latency) = machine.disk {
             line += &format!(
                 " null_blk.irqmode=2 null_blk.completion_nsec={} null_blk.gb={}",
@@ -237,10 +246,12 @@ impl Guest {
             Ok((console, Running(self.qemu().stdout(writer.try_clone()?).stderr(writer).spawn()?)))
         };
         let (program, package) = self.processor.qemu();
+        // A clock that counts instructions leaps over idle time.
+        let started = (!self.machine.counts_instructions).then(Instant::now);
         let (console, _running) = spawn().map_err(cannot::<io::Error>(format_args!(
             "start {program} (apt-get install {package})"
         )))?;
-        console::follow(console, log_file, self.machine.timeout, watcher)
+        console::follow(console, log_file, started, self.machine.timeout, watcher)
     }
 
     fn collect(&self, results: &Path) -> Result<()> {
