@@ -71,6 +71,9 @@ pub fn comparison(baseline: (&str, &str), candidates: &[((&str, &str), &Comparis
 }
 
 fn worst(side: &Side) -> String {
+    if side.runs == 0 {
+        return "nothing was measured".into();
+    }
     let stalls = if side.stalls > 0 {
         format!("{}, up to {}", plural(side.stalls, "stall"), duration(side.longest_stall_ns))
     } else {

@@ -77,6 +77,21 @@ impl Caveats {
         note.map_or(0, |note| note.count.unwrap_or(1))
     }
 
+    /// The depth to take for a log whose times are too coarse to show it.
+    pub fn depth_of_coarse_log(&self) -> Option<u32> {
+        self.notes.iter().find_map(|note| match note.kind {
+            Some(NoteKind::CoarseEnds { depth }) => Some(depth),
+            _ => None,
+        })
+    }
+
+    /// For a replay: the requests that failed or fell short, and had not in its trace. They may be
+    /// very quick, so its times say nothing of that trace's work.
+    pub fn spoiled_requests(&self) -> u64 {
+        self.count_of(&NoteKind::NewErrors)
+            .saturating_add(self.count_of(&NoteKind::NewShortTransfers))
+    }
+
     pub(crate) fn add_gap(&mut self, gap: &Gap) {
         self.lost_events = self.lost_events.saturating_add(gap.events);
         if let Some(last) = self.gaps.get_mut(MOST_KEPT - 1) {

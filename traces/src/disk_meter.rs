@@ -39,6 +39,8 @@ fn between(before: [u64; 15], after: [u64; 15]) -> (Work, u64) {
 }
 
 struct Watched {
+    /// Its lines of the table. A multipath disk's own is empty before Linux 6.2, so it has its paths'.
+    lines: Vec<String>,
     holds: Vec<(u32, u32)>,
     is_new: bool,
 }
@@ -64,8 +66,12 @@ impl DiskMeter {
             if self.disks.len() == crate::limits::DISKS && !self.disks.contains_key(&disk.name) {
                 continue;
             }
-            let watched =
-                self.disks.entry(disk.name).or_insert(Watched { holds: Vec::new(), is_new: true });
+            let lines = if disk.paths.is_empty() { vec![disk.name.clone()] } else { disk.paths };
+            let watched = self.disks.entry(disk.name).or_insert(Watched {
+                lines,
+                holds: Vec::new(),
+                is_new: true,
+            });
             if !watched.holds.contains(&device) && watched.holds.len() < crate::limits::DISKS {
                 watched.holds.push(device);
             }
@@ -89,8 +95,14 @@ impl DiskMeter {
         let mut sample = LoadSample::new(from.time_ns, to.time_ns);
         for (name, watched) in self.disks.iter().filter(|(_, watched)| watched.is_new || !only_new)
         {
-            let Some((before, after)) = from.of(name).zip(to.of(name)) else { continue };
-            let (all, busy_ns) = between(before, after);
+            let (mut all, mut busy_ns) = (Work::default(), 0);
+            for (before, after) in
+                watched.lines.iter().filter_map(|line| from.of(line).zip(to.of(line)))
+            {
+                let (work, busy) = between(before, after);
+                all.add(&work);
+                busy_ns = busy_ns.max(busy);
+            }
             if all.requests > 0 || busy_ns > 0 {
                 let holds = watched.holds.clone();
                 sample.devices.push(DeviceLoad {

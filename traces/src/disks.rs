@@ -17,6 +17,8 @@ pub struct Disk {
     pub numbers: Vec<(u32, u32)>,
     /// Whether it has no queue of its own, as device-mapper and md have not.
     pub is_stacked: bool,
+    /// The hidden devices that serve its requests, if it is an NVMe namespace with multipath.
+    pub paths: Vec<String>,
 }
 
 /// A line of `/proc/self/mountinfo`.
@@ -45,6 +47,18 @@ fn mounts() -> Vec<Mount> {
 
 fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Only their names tie paths to their namespace: `nvme0c1n2` is one of `nvme0n2`'s.
+fn paths_of(disk: &str, block: &Path) -> Vec<String> {
+    let namespace = |path: &str| {
+        let (subsystem, rest) = path.strip_prefix("nvme")?.split_once('c')?;
+        Some(format!("nvme{subsystem}n{}", rest.split_once('n')?.1))
+    };
+    let names = entries(block).filter_map(|entry| Some(entry.file_name()?.to_str()?.to_owned()));
+    let mut paths = Vec::from_iter(names.filter(|name| namespace(name).as_deref() == Some(disk)));
+    paths.sort();
+    paths
 }
 
 impl Disk {
@@ -105,12 +119,19 @@ impl Disk {
         let partitions = entries(path).filter(|entry| entry.join("partition").exists());
         let numbers = [path.to_owned()].into_iter().chain(partitions);
         let numbers = numbers.filter_map(|own| number_in(&read(own.join("dev"))?)).collect();
-        let is_stacked = !path.join("mq").exists();
-        disks.push(Self { name, numbers, is_stacked });
+        let has_queue = path.join("mq").exists();
+        let paths = if has_queue { Vec::new() } else { paths_of(&name, "/sys/block".as_ref()) };
+        let is_stacked = !has_queue && paths.is_empty();
+        disks.push(Self { name, numbers, is_stacked, paths });
         for beneath in entries(path.join("slaves")).filter(|_| is_stacked) {
             Self::gather(&beneath, disks);
         }
         Some(())
+    }
+
+    /// The smallest unit in which it can be read or written.
+    pub fn logical_block_bytes(&self) -> Option<u64> {
+        read(format!("/sys/block/{}/queue/logical_block_size", self.name))?.parse().ok()
     }
 
     /// The numbers that the kernel has given to any btrfs that is mounted from it.
@@ -123,4 +144,14 @@ impl Disk {
         numbers.retain(|&number| Self::under(number).contains(self));
         numbers
     }
+}
+
+#[test]
+fn a_namespace_has_the_paths_that_bear_its_numbers() {
+    let block = tempfile::tempdir().unwrap();
+    for name in ["nvme1n2", "nvme1c0n2", "nvme1c12n2", "nvme1c0n21", "nvme11c0n2", "sdc"] {
+        fs::create_dir(block.path().join(name)).unwrap();
+    }
+    assert_eq!(paths_of("nvme1n2", block.path()), ["nvme1c0n2", "nvme1c12n2"]);
+    assert!(paths_of("dm-0", block.path()).is_empty());
 }

@@ -40,7 +40,8 @@ pub struct Header {
     pub started_monotonic_ns: Option<u64>,
     /// The machine on which the requests ran.
     pub host: Host,
-    /// The command or the options that produced it.
+    /// The command or the options that produced it. Of a program after `--`, a writer keeps only the
+    /// name: its arguments may hold a password.
     pub command: Vec<String>,
     /// The kernel hooks that were attached.
     pub probes: Vec<String>,
@@ -97,6 +98,16 @@ impl Header {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().ok();
         let started_unix_ns = since_1970.map(|elapsed| elapsed.as_nanos() as u64);
         Self { started_unix_ns, host, ..Self::new(origin) }
+    }
+
+    /// The same header, as a writer stores it: without the arguments of the program that was run.
+    #[must_use]
+    pub fn without_arguments(&self) -> Self {
+        let mut header = self.clone();
+        if let Some(dashes) = self.command.iter().position(|word| word == "--") {
+            header.command.truncate(dashes + 2);
+        }
+        header
     }
 
     /// The wall clock at a time of the trace, in nanoseconds since 1970, if the trace knows it.

@@ -131,6 +131,10 @@ kinds! {
     Untied => "requests that reached a probed device and have no times below the file system, as the tie to their bios was not certain";
     Undivided => "requests that could not be followed beneath a stacked device, so that all their time in it counts as the device's";
     CopiesThatWaited => "copies with no latency, as they waited for a pipe or a socket";
+    ExtentsUnknown
+        => "files whose holes are not known, as they were gone, out of reach, leased or watched; a replay takes them to be all data";
+    CrowdedOut [warning] => "threads whose page faults and sleeps were not followed, as some 30,000 others were alive";
+    CpusCameOnline => "times that a CPU came online, and had its page faults unseen for a moment";
     SizeCap => "the recording stopped at its size cap";
 
     // Replays.
@@ -179,6 +183,11 @@ kinds! {
     LateByTarget [warning] => "requests sent over 1 ms late, behind a full queue or a call that blocked";
     MadeSynchronous => "requests that the mechanism cannot do, made as synchronous calls";
     ResizesLeftOut => "allocations and truncations left out, as they had failed or were aimed at a device";
+    RefusedLeftOut => "requests left out, as the recorded kernel had refused their arguments and done nothing";
+    NewErrors [warning] => "requests that failed here, and had not in the trace";
+    NewShortTransfers [warning] => "requests that moved fewer bytes here than in the trace";
+    OwnCache { filesystem: String } [warning]
+        => "{filesystem} has a cache of its own, which cannot be emptied, so reads that were to miss the cache may not have";
     NotificationsLost => "completions found after their notification was lost";
     SoakerRobbed { steal_ns: u64 } [warning]
         => "the hypervisor took {} during the run, so the soaker's figure is rough", text::duration(*steal_ns);
@@ -189,6 +198,9 @@ kinds! {
     TakenAsDirect => "files are taken to be opened for direct I/O (see --io when replaying)";
     QueueEvents => "requests are the capture's queue (Q) events";
     IssueEvents => "requests are the capture's issue (D) events";
+    InsertEvents => "requests are the capture's insert events, so their times include the scheduler's queue";
+    CoarseEnds { depth: u32 }
+        => "ends are whole milliseconds, so the depth is not known; it was at least {depth}, which a replay keeps to";
     NoCompletions => "the input has no completions, so there are no latencies";
     CompletionEvents => "the capture has only completions, so each request is placed at its end and has no latency";
     AmbiguousCompletions [warning]
@@ -222,7 +234,7 @@ kinds! {
     IologLacksDetail [warning]
         => "an iolog holds no threads, queues, batches, flags, results or completions, and only microseconds";
     IologNamesRealPaths [warning]
-        => "fio will open the recorded paths and write to them; aim it elsewhere with --replay_redirect";
+        => "fio will open the recorded paths, and write to them";
     IologLeftOut => "requests that an iolog cannot express, left out";
     IologRenamed => "paths that fio could not read, renamed to iotape-fileN";
     IologDiscards => "discards, which fio can do only on a block device";

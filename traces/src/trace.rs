@@ -7,11 +7,14 @@ use std::{fs, io};
 
 use crate::format::outline::Outline;
 use crate::format::source::{Bytes, Source};
-use crate::{Header, Reader, Request, Result, Summary};
+use crate::{Header, Privacy, Reader, Request, Result, Summary};
 
 /// An open trace. Cloning is cheap, and it can be read any number of times, in constant memory.
 #[derive(Clone, Debug)]
-pub struct Trace(Arc<Outline>);
+pub struct Trace {
+    outline: Arc<Outline>,
+    privacy: Privacy,
+}
 
 impl Trace {
     /// Opens a file. A truncated one gives every whole chunk; a damaged one is an error, here or
@@ -47,22 +50,33 @@ impl Trace {
 
     /// What the trace says about its origin.
     pub fn header(&self) -> &Header {
-        &self.0.header
+        &self.outline.header
     }
 
     /// What was written when it was finished, or `None` if it is truncated.
     pub fn summary(&self) -> Option<&Summary> {
-        self.0.summary.as_ref()
+        self.outline.summary.as_ref()
+    }
+
+    /// Who may read its file. What is made from it should be no less private.
+    pub fn privacy(&self) -> Privacy {
+        self.privacy
+    }
+
+    /// The same trace, for one that lies in a temporary file and was made from others.
+    #[must_use]
+    pub fn with_privacy(self, privacy: Privacy) -> Self {
+        Self { privacy, ..self }
     }
 
     /// The latest time that it covers.
     pub fn last_ns(&self) -> u64 {
-        self.0.last_ns
+        self.outline.last_ns
     }
 
     /// Reads it a chunk at a time, with waits, names and losses.
     pub fn reader(&self) -> Reader {
-        Reader::new(self.0.clone())
+        Reader::new(self.outline.clone())
     }
 
     /// Like [`reader`](Self::reader), but free to leave out requests and waits that have no bearing
@@ -96,7 +110,7 @@ impl Trace {
         let mut block = vec![0; 1 << 20];
         for offset in (0..self.size()).step_by(block.len()) {
             let length = (self.size() - offset).min(block.len() as u64) as usize;
-            self.0.source.read(offset, &mut block[..length])?;
+            self.outline.source.read(offset, &mut block[..length])?;
             out.write_all(&block[..length])?;
         }
         Ok(out.flush()?)
@@ -104,10 +118,14 @@ impl Trace {
 
     /// The size of the file in bytes.
     pub fn size(&self) -> u64 {
-        self.0.source.length
+        self.outline.source.length
     }
 
     fn load(bytes: Bytes, salvage: bool) -> Result<Self> {
-        Ok(Self(Arc::new(Outline::of(Source::new(bytes, salvage)?)?)))
+        let privacy = match &bytes {
+            Bytes::File(file) => Privacy::of(&file.metadata()?),
+            Bytes::Memory(_) => Privacy::default(),
+        };
+        Ok(Self { outline: Arc::new(Outline::of(Source::new(bytes, salvage)?)?), privacy })
     }
 }

@@ -15,11 +15,15 @@ fn analyse(writer: Writer<Vec<u8>>) -> Analysis {
 }
 
 /// Ten seconds of one request every `gap_ns`, as `shape` makes each; and a load for each tenth.
-fn run(
+fn run(gap_ns: u64, shape: impl FnMut(&mut Request), load: impl Fn(&mut LoadSample)) -> Analysis {
+    analyse(written(gap_ns, shape, load))
+}
+
+fn written(
     gap_ns: u64,
     mut shape: impl FnMut(&mut Request),
     load: impl Fn(&mut LoadSample),
-) -> Analysis {
+) -> Writer<Vec<u8>> {
     let mut header = Header::new(Origin::Recording);
     header.started_unix_ns = Some(1_800_000_000_000 * MS);
     let mut writer = Writer::new(Vec::new(), &header).unwrap();
@@ -38,7 +42,7 @@ fn run(
             writer.event(Event::Load(sample)).unwrap();
         }
     }
-    analyse(writer)
+    writer
 }
 
 fn slowdowns(analysis: &Analysis) -> Vec<&Finding> {
@@ -121,6 +125,61 @@ fn each_cause_is_told_from_the_others() {
     assert_eq!(cause(misses, |_| {}), Some(Cause::CacheMisses));
     assert_eq!(cause(queued, |_| {}), Some(Cause::Queue));
     assert_eq!(cause(served, |_| {}), Some(Cause::Device));
+}
+
+#[test]
+fn a_window_has_the_findings_of_the_whole_trace_that_reach_into_it() {
+    let bytes = written(MS, slowed, |_| {}).finish(&Summary::default()).unwrap();
+    let trace = Trace::from_bytes(bytes).unwrap();
+    let within = |from: u64, to: u64| {
+        let mut options = stats::Options::default();
+        [options.from, options.to] =
+            [from, to].map(|ms| Some(std::time::Duration::from_millis(ms)));
+        Vec::from_iter(slowdowns(&Analysis::with(&trace, &options).unwrap()).into_iter().cloned())
+    };
+    let whole = within(0, 20_000);
+    assert_eq!(whole.len(), 1);
+    assert_eq!(
+        [within(3900, 6200), within(5000, 5100), within(7000, 9000)],
+        [whole.clone(), whole, vec![]]
+    );
+}
+
+#[test]
+fn a_burst_is_blamed_only_if_those_like_it_were_slow_too() {
+    // Half a second of large writes in every three, of which some meet a slow device.
+    let cause = |slow_bursts: &[u64]| {
+        let shape = |request: &mut Request| {
+            let (burst, is_in_one) =
+                (request.submit / (3000 * MS), request.submit % (3000 * MS) < 500 * MS);
+            if is_in_one && request.submit.is_multiple_of(2 * MS) {
+                (request.op, request.length) = (Op::Write, 1 << 20);
+            } else if is_in_one && slow_bursts.contains(&burst) {
+                request.reap = Some(request.submit + 20 * MS);
+                request.block = BlockTime::new(0, 19 * MS);
+            }
+        };
+        slowdowns(&run(MS, shape, |_| {}))[0].slowdown.as_ref().unwrap().cause
+    };
+    assert_eq!([cause(&[2]), cause(&[0, 1, 2, 3])], [Some(Cause::Device), Some(Cause::OwnBurst)]);
+}
+
+#[test]
+fn a_disks_parts_never_add_up_to_more_than_it_moved() {
+    let load = |sample: &mut LoadSample| {
+        let (mut disk, mut shares) = (DeviceLoad::default(), Shares::default());
+        (disk.all.bytes_read, shares.ours.bytes_read, shares.others.bytes_read) =
+            (4000, 3750, 1250);
+        disk.shares = Some(shares);
+        sample.devices.push(disk);
+    };
+    let disk = &run(MS, |_| {}, load).devices[0];
+    assert_eq!(disk.shares.unwrap().each().map(|part| part.bytes()), [300_000, 0, 100_000]);
+    assert!(
+        disk.steps
+            .iter()
+            .all(|step| step.bandwidth_parts.iter().sum::<f64>() <= step.bandwidth * 1.000_001)
+    );
 }
 
 #[test]

@@ -54,3 +54,19 @@ fn a_checkpoints_sync_file_range_does_not_make_syncs_look_faster() {
     let medians: Vec<_> = bands.filter_map(|band| Some(band.percentiles?.p50)).collect();
     assert_eq!(medians, [2000 * US; 80]);
 }
+
+#[test]
+fn the_two_figures_of_a_row_give_its_ratio_however_wild_one_run_was() {
+    let runs = |latencies: &[u64]| {
+        Vec::from_iter(
+            latencies.iter().map(|&latency| Run::from(&analysis(|_| (Op::Read, latency * US)))),
+        )
+    };
+    let (before, after) = (runs(&[100, 100, 100, 900, 100]), runs(&[145, 150, 140, 100, 148]));
+    for (is_watched, pairs) in [(false, 5), (true, 5), (true, 4)] {
+        let mut options = Options::default();
+        options.is_watched = is_watched;
+        let row = &Comparison::new(&before[..pairs], &after[..pairs], &options).figures[0];
+        assert!((row.candidate / row.baseline / row.ratio - 1.0).abs() < 1e-9, "{row:?}");
+    }
+}

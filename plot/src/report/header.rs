@@ -55,14 +55,6 @@ fn latency(analysis: &Analysis) -> String {
     line
 }
 
-fn cache(analysis: &Analysis, share: f64) -> String {
-    let mut line = format!("the page cache served {:.1}% of buffered reads", share * 100.0);
-    if let Some(before) = analysis.header.recorded.as_ref().and_then(|own| own.cache_hit_share) {
-        line += &format!(", against {:.1}% as recorded", before * 100.0);
-    }
-    line
-}
-
 pub fn draw(canvas: &Canvas, (x, top): Point, width: f32, subject: &Subject) -> f32 {
     let analysis = subject.analysis;
     canvas.fill(Area::new(x, top + 5.0, 16.0, 16.0), subject.color);
@@ -73,7 +65,7 @@ pub fn draw(canvas: &Canvas, (x, top): Point, width: f32, subject: &Subject) -> 
         (counts(analysis), BODY),
         (latency(analysis), BODY),
     ];
-    lines.extend(analysis.cache_hit_share().map(|share| (cache(analysis, share), BODY)));
+    lines.extend(analysis.caching().into_iter().map(|line| (line, BODY)));
     lines.extend(analysis.surroundings().into_iter().map(|line| (line, BODY)));
     lines.extend(analysis.critical_path.iter().map(|path| (path.text.clone(), BODY)));
     if let [(busiest, _), others @ ..] = &analysis.by_file[..] {

@@ -10,6 +10,9 @@ const TABLE_WIDTH: f32 = 4.0 * COLUMN + 48.0;
 
 /// Returns where it ends.
 pub fn draw(canvas: &Canvas, (x, top): Point, width: f32, subject: &Subject) -> f32 {
+    if let Some(why) = subject.analysis.why_no_prediction() {
+        return canvas.paragraph((x, top + 8.0), width, &format!("No prediction: {why}"), HEADING);
+    }
     let Some(prediction) = subject.analysis.prediction() else { return top };
     let sentence = format!("Prediction: {}", prediction.text);
     let top = canvas.paragraph((x, top + 8.0), width, &sentence, HEADING) + 2.0;

@@ -1,7 +1,7 @@
 //! Student's t intervals on the logarithms of the runs' figures, so that they bound a ratio.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
-use statrs::statistics::{Data, Median, Statistics};
+use statrs::statistics::Statistics;
 
 use super::schedule::Schedule;
 use super::sequence;
@@ -43,31 +43,44 @@ pub struct Contrast {
     schedule: Schedule,
     /// Each pair's log ratio, if the runs were looked at as they came.
     watched: Option<Vec<f64>>,
+    /// The logarithms of the two sides' typical figures, whose ratio is the one that is given.
+    centres: [f64; 2],
 }
 
 impl Contrast {
     pub fn new(baseline: &[f64], candidate: &[f64], schedule: Schedule) -> Self {
         let sides =
             [baseline, candidate].map(|values| Sample::of(values.iter().map(|value| value.ln())));
-        Self { sides, pairs: Sample::of_ratios(baseline, candidate), schedule, watched: None }
+        let centres = sides.map(|side| side.mean);
+        Self {
+            sides,
+            pairs: Sample::of_ratios(baseline, candidate),
+            schedule,
+            watched: None,
+            centres,
+        }
     }
 
-    /// The same for runs that went on until there was a verdict.
+    /// The same for runs that went on until there was a verdict. The median pair speaks for them.
     pub fn watched(baseline: &[f64], candidate: &[f64]) -> Self {
-        let ratios = baseline.iter().zip(candidate).map(|(before, after)| (after / before).ln());
-        Self { watched: Some(ratios.collect()), ..Self::new(baseline, candidate, Schedule::Paired) }
+        let mut pairs = Vec::from_iter(
+            baseline.iter().zip(candidate).map(|(before, after)| [before.ln(), after.ln()]),
+        );
+        let ratio = |[before, after]: &[f64; 2]| after - before;
+        let ratios = pairs.iter().map(ratio).collect();
+        pairs.sort_by(|a, b| ratio(a).total_cmp(&ratio(b)));
+        let middle =
+            pairs.get(pairs.len().saturating_sub(1) / 2..=pairs.len() / 2).unwrap_or_default();
+        let centres = [0, 1].map(|side| middle.iter().map(|pair| pair[side]).mean());
+        Self { watched: Some(ratios), centres, ..Self::new(baseline, candidate, Schedule::Paired) }
     }
 
-    /// The geometric means of the two sides.
     pub fn centres(&self) -> [f64; 2] {
-        self.sides.map(|side| side.mean.exp())
+        self.centres.map(f64::exp)
     }
 
     pub fn log_ratio(&self) -> f64 {
-        match &self.watched {
-            Some(ratios) => Data::new(ratios.clone()).median(),
-            None => self.sides[1].mean - self.sides[0].mean,
-        }
+        self.centres[1] - self.centres[0]
     }
 
     /// The ends of the interval of the log ratio, had each side `more` further runs like these.

@@ -42,11 +42,12 @@ pub struct Row {
     /// The requests that a percentile is of, if they are of one kind: `reads`, `writes`, `syncs`, or
     /// the name of another operation.
     pub op: Option<&'static str>,
-    /// The geometric mean over the baseline's runs.
+    /// The geometric mean over the baseline's runs. Where runs went on until a verdict, it is the figure
+    /// of the pair with the median ratio.
     pub baseline: f64,
     /// Likewise for the candidate.
     pub candidate: f64,
-    /// Candidate over baseline. Where runs went on until a verdict, it is the median pair's.
+    /// Candidate over baseline.
     pub ratio: f64,
     /// The ratio's 95% interval, widened for the number of deciding figures.
     pub interval: Option<(f64, f64)>,

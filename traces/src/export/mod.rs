@@ -8,7 +8,8 @@ mod perfetto;
 
 use std::io::{BufWriter, Write};
 
-use crate::{Caveats, Note, Result, Trace};
+pub use self::fio::{IologFiles, fits_iolog};
+use crate::{Caveats, Note, Reader, Result, Trace};
 
 /// A format to export to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
@@ -17,7 +18,7 @@ use crate::{Caveats, Note, Result, Trace};
 pub enum Format {
     /// A row for each request. Importing it gives the same requests.
     Csv,
-    /// A version 3 iolog for fio's `--read_iolog`.
+    /// A version 3 iolog for fio's `--read_iolog`, on [numbered files](IologFiles::Numbered).
     Fio,
     /// JSON for the Perfetto UI.
     Perfetto,
@@ -37,22 +38,31 @@ impl Format {
 
 /// Streams `trace` to `out`. Returns what the trace lacks, and what the format could not hold.
 pub fn export(trace: &Trace, format: Format, out: impl Write + Send) -> Result<Caveats> {
-    let (mut out, mut reader) = (BufWriter::with_capacity(1 << 18, out), trace.reader());
-    let dropped: Vec<Note> = match format {
-        Format::Csv => csv::write(&mut reader, &mut out).map(|()| Vec::new())?,
-        Format::Fio => fio::write(&mut reader, &mut out)?,
-        Format::Perfetto => perfetto::write(&mut reader, &mut out).map(|()| Vec::new())?,
+    stream(trace, out, |reader, out| match format {
+        Format::Csv => csv::write(reader, out).map(|()| Vec::new()),
+        Format::Fio => fio::write(reader, IologFiles::Numbered, out),
+        Format::Perfetto => perfetto::write(reader, out).map(|()| Vec::new()),
         #[cfg(feature = "parquet")]
-        Format::Parquet => {
-            parquet::write(trace.header(), &mut reader, &mut out).map(|()| Vec::new())?
-        }
+        Format::Parquet => parquet::write(trace.header(), reader, out).map(|()| Vec::new()),
         #[cfg(not(feature = "parquet"))]
-        Format::Parquet => {
-            return Err(crate::Error::Invalid(
-                "this build has no Parquet support; build with the `parquet` feature".into(),
-            ));
-        }
-    };
+        Format::Parquet => Err(crate::Error::Invalid(
+            "this build has no Parquet support; build with the `parquet` feature".into(),
+        )),
+    })
+}
+
+/// The same for an iolog, with a choice of the files that it names.
+pub fn export_iolog(trace: &Trace, files: IologFiles, out: impl Write) -> Result<Caveats> {
+    stream(trace, out, |reader, out| fio::write(reader, files, out))
+}
+
+fn stream<W: Write>(
+    trace: &Trace,
+    out: W,
+    write: impl FnOnce(&mut Reader, &mut BufWriter<W>) -> Result<Vec<Note>>,
+) -> Result<Caveats> {
+    let (mut out, mut reader) = (BufWriter::with_capacity(1 << 18, out), trace.reader());
+    let dropped = write(&mut reader, &mut out)?;
     out.flush()?;
     let mut caveats = reader.into_parts().1;
     for note in &dropped {

@@ -100,7 +100,7 @@ impl Encoder {
     pub fn opening(&mut self, header: &Header) -> Result<Vec<u8>> {
         Ok([
             super::frame::preamble(header.needs_version),
-            self.sealer.seal_json(kind::HEADER, header)?,
+            self.sealer.seal_json(kind::HEADER, &header.without_arguments())?,
         ]
         .concat())
     }

@@ -7,6 +7,7 @@ use std::io::Write;
 
 use super::backdate::Backdated;
 use super::block::Matcher;
+use super::coarse::CoarseEnds;
 use super::formats::latency_log;
 use super::order::Ordered;
 use super::output::{Between, Output};
@@ -45,7 +46,7 @@ fn assumptions(format: Format, untimed: bool, options: &Options) -> Vec<Note> {
         Format::Tencent => "times are whole seconds, so each second's requests arrive together; sectors are 512 bytes".into(),
         Format::Spc => format!("times are seconds; sizes are bytes; blocks are {} bytes (see --block-size)", options.block_size),
         Format::Biosnoop => "a request starts at its issue, LAT before its TIME; BCC's biosnoop rounds LAT to 10 µs, and prints a discard as a read".into(),
-        Format::FioLatency => "latencies are nanoseconds, as since fio 3; ends are whole milliseconds, unless the log has issue times".into(),
+        Format::FioLatency => "latencies are nanoseconds, as since fio 3; unless the log has issue times, ends are whole milliseconds, and are spread evenly over each".into(),
         Format::Disksim => "times are milliseconds; sectors are 512 bytes".into(),
         Format::Mqsim => "times are nanoseconds; sectors are 512 bytes".into(),
         Format::Systor => "times are seconds; offsets and sizes are bytes".into(),
@@ -61,6 +62,8 @@ fn basis(sources: &[Ordered], events: Events) -> Stage {
         Stage::Queue
     } else if holds(Stage::Issue) || holds(Stage::Queue) {
         Stage::Issue
+    } else if holds(Stage::Insert) {
+        Stage::Insert
     } else {
         Stage::Complete
     }
@@ -69,6 +72,7 @@ fn basis(sources: &[Ordered], events: Events) -> Stage {
 fn capture_notes(matcher: &Matcher, requests: u64, absent: Absent) -> Vec<Note> {
     let basis = match matcher.basis {
         Stage::Queue => NoteKind::QueueEvents,
+        Stage::Issue if matcher.inserts_are_issues => NoteKind::InsertEvents,
         Stage::Issue => NoteKind::IssueEvents,
         _ => NoteKind::CompletionEvents,
     };
@@ -133,6 +137,7 @@ pub fn import(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<
         output.between = Between::Matcher(Box::new(matcher));
     } else if format.is_dated_at_end() {
         output.between = Between::Backdated(Backdated::new()?);
+        output.coarse = (format == Format::FioLatency).then(CoarseEnds::default);
     }
     while let Some(mut front) = fronts.peek_mut() {
         let source = &mut sources[front.0.1];
@@ -144,7 +149,7 @@ pub fn import(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<
     }
     let matcher = output.flush()?;
 
-    let Output { names, mut written, .. } = output;
+    let Output { names, mut written, coarse, .. } = output;
     let mut notes: Vec<_> =
         names.counted.into_iter().filter_map(|(kind, count)| kind.times(count)).collect();
     notes.extend(
@@ -153,6 +158,8 @@ pub fn import(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<
             .zip([absent])
             .flat_map(|(own, absent)| capture_notes(own, written.requests, absent)),
     );
+    let depth = coarse.and_then(|ends| ends.least_depth());
+    notes.extend(depth.map(|depth| NoteKind::CoarseEnds { depth }.into()));
     if written.ended == 0 && matcher.is_none_or(|own| own.tied == 0 && own.basis != Stage::Complete)
     {
         notes.push(NoteKind::NoCompletions.into());

@@ -90,7 +90,14 @@ impl<'a> Sample<'a> {
 
     /// The format, and a parser for the file from its first line.
     pub fn detect(&self) -> Result<(Format, Box<dyn LineParser>)> {
-        let Trial { format, delimiter, .. } = self.choose()?;
+        let chosen = self.choose();
+        // A capture of block events may have others among them that look like system calls.
+        if !chosen.as_ref().is_ok_and(|trial| 2 * trial.score > self.lines.len().min(SAMPLE_LINES))
+            && let Some(reason) = foreign::by_lines(&self.lines)
+        {
+            return refuse(reason);
+        }
+        let Trial { format, delimiter, .. } = chosen?;
         self.check_header(format, delimiter)?;
         if self.is_unreadable(format, delimiter) && foreign::is_custom_blkparse(&self.lines) {
             return refuse(foreign::CUSTOM_BLKPARSE);

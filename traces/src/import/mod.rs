@@ -13,6 +13,7 @@
 mod backdate;
 mod block;
 mod cells;
+mod coarse;
 mod convert;
 mod detect;
 mod formats;
@@ -31,7 +32,7 @@ mod text_file;
 
 pub use convert::{Report, import};
 pub use input::Input;
-pub use open::{Opened, Opener};
+pub use open::{Opened, Opener, privacy_of};
 pub use options::{Events, Format, Logs, Options};
 pub use per_cpu::siblings;
 pub use stream::decompress;

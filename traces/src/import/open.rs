@@ -5,7 +5,7 @@ use std::io::{self, Seek};
 use std::path::Path;
 
 use super::{Input, Options, Report, import, siblings};
-use crate::{Error, Result, Trace, text};
+use crate::{Error, Privacy, Result, Trace, text};
 
 /// Opens a trace, or anything that can be imported as one.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +30,11 @@ pub struct Opened {
 impl Opener {
     /// `-` is standard input. Errors name the path.
     pub fn open(&self, path: &Path) -> Result<Opened> {
+        let opened = self.read(path)?;
+        Ok(Opened { trace: opened.trace.with_privacy(privacy_of(path)), ..opened })
+    }
+
+    fn read(&self, path: &Path) -> Result<Opened> {
         let name = text::printable(&path.to_string_lossy()).into_owned();
         if !path.is_file() && !siblings(path).is_empty() {
             return self.imported(Input::open_all(&[path.into()])?);
@@ -55,6 +60,14 @@ impl Opener {
         let report = import(inputs, &self.import, &converted)?;
         Ok(Opened { trace: Trace::from_file(converted)?, imported: Some(report) })
     }
+}
+
+/// That of an input, with the other CPUs' files that it brings in. `-` is standard input.
+pub fn privacy_of(path: &Path) -> Privacy {
+    let siblings = siblings(path);
+    let own = if path.as_os_str() == "-" { "/dev/stdin".as_ref() } else { path };
+    let own = (siblings.is_empty() || own.exists()).then(|| own.to_owned());
+    Privacy::of_paths(siblings.into_iter().chain(own))
 }
 
 /// A trace is read more than once, so what comes through a pipe is kept.

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use super::backdate::Backdated;
 use super::block::{Matcher, Settled};
+use super::coarse::CoarseEnds;
 use super::names::Names;
 use super::order::Ordered;
 use super::parser::{Item, OWN_BATCH};
@@ -50,13 +51,20 @@ pub struct Output<W: Write> {
     pub written: Written<W>,
     pub names: Names,
     pub between: Between,
+    pub coarse: Option<CoarseEnds>,
     pub origin: u64,
 }
 
 impl<W: Write> Output<W> {
     pub fn new(writer: Writer<W>) -> Self {
         let written = Written { writer, requests: 0, ended: 0, batches: 0 };
-        Self { written, names: Names::default(), between: Between::Nothing, origin: 0 }
+        Self {
+            written,
+            names: Names::default(),
+            between: Between::Nothing,
+            coarse: None,
+            origin: 0,
+        }
     }
 
     /// Names go to the writer as they appear, so that their limits hold from the start.
@@ -87,7 +95,10 @@ impl<W: Write> Output<W> {
                     .try_for_each(|name| self.written.writer.event(name))?;
                 self.written.settled(matcher, false)
             }
-            (Between::Backdated(backdated), _) => backdated.push(&request),
+            (Between::Backdated(backdated), _) => match &mut self.coarse {
+                Some(coarse) => coarse.push(request, |request| backdated.push(request)),
+                None => backdated.push(&request),
+            },
             _ => self.written.request(request),
         }
     }
@@ -99,7 +110,10 @@ impl<W: Write> Output<W> {
             Between::Matcher(mut matcher) => {
                 self.written.settled(&mut matcher, true).map(|()| Some(matcher))
             }
-            Between::Backdated(backdated) => {
+            Between::Backdated(mut backdated) => {
+                if let Some(coarse) = &mut self.coarse {
+                    coarse.flush(|request| backdated.push(request))?;
+                }
                 backdated.drain(|request| self.written.request(request)).map(|()| None)
             }
         }

@@ -20,6 +20,8 @@ impl Item {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Queue,
+    /// It stands for the issue in a capture that has none.
+    Insert,
     Issue,
     Requeue,
     Complete,

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::totals::CachedReads;
 use super::{
-    Class, CriticalPath, DeviceUse, Distribution, Finding, Footprint, Layers, Percentiles,
+    Class, CriticalPath, DeviceUse, Distribution, Faults, Finding, Footprint, Layers, Percentiles,
     TimeSpent, Timeline, Totals,
 };
 use crate::{
@@ -70,6 +70,8 @@ pub struct Analysis {
     /// Requests whose `complete` is the posting of a CQE.
     pub cqe_timed: u64,
     pub(crate) cached_reads: CachedReads,
+    /// What went through mappings.
+    pub faults: Faults,
     /// Where latency ends, if it is known for any request.
     pub latency_end: Option<LatencyEnd>,
     /// Time inside the submitting call.
@@ -288,10 +290,15 @@ impl Analysis {
         } else if self.header.origin == Origin::Recording {
             let apis: std::collections::BTreeSet<_> =
                 self.catalog.queues().map(|(_, queue)| queue.api.name()).collect();
-            phrases.push(if apis.is_empty() {
+            let mut ways = Vec::from_iter(apis);
+            if self.faults != Faults::default() {
+                ways.extend(ways.is_empty().then_some("synchronous calls"));
+                ways.push("mapped files");
+            }
+            phrases.push(if ways.is_empty() {
                 "synchronous calls only".into()
             } else {
-                Vec::from_iter(apis).join(" and ")
+                ways.join(" and ")
             });
         }
         phrases.extend(

@@ -57,8 +57,8 @@ type Tally = FxHashMap<Key, u64>;
 
 #[derive(Clone)]
 enum Parent {
-    /// A row that is still held, by its id, and the part of it that was waited for.
-    Row(u64, Milestone),
+    /// A row that is still held, by its id, and the time up to which it was waited for.
+    Row(u64, u64),
     Folded(Arc<Tally>),
 }
 
@@ -119,20 +119,20 @@ impl Builder {
     fn add(&mut self, id: u64, request: &Request, path: u32, dependencies: &[Dependency]) {
         let freed_at = |own: &Dependency| {
             let time = self.row(own.on.0)?.times[own.milestone as usize];
-            Some((time.saturating_add(own.delay_ns), time, own.on.0, own.milestone))
+            Some((time.saturating_add(own.delay_ns), time, own.on.0))
         };
         // One with none goes with the row before it, as it does in a replay.
         let parent = match dependencies.iter().filter_map(freed_at).max() {
-            Some((.., on, milestone)) => Parent::Row(on, milestone),
+            Some((_, time, on)) => Parent::Row(on, time.min(request.submit)),
             None if self.rows.is_empty() => Parent::Folded(Arc::default()),
-            None => Parent::Row(id - 1, Milestone::Submit),
+            None => Parent::Row(id - 1, 0),
         };
         let seen = |milestone: Milestone| milestone.of(request).filter(|_| request.counts());
         let times =
             Milestone::ALL.map(|own| seen(own).unwrap_or(request.submit).min(self.window.end));
         let end = times[Milestone::End as usize];
         if self.last.as_ref().is_none_or(|last| end >= last.0) {
-            self.last = Some((end, Parent::Row(id, Milestone::End)));
+            self.last = Some((end, Parent::Row(id, end)));
         }
         self.rows.push(Row { key: (request.op as u8, Some(path)), times, parent });
     }
@@ -142,13 +142,13 @@ impl Builder {
         let mut tally = Tally::default();
         let mut next = from;
         let earlier = loop {
-            let (id, milestone) = match next {
+            let (id, until) = match next {
                 Parent::Folded(earlier) => break earlier,
-                Parent::Row(id, milestone) => (id, *milestone as usize),
+                Parent::Row(id, until) => (id, until),
             };
             let row = &self.rows[(id - self.first_id) as usize];
             let time = tally.entry(row.key).or_default();
-            *time = time.saturating_add(row.times[milestone].saturating_sub(row.times[0]));
+            *time = time.saturating_add(until.saturating_sub(row.times[0]));
             match known.get(id) {
                 Some(earlier) => break earlier,
                 None => next = &row.parent,

@@ -85,6 +85,45 @@ impl DeviceUse {
         }
         line
     }
+
+    /// The probes count a bio as it is queued, and the kernel as it ends, so at the edges of a
+    /// stretch the two differ. The kernel's counts stand, unless it keeps none.
+    fn reconcile(&mut self) {
+        let Some(shares) = &mut self.shares else { return };
+        if self.all == Work::default() {
+            for part in shares.each() {
+                self.all.add(&part);
+            }
+            for step in &mut self.steps {
+                step.bandwidth = step.bandwidth_parts.iter().sum();
+                step.depth = step.depth_parts.iter().sum();
+            }
+        }
+        let counts: [fn(&mut Work) -> &mut u64; 4] = [
+            |work| &mut work.requests,
+            |work| &mut work.time_ns,
+            |work| &mut work.bytes_read,
+            |work| &mut work.bytes_written,
+        ];
+        for count in counts {
+            let parts = [&mut shares.ours, &mut shares.write_back, &mut shares.others].map(count);
+            let fitted =
+                fit(parts.each_ref().map(|part| **part as f64), *count(&mut self.all) as f64);
+            for (part, fitted) in parts.into_iter().zip(fitted) {
+                *part = fitted as u64;
+            }
+        }
+        for step in &mut self.steps {
+            step.bandwidth_parts = fit(step.bandwidth_parts, step.bandwidth);
+            step.depth_parts = fit(step.depth_parts, step.depth);
+        }
+    }
+}
+
+/// Scales parts down, if they add up to more than their whole.
+fn fit(parts: [f64; 3], whole: f64) -> [f64; 3] {
+    let sum: f64 = parts.iter().sum();
+    if sum > whole { parts.map(|part| part * whole / sum) } else { parts }
 }
 
 /// A sentence that names the busiest neighbours, if there are any.
@@ -240,6 +279,7 @@ impl Builder {
     pub fn finish(mut self) -> (Vec<DeviceUse>, Option<Vec<Neighbour>>) {
         for disk in &mut self.disks {
             let own = Vec::from_iter(self.own.iter().filter(|own| disk.holds.contains(&own.0)));
+            disk.reconcile();
             for (index, step) in disk.steps.iter_mut().enumerate() {
                 let start = self.start_ns + index as u64 * self.step_ns;
                 step.at_ns = start.saturating_sub(self.origin_ns);

@@ -70,6 +70,7 @@ impl Flow {
     fn follow(&mut self, request: &Request) -> Result<u64> {
         let submit = request.submit;
         self.advance(submit);
+        self.evidence.advance(submit, Some(request));
         if submit < self.window.end && request.accept >= Some(self.window.start) {
             self.evidence.submit_call(request);
         }

@@ -102,6 +102,8 @@ impl Serialize for Analysis {
             ("recorded_duration_ns", json!(recorded.map(|recorded| recorded.duration_ns))),
             ("recorded", json!(recorded)),
             ("prediction", json!(self.prediction())),
+            ("no_prediction", json!(self.why_no_prediction())),
+            ("faults", json!(self.faults)),
             ("cache_hit_share", json!(self.cache_hit_share())),
             ("iops", json!(self.iops())),
             ("origin", json!(self.header.origin)),

@@ -56,8 +56,35 @@ pub struct Prediction {
 }
 
 impl Analysis {
-    /// Only a whole causal replay at the recorded speed makes one.
+    /// Only a whole causal replay at the recorded speed makes one, and only if it did the recorded work.
     pub fn prediction(&self) -> Option<Prediction> {
+        if self.why_no_prediction().is_some() { None } else { self.unchecked_prediction() }
+    }
+
+    /// Why a run that was meant to predict does not.
+    pub fn why_no_prediction(&self) -> Option<String> {
+        self.unchecked_prediction()?;
+        let why = self.caveats.notes.iter().find_map(|note| match &note.kind {
+            Some(NoteKind::NewErrors) => Some((note, "failed that had not in the trace")),
+            Some(NoteKind::NewShortTransfers) => {
+                Some((note, "moved fewer bytes than in the trace"))
+            }
+            _ => None,
+        });
+        if let Some((note, what)) = why {
+            let requests = text::plural(note.count.unwrap_or(0), "request");
+            return Some(format!("{requests} {what}, so this run did less than the recorded work"));
+        }
+        self.caveats.notes.iter().find_map(|note| match &note.kind {
+            Some(NoteKind::OwnCache { filesystem }) => Some(format!(
+                "the cache of {} may have served reads that the disk had to; replay on another file system",
+                text::printable(filesystem)
+            )),
+            _ => None,
+        })
+    }
+
+    fn unchecked_prediction(&self) -> Option<Prediction> {
         let replay = self.header.replay.as_ref()?;
         let recorded = self.header.recorded.as_ref()?;
         let is_whole = self.zoom_ns.is_none()

@@ -1,13 +1,14 @@
 //! The single pass that fills an [`Analysis`]. Its parts share nothing, and so run at once.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::findings::evidence::Evidence;
-use super::findings::rules::{Setting, conclude};
+use super::findings::rules::{Conclusions, Setting, conclude};
 use super::flow::Flow;
 use super::parties::{KnownFiles, NewFiles, Parties};
 use super::scope::{Options, Scope, slices_for};
-use super::slowdown::{self, Usual};
+use super::slowdown::{self, Levels, Usual};
 use super::timings::Timings;
 use super::{Analysis, Class, critical_path};
 use crate::reader::parallel::Stage;
@@ -20,7 +21,8 @@ impl Analysis {
         Self::with(trace, &Options::default())
     }
 
-    /// Analyses a trace as `options` say.
+    /// Analyses a trace as `options` say. What is usual is learned from all of it, even where they
+    /// ask for a part.
     pub fn with(trace: &Trace, options: &Options) -> Result<Self> {
         analyse(trace, options)
     }
@@ -39,7 +41,33 @@ impl Analysis {
     }
 }
 
+/// Figures with no findings yet, and what those are drawn from.
+struct Pass {
+    analysis: Analysis,
+    evidence: Evidence,
+    levels: Levels,
+    times: Range<u64>,
+}
+
 fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
+    let own = pass(trace, options)?;
+    let whole = match own.analysis.zoom_ns {
+        Some(_) => &pass(trace, &Options { from: None, to: None, ..options.clone() })?,
+        None => &own,
+    };
+    let mut found = conclude(&own.evidence, &setting(&own.analysis, &whole.analysis));
+    let usual = Usual {
+        evidence: &whole.evidence,
+        levels: &whole.levels,
+        end_at_complete: options.end_at_complete,
+    };
+    found.findings.extend(slowdown::find(trace, &whole.analysis, &usual, &own.times)?);
+    found.findings.sort_by_key(|finding| finding.at_ns);
+    let Conclusions { findings, stalls, longest_stall_ns } = found;
+    Ok(Analysis { findings, stalls, longest_stall_ns, ..own.analysis })
+}
+
+fn pass(trace: &Trace, options: &Options) -> Result<Pass> {
     let window = Window::of(trace, options.from, options.to)?.warm(trace);
     let scope = &Scope::of(trace, &window, options);
     let mut path = critical_path::Builder::new(scope.times.clone());
@@ -74,45 +102,37 @@ fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
 
     let mut flow = flow.into_inner();
     flow.advance(u64::MAX);
+    flow.evidence.advance(u64::MAX, None);
     let Flow { in_flight, activity, evidence, batches, .. } = flow;
     analysis.timeline = bands.join(activity);
     analysis.submit_batches = batches.finish(scope.times.end);
     analysis.kernel_counts.clone_from(&evidence.counts);
-    if in_flight.deepest > 0 {
+    if in_flight.deepest > 0 && analysis.caveats.depth_of_coarse_log().is_none() {
         analysis.mean_depth = Some(in_flight.area as f64 / analysis.duration_ns.max(1) as f64);
         analysis.max_depth = Some(in_flight.deepest as u64);
     }
-
-    add_findings(&mut analysis, &evidence);
-    let usual = Usual { evidence: &evidence, end_at_complete: scope.end_at_complete };
-    analysis.findings.extend(slowdown::find(trace, &analysis, &levels, &usual)?);
-    analysis.findings.sort_by_key(|finding| finding.at_ns);
     analysis.critical_path = path.finish(analysis.duration_ns);
-    Ok(analysis)
+    Ok(Pass { analysis, evidence, levels, times: scope.times.clone() })
 }
 
-fn add_findings(analysis: &mut Analysis, evidence: &Evidence) {
+fn setting<'a>(analysis: &'a Analysis, whole: &Analysis) -> Setting<'a> {
     let has = |wanted: fn(Op) -> bool| analysis.by_op.iter().any(|&(op, _)| wanted(op));
     let others = match (has(Op::names), has(|op| op == Op::SyncRange)) {
         (true, true) => "sync_file_range calls or changes to folders",
         (true, false) => "changes to folders",
         (false, _) => "sync_file_range calls",
     };
-    let classless = analysis.by_op.iter().filter(|&&(op, _)| Class::timing(op).is_none());
+    let classless = whole.by_op.iter().filter(|&&(op, _)| Class::timing(op).is_none());
     let classless = classless.filter_map(|(_, totals)| totals.percentiles());
     let of_others = classless.map(|usual| usual.p50).max().unwrap_or(0);
     let [reads, writes, syncs] =
-        Class::ALL.map(|class| analysis.class_latency(class).quantile(0.5).unwrap_or(0));
-    let setting = Setting {
+        Class::ALL.map(|class| whole.class_latency(class).quantile(0.5).unwrap_or(0));
+    Setting {
         origin_ns: analysis.origin_ns,
         duration_ns: analysis.duration_ns,
         header: &analysis.header,
         medians: [reads, writes, syncs, of_others],
         others,
         timeline: &analysis.timeline,
-    };
-    let found = conclude(evidence, &setting);
-    analysis.findings = found.findings;
-    analysis.stalls = found.stalls;
-    analysis.longest_stall_ns = found.longest_stall_ns;
+    }
 }

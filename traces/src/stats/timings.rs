@@ -59,6 +59,7 @@ impl Timings {
         self.last_end = self.last_end.max(request.end().unwrap_or(submit));
         self.ops[request.op as usize].add(request, latency);
         self.bands.submitted(submit, Class::timing(request.op), latency, lag);
+        self.levels.moved(request);
         if let Some(end) = end {
             self.slowest.add(request, end - submit);
             self.levels.add(request.op, submit, end - submit, request.bytes());
@@ -72,6 +73,7 @@ impl Timings {
         }
 
         analysis.cached_reads.add(request);
+        analysis.faults.add(request);
         analysis.cqe_timed += u64::from(request.flags.contains(Flags::CQE_TIME));
         if request.block.is_some() {
             analysis.layers_by_op[request.op as usize].add(request);

@@ -198,8 +198,40 @@ fn a_known_format_that_cannot_be_read_is_named() {
             "iosnoop",
         ),
         ("PERFILE2....", "perf script"),
+        (
+            "77 9.1 openat(AT_FDCWD, \"db\", O_RDWR) = 3\n77 9.2 rseq(0x7f00, 0x20, 0, 0x5305) = 0\n77 9.3 fsync(3) = 0 <0.002>\n",
+            "strace",
+        ),
+        (
+            "read(3, \"\", 4096) = 0\n[pid 8] fsync(3 <unfinished ...>\n[pid 8] <... fsync resumed>) = 0\n",
+            "strace",
+        ),
+        ("8900 12 nfsd 4096 8 W 6 0 0123456789abcdef0123456789abcdef\n", "FIU"),
     ] {
         let message = convert(&[text.as_bytes()], |_| {}).unwrap_err().to_string();
         assert!(message.contains(name), "{message}");
+    }
+}
+
+#[test]
+fn a_flush_that_biosnoop_prints_as_an_empty_read_is_a_sync() {
+    let text = "TIME(s) COMM PID DISK T SECTOR BYTES LAT(ms)\n\
+        0.000000 db 7 sda W 64 512 0.10\n\
+        0.500000 kworker/0:1H 9   R 18446744073709551615 0 450.00\n\
+        0.600000 kworker/0:1H 9 sda R 18446744073709551615 0 2.00\n";
+    let requests = convert(&[text.as_bytes()], |_| {}).unwrap().1;
+    assert_eq!(shapes(&requests), [(Op::Write, 512), (Op::Fsync, 0), (Op::Fsync, 0)]);
+    assert_eq!(latencies(&requests), [100, 450_000, 2000].map(Some));
+}
+
+#[test]
+fn inserts_start_requests_where_a_capture_has_no_issues() {
+    let insert = "db 7 [000] 5.000000: block:block_rq_insert: 8,0 R 512 () 64 + 1 [db]\n";
+    let issue = "db 7 [000] 5.001000: block:block_rq_issue: 8,0 R 512 () 64 + 1 [db]\n";
+    let complete = "swapper 0 [000] 5.004000: block:block_rq_complete: 8,0 R () 64 + 1 [0]\n";
+    for (text, latency) in
+        [([insert, complete].concat(), 4000), ([insert, issue, complete].concat(), 3000)]
+    {
+        assert_eq!(latencies(&convert(&[text.as_bytes()], |_| {}).unwrap().1), [Some(latency)]);
     }
 }

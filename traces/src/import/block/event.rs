@@ -63,9 +63,10 @@ impl BlockEvent<'_> {
         });
         let thread = match self.stage {
             // The kernel gives a thread's id, and never its process's.
-            Stage::Queue | Stage::Issue => names.thread(&[&self.pid.to_le_bytes()], || {
-                Thread::new(self.pid, self.pid, text::from_bytes(self.process))
-            }),
+            Stage::Queue | Stage::Insert | Stage::Issue => names
+                .thread(&[&self.pid.to_le_bytes()], || {
+                    Thread::new(self.pid, self.pid, text::from_bytes(self.process))
+                }),
             _ => ThreadId(0),
         };
         let mut request = imported(self.time, thread, op.unwrap_or(Op::Read), file)

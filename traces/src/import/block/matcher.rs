@@ -34,6 +34,7 @@ struct Pending {
 pub struct Matcher {
     /// Which of the capture's events are its requests.
     pub basis: Stage,
+    pub inserts_are_issues: bool,
     pub evidence: Evidence,
     /// How many ties were made, and how many of them were then not believed.
     pub tied: u64,
@@ -62,7 +63,8 @@ impl Matcher {
         let (evidence, pending, unanswered, unissued, issuing, rows, places, echoes) =
             Default::default();
         Self {
-            basis,
+            basis: if basis == Stage::Insert { Stage::Issue } else { basis },
+            inserts_are_issues: basis == Stage::Insert,
             evidence,
             tied: 0,
             unsure: 0,
@@ -80,7 +82,10 @@ impl Matcher {
         }
     }
 
-    pub fn event(&mut self, event: Request, marks: Marks, names: &mut Names) {
+    pub fn event(&mut self, event: Request, mut marks: Marks, names: &mut Names) {
+        if marks.stage == Stage::Insert && self.inserts_are_issues {
+            marks.stage = Stage::Issue;
+        }
         if let Some(gap) = marks.gap_ns {
             self.evidence.gap(event.submit.saturating_sub(gap), event.submit);
         }

@@ -12,6 +12,7 @@ use crate::{File, NoteKind, Op, Thread, text};
 
 /// BCC puts no space after the bytes, and pads them and the next number to this width.
 const WIDTH: usize = 7;
+const NO_DISK: &[u8] = b"unknown";
 
 pub struct Biosnoop {
     delimiter: u8,
@@ -58,7 +59,7 @@ impl<'a> Row<'a> {
         let (front, back) = cells.split_at(cells.windows(3).rposition(is_operation)?);
         let (time, process, pid, disk): (_, _, _, &[u8]) = match front {
             // Some kernels give BCC no name for the disk.
-            [time, process @ .., pid] if starts_as_number(pid) => (time, process, pid, b"unknown"),
+            [time, process @ .., pid] if starts_as_number(pid) => (time, process, pid, NO_DISK),
             [time, process @ .., pid, disk] => (time, process, pid, disk),
             _ => return None,
         };
@@ -116,9 +117,12 @@ impl LineParser for Biosnoop {
         let pid = u32::try_from(pid).map_err(|_| format!("{} is no process id", quote(row.pid)))?;
         // A command that is passed through to the device has the sector -1.
         let has_sector = whole(row.sector, "").is_ok_and(|sector| sector < u64::MAX);
+        // BCC prints all but a write as R. A flush has no bytes and no sector, and on some kernels no disk.
+        let is_placeless = !has_sector || matches!(row.disk, NO_DISK | b"<unknown>");
+        let is_bare_flush = length == 0 && row.kind.op == Some(Op::Read) && is_placeless;
         let (op, offset, length) = match row.kind.op.filter(|_| length > 0 && has_sector) {
             Some(op) => (op, scaled(row.sector, "sector", 512)?, length),
-            None if row.kind.preflush => (Op::Fsync, 0, 0),
+            None if row.kind.preflush || is_bare_flush => (Op::Fsync, 0, 0),
             None => {
                 names.count(NoteKind::OtherCommands);
                 return Ok(None);

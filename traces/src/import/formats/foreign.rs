@@ -51,6 +51,39 @@ pub fn by_header(sample: &[Vec<u8>]) -> Option<&'static str> {
     })
 }
 
+/// From the shape of most of a text's lines.
+pub fn by_lines(sample: &[Vec<u8>]) -> Option<&'static str> {
+    let lines = &sample[..sample.len().min(100)];
+    let most_are = |is_its: fn(&[u8]) -> bool| {
+        2 * lines.iter().filter(|line| is_its(line)).count() > lines.len()
+    };
+    if most_are(is_system_call) {
+        Some(
+            "it is the output of strace, which cannot be read; record the program with `iotape record -- PROGRAM`",
+        )
+    } else if most_are(is_hashed_block) {
+        Some(
+            "it is one of FIU's traces, with a hash of each block, which cannot be read; \
+             convert it to CSV with the columns submit_ns, op, path, offset and length",
+        )
+    } else {
+        None
+    }
+}
+
+/// `[pid] [time] name(arguments) = result`, or a half of one that another thread's line has cut.
+fn is_system_call(line: &[u8]) -> bool {
+    let has = |part: &str| memchr::memmem::find(line, part.as_bytes()).is_some();
+    let call = words(line).find(|word| word[0].is_ascii_lowercase()).unwrap_or_default();
+    call.contains(&b'(') && (has(" = ") || has("<unfinished")) || has("<... ") && has(" resumed>")
+}
+
+/// `time pid process sector sectors R|W major minor MD5`.
+fn is_hashed_block(line: &[u8]) -> bool {
+    let cells = Vec::from_iter(words(line));
+    matches!(cells[..], [_, _, .., b"R" | b"W", _, _, hash] if hash.len() >= 32 && hash.iter().all(u8::is_ascii_hexdigit))
+}
+
 /// Whether text that no parser can read has blkparse's summary, or its actions and operations.
 pub fn is_custom_blkparse(sample: &[Vec<u8>]) -> bool {
     let is_summary = |line: &Vec<u8>| {

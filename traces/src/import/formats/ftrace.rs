@@ -15,7 +15,8 @@ use crate::import::cells::{Bad, quote, scaled, seconds, whole, words};
 use crate::import::names::Names;
 use crate::import::parser::{Item, LineParser, Stage};
 
-const STAGES: [(&str, Stage); 5] = [
+const STAGES: [(&str, Stage); 6] = [
+    ("block_rq_insert", Stage::Insert),
     ("block_rq_issue", Stage::Issue),
     ("block_rq_complete", Stage::Complete),
     ("block_rq_requeue", Stage::Requeue),

@@ -6,7 +6,7 @@
 //!
 //! Its logs of averages, of bandwidth and of IOPS have the same columns.
 
-use crate::import::cells::{Bad, Cells, scaled, starts_as_number, whole};
+use crate::import::cells::{Bad, Cells, scaled, starts_as_number, whole, words};
 use crate::import::names::Names;
 use crate::import::parser::{Item, LineParser, imported};
 use crate::{Error, File, NoteKind, Op, Result, Thread};
@@ -115,6 +115,7 @@ impl LineParser for LatencyLog {
         // `log_window_value=both` puts the maximum after the average.
         let has_both = width > 5 && is_direction(3) && value(4) == Some(0);
         (4..=8).contains(&width)
+            && words(self.cells.get(0)).count() == 1
             && (0..width).all(|index| starts_as_number(self.cells.get(index)))
             && (is_direction(2) && value(3) != Some(1) || has_both)
     }

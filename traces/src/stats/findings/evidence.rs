@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::reaping::Reaping;
 use crate::stats::episodes::{Episode, Episodes, NOTABLE_NS};
 use crate::stats::in_flight::is_bulk;
 use crate::{Flags, IoCounts, LoadSample, Request};
@@ -17,7 +18,7 @@ pub struct Tally {
 
 impl Tally {
     fn add(&mut self, time: u64, size: u64) {
-        self.first = if self.count == 0 { time } else { self.first };
+        self.first = if self.count == 0 { time } else { self.first.min(time) };
         self.count += 1;
         self.worst = self.worst.max(size);
     }
@@ -32,7 +33,10 @@ pub struct Evidence {
     pub slow: Episodes,
     pub asynchronous: u64,
     pub slow_submits: Tally,
+    reaping: Reaping,
     pub late_reaps: Tally,
+    /// Those that were late because their thread was blocked in a submit call.
+    pub held_reaps: Tally,
     pub hand_offs: Tally,
     /// By error number.
     pub errors: BTreeMap<u16, Tally>,
@@ -48,6 +52,18 @@ impl Evidence {
         let length = request.accept.map_or(0, |accept| accept - request.submit);
         if length >= NOTABLE_NS && !request.api.is_synchronous() {
             self.blocked.add(Episode::of(request, request.submit, length));
+        }
+    }
+
+    /// Judges the reaps up to `now`, when `next` is submitted.
+    #[inline]
+    pub fn advance(&mut self, now: u64, next: Option<&Request>) {
+        while let Some(late) = self.reaping.next_judged(now) {
+            let tally = if late.was_blocked { &mut self.held_reaps } else { &mut self.late_reaps };
+            tally.add(late.complete, late.delay);
+        }
+        if let Some(request) = next.filter(|request| !request.api.is_synchronous()) {
+            self.reaping.submit_call(request);
         }
     }
 
@@ -77,9 +93,9 @@ impl Evidence {
         }
         if let (Some(complete), Some(reap)) = (request.complete, request.reap) {
             let delay = reap.saturating_sub(complete);
-            // Time that the thread spent blocked in its submit call is that call's finding.
+            // Time that the thread spent blocked in this request's call is that call's finding.
             if delay >= NOTABLE_NS / 10 && delay > complete - submit && delay > 2 * slat {
-                self.late_reaps.add(complete, delay);
+                self.reaping.add(request, complete, reap);
             }
         }
         if request.flags.contains(Flags::IO_WQ) && request.op.transfers() {

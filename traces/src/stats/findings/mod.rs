@@ -1,6 +1,7 @@
 //! Names what went wrong.
 
 pub(super) mod evidence;
+mod reaping;
 pub(super) mod rules;
 mod slowdown;
 

@@ -143,13 +143,20 @@ impl Judge<'_> {
     }
 
     fn tallies(&mut self) {
-        let Evidence { slow_submits, late_reaps, hand_offs, errors, stuck, .. } = self.evidence;
+        let Evidence { slow_submits, late_reaps, held_reaps, hand_offs, errors, stuck, .. } =
+            self.evidence;
         let asynchronous = self.evidence.asynchronous.max(1) as f64;
         let share = |tally: &Tally| tally.count as f64 / asynchronous;
         if share(slow_submits) >= 0.1 {
             let what =
                 format!("ran inside the submit call, for up to {}", duration(slow_submits.worst));
             self.tally(FindingKind::BlockedSubmit, slow_submits, &what);
+        } else if share(held_reaps) >= 0.05 {
+            let what = format!(
+                "waited to be reaped for up to {}, as their thread was blocked in its submit calls",
+                duration(held_reaps.worst)
+            );
+            self.tally(FindingKind::BlockedSubmit, held_reaps, &what);
         }
         if share(late_reaps) >= 0.05 || late_reaps.worst >= NOTABLE_NS {
             let what = format!("reaped late, by up to {}", duration(late_reaps.worst));

@@ -1,5 +1,6 @@
 //! Sets what went on during a slowdown against the rest of the trace. `docs/questions.md` lists the rules.
 
+use super::levels::Levels;
 use super::scene::Scene;
 use crate::stats::findings::evidence::Evidence;
 use crate::stats::{Analysis, Cause, Distribution, Layers};
@@ -15,12 +16,14 @@ const VERBS: [&str; 2] = ["read", "wrote"];
 /// What the first pass knows beside its [`Analysis`].
 pub struct Usual<'a> {
     pub evidence: &'a Evidence,
+    pub levels: &'a Levels,
     pub end_at_complete: bool,
 }
 
 struct Inquiry<'a> {
     scene: &'a Scene,
     analysis: &'a Analysis,
+    levels: &'a Levels,
     /// The scene's length, over that of the rest of the trace.
     proportion: f64,
 }
@@ -29,7 +32,7 @@ struct Inquiry<'a> {
 pub fn of(scene: &Scene, analysis: &Analysis, usual: &Usual) -> Option<(Cause, String)> {
     let length = (scene.span().end - scene.span().start) as f64;
     let rest = (analysis.duration_ns as f64 - length).max(analysis.duration_ns as f64 / 10.0);
-    let inquiry = Inquiry { scene, analysis, proportion: length / rest };
+    let inquiry = Inquiry { scene, analysis, levels: usual.levels, proportion: length / rest };
     inquiry
         .cache_misses()
         .or_else(|| inquiry.surge())
@@ -89,6 +92,9 @@ impl Inquiry<'_> {
         let moved = self.own_bytes(side);
         let read = totals.bytes_read.saturating_sub(self.analysis.cached_reads.bytes_served);
         let surplus = self.surplus(moved, [read, totals.bytes_written][side])?;
+        if !self.levels.blames_burst(&self.scene.suspect, side, &self.scene.span(), moved) {
+            return None;
+        }
         let busiest = self.analysis.catalog[*self.scene.movers[side].ranked().first()?.0].label();
         let mut clause =
             format!("the application itself {} a burst of {}", VERBS[side], bytes(moved as u64));

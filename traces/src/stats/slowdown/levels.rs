@@ -4,9 +4,9 @@
 
 use std::ops::Range;
 
-use crate::Op;
 use crate::stats::episodes::NOTABLE_NS;
 use crate::stats::float;
+use crate::{Flags, Op, Request};
 
 /// Beyond this many, neighbouring steps are joined.
 const MOST_STEPS: usize = 1 << 16;
@@ -16,6 +16,8 @@ const FEWEST_STEPS: usize = 8;
 /// How many standard errors above the usual a stretch must lie.
 const LEAST_ERRORS: f64 = 7.0;
 const MOST_SUSPECTS: usize = 5;
+/// A burst is like another if it moves this share of its bytes in as long.
+const LIKE_BURST: f64 = 0.6;
 
 /// The logarithm that levels are kept in.
 #[inline]
@@ -76,11 +78,23 @@ pub struct Suspect {
     lost_ns: f64,
 }
 
-pub struct Levels(Vec<Series>);
+pub struct Levels {
+    by_op: Vec<Series>,
+    /// The bytes read, other than from the page cache; and those written.
+    moved: [Series; 2],
+}
+
+/// Which of those two a request adds to, if either.
+#[inline]
+pub fn side_of(request: &Request) -> Option<usize> {
+    let counts = request.bytes() > 0 && !request.flags.contains(Flags::CACHE_HIT);
+    counts.then(|| request.op.modifies().into())
+}
 
 impl Default for Levels {
     fn default() -> Self {
-        Self(vec![Series { step_ns: NOTABLE_NS, end_ns: 0, steps: Vec::new() }; Op::ALL.len()])
+        let empty = Series { step_ns: NOTABLE_NS, end_ns: 0, steps: Vec::new() };
+        Self { by_op: vec![empty.clone(); Op::ALL.len()], moved: [empty.clone(), empty] }
     }
 }
 
@@ -88,21 +102,66 @@ impl Levels {
     /// Requests come in submit order.
     #[inline]
     pub fn add(&mut self, op: Op, submit: u64, latency: u64, bytes: u64) {
-        let series = &mut self.0[op as usize];
-        if submit >= series.end_ns {
-            series.open_step(submit);
-        }
         let logs = log(latency);
         let (time, bytes) = (float(latency), float(bytes));
-        if let Some(step) = series.steps.last_mut() {
-            step.absorb(&Step { number: 0, count: 1.0, logs, squares: logs * logs, time, bytes });
+        self.by_op[op as usize]
+            .add(submit, &Step { number: 0, count: 1.0, logs, squares: logs * logs, time, bytes });
+    }
+
+    #[inline]
+    pub fn moved(&mut self, request: &Request) {
+        if let Some(side) = side_of(request) {
+            self.moved[side]
+                .add(request.submit, &Step { bytes: float(request.bytes()), ..Step::default() });
         }
     }
 
-    /// Those that cost most time.
-    pub fn suspects(&self) -> Vec<Suspect> {
-        let each = Op::ALL.iter().zip(&self.0).flat_map(|(&op, series)| series.suspects(op));
-        let mut all = Vec::from_iter(each);
+    /// Whether a burst that moved `bytes` in `span` can be blamed: the suspect's operation was not
+    /// more often unhurt by the trace's other bursts like it than it was slow.
+    pub fn blames_burst(
+        &self,
+        suspect: &Suspect,
+        side: usize,
+        span: &Range<u64>,
+        bytes: f64,
+    ) -> bool {
+        let (moved, own) = (&self.moved[side], &self.by_op[suspect.op as usize]);
+        let (mut slow, mut unhurt) = (0, 0);
+        let (mut first, mut sum) = (0, 0.0);
+        for (last, step) in moved.steps.iter().enumerate() {
+            let end = moved.start_of(step) + moved.step_ns;
+            if end > span.start && moved.start_of(step) < span.end {
+                (first, sum) = (last + 1, 0.0);
+                continue;
+            }
+            sum += step.bytes;
+            while first < last && end - moved.start_of(&moved.steps[first]) > span.end - span.start
+            {
+                sum -= moved.steps[first].bytes;
+                first += 1;
+            }
+            if sum < LIKE_BURST * bytes {
+                continue;
+            }
+            let during = own.steps_in(moved.start_of(&moved.steps[first])..end);
+            let slow_steps =
+                during.iter().filter(|step| step.level() >= suspect.dividing_level).count();
+            if slow_steps > 0 {
+                slow += 1;
+            } else if !during.is_empty() {
+                unhurt += 1;
+            }
+            (first, sum) = (last + 1, 0.0);
+        }
+        unhurt <= slow
+    }
+
+    /// Of those that reach into `times`, the ones that cost most.
+    pub fn suspects(&self, times: &Range<u64>) -> Vec<Suspect> {
+        let each = Op::ALL.iter().zip(&self.by_op).flat_map(|(&op, series)| series.suspects(op));
+        let mut all = Vec::from_iter(
+            each.filter(|own| own.times.start < times.end && own.times.end > times.start),
+        );
         all.sort_by(|a, b| b.lost_ns.total_cmp(&a.lost_ns));
         all.truncate(MOST_SUSPECTS);
         all
@@ -110,6 +169,26 @@ impl Levels {
 }
 
 impl Series {
+    #[inline]
+    fn add(&mut self, time: u64, more: &Step) {
+        if time >= self.end_ns {
+            self.open_step(time);
+        }
+        if let Some(step) = self.steps.last_mut() {
+            step.absorb(more);
+        }
+    }
+
+    fn start_of(&self, step: &Step) -> u64 {
+        step.number * self.step_ns
+    }
+
+    fn steps_in(&self, times: Range<u64>) -> &[Step] {
+        let first =
+            self.steps.partition_point(|step| self.start_of(step) + self.step_ns <= times.start);
+        &self.steps[first..self.steps.partition_point(|step| self.start_of(step) < times.end)]
+    }
+
     fn open_step(&mut self, time: u64) {
         while self.steps.len() >= MOST_STEPS {
             self.step_ns *= 2;

@@ -7,6 +7,8 @@ mod cause;
 mod levels;
 mod scene;
 
+use std::ops::Range;
+
 pub(super) use self::cause::Usual;
 pub(super) use self::levels::Levels;
 use self::scene::Scene;
@@ -14,14 +16,15 @@ use super::{Analysis, Finding, FindingKind, Slowdown};
 use crate::text::{self, duration};
 use crate::{Result, Trace};
 
-/// Reads the stretches in which `levels` are high, and gives a finding for each.
+/// Reads the stretches in which levels are high, and gives a finding for each that reaches into `times`.
+/// `analysis` and `usual` are of the whole trace.
 pub(super) fn find(
     trace: &Trace,
     analysis: &Analysis,
-    levels: &Levels,
     usual: &Usual,
+    times: &Range<u64>,
 ) -> Result<Vec<Finding>> {
-    let mut scenes = Vec::from_iter(levels.suspects().into_iter().map(Scene::new));
+    let mut scenes = Vec::from_iter(usual.levels.suspects(times).into_iter().map(Scene::new));
     let spans = scenes.iter().map(Scene::span);
     let Some(span) = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else {
         return Ok(Vec::new());
@@ -32,6 +35,9 @@ pub(super) fn find(
             scene.take(&chunk, usual.end_at_complete);
         }
     }
+    scenes.retain(|scene| {
+        scene.slowest().is_some_and(|own| own.start < times.end && own.end > times.start)
+    });
     Ok(scenes.iter().filter_map(|scene| describe(scene, analysis, usual)).collect())
 }
 

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::levels::{Suspect, log};
+use super::levels::{Suspect, log, side_of};
 use crate::stats::Layers;
 use crate::stats::totals::CachedReads;
-use crate::{Chunk, FileId, Flags, LoadSample, Request, ThreadId, Work, limits};
+use crate::{Chunk, FileId, LoadSample, Request, ThreadId, Work, limits};
 
 /// Buffered writes reach the disk a while after they are made, so a burst is looked for this early.
 const LEAD_NS: u64 = 500_000_000;
@@ -119,8 +119,7 @@ impl Scene {
         let [from, to] = [span.start, span.end]
             .map(|time| chunk.requests.partition_point(|request| request.submit < time));
         for request in &chunk.requests[from..to] {
-            if request.bytes() > 0 && !request.flags.contains(Flags::CACHE_HIT) {
-                let side = usize::from(request.op.modifies());
+            if let Some(side) = side_of(request) {
                 self.movers[side].add(request.thread, request.bytes() as f64);
             }
             if request.op == self.suspect.op
