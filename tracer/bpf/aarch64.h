@@ -34,7 +34,6 @@ struct perf_sample {
 #define FUNCTION_ARG1(regs)	((regs)->x[0])
 #define FUNCTION_ARG2(regs)	((regs)->x[1])
 #define FUNCTION_ARG3(regs)	((regs)->x[2])
-#define FUNCTION_RESULT(regs)	((regs)->x[0])
 
 /* Other CPUs see the stores before this ahead of those after it. BPF has no barrier as such. */
 static __always_inline void order_stores(void)

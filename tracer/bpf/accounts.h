@@ -4,7 +4,9 @@
  */
 #pragma once
 
-#define ACCOUNT_BITS 13
+#define ACCOUNT_BITS	15
+#define MOST_DETOURS	64
+#define CROWDED_OUT	0xff
 
 struct fault {
 	u64 began;		/* 0 unless the thread is in one */
@@ -14,26 +16,63 @@ struct fault {
 	u64 first, end;		/* the pages that it has brought in */
 	u64 dirtied_at;
 	u64 first_dirty, dirty_pages;
+	s32 call;		/* the system call that it is part of, or -1 */
 	u8 is_reading, is_writing;	/* whether user space has been told so */
-	u8 is_private, is_advice;
+	u8 is_advice, may_store;
 };
 
-/* Threads may share a place, and then each starts afresh at its turn. */
 struct account {
-	u64 tid;
+	u64 tid;		/* 0 while it is free */
 	u64 read, written;
+	u64 asleep_since;
 	struct fault fault;
-	u64 padding[3];
-} accounts[1 << ACCOUNT_BITS];
+	u64 padding[2];
+} accounts[1 << ACCOUNT_BITS] SEC(".bss.accounts");
+
+/* For each thread: how many places it passed over, as other threads had them. */
+u8 detours[1 << PID_BITS] SEC(".bss.detours");
 
 /* Whether any io_uring has been asked to move file data in a way that is not recorded. */
 bool uring_moves_unseen;
 /* Whether one has been used, on a kernel whose io_uring cannot be recorded at all. */
 bool uring_is_unseen;
 
+static __always_inline u8 *detours_of(u32 tid)
+{
+	barrier_var(tid);
+	return &detours[tid & ((1 << PID_BITS) - 1)];
+}
+
+static __always_inline struct account *account_at(u32 tid, u32 detours)
+{
+	/* Threads that start together have neighbouring ids, so each step goes far. */
+	u32 index = tid + detours * 20251;
+
+	barrier_var(index);
+	return &accounts[index & ((1 << ACCOUNT_BITS) - 1)];
+}
+
+/* It is the thread's own only if it bears its id. */
 static __always_inline struct account *account_of(u32 tid)
 {
-	return &accounts[tid & ((1 << ACCOUNT_BITS) - 1)];
+	return account_at(tid, *detours_of(tid));
+}
+
+/* Gives a thread an empty account, and says whether there was room. */
+__noinline bool open_account(u32 tid)
+{
+#pragma nounroll
+	for (u32 detours = 0; detours < MOST_DETOURS; detours++) {
+		struct account *account = account_at(tid, detours);
+
+		if (account->tid == tid || (!account->tid && compare_and_swap(&account->tid, 0, tid))) {
+			account->read = account->written = account->asleep_since = 0;
+			account->fault.began = 0;
+			*detours_of(tid) = detours;
+			return true;
+		}
+	}
+	return false;
 }
 
 #define IO_COUNT(task, field) (bpf_core_field_exists((task)->ioac.field) ? READ(task, ioac.field) : 0)
@@ -42,18 +81,26 @@ static __always_inline struct account *account_of(u32 tid)
 __noinline int book(u32 source)
 {
 	struct task_struct *task = current_task();
-	struct account *account = account_of(current_tid());
+	u32 tid = current_tid();
+	bool is_new = account_of(tid)->tid != tid;
+
+	/* A thread may still be switched out after its exit has closed its account. */
+	if (is_new && (current_is(PF_EXITING) || *detours_of(tid) == CROWDED_OUT))
+		return 0;
+	if (is_new && !open_account(tid)) {
+		*detours_of(tid) = CROWDED_OUT;
+		write_news(EV_CROWDED_OUT, API_SYNC, 0, 0, 0, 0);
+		return 0;
+	}
+
+	struct account *account = account_of(tid);
 	struct cursor *cursor = cursor_of(bpf_get_smp_processor_id());
 	u64 read = IO_COUNT(task, read_bytes), written = IO_COUNT(task, write_bytes);
 	u64 more_read = read - account->read, more_written = written - account->written;
 
 	/* An exec by another thread of the process takes over this id, with counts of its own. */
-	if (account->tid != current_tid() || (s64)(more_read | more_written) < 0) {
-		if (account->fault.is_reading || account->fault.is_writing)
-			return 0;
-		account->tid = current_tid();
-		account->fault.began = more_read = more_written = 0;
-	}
+	if (is_new || (s64)(more_read | more_written) < 0)
+		more_read = more_written = 0;
 	account->read = read;
 	account->written = written;
 	if (!cursor || !(more_read | more_written) || !traced_thread())
@@ -128,22 +175,15 @@ static __always_inline void audit_account(u8 state)
 		book(SYSCALL_IS_COMPAT(regs) ? FROM_COMPAT : source_by_call(SYSCALL_NUMBER(regs)));
 }
 
-static __always_inline void open_account(u32 tid)
-{
-	struct account *account = account_of(tid);
-
-	if (!account->fault.began) {
-		account->tid = tid;
-		account->read = account->written = 0;
-	}
-}
-
 static __always_inline void close_account(void)
 {
-	struct account *account = account_of(current_tid());
+	u32 tid = current_tid();
+	struct account *account = account_of(tid);
 
-	if (account->tid != current_tid())
-		return;
-	audit_account(*state_of(current_tid()));
-	account->tid = account->fault.began = account->fault.is_reading = account->fault.is_writing = 0;
+	if (account->tid == tid) {
+		audit_account(*state_of(tid));
+		order_stores();
+		*(volatile u64 *)&account->tid = 0;
+	}
+	*detours_of(tid) = 0;
 }

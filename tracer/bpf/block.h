@@ -79,14 +79,16 @@ typedef void (*btf_trace_block_rq_issue___with_queue)(void *, struct request_que
 	argument;										\
 })
 
-static __always_inline int place_of_disk(struct gendisk *disk)
+static __always_inline u32 number_of_bio(struct bio *bio)
 {
-	return place_of(disk->major << 20 | disk->first_minor);
+	if (bpf_core_field_exists(bio->bi_bdev))
+		return bio->bi_bdev->bd_dev;
+	return bio->bi_disk->major << 20 | bio->bi_disk->first_minor;
 }
 
 static __always_inline int place_of_bio(struct bio *bio)
 {
-	return bpf_core_field_exists(bio->bi_bdev) ? place_of(bio->bi_bdev->bd_dev) : place_of_disk(bio->bi_disk);
+	return place_of(number_of_bio(bio));
 }
 
 static __always_inline bool is_direct_write(u32 flags)
@@ -137,7 +139,6 @@ static __always_inline void mark_bio(struct bio *bio, int place, struct bio_mark
 	}
 	*mark = (struct bio_mark){
 		.bio = address_of(bio), .queued = event.time, .party = party, .is_reported = is_reported,
-		.is_remapped = how == BIO_REMAPPED,
 	};
 	if (place & STACKED) {
 		u64 key = sector_key(place, bio->bi_iter.bi_sector);
@@ -149,7 +150,10 @@ static __always_inline void mark_bio(struct bio *bio, int place, struct bio_mark
 
 	if (load && op <= REQ_OP_WRITE)
 		__sync_fetch_and_add(op == REQ_OP_READ ? &load->read : &load->written, bytes);
-	if (party == OTHERS && !how && (op == REQ_OP_READ || is_direct_write(flags)))
+	/* The kernel's workers pass on the I/O of any process, a traced one's too. */
+	bool is_worker = task_flags & PF_KTHREAD && task_flags & (PF_WQ_WORKER | PF_IO_WORKER);
+
+	if (party == OTHERS && !how && !is_worker && (op == REQ_OP_READ || is_direct_write(flags)))
 		charge_neighbour(op == REQ_OP_READ ? bytes : 0, op == REQ_OP_READ ? 0 : bytes);
 	if (!is_reported)
 		return;
@@ -164,43 +168,73 @@ static __always_inline void mark_bio(struct bio *bio, int place, struct bio_mark
 	emit(&event);
 }
 
+/* The mark of a stacked device's bio that a thread of the kernel's is passing on. Any other passes on its own. */
+static __always_inline struct bio_mark *mark_above(int above, u64 sector)
+{
+	u64 key = sector_key(above, sector);
+	struct sector_hint *hint = sector_hint_of(key);
+	struct bio_mark *mark = current_is(PF_KTHREAD) && hint->key == key ? find_mark(hint->bio) : NULL;
+
+	return mark && mark->queued == hint->queued ? mark : NULL;
+}
+
+/* Before Linux 5.18 dm-crypt traces no remap. The second word of its record is the bio that it was given. */
+static __always_inline struct bio *encrypted_original(struct bio *bio)
+{
+	return config.watches_stacked ? (void *)kernel_element(bio->bi_private, 1) : NULL;
+}
+
+/* The same as place_of_bio(), for a pointer that may be to anything. */
+__noinline int place_of_supposed_bio(u64 address)
+{
+	struct bio *bio = (void *)address;
+
+	if (bpf_core_field_exists(bio->bi_bdev))
+		return place_of(BPF_CORE_READ(bio, bi_bdev, bd_dev));
+	return place_of(BPF_CORE_READ(bio, bi_disk, major) << 20 | BPF_CORE_READ(bio, bi_disk, first_minor));
+}
+
 SEC("tp_btf/block_bio_queue")
 int on_bio_queued(u64 *args)
 {
 	struct bio *bio = (void *)ARGUMENT(block_bio_queue, 0);
 	int place = place_of_bio(bio);
 
-	if (place < 0)
+	/* Before the first era nobody is traced, and the target would be its own neighbour. */
+	if (place < 0 || !era())
 		return 0;
 
 	struct bio_mark *mark = find_mark(address_of(bio));
 
-	if (mark && mark->is_remapped)
+	if (mark && mark->is_remapped) {
 		mark->is_remapped = false;
+		return 0;
+	}
+
+	struct bio *original = encrypted_original(bio);
+	int above = original ? place_of_supposed_bio((u64)original) : -1;
+
+	if (above >= 0 && above & STACKED && above != place)
+		mark_bio(bio, place, mark_above(above, BPF_CORE_READ(original, bi_iter.bi_sector)), BIO_REMAPPED);
 	else
 		mark_bio(bio, place, NULL, 0);
 	return 0;
 }
 
-/* A stacked device passes a bio on. A partition does too, but to its own disk. */
+/* A stacked device passes a bio on. A partition does too, but to its own disk; and a multipath disk, to a path. */
 SEC("tp_btf/block_bio_remap")
 int on_bio_remapped(u64 *args)
 {
 	struct bio *bio = (void *)ARGUMENT(block_bio_queue, 0);
-	int above = place_of(ARGUMENT(block_bio_queue, 1)), place = place_of_bio(bio);
-	struct bio_mark *parent = NULL;
+	u32 number = number_of_bio(bio);
+	int above = place_of(ARGUMENT(block_bio_queue, 1)), place = place_of(number);
 
-	if (above < 0 || !(above & STACKED) || place < 0 || place == above)
+	if (place < 0 && is_multipath(above))
+		paths[number % PATH_SLOTS] = (u64)number << 8 | above;
+	if (above < 0 || !(above & STACKED) || place < 0 || place == above || !era())
 		return 0;
-	if (current_is(PF_KTHREAD)) {
-		u64 key = sector_key(above, ARGUMENT(block_bio_queue, 2));
-		struct sector_hint *hint = sector_hint_of(key);
-
-		parent = hint->key == key ? find_mark(hint->bio) : NULL;
-		if (parent && parent->queued != hint->queued)
-			parent = NULL;
-	}
-	mark_bio(bio, place, parent, BIO_REMAPPED);
+	mark_bio(bio, place, mark_above(above, ARGUMENT(block_bio_queue, 2)), BIO_REMAPPED);
+	new_mark(address_of(bio))->is_remapped = true;
 	return 0;
 }
 
@@ -220,7 +254,7 @@ int on_bio_split(u64 *args)
 static __always_inline int place_of_request(struct request___kernel *request)
 {
 	if (bpf_core_field_exists(request->rq_disk))
-		return place_of_disk(request->rq_disk);
+		return place_of(request->rq_disk->major << 20 | request->rq_disk->first_minor);
 	return place_of(request->q->disk->part0->bd_dev);
 }
 
@@ -345,6 +379,9 @@ int on_bio_ended(u64 *args)
 	struct request_queue *queue = (void *)args[0];
 	int place = bpf_core_field_exists(queue->disk) ? place_of(queue->disk->part0->bd_dev) : place_of_bio((void *)args[1]);
 
+	/* NVMe says so of a request's first bio alone, and the request's own end follows. */
+	if (is_multipath(place))
+		return 0;
 	event.request.file = mark->bio;
 	if (place >= 0)
 		count_end(place, mark, event.time);

@@ -6,6 +6,10 @@ const volatile u32 watched_numbers[WATCHED_NUMBERS];
 const volatile u8 watched_places[WATCHED_NUMBERS];
 
 #define SLOTS_TRIED 8
+#define PATH_SLOTS 4096
+
+/* The hidden paths of multipath disks, whose numbers sysfs does not give: each above its disk's place. */
+u64 paths[PATH_SLOTS];
 
 /* For each CPU, disk and party. User space takes the counts, and leaves zeros. */
 struct {
@@ -32,7 +36,15 @@ __noinline int place_of(u32 number)
 		if (watched_numbers[i] == number)
 			return watched_places[i];
 	}
-	return -1;
+
+	u64 path = config.multipath_places ? *(volatile u64 *)&paths[number % PATH_SLOTS] : 0;
+
+	return path && path >> 8 == number ? (u8)path : -1;
+}
+
+static __always_inline bool is_multipath(int place)
+{
+	return place >= 0 && config.multipath_places >> (place & (WATCHED_DISKS - 1)) & 1;
 }
 
 static __always_inline struct load *load_of(int place, enum party party)
@@ -92,6 +104,6 @@ static __always_inline void neighbour_dirties(struct address_space *cache, u64 b
 	struct inode *inode = BPF_CORE_READ(cache, host);
 	u32 number = BPF_CORE_READ(inode, i_rdev) ?: BPF_CORE_READ(inode, i_sb, s_dev);
 
-	if (!current_is(PF_KTHREAD) && place_of(number) >= 0 && !traced_thread())
+	if (era() && !current_is(PF_KTHREAD) && place_of(number) >= 0 && !traced_thread())
 		charge_neighbour(0, bytes);
 }

@@ -24,12 +24,13 @@ enum kind {
 	EV_NAMING,	/* a call begins that may create, truncate, rename or unlink */
 	EV_COPY,	/* a call moves data from file and offset to key and tag; a file of 0 is a pipe or socket */
 	EV_FAULT,	/* op_flags is the page touched; key is set if any were brought in, and tag for advice */
-	EV_FAULT_ENDS,	/* a read has the range that it brought in, and in tag the bytes that it read */
+	EV_FAULT_ENDS,	/* with its range, and in tag the bytes that it moved; op says whether it was cut short */
 	EV_UNSEEN,	/* op is the source, offset the bytes read, and length those written */
 	EV_QUEUED,	/* a bio: file is its address, op its place, and tag its parent's address, or 0 */
 	EV_SERVED,	/* its request ends; offset is when that was issued, or 0 */
 	EV_FLUSHED,	/* likewise for a flush, on the device in op */
 	EV_TURN,	/* direct I/O reaches an offset of the inode in key */
+	EV_CROWDED_OUT,	/* the thread can have no account */
 	EV_THREAD_GONE,
 	EV_TITLE,	/* of the process of the thread that is named next */
 	EV_THREAD,
@@ -85,6 +86,10 @@ enum op {
 #define FILE_BLOCK_DEVICE	(1 << 0)
 #define FILE_DELETED		(1 << 1)
 #define FILE_PATH_CUT		(1 << 2)
+#define FILE_IS_LOCAL		(1 << 3)
+#define FILE_IS_WATCHED		(1 << 4)	/* somebody would notice an open */
+
+#define LEASE_SLOTS 16384
 
 #define BIO_REMAPPED		(1 << 0)
 #define BIO_SPLIT		(1 << 1)
@@ -125,6 +130,7 @@ struct file_facts {
 	u32 generation;
 	u32 open_flags;
 	u32 flags;
+	u32 own_tid;	/* of the thread that used it, as the recorder's namespace numbers that */
 };
 
 struct event {
@@ -157,7 +163,8 @@ struct cursor {
 	u64 tail;
 	u64 era;	/* these two are the first CPU's alone; see tasks.h */
 	u64 rehearser;
-	u64 more_padding[5];
+	u64 hotplug_steps;
+	u64 more_padding[4];
 	u64 other_opcodes[URING_OPCODES];
 };
 
@@ -200,5 +207,7 @@ struct config {
 	u32 predicts;		/* whether to record wake-ups, the cache, the life of files and the counts */
 	u32 through_perf;	/* whether perf.h's programs are the ones in use */
 	u32 page_order;		/* log2 of how many times 4 KiB a page is */
+	u32 watches_stacked;
+	u32 multipath_places;	/* a bit for each watched disk that passes its bios on to hidden paths */
 	u32 unused;
 };

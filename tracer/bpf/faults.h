@@ -5,7 +5,8 @@
  */
 #pragma once
 
-#define NO_FILE 1
+/* In place of a fault's file. */
+enum { NO_FILE = 1, IMAGE };
 
 /* The fault that a thread is in, or NULL. */
 static __always_inline struct fault *fault_of(u32 tid)
@@ -15,13 +16,9 @@ static __always_inline struct fault *fault_of(u32 tid)
 	return account->tid == tid && account->fault.began ? &account->fault : NULL;
 }
 
-/* One that fails has no event for its end, and the thread just goes on. */
-static __always_inline void forget_fault(void)
+static __always_inline bool has_acted(struct fault *fault)
 {
-	struct fault *fault = fault_of(current_tid());
-
-	if (fault)
-		fault->began = fault->is_reading = fault->is_writing = 0;
+	return fault->end || fault->dirtied_at || fault->is_reading || fault->is_writing;
 }
 
 /* The file of the current thread's fault, or 0. A program's own image is none of its I/O. */
@@ -33,18 +30,13 @@ __noinline u64 faulting_file(void)
 		return 0;
 	if (!fault->file) {
 		struct vm_area_struct *area = (void *)mapping_at(fault->address);
-		struct file *file = BPF_CORE_READ(area, vm_file);
+		u64 file = (u64)BPF_CORE_READ(area, vm_file);
 
-		fault->file = (u64)file ?: NO_FILE;
+		fault->file = !file ? NO_FILE : is_image(area) ? IMAGE : file;
 		fault->page = page_at(area, fault->address);
-		fault->is_private = !(BPF_CORE_READ(area, vm_flags) & VM_MAYSHARE);
+		fault->may_store = (BPF_CORE_READ(area, vm_flags) & (VM_SHARED | VM_WRITE)) == (VM_SHARED | VM_WRITE);
 	}
-
-	struct file *file = (void *)fault->file;
-
-	if (fault->file == NO_FILE || (fault->is_private && BPF_CORE_READ(file, f_inode, i_mode) & S_IXUGO))
-		return 0;
-	return fault->file;
+	return fault->file > IMAGE ? fault->file : 0;
 }
 
 /* Gives a request the bytes of some pages, as far as the file has them. */
@@ -57,7 +49,7 @@ static __always_inline void span_pages(struct request *request, struct file *fil
 	request->length = (size > request->offset && size < end ? size : end) - request->offset;
 }
 
-/* Says that the fault has been reading, or has dirtied a page. */
+/* Says that the fault has been reading, or is storing. */
 __noinline bool announce_fault(u32 op, u64 since)
 {
 	struct fault *fault = fault_of(current_tid());
@@ -66,14 +58,11 @@ __noinline bool announce_fault(u32 op, u64 since)
 
 	if (!fault || !file)
 		return false;
-	event.request.file = identify((u64)file, op);
+	event.request.file = identify_opened((u64)file, BPF_CORE_READ(file, f_flags), op);
 	if (!event.request.file)
 		return false;
 	name_thread_at(state_of(event.tid), SYSCALL_IS_COMPAT(current_regs()), since);
-	if (op == OP_WRITE)
-		span_pages(&event.request, file, fault->first_dirty, fault->first_dirty + fault->dirty_pages);
-	else
-		span_pages(&event.request, file, fault->page, fault->page + 1);
+	span_pages(&event.request, file, fault->page, fault->page + 1);
 	event.request.op_flags = fault->page;
 	event.request.key = fault->end;
 	event.request.tag = fault->is_advice;
@@ -86,24 +75,38 @@ static __always_inline u64 bytes_read_in_fault(void)
 	return IO_COUNT(current_task(), read_bytes) - account_of(current_tid())->read;
 }
 
-/* Ends what has been announced. A read says which pages it brought in, and how many bytes that took. */
-__noinline int finish_fault(u64 time)
+/* Ends what has been announced, with the pages that it brought in or dirtied. */
+__noinline int finish_fault(u64 time, bool is_cut_short)
 {
 	struct fault *fault = fault_of(current_tid());
-	struct event event = { .time = time, .tid = current_tid(), .kind = EV_FAULT_ENDS, .api = API_MMAP };
+	struct event event = {
+		.time = time, .tid = current_tid(), .kind = EV_FAULT_ENDS, .api = API_MMAP, .op = is_cut_short,
+	};
 
 	if (!fault || !(fault->is_reading || fault->is_writing))
 		return 0;
 	if (fault->is_reading && fault->end) {
 		span_pages(&event.request, (void *)fault->file, fault->first, fault->end);
 		event.request.tag = bytes_read_in_fault();
+	} else if (fault->is_writing && fault->dirtied_at) {
+		span_pages(&event.request, (void *)fault->file, fault->first_dirty, fault->first_dirty + fault->dirty_pages);
+		event.request.tag = event.request.length;
 	}
 	fault->is_reading = fault->is_writing = false;
 	emit(&event);
 	return 0;
 }
 
-/* Tells user space what the fault has done so far. One that reads and then dirties is two requests. */
+/* With its page there, and no read-ahead under way to hold a plug, it can only be waiting for leave to store. */
+__noinline bool waits_to_store(void)
+{
+	struct fault *fault = fault_of(current_tid());
+
+	return fault && faulting_file() && fault->may_store &&
+	       !BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), plug) && is_up_to_date(fault->file, fault->page);
+}
+
+/* Tells user space what the fault has done so far. One that reads and then stores is two requests. */
 __noinline int report_fault(bool is_waiting)
 {
 	struct fault *fault = fault_of(current_tid());
@@ -111,14 +114,17 @@ __noinline int report_fault(bool is_waiting)
 	if (!fault || fault->is_writing)
 		return 0;
 
-	bool has_read = fault->end && bytes_read_in_fault();
+	bool is_storing = fault->dirtied_at || (is_waiting && waits_to_store());
+	/* A page that came without a wait was a hole's. What is read after that is the file system's own. */
+	bool was_hole = is_waiting && is_storing && fault->first <= fault->page && fault->page < fault->end;
+	bool has_read = fault->end && bytes_read_in_fault() && !was_hole;
 
-	if (!fault->is_reading && (has_read || (is_waiting && !fault->dirtied_at)))
+	if (!fault->is_reading && (has_read || (is_waiting && !is_storing)))
 		fault->is_reading = announce_fault(OP_READ, fault->began);
-	if (fault->dirtied_at) {
-		u64 since = fault->is_reading ? fault->dirtied_at : fault->began;
+	if (is_storing) {
+		u64 since = !fault->is_reading ? fault->began : fault->dirtied_at ?: bpf_ktime_get_ns();
 
-		finish_fault(since);
+		finish_fault(since, false);
 		fault->is_writing = announce_fault(OP_WRITE, since);
 	}
 	return 0;
@@ -157,24 +163,26 @@ static __always_inline void fault_begins(u64 address, bool is_advice)
 	if (account->tid != current_tid())
 		return;
 	fault->address = address;
+	fault->call = SYSCALL_NUMBER(current_regs());
 	fault->is_advice = is_advice;
 	fault->file = fault->end = fault->dirtied_at = fault->is_reading = fault->is_writing = 0;
 	fault->began = bpf_ktime_get_ns();
 }
 
-static __always_inline int fault_ends(void)
+/* A fault that fails, or that a signal cuts short, has no event for its end. The thread's next move shows it. */
+static __always_inline int fault_ends(bool is_cut_short)
 {
 	struct fault *fault = fault_of(current_tid());
 
 	if (!fault)
 		return 0;
-	if (fault->end || fault->dirtied_at || fault->is_reading) {
+	if (has_acted(fault)) {
 		u64 now = bpf_ktime_get_ns();
 
 		report_fault(false);
-		finish_fault(now);
+		finish_fault(now, is_cut_short);
 	}
-	if (has_news()) {
+	if (has_news() && (!is_cut_short || has_acted(fault))) {
 		faulting_file();
 		book(fault->file == NO_FILE ? FROM_SWAP : FROM_RECORDED);
 	}
@@ -187,10 +195,18 @@ int on_fault(struct perf_sample *sample)
 {
 	u8 *state = traced_thread();
 
-	if (state) {
-		audit_account(*state);
-		fault_begins(sample->address, false);
-	}
+	if (!state)
+		return 0;
+
+	struct fault *fault = fault_of(current_tid());
+	u64 address = sample->address;
+
+	/* After a signal the instruction is tried again, and that is the same request. */
+	if (fault && fault->address == address && has_acted(fault))
+		return 0;
+	fault_ends(true);
+	audit_account(*state);
+	fault_begins(address, false);
 	return 0;
 }
 
@@ -198,5 +214,16 @@ int on_fault(struct perf_sample *sample)
 SEC("perf_event")
 int on_fault_end(struct perf_sample *sample)
 {
-	return fault_ends();
+	return fault_ends(false);
+}
+
+/* perf's events belong to a CPU, and are gone once that has been offline. */
+SEC("raw_tp")
+int on_hotplug(u64 *args)
+{
+	struct cursor *cursor = cursor_of(args[0]);
+
+	if (cursor)
+		__sync_fetch_and_add(&cursor->hotplug_steps, 1);
+	return 0;
 }

@@ -167,6 +167,8 @@ __noinline u64 describe_file(u64 address, u64 fingerprint)
 
 	event->file.fingerprint = fingerprint;
 	fill_facts(event, file, walk->at_root);
+	event->file.flags |= effects_of_opening(address);
+	event->file.own_tid = own_id(bpf_get_current_task());
 	if (emit(event))
 		*known_file(fingerprint) = stamped(fingerprint);
 	return fingerprint;
@@ -224,8 +226,7 @@ __noinline u64 identify(u64 address, u32 op)
 struct recent_file {
 	u64 fingerprint, check;
 	u64 position, position_check;	/* see offset_is_settled() */
-	u64 missed_by;			/* the thread, if its call has waited for a device or written a new page */
-	u64 padding[3];
+	u64 padding[4];
 } recent_files[1 << 10];
 
 static __always_inline struct recent_file *recent_file_of(u32 tid)

@@ -16,9 +16,12 @@ typedef __s64 s64;
 
 #define CLONE_THREAD	0x10000
 #define PF_KTHREAD	0x200000
+#define PF_EXITING	0x4
 #define PF_IO_WORKER	0x10
+#define PF_WQ_WORKER	0x20
 #define TASK_INTERRUPTIBLE 1
 #define TASK_SLEEPS	3
+#define TASK_IS_STOPPED	0xc
 #define FMODE_WRITE	2
 #define FMODE_CREATED	0x100000
 #define S_IFMT		0170000
@@ -44,7 +47,14 @@ typedef __s64 s64;
 #define IOV_MAX		1024
 #define EAGAIN		11
 #define BTRFS_MAGIC	0x9123683e
-#define S_IXUGO		0111
+#define EXT4_MAGIC	0xef53
+#define XFS_MAGIC	0x58465342
+#define F2FS_MAGIC	0xf2f52010
+#define FS_CLOSE_NOWRITE 0x10
+#define FS_OPEN		0x20
+#define FS_OPEN_PERM	0x10000
+#define VM_WRITE	0x2
+#define VM_EXEC		0x4
 #define VM_SHARED	0x8
 #define VM_MAYSHARE	0x80
 #define MS_SYNC		4
@@ -60,12 +70,14 @@ struct user_iovec {
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 struct qstr { u32 hash; u32 len; const unsigned char *name; };
-struct dentry { struct dentry *d_parent; struct qstr d_name; };
+struct dentry { struct dentry *d_parent; struct qstr d_name; struct inode *d_inode; };
 struct vfsmount { struct dentry *mnt_root; };
-struct mount { struct mount *mnt_parent; struct dentry *mnt_mountpoint; struct vfsmount mnt; };
+struct mount { struct mount *mnt_parent; struct dentry *mnt_mountpoint; struct vfsmount mnt; u32 mnt_fsnotify_mask; };
 struct path { struct vfsmount *mnt; struct dentry *dentry; };
 struct file_system_type { const char *name; };
-struct super_block { u32 s_dev; unsigned long s_magic; struct file_system_type *s_type; };
+struct super_block { u32 s_dev; unsigned long s_magic; struct file_system_type *s_type; u32 s_fsnotify_mask; };
+struct list_head { struct list_head *next; };
+struct file_lock_context { struct list_head flc_lease; };
 struct inode {
 	unsigned short i_mode;
 	struct super_block *i_sb;
@@ -74,8 +86,12 @@ struct inode {
 	u32 i_rdev;
 	long long i_size;
 	u32 i_generation;
+	u32 i_fsnotify_mask;
+	struct file_lock_context *i_flctx;
 };
-struct address_space { struct inode *host; };
+struct xa_node { u8 shift; void *slots[1]; };
+struct xarray { void *xa_head; };
+struct address_space { struct inode *host; struct xarray i_pages; };
 struct file {
 	struct path f_path;
 	struct inode *f_inode;
@@ -92,7 +108,7 @@ struct fs_struct { struct path root, pwd; };
 struct folio { struct address_space *mapping; unsigned long index, _flags_1; u8 _folio_order; };
 /* What folios were before Linux 5.16. */
 struct page { struct address_space *mapping; unsigned long index; };
-enum pageflags { PG_head };
+enum pageflags { PG_head, PG_uptodate };
 
 struct ns_common { unsigned int inum; };
 struct pid_namespace { struct ns_common ns; };
@@ -116,6 +132,7 @@ struct mm_struct {
 	struct rb_root mm_rb;	/* before Linux 6.1 */
 	unsigned long arg_start, saved_auxv[1];
 	struct kioctx_table *ioctx_table;
+	struct file *exe_file;
 };
 struct vm_area_struct {
 	unsigned long vm_start, vm_end, vm_flags, vm_pgoff;
@@ -147,6 +164,7 @@ struct task_struct {
 	struct io_uring_task *io_uring;
 	struct css_set *cgroups;
 	struct nsproxy *nsproxy;
+	void *plug;
 	struct task_io_accounting ioac;
 	char comm[16];
 };

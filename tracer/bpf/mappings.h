@@ -5,6 +5,9 @@
 #define MAPLE_PIVOTS 15
 #define PIVOTS_AT_ONCE 5
 #define RED_BLACK_LEVELS 48
+#define SEGMENTS_APART 4
+#define XARRAY_LEVELS 8
+#define XARRAY_SLOTS 64
 
 /* The node or mapping that a node of the tree has for an address. */
 __noinline u64 maple_child(u64 tagged, u64 address)
@@ -78,6 +81,56 @@ __noinline u64 mapping_at(u64 address)
 	    address >= BPF_CORE_READ(area, vm_end))
 		return 0;
 	return entry;
+}
+
+/* Whether a file's mapping has code before or after it, with nothing else between. */
+__noinline bool adjoins_code(u64 mapping, bool is_after)
+{
+	struct vm_area_struct *area = (void *)mapping;
+	struct file *file = BPF_CORE_READ(area, vm_file);
+
+#pragma nounroll
+	for (int step = 0; step < SEGMENTS_APART; step++) {
+		area = (void *)mapping_at(is_after ? BPF_CORE_READ(area, vm_end) : BPF_CORE_READ(area, vm_start) - 1);
+		if (BPF_CORE_READ(area, vm_file) != file)
+			return false;
+		if (BPF_CORE_READ(area, vm_flags) & VM_EXEC)
+			return true;
+	}
+	return false;
+}
+
+/* Whether a file's mapping is a segment of a program or a library. */
+static __always_inline bool is_image(struct vm_area_struct *area)
+{
+	u64 flags = BPF_CORE_READ(area, vm_flags);
+
+	if (flags & VM_MAYSHARE)
+		return false;
+	return flags & VM_EXEC || BPF_CORE_READ(area, vm_file) == BPF_CORE_READ(area, vm_mm, exe_file) ||
+	       adjoins_code((u64)area, false) || adjoins_code((u64)area, true);
+}
+
+/* Whether the page cache has the data of one of a file's pages. The tree is read without its lock. */
+__noinline bool is_up_to_date(u64 file, u64 page)
+{
+	u64 entry = (u64)BPF_CORE_READ((struct file *)file, f_mapping, i_pages.xa_head);
+	u64 index = page >> config.page_order;
+
+	/* The low bits are 2 for a node, and for a slot that refers to its large folio's first. */
+#pragma nounroll
+	for (int level = 0; level < XARRAY_LEVELS && (entry & 3) == 2; level++) {
+		struct xa_node *node = (void *)(entry - 2);
+		u8 shift = BPF_CORE_READ(node, shift) & 63;
+
+		if (index >> shift >= XARRAY_SLOTS)
+			return false;
+		entry = kernel_element(node->slots, index >> shift);
+		if ((entry & 3) == 2 && entry >> 2 < XARRAY_SLOTS)
+			entry = kernel_element(node->slots, entry >> 2);
+		index = (entry & 3) == 2 ? index & ((1ull << shift) - 1) : 0;
+	}
+	return !index && !(entry & 3) && kernel_word((void *)entry) >> bpf_core_enum_value(enum pageflags, PG_uptodate) & 1;
 }
 
 /* Which page of its file a mapping has at an address. */

@@ -14,7 +14,7 @@ static __always_inline bool fills_are_wanted(void)
 		return true;
 
 	/* A replay's write will bring in the same pages, so only the miss is of interest. */
-	recent_file_of(tid)->missed_by = tid;
+	*state_of(tid) |= THREAD_HAS_MISSED;
 	return false;
 }
 

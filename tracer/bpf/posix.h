@@ -1,4 +1,9 @@
-/* POSIX AIO, through uprobes on the C library. Its worker's system call is the completion. */
+/*
+ * POSIX AIO, through uprobes on the C library. Its worker's system call is the completion.
+ *
+ * No probe is on a return. That would replace the return address in every process that calls, which
+ * stops a cancelled thread from unwinding, and on some kernels has seccomp kill the process.
+ */
 #pragma once
 
 /* Which function a uprobe is on. */
@@ -8,6 +13,7 @@ enum posix_function { POSIX_READ, POSIX_WRITE, POSIX_FSYNC, POSIX_LISTIO, POSIX_
 #define SIGEV_SIGNAL	0
 #define SIGEV_THREAD	2
 #define LIO_MOST	65536
+#define AIO_PRIO_DELTA_MAX 20
 
 /* The start of glibc's aiocb, and where two later fields are. */
 #define AIOCB_RESULT	120
@@ -49,6 +55,9 @@ static long report_aiocb(u32 index, struct aiocb_list *list)
 	request->queue = current_pid();
 	request->key = address;
 	if (event.op <= OP_WRITE) {
+		/* The library refuses it. */
+		if (aiocb.priority > AIO_PRIO_DELTA_MAX)
+			return 0;
 		if (bpf_probe_read_user(&request->offset, sizeof(u64), (void *)address + AIOCB_OFFSET))
 			event.kind = EV_UNREADABLE;
 		request->length = aiocb.bytes;
@@ -84,7 +93,6 @@ static __always_inline int posix_call_begins(struct user_regs *regs, enum posix_
 		return 0;
 	}
 
-	*state |= THREAD_IN_POSIX;
 	if (function == POSIX_SUSPEND) {
 		emit_news(EV_WAIT, API_POSIX, current_pid(), 0, 1);
 		return 0;
@@ -95,6 +103,8 @@ static __always_inline int posix_call_begins(struct user_regs *regs, enum posix_
 	if (function != POSIX_LISTIO)
 		count = 1;
 	if (function == POSIX_FSYNC) {
+		if ((u32)first != O_DSYNC && (u32)first != (O_DSYNC | O_SYNC_ALONE))
+			return 0;
 		list->op = (u32)first == O_DSYNC ? OP_FDATASYNC : OP_FSYNC;
 	} else if (function != POSIX_LISTIO) {
 		list->op = function;
@@ -104,37 +114,20 @@ static __always_inline int posix_call_begins(struct user_regs *regs, enum posix_
 	return 0;
 }
 
-static __always_inline int posix_call_ends(struct user_regs *regs, enum posix_function function)
-{
-	u8 *state = state_of(current_tid());
-	s32 result = FUNCTION_RESULT(regs);
-
-	if (!(*state & THREAD_IN_POSIX))
-		return 0;
-	*state &= ~THREAD_IN_POSIX;
-	/* lio_listio fails when any one request does, so its failure refuses none in particular. */
-	emit_news(EV_RETURN, API_POSIX, 0, 0, function == POSIX_LISTIO ? 0 : result);
-	return 0;
-}
-
-#define POSIX_PROBES(suffix, function)							\
-	SEC("uprobe") int on_posix_call##suffix(struct user_regs *regs)			\
-	{										\
-		return posix_call_begins(regs, function);				\
-	}										\
-	SEC("uretprobe") int on_posix_return##suffix(struct user_regs *regs)		\
-	{										\
-		return posix_call_ends(regs, function);					\
+#define POSIX_PROBE(suffix, function)					\
+	SEC("uprobe") int on_posix_call##suffix(struct user_regs *regs)	\
+	{								\
+		return posix_call_begins(regs, function);		\
 	}
 
 #if BASIC_BPF
 /* A program is not told where it is attached, so each function has its own. */
-POSIX_PROBES(_aio_read, POSIX_READ)
-POSIX_PROBES(_aio_write, POSIX_WRITE)
-POSIX_PROBES(_aio_fsync, POSIX_FSYNC)
-POSIX_PROBES(_lio_listio, POSIX_LISTIO)
-POSIX_PROBES(_aio_return, POSIX_RETURN)
-POSIX_PROBES(_aio_suspend, POSIX_SUSPEND)
+POSIX_PROBE(_aio_read, POSIX_READ)
+POSIX_PROBE(_aio_write, POSIX_WRITE)
+POSIX_PROBE(_aio_fsync, POSIX_FSYNC)
+POSIX_PROBE(_lio_listio, POSIX_LISTIO)
+POSIX_PROBE(_aio_return, POSIX_RETURN)
+POSIX_PROBE(_aio_suspend, POSIX_SUSPEND)
 #else
-POSIX_PROBES(, bpf_get_attach_cookie(regs))
+POSIX_PROBE(, bpf_get_attach_cookie(regs))
 #endif

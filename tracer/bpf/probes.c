@@ -12,6 +12,7 @@
 #include "tasks.h"
 #include "accounts.h"
 #include "task_changes.h"
+#include "opening.h"
 #include "files.h"
 #include "mappings.h"
 #include "faults.h"

@@ -171,7 +171,7 @@ static __always_inline int syscall_begins(struct pt_regs *regs, u64 number, enum
 		name_thread(state, true);
 		return 0;
 	}
-	forget_fault();
+	fault_ends(true);
 	settle_account(FROM_ELSEWHERE);
 	if (family & FILE_CALLS)
 		is_recorded = sync_call_begins(state, number, regs);
@@ -245,14 +245,13 @@ static __always_inline int syscall_ends(struct pt_regs *regs, s64 result, enum f
 	bool is_advice = family & MAPPING_CALLS && number == SYS_MADVISE;
 
 	if (is_advice)
-		fault_ends();
+		fault_ends(false);
 	settle_account(FROM_RECORDED);
-	*state &= ~(THREAD_IN_CALL | THREAD_APPENDS | THREAD_ADVANCES);
 
-	struct recent_file *recent = recent_file_of(tid);
-	bool has_missed = recent->missed_by == tid;
+	bool has_missed = *state & THREAD_HAS_MISSED;
 
-	recent->check = recent->missed_by = 0;
+	*state &= ~(THREAD_IN_CALL | THREAD_HAS_MISSED | THREAD_APPENDS | THREAD_ADVANCES);
+	recent_file_of(tid)->check = 0;
 
 	if (family & AIO_CALLS) {
 		if (number == SYS_IO_SUBMIT)

@@ -13,7 +13,7 @@ static __always_inline int task_begins(u32 child, u64 clone_flags)
 
 	if (config.predicts && traced_thread())
 		emit_wake(WOKEN_NEWBORN, child, 0);
-	if (traced)
+	if (traced && config.predicts)
 		open_account(child);
 	if (config.target == TARGET_CGROUP || config.target == TARGET_ALL || !(parent & THREAD_JUDGED))
 		*state_of(child) = 0;

@@ -5,7 +5,7 @@
 #define THREAD_TRACED	(1 << 1)
 #define THREAD_NAMED	(1 << 2)
 #define THREAD_IN_CALL	(1 << 3)	/* the return of its system call is wanted */
-#define THREAD_IN_POSIX	(1 << 4)	/* likewise, of its call into libc */
+#define THREAD_HAS_MISSED (1 << 4)	/* that call has waited to read, or has written to a page that was not there */
 #define THREAD_USES_POSIX (1 << 5)	/* on a process's first thread, for the whole process */
 #define THREAD_APPENDS	(1 << 6)	/* its call's offset is its file's end, once it has the lock */
 #define THREAD_ADVANCES	(1 << 7)	/* likewise, its file's position */

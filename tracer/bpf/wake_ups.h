@@ -1,35 +1,41 @@
 /* Who ended each sleep of a traced thread. Preemption is off at all of these tracepoints. */
 #pragma once
 
-#define SLEEPER_BITS	16
-#define SLEEPER_TAG	((1 << (PID_BITS - SLEEPER_BITS)) - 1)
-
-/* When each thread fell asleep. Threads may share a place, and the low bits show whose it is. */
-u64 sleepers[1 << SLEEPER_BITS];
-
 SEC("tp_btf/sched_switch")
 int on_switch(u64 *args)
 {
 	struct task_struct *task = (void *)args[1];
 	u32 tid = task->pid;
+	u8 *state = judged_state_of(tid);
 
-	if (!(*judged_state_of(tid) & THREAD_TRACED))
+	if (!(*state & THREAD_TRACED))
 		return 0;
 
-	bool is_faulting = fault_of(tid);
+	struct fault *fault = fault_of(tid);
+	s32 call = SYSCALL_NUMBER(current_regs());
 
-	name_if_compat(state_of(tid));
-	if (!is_faulting)
-		audit_account(*state_of(tid));
+	/* Otherwise the fault would be charged for a signal's handler, or for being stopped. */
+	if (fault && (fault->call != call || run_state(task) & TASK_IS_STOPPED)) {
+		fault_ends(true);
+		fault = NULL;
+	}
+	name_if_compat(state);
+	if (!fault)
+		audit_account(*state);
 	if (args[0] || !(run_state(task) & TASK_SLEEPS))
 		return 0;
-	sleepers[(u16)tid] = (bpf_ktime_get_ns() & ~(u64)SLEEPER_TAG) | tid >> SLEEPER_BITS;
-	if (!(is_faulting || *state_of(tid) & THREAD_IN_CALL) || !BPF_CORE_READ_BITFIELD_PROBED(task, in_iowait))
+
+	struct account *account = account_of(tid);
+
+	if (account->tid == tid)
+		account->asleep_since = bpf_ktime_get_ns();
+	if (!(fault || *state & THREAD_IN_CALL) || !BPF_CORE_READ_BITFIELD_PROBED(task, in_iowait))
 		return 0;
-	if (is_faulting)
+	/* A write also waits for its own sync, for the journal and for write-back, with its page there. */
+	if (fault)
 		report_fault(true);
-	else
-		recent_file_of(tid)->missed_by = tid;
+	else if (!is_write(call))
+		*state |= THREAD_HAS_MISSED;
 	return 0;
 }
 
@@ -132,13 +138,12 @@ int on_waking(u64 *args)
 	if (sleeps_in_request(woken))
 		return 0;
 
-	u64 since = sleepers[(u16)tid];
+	struct account *account = account_of(tid);
+	u64 since = account->tid == tid ? account->asleep_since : 0;
 
 	/* One that has not left its CPU yet has only an earlier sleep's time there. */
 	if (bpf_core_field_exists(woken->on_cpu) && BPF_CORE_READ(woken, on_cpu))
 		since = -1;
-	else if ((since & SLEEPER_TAG) != tid >> SLEEPER_BITS)
-		since = 0;
 	emit_wake(cause_of_waking(woken, address_of(args)), tid, since);
 	return 0;
 }

@@ -31,7 +31,6 @@ struct perf_sample {
 #define FUNCTION_ARG1(regs)	((regs)->di)
 #define FUNCTION_ARG2(regs)	((regs)->si)
 #define FUNCTION_ARG3(regs)	((regs)->dx)
-#define FUNCTION_RESULT(regs)	((regs)->ax)
 
 /* Stores are seen in program order here, so only the compiler needs restraining. */
 #define order_stores() barrier()

@@ -55,8 +55,8 @@ pub struct Descriptions {
 }
 
 impl Descriptions {
-    /// Takes a piece. Gives a file and its fingerprint if that is now whole.
-    pub fn add(&mut self, cpu: usize, event: &RawEvent) -> Option<(u64, File)> {
+    /// Takes a piece. Gives a file, and the facts that it was made from, if it is now whole.
+    pub fn add(&mut self, cpu: usize, event: &RawEvent) -> Option<(FileFacts, File)> {
         let name: Name = bytemuck::cast(event.body);
         let sender = (cpu, event.tid);
         let Sender { pieces, paths } = self.senders.entry(sender).or_default();
@@ -82,7 +82,7 @@ impl Descriptions {
             (Kind::File, _) => {
                 let facts: FileFacts = bytemuck::cast(event.body);
                 let pieces = self.senders.remove(&sender)?.pieces;
-                return Some((facts.fingerprint, describe(&facts, pieces)));
+                return Some((facts, describe(&facts, pieces)));
             }
             _ => {}
         }

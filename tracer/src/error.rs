@@ -30,6 +30,16 @@ pub enum Error {
         /// What the kernel or the loader said.
         cause: String,
     },
+    /// The probes need more descriptors than the process may have.
+    #[error(
+        "recording on this machine takes {needed} open files, and the limit is {limit}; raise it with ulimit -n, or LimitNOFILE for a service"
+    )]
+    OpenFiles {
+        /// How many it takes.
+        needed: u64,
+        /// The hard limit.
+        limit: u64,
+    },
     /// The process to attach to does not exist.
     #[error("there is no process {0}; find its id with ps or pgrep")]
     NoProcess(u32),
@@ -70,9 +80,16 @@ fn system_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a 
         .find_map(|error| error.downcast_ref())
 }
 
+pub(crate) fn is_forbidden(error: &(dyn std::error::Error + 'static)) -> bool {
+    system_cause(error).is_some_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
+}
+
 pub(crate) fn refusal(hook: &'static str, error: &(dyn std::error::Error + 'static)) -> Error {
     match system_cause(error).and_then(io::Error::raw_os_error) {
         Some(libc::EPERM) => Error::NoPrivilege,
+        Some(code @ (libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => {
+            Error::System { doing: "load the probes", cause: io::Error::from_raw_os_error(code) }
+        }
         _ => Error::Probe { hook, cause: describe(error) },
     }
 }

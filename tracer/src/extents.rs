@@ -1,17 +1,25 @@
 //! Asks the file system where files hold no data, on a thread of its own since that may block.
+//!
+//! Asking takes an open, so it is done only where nobody would notice one: see `bpf/opening.h`.
 
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
+use aya::Ebpf;
 use bytemuck::{Pod, Zeroable};
 use iotape_traces::{Extents, File, FileId, Identity, limits};
 use rustc_hash::FxHashSet;
-use rustix::fs::{self, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 
 use crate::clock::kernel_now;
+use crate::error::Error;
 use crate::folders::look_up;
+use crate::mapped::Mapped;
+use crate::wire::{FileFacts, LEASE_SLOTS};
 
 /// A smaller file has too few blocks for their state to matter.
 const LEAST_BYTES: u64 = 128 << 10;
@@ -45,19 +53,34 @@ struct Map {
     extents: [Extent; EXTENTS_A_CALL],
 }
 
+/// The inodes that anybody has asked to lease since the probes went in, and some that only look so.
+struct Leases(Mapped<AtomicU64>);
+
+impl Leases {
+    fn may_include(&self, inode: u64) -> bool {
+        // SAFETY: the slot is inside the mapping, which lives as long as `self`, and it is atomic.
+        unsafe { &*self.0.at(inode as usize % LEASE_SLOTS) }.load(Ordering::Acquire) != 0
+    }
+}
+
 pub struct Surveyor {
-    /// A file, and a thread that has used it.
-    asked: SyncSender<(File, u32)>,
+    /// A file, and a thread that has used it, by its id here.
+    asked: SyncSender<(File, Option<u32>)>,
     /// By the clock of the events, and with no file id yet.
     pub found: Receiver<(Identity, Extents)>,
     /// The files that it has been asked about.
     pub known: FxHashSet<Identity>,
+    /// How many of them have had no answer, since this was last emptied.
+    pub unanswered: Arc<AtomicU64>,
 }
 
 impl Surveyor {
-    pub fn start() -> std::io::Result<Self> {
-        let (asked, files) = mpsc::sync_channel::<(File, u32)>(MOST_WAITING);
+    pub fn start(ebpf: &Ebpf) -> Result<Self, Error> {
+        let leases = Leases(Mapped::new(ebpf, "leases", LEASE_SLOTS)?);
+        let (asked, files) = mpsc::sync_channel::<(File, Option<u32>)>(MOST_WAITING);
         let (tell, found) = mpsc::channel();
+        let unanswered = Arc::new(AtomicU64::new(0));
+        let failures = Arc::clone(&unanswered);
         let survey_all = move || {
             // Closing a file drops the POSIX locks that were taken through the same table.
             // SAFETY: the thread gets an empty table of its own, and has been given no descriptor.
@@ -68,14 +91,16 @@ impl Surveyor {
                 return;
             }
             for (file, tid) in files {
-                let extents = [None, Some(tid)].into_iter().find_map(|task| survey(&file, task));
-                if let Some(found) = file.identity.zip(extents.filter(|found| found.count() > 0)) {
-                    let _ = tell.send(found);
+                match file.identity.zip(survey(&file, tid, &leases)) {
+                    Some((_, extents)) if extents.count() == 0 => {}
+                    Some(found) => _ = tell.send(found),
+                    None => _ = failures.fetch_add(1, Ordering::Relaxed),
                 }
             }
         };
-        std::thread::Builder::new().name("iotape-extents".into()).spawn(survey_all)?;
-        Ok(Self { asked, found, known: FxHashSet::default() })
+        let thread = std::thread::Builder::new().name("iotape-extents".into());
+        thread.spawn(survey_all).map_err(Error::while_trying_to("start a thread"))?;
+        Ok(Self { asked, found, known: FxHashSet::default(), unanswered })
     }
 
     /// What it has found, after a moment for the files that it is still looking at.
@@ -87,31 +112,46 @@ impl Surveyor {
         })
     }
 
-    pub fn ask(&mut self, file: &File, tid: u32) {
-        let is_worth_it = file.size >= Some(LEAST_BYTES) && !file.block_device && !file.is_folder();
-        if file.identity.is_some_and(|identity| is_worth_it && self.known.insert(identity)) {
-            // With too many waiting, the answer would come too late to be true.
-            let _ = self.asked.try_send((file.clone(), tid));
+    pub fn ask(&mut self, file: &File, facts: &FileFacts) {
+        let is_worth_it = facts.size >= LEAST_BYTES
+            && facts.flags & FileFacts::IS_LOCAL != 0
+            && !file.block_device
+            && !file.is_folder();
+        if !file.identity.is_some_and(|identity| is_worth_it && self.known.insert(identity)) {
+            return;
+        }
+        let tid = (facts.own_tid > 0).then_some(facts.own_tid);
+        // With too many waiting, the answer would come too late to be true.
+        if facts.flags & FileFacts::IS_WATCHED != 0
+            || self.asked.try_send((file.clone(), tid)).is_err()
+        {
+            self.unanswered.fetch_add(1, Ordering::Relaxed);
         }
     }
 }
 
-fn survey(file: &File, task: Option<u32>) -> Option<Extents> {
+fn survey(file: &File, task: Option<u32>, leases: &Leases) -> Option<Extents> {
     let named = look_up(task, file.path.as_bytes(), ResolveFlags::NO_SYMLINKS)?;
-    let status = fs::fstat(&named).ok()?;
+    // By now the path may lead to anything, NFS included.
+    let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::SIZE;
+    let status =
+        fs::statx(&named, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted).ok()?;
     let identity = file.identity?;
     // These two show user space other device numbers than their own.
-    let is_on_device = (fs::major(status.st_dev), fs::minor(status.st_dev)) == identity.device
+    let is_on_device = (status.stx_dev_major, status.stx_dev_minor) == identity.device
         || matches!(file.filesystem.as_deref(), Some("btrfs" | "overlay"));
-    let is_regular = fs::FileType::from_raw_mode(status.st_mode).is_file();
-    if !is_regular || !is_on_device || status.st_ino != identity.inode {
+    let is_regular = fs::FileType::from_raw_mode(status.stx_mode.into()).is_file();
+    if !is_regular || !is_on_device || status.stx_ino != identity.inode {
         return None;
     }
     let path = format!("/proc/thread-self/fd/{}", named.as_raw_fd());
+    if leases.may_include(identity.inode) {
+        return None;
+    }
     let opened =
         fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
 
-    let size = file.size?.min(status.st_size as u64);
+    let size = file.size?.min(status.stx_size);
     let mut extents = Extents::new(FileId(0), 0);
     let mut reached = 0;
     let mut map = Box::new(Map::zeroed());

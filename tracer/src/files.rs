@@ -109,17 +109,6 @@ impl Files {
         self.define(folder, None, sink)
     }
 
-    /// Whether a file that nothing has used yet is part of a program, as the loader's reads would be.
-    pub fn is_library(&self, fingerprint: u64) -> bool {
-        self.described.get(&fingerprint).is_some_and(|Described { file, .. }| {
-            let name = file.path.rsplit('/').next().unwrap_or_default();
-            let is_installed = ["/usr/lib/", "/usr/lib64/", "/usr/share/"]
-                .iter()
-                .any(|folder| file.path.starts_with(folder));
-            is_installed || name.ends_with(".so") || name.contains(".so.")
-        })
-    }
-
     fn first_use(&mut self, fingerprint: u64, sink: &mut impl Sink) -> Result<FileId> {
         let Some(Described { file, .. }) = self.described.remove(&fingerprint) else {
             return self.define(File::new("(path lost)"), None, sink);

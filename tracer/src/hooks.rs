@@ -2,14 +2,14 @@
 
 use std::os::fd::AsFd;
 
-use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
-use aya::programs::{PerfEvent, Program, ProgramError};
+use aya::programs::{Program, ProgramError};
 use aya::{Btf, Ebpf};
 use iotape_traces::NoteKind;
 
 use crate::calls;
 use crate::dialect::Dialect;
 use crate::error::{Error, describe, refusal};
+use crate::fault_events::{self, FaultEvents};
 use crate::options::{Options, ProbeSet};
 use crate::skips::Skips;
 use crate::watch::Watch;
@@ -43,11 +43,8 @@ const WAKE_UPS: &[Tracepoint] = &[
     ("on_waking", "sched", "sched_waking"),
 ];
 const FILLS: Tracepoint = ("on_cached", "filemap", "mm_filemap_add_to_page_cache");
-const FAULTS: [(&str, SoftwareEvent); 3] = [
-    ("on_fault_end", SoftwareEvent::PageFaultsMaj),
-    ("on_fault_end", SoftwareEvent::PageFaultsMin),
-    ("on_fault", SoftwareEvent::PageFaults),
-];
+const HOTPLUG: Tracepoint = ("on_hotplug", "cpuhp", "cpuhp_exit");
+const LEASES: Tracepoint = ("on_lease", "filelock", "generic_add_lease");
 /// perf's records of these have no bio, so they are always taken directly.
 const BLOCK: &[Tracepoint] = &[
     ("on_served", "block", "block_rq_complete"),
@@ -83,7 +80,9 @@ pub struct Hooks {
     pub sees_cache: bool,
     /// Why either of those two is not so, though it was wanted.
     pub prediction_refused: Option<String>,
-    pub sees_faults: bool,
+    pub faults: Option<FaultEvents>,
+    /// Whether the recorder would know of a lease, and so may open files.
+    pub sees_leases: bool,
     pub sees_bios: bool,
     /// A skip of these casts doubt on the ties of bios, and loses no request.
     pub block_skips: Skips,
@@ -121,11 +120,13 @@ impl Attacher<'_> {
             self.for_prediction();
         }
         if self.hooks.sees_wake_ups && self.hooks.sees_cache && !options.async_only {
-            let refusal = self.faults().err();
-            self.hooks.sees_faults = refusal.is_none();
-            self.hooks
-                .absent
-                .extend(refusal.map(|error| NoteKind::FaultsRefused { cause: describe(&error) }));
+            match self.faults() {
+                Ok(events) => self.hooks.faults = Some(events),
+                Err(error) => {
+                    let cause = fault_events::explain(&error);
+                    self.hooks.absent.push(NoteKind::FaultsRefused { cause });
+                }
+            }
         }
         if !watch.disks.is_empty() {
             self.block_layer(watch);
@@ -200,6 +201,7 @@ impl Attacher<'_> {
     fn for_prediction(&mut self) {
         let wake_ups = WAKE_UPS.iter().try_for_each(|&tracepoint| self.directly(tracepoint));
         let fills = self.tracepoint(FILLS);
+        self.hooks.sees_leases = !self.has(LEASES.2) || self.directly(LEASES).is_ok();
         self.hooks.sees_wake_ups = wake_ups.is_ok();
         self.hooks.sees_cache = fills.is_ok();
         self.hooks.prediction_refused = wake_ups.and(fills).err().map(|error| describe(&error));
@@ -213,32 +215,20 @@ impl Attacher<'_> {
         Ok(())
     }
 
-    fn faults(&mut self) -> Result<(), ProgramError> {
+    fn faults(&mut self) -> Result<FaultEvents, ProgramError> {
         self.directly(self.dirtying())?;
-        let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
-        for (program, event) in FAULTS {
-            let program: &mut PerfEvent =
-                self.ebpf.program_mut(program).ok_or(ProgramError::NotLoaded)?.try_into()?;
-            if program.fd().is_err() {
-                program.load()?;
-            }
-            for &cpu in &cpus {
-                let scope = PerfEventScope::AllProcessesOneCpu { cpu };
-                program.attach(
-                    PerfEventConfig::Software(event),
-                    scope,
-                    SamplePolicy::Period(1),
-                    false,
-                )?;
-            }
+        if self.has(HOTPLUG.2) {
+            self.directly(HOTPLUG)?;
         }
+        let events = FaultEvents::attach(self.ebpf)?;
         self.hooks.names.push("page_faults");
-        Ok(())
+        Ok(events)
     }
 
     /// Whatever is refused is noted. No bio is marked unless its end would be seen.
     fn block_layer(&mut self, watch: &Watch) {
-        let stacking = if watch.disks.iter().any(|disk| disk.is_stacked) { STACKING } else { &[] };
+        let passes_on = watch.has_stacked() || watch.multipath_places() != 0;
+        let stacking = if passes_on { STACKING } else { &[] };
         self.hooks.sees_bios =
             [BLOCK, stacking, &[QUEUING]].concat().into_iter().all(|hook| self.block_hook(hook));
         if self.hooks.sees_bios {

@@ -12,11 +12,11 @@ use crate::dialect::Dialect;
 use crate::error::{Error, refusal};
 use crate::hooks::{Attacher, Hooks};
 use crate::options::{Options, Target};
-use crate::preemption;
 use crate::rings::{Ring, Rings};
 use crate::tallies::{LOADS_A_CPU, Tallies};
 use crate::watch::Watch;
 use crate::wire::{Config, RawEvent};
+use crate::{open_files, preemption};
 
 /// The loaded probes. Dropping this detaches them, and so does the death of the process.
 pub struct Probes {
@@ -38,15 +38,16 @@ impl Probes {
             return Err(Error::Architecture);
         }
         let cpus = aya::util::nr_cpus().map_err(|(_, cause)| cause);
-        let config = configure(options, *cpus.as_ref().unwrap_or(&1))?;
+        let watch = Watch::of(&options.devices)?;
+        let config = configure(options, &watch, *cpus.as_ref().unwrap_or(&1))?;
         let processes =
             options.target.processes().iter().map(|&id| process_of(id).ok_or(Error::NoProcess(id)));
         let processes = processes.collect::<Result<Vec<_>, _>>()?;
-        let watch = Watch::of(&options.devices)?;
         let (numbers, places) = watch.tables();
         let btf = Btf::from_sys_fs().map_err(|_| Error::NoBtf)?;
         let cpus = cpus.map_err(Error::while_trying_to("count the CPUs"))?;
         check_privilege()?;
+        open_files::make_room(cpus)?;
         let dialect = Dialect::of(&btf);
         let _room = dialect.make_room();
         let is_preemptible = preemption::is_possible();
@@ -106,7 +107,7 @@ impl Probes {
     }
 }
 
-fn configure(options: &Options, cpus: usize) -> Result<Config, Error> {
+fn configure(options: &Options, watch: &Watch, cpus: usize) -> Result<Config, Error> {
     let (target, target_id) = match &options.target {
         Target::Children => (0, rustix::thread::gettid().as_raw_nonzero().get() as u64),
         Target::Process(_) | Target::Processes(_) => (1, 0),
@@ -135,6 +136,8 @@ fn configure(options: &Options, cpus: usize) -> Result<Config, Error> {
         predicts: options.predicts.into(),
         through_perf: 0,
         page_order: (rustix::param::page_size() >> 12).ilog2(),
+        watches_stacked: watch.has_stacked().into(),
+        multipath_places: watch.multipath_places(),
         unused: 0,
     })
 }

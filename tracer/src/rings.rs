@@ -74,6 +74,11 @@ impl Rings {
         [sum(|cursor| &cursor.counted_read), sum(|cursor| &cursor.counted_written)]
     }
 
+    /// For each CPU, a count that rises as it goes offline or comes online.
+    pub fn hotplug_steps(&self) -> impl Iterator<Item = u64> {
+        (0..self.cpus()).map(|cpu| self.cursor(cpu).hotplug_steps.load(Ordering::Relaxed))
+    }
+
     /// How many io_uring requests with this opcode were not file I/O, so far.
     pub fn other_opcode_count(&self, opcode: usize) -> u64 {
         let count = |cpu| self.cursor(cpu).other_opcodes[opcode].load(Ordering::Relaxed);

@@ -23,7 +23,7 @@ impl Surroundings {
         for disk in &probes.watch.disks {
             meter.watch(disk.numbers[0], vec![disk.clone()]);
         }
-        let usual_cause = match (async_only, probes.hooks.sees_faults) {
+        let usual_cause = match (async_only, probes.hooks.faults.is_some()) {
             (true, _) => "synchronous calls and mapped files, which were left out on request",
             (false, false) => "mapped files, whose probes were refused",
             (false, true) => "calls that are not recorded, such as an ioctl or a change to folders",

@@ -2,7 +2,9 @@
 
 /// `first_argument` is a title if the program has written words over it, as PostgreSQL and nginx do.
 pub fn best_name<'a>(name: &'a [u8], first_argument: &'a [u8]) -> &'a [u8] {
-    let title = first_argument.trim_ascii();
+    // Some titles are the whole command line, whose options may hold a password.
+    let options = first_argument.windows(2).position(|pair| pair == b" -");
+    let title = first_argument[..options.unwrap_or(first_argument.len())].trim_ascii();
     let is_path = title.starts_with(b"/") || title.starts_with(b".");
     if title.contains(&b' ') && !is_path { title } else { name }
 }
@@ -18,6 +20,8 @@ mod tests {
             ("nginx", "nginx: worker process", "nginx: worker process"),
             ("postgres", "/usr/lib/postgresql/15/bin/postgres", "postgres"),
             ("server", "/opt/my tools/server", "server"),
+            ("perl", "backup job --password=secret", "backup job"),
+            ("mysql", "mysql -psecret", "mysql"),
             ("bash", "-bash", "bash"),
             ("dd", "", "dd"),
         ] {

@@ -1,5 +1,6 @@
 use std::collections::VecDeque;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use iotape_traces::{
@@ -11,6 +12,7 @@ use crate::dialect::Dialect;
 use crate::drain::Drain;
 use crate::error::{Error, describe};
 use crate::extents::Surveyor;
+use crate::mapped::take_count;
 use crate::merge::Merge;
 use crate::options::Options;
 use crate::pairing::Pairing;
@@ -97,9 +99,10 @@ impl Tracer {
         pairing.ledger.block.locator = probes.hooks.sees_bios.then(|| probes.watch.locator());
         pairing.ledger.descriptions.host_name.clone_from(&header.host.name);
         pairing.sync.naming.resolver = Some(folders::resolve);
-        let surveyor = options.predicts.then(Surveyor::start).transpose();
+        let surveyor =
+            probes.hooks.sees_leases.then(|| Surveyor::start(&probes.ebpf)).transpose()?;
         let mut tracer = Self {
-            surveyor: surveyor.map_err(Error::while_trying_to("start a thread"))?,
+            surveyor,
             surveyed: VecDeque::new(),
             uprobes: options.posix.then(|| Uprobes::new(probes.dialect)),
             drain: drain.map_err(Error::while_trying_to("start a thread"))?,
@@ -205,6 +208,7 @@ impl Tracer {
         }
         self.merge.release(self.horizon, |event| self.pairing.take(event, sink))?;
         self.cover_new_processes(sink)?;
+        self.cover_new_cpus();
         self.pass_on_extents(last, sink)?;
         if last || now >= self.housekept_at + HOUSEKEEPING_NS {
             self.housekept_at = now;
@@ -231,11 +235,11 @@ impl Tracer {
             for (cpu, event) in &haul.urgent {
                 if event.kind() == Kind::Naming {
                     ledger.descriptions.naming_begins(event);
-                } else if let Some((fingerprint, file)) = ledger.descriptions.add(*cpu, event) {
+                } else if let Some((facts, file)) = ledger.descriptions.add(*cpu, event) {
                     if let Some(surveyor) = &mut self.surveyor {
-                        surveyor.ask(&file, event.tid);
+                        surveyor.ask(&file, &facts);
                     }
-                    ledger.files.describe(fingerprint, file);
+                    ledger.files.describe(facts.fingerprint, file);
                 }
             }
             ledger.meter.drained(haul.events);
@@ -273,11 +277,14 @@ impl Tracer {
     }
 
     fn pass_on_extents(&mut self, last: bool, sink: &mut impl Sink) -> Result<(), Error> {
-        if let Some(surveyor) = self.surveyor.take_if(|_| last) {
-            self.surveyed.extend(surveyor.finish());
+        let Some(surveyor) = &self.surveyor else { return Ok(()) };
+        let unanswered = Arc::clone(&surveyor.unanswered);
+        if last {
+            self.surveyed.extend(self.surveyor.take().into_iter().flat_map(Surveyor::finish));
         }
         self.surveyed.extend(self.surveyor.iter().flat_map(|surveyor| surveyor.found.try_iter()));
         let ledger = &mut self.pairing.ledger;
+        ledger.count_many(NoteKind::ExtentsUnknown, take_count(&unanswered));
         while let Some((identity, mut extents)) =
             self.surveyed.pop_front_if(|(_, extents)| last || extents.time_ns <= self.horizon)
         {
@@ -342,6 +349,14 @@ impl Tracer {
             }
         }
         Ok(())
+    }
+
+    fn cover_new_cpus(&mut self) {
+        let Probes { hooks, ebpf, rings, .. } = &mut self.probes;
+        if let Some(events) = &mut hooks.faults {
+            let newcomers = events.follow_hotplug(ebpf, rings);
+            self.pairing.ledger.count_many(NoteKind::CpusCameOnline, newcomers);
+        }
     }
 
     /// Runs `cover`, and gives up on uprobes, with a note, if the kernel refuses them.

@@ -17,7 +17,6 @@ use crate::dialect::Dialect;
 /// In the order of `enum posix_function`. Each also has a twin whose name ends in `64`.
 const FUNCTIONS: [&str; 6] =
     ["aio_read", "aio_write", "aio_fsync", "lio_listio", "aio_return", "aio_suspend"];
-const AIO_RETURN: usize = 4;
 /// Where distributions keep glibc, for a recorder that is linked statically.
 const USUAL_LIBCS: [&str; 4] = [
     "/lib/x86_64-linux-gnu/libc.so.6",
@@ -82,24 +81,19 @@ impl Uprobes {
         let is_new = fs::metadata(path)
             .is_ok_and(|file| file.is_file() && self.examined.insert((file.dev(), file.ino())));
         let functions = is_new.then(|| find_functions(path)).flatten().unwrap_or_default();
-        // Returns first, so that no call is seen to begin while its return would be missed.
-        for (name, returns) in [("on_posix_return", true), ("on_posix_call", false)] {
-            for &(offset, function) in functions.iter().rev() {
-                if returns && function == AIO_RETURN {
-                    continue;
+        // Those that reap come first, so that no request is seen to begin whose end would be missed.
+        for &(offset, function) in functions.iter().rev() {
+            let _room = self.dialect.make_room();
+            let (probe, cookie) = match self.dialect {
+                Dialect::Full => (loaded(ebpf, "on_posix_call")?, Some(function as u64)),
+                Dialect::Basic => {
+                    (loaded(ebpf, &format!("on_posix_call_{}", FUNCTIONS[function]))?, None)
                 }
-                let _room = self.dialect.make_room();
-                let (probe, cookie) = match self.dialect {
-                    Dialect::Full => (loaded(ebpf, name)?, Some(function as u64)),
-                    Dialect::Basic => {
-                        (loaded(ebpf, &format!("{name}_{}", FUNCTIONS[function]))?, None)
-                    }
-                };
-                let point = UProbeAttachPoint { location: offset.into(), cookie };
-                // A probe for one process would not follow it into its children.
-                let link = probe.attach(point, path, UProbeScope::AllProcesses)?;
-                self.links.push(probe.take_link(link)?);
-            }
+            };
+            let point = UProbeAttachPoint { location: offset.into(), cookie };
+            // A probe for one process would not follow it into its children.
+            let link = probe.attach(point, path, UProbeScope::AllProcesses)?;
+            self.links.push(probe.take_link(link)?);
         }
         Ok(!functions.is_empty())
     }
@@ -117,6 +111,10 @@ fn loaded<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut UProbe, ProgramE
 
 /// The file offset and number of each function, in every symbol version.
 fn find_functions(path: &Path) -> Option<Vec<(u64, usize)>> {
+    // There an open may drop the binary from the page cache, under those that are running it.
+    if rustix::fs::statfs(path).ok()?.f_type == libc::FUSE_SUPER_MAGIC {
+        return None;
+    }
     let cache = ReadCache::new(fs::File::open(path).ok()?);
     let binary = ElfFile64::<LittleEndian, _>::parse(&cache).ok()?;
     // Only a static program needs its full symbol table read.

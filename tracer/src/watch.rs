@@ -55,6 +55,16 @@ impl Watch {
         self.disks.push(disk);
     }
 
+    pub fn has_stacked(&self) -> bool {
+        self.disks.iter().any(|disk| disk.is_stacked)
+    }
+
+    /// A bit for the place of each disk that has paths.
+    pub fn multipath_places(&self) -> u32 {
+        let places = self.disks.iter().enumerate().filter(|(_, disk)| !disk.paths.is_empty());
+        places.map(|(place, _)| 1 << place).sum()
+    }
+
     /// `watched_numbers` and `watched_places`.
     pub fn tables(&self) -> ([u32; WATCHED_NUMBERS], [u8; WATCHED_NUMBERS]) {
         let entry = |index: usize| self.numbers.get(index).copied().unwrap_or_default();

@@ -37,6 +37,7 @@ pub enum Kind {
     Served,
     Flushed,
     Turn,
+    CrowdedOut,
     ThreadGone,
     Title,
     Thread,
@@ -174,14 +175,19 @@ pub struct FileFacts {
     pub generation: u32,
     pub open_flags: u32,
     pub flags: u32,
-    unused: [u64; 3],
+    pub own_tid: u32,
+    unused: [u32; 5],
 }
 
 impl FileFacts {
     pub const BLOCK_DEVICE: u32 = 1 << 0;
     pub const DELETED: u32 = 1 << 1;
     pub const PATH_CUT: u32 = 1 << 2;
+    pub const IS_LOCAL: u32 = 1 << 3;
+    pub const IS_WATCHED: u32 = 1 << 4;
 }
+
+pub const LEASE_SLOTS: usize = 16384;
 
 pub const URING_OPCODES: usize = 128;
 pub const OPCODE_UNKNOWN: usize = 127;
@@ -199,7 +205,8 @@ pub struct Cursor {
     pub tail: AtomicU64,
     pub era: AtomicU64,
     pub rehearser: AtomicU64,
-    more_padding: [u64; 5],
+    pub hotplug_steps: AtomicU64,
+    more_padding: [u64; 4],
     pub other_opcodes: [AtomicU64; URING_OPCODES],
 }
 
@@ -216,6 +223,8 @@ pub struct Config {
     pub predicts: u32,
     pub through_perf: u32,
     pub page_order: u32,
+    pub watches_stacked: u32,
+    pub multipath_places: u32,
     pub unused: u32,
 }
 
@@ -294,12 +303,13 @@ mod tests {
         assert_layout!(RawEvent = "event": time, tid, kind, api, op, lap, body = "union");
         assert_layout!(Body = "request": queue, key, file, offset, value = "length", tag, op_flags, setup_flags, flags, segments, priority, unused);
         assert_layout!(Name = "name": process, own_tid, own_pid, text);
-        assert_layout!(FileFacts = "file_facts": fingerprint, inode, size, device, generation, open_flags, flags);
-        assert_layout!(Cursor = "cursor": head, lost, first_lost_time, counted_read, counted_written, tail, era, rehearser, other_opcodes);
+        assert_layout!(FileFacts = "file_facts": fingerprint, inode, size, device, generation, open_flags, flags, own_tid);
+        assert_layout!(Cursor = "cursor": head, lost, first_lost_time, counted_read, counted_written, tail, era, rehearser, hotplug_steps, other_opcodes);
         assert_layout!(Load = "load": requests, time, read, written);
         assert_layout!(NeighbourSlot = "neighbour_slot": tag, own_pid, name, read, written);
         assert!(HEADER.contains(&format!("NEIGHBOUR_SLOTS {NEIGHBOUR_SLOTS}\n")));
-        assert_layout!(Config = "config": target_id, pid_namespace, mount_namespace, target, own_pid, ring_shift, async_only, predicts, through_perf, page_order, unused);
+        assert_layout!(Config = "config": target_id, pid_namespace, mount_namespace, target, own_pid, ring_shift, async_only, predicts, through_perf, page_order, watches_stacked, multipath_places, unused);
+        assert!(HEADER.contains(&format!("LEASE_SLOTS {LEASE_SLOTS}\n")));
     }
 
     #[test]
@@ -337,6 +347,8 @@ mod tests {
             ("FILE_BLOCK_DEVICE", FileFacts::BLOCK_DEVICE),
             ("FILE_DELETED", FileFacts::DELETED),
             ("FILE_PATH_CUT", FileFacts::PATH_CUT),
+            ("FILE_IS_LOCAL", FileFacts::IS_LOCAL),
+            ("FILE_IS_WATCHED", FileFacts::IS_WATCHED),
         ];
         let shared = Flags::all()
             .iter_names()

@@ -8,6 +8,8 @@ use crate::setup;
 use crate::shell::{quoted, read, target};
 
 const FOLDER: &str = "tracer/bpf/objects";
+/// The compiler that built the objects, and then the checksums of them and of their sources.
+const STAMP: &str = "tracer/bpf/objects.sha256";
 
 /// Builds one for each processor and dialect of BPF, and gives their names.
 fn compile(folder: &Path) -> Result<Vec<String>> {
@@ -31,17 +33,34 @@ fn compile(folder: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
-pub fn rebuild() -> Result<()> {
-    setup::packages(setup::FOR_PROBES)?;
-    compile(&std::path::absolute(FOLDER)?).map(drop)
+fn compiler() -> Result<String> {
+    Ok(format!("# {}\n", read("clang --version")?.lines().next().unwrap_or_default()))
 }
 
+fn checksums() -> Result<String> {
+    read("env -C tracer/bpf LC_ALL=C sh -c 'sha256sum *.c *.h objects/*.o'")
+}
+
+pub fn rebuild() -> Result<()> {
+    setup::packages(setup::FOR_PROBES)?;
+    compile(&std::path::absolute(FOLDER)?)?;
+    Ok(std::fs::write(STAMP, compiler()? + &checksums()?)?)
+}
+
+/// Any clang must accept the sources, but only the one that built the objects gives their very bytes.
 pub fn check_fresh() -> Result<()> {
-    let fresh = target("probes")?;
+    let stamp = std::fs::read_to_string(STAMP)?;
+    ensure!(
+        stamp.split_once('\n').unwrap_or_default().1 == checksums()?,
+        "{FOLDER} was not built from these sources; run `cargo xtask bpf`"
+    );
+    let (fresh, is_same_compiler) = (target("probes")?, stamp.starts_with(&compiler()?));
     for name in compile(&fresh)? {
         ensure!(
-            std::fs::read(fresh.join(&name))? == std::fs::read(Path::new(FOLDER).join(&name))?,
-            "{FOLDER}/{name} is stale, or was not built by Debian 12's clang 14; run `cargo xtask bpf`"
+            !is_same_compiler
+                || std::fs::read(fresh.join(&name))?
+                    == std::fs::read(Path::new(FOLDER).join(&name))?,
+            "{FOLDER}/{name} is not what its compiler makes of the sources; run `cargo xtask bpf`"
         );
     }
     Ok(())

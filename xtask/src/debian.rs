@@ -19,7 +19,8 @@ impl Suite {
             crate::setup::apt_get("update")?;
         }
         let mirrors = mirrors()?;
-        let mirror = mirrors.lines().next().context("apt knows no Debian mirror")?;
+        let mirror = mirrors.lines().next().context(
+"apt knows no Debian mirror, and the guests' kernels come from one; off Debian, add one to apt's sources with a low priority")?;
         let mirror = match name.ends_with("-security") {
             true => format!("{}-security", mirror.trim_end_matches('/')),
             false => mirror.into(),

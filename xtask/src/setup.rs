@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::shell::{as_root, quoted, read, run, target};
 
@@ -38,13 +38,25 @@ pub fn packages(wanted: &str) -> Result<()> {
     );
     eprintln!("installing {}", missing().join(" "));
     apt_get("update").context(advice.clone())?;
+    // One name that apt does not know would keep it from installing the others.
+    let is_offered = |package: &&str| {
+        read(&format!("apt-cache madison {package}")).is_ok_and(|versions| !versions.is_empty())
+    };
+    let absent = Vec::from_iter(missing().into_iter().filter(|package| !is_offered(package)));
     // One package can displace another from a different suite, which the second round puts back.
     for _ in 0..2 {
-        if !missing().is_empty() {
-            apt_get(&format!("install -y --no-install-recommends {}", missing().join(" ")))
+        let offered =
+            Vec::from_iter(missing().into_iter().filter(|package| !absent.contains(package)));
+        if !offered.is_empty() {
+            apt_get(&format!("install -y --no-install-recommends {}", offered.join(" ")))
                 .context(advice.clone())?;
         }
     }
+    ensure!(
+        absent.is_empty(),
+        "this distribution does not offer {}; install the same programs by its own names (on Ubuntu, perf is in linux-tools-generic)",
+        absent.join(" ")
+    );
     Ok(())
 }
 

@@ -163,7 +163,11 @@ impl Ledger {
     }
 
     pub fn count(&mut self, kind: NoteKind) {
-        *self.counted.entry(kind).or_default() += 1;
+        self.count_many(kind, 1);
+    }
+
+    pub fn count_many(&mut self, kind: NoteKind, times: u64) {
+        *self.counted.entry(kind).or_default() += times;
     }
 
     /// What has been counted since the last call.
@@ -461,15 +465,27 @@ impl Ledger {
         }
         if let Some(open) = open.filter(|open| open.minimum > 0 || reaped > Some(0))
             && let Some(queue) = id_of(open.queue)
-            && let Some(thread) = self.thread_id(event.tid, sink)?
         {
-            let mut wait = Wait::new(open.start, self.time_of(event), thread, queue, open.minimum);
-            wait.reaped = reaped;
-            self.threads.touch(thread.0);
-            self.queues.touch(queue.0);
-            sink.event(Event::Wait(wait))?;
+            self.write_wait(event.tid, open, self.time_of(event), queue, reaped, sink)?;
         }
         Ok(())
+    }
+
+    pub fn write_wait(
+        &mut self,
+        tid: u32,
+        open: OpenWait,
+        end: u64,
+        queue: QueueId,
+        reaped: Option<u32>,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let Some(thread) = self.thread_id(tid, sink)? else { return Ok(()) };
+        let mut wait = Wait::new(open.start, end, thread, queue, open.minimum);
+        wait.reaped = reaped;
+        self.threads.touch(thread.0);
+        self.queues.touch(queue.0);
+        sink.event(Event::Wait(wait))
     }
 
     /// Some requests were made, and the probe could not read what they were.

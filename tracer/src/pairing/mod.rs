@@ -21,7 +21,7 @@ mod uring;
 mod user_data;
 mod wake_ups;
 
-use iotape_traces::{Api, Result, Sink};
+use iotape_traces::{Api, NoteKind, Result, Sink};
 
 use self::aio::Aio;
 pub use self::block::Locator;
@@ -66,6 +66,10 @@ impl Pairing {
                 ledger.entitle(event);
                 Ok(())
             }
+            (Kind::CrowdedOut, _) => {
+                ledger.count(NoteKind::CrowdedOut);
+                Ok(())
+            }
             (Kind::Unseen, _) => {
                 ledger.count_unseen(event);
                 Ok(())
@@ -84,7 +88,7 @@ impl Pairing {
             (Kind::Wake, _) => {
                 self.copies.woken(event.body.key as u32);
                 ledger.wake(event);
-                Ok(())
+                self.posix.woken(event, ledger, sink)
             }
             (Kind::Filled, _) => {
                 ledger.filled(event);
@@ -92,6 +96,7 @@ impl Pairing {
             }
             (Kind::ThreadGone, _) => {
                 self.faults.take(event, ledger, sink)?;
+                self.posix.end_suspension(event.tid, None, ledger, sink)?;
                 let process = ledger.remove_thread(event.tid);
                 process.map_or(Ok(()), |process| self.posix.process_exits(process, ledger, sink))
             }

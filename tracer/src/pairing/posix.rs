@@ -1,13 +1,18 @@
 //! POSIX AIO: handed to the C library, carried out by a worker's system call, and then returned.
+//!
+//! Only the starts of the library's calls are seen, so a request has no `accept`.
 
 use std::collections::VecDeque;
 
-use iotape_traces::{Event, Flags, QueueId, RequestId, Result, Sink, Update};
+use iotape_traces::{Event, QueueId, RequestId, Result, Sink, Update};
 use rustc_hash::FxHashMap;
 
 use super::in_flight::{Flying, InFlight, Key};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, OpenWait};
 use crate::wire::{Kind, RawEvent, flag};
+
+/// A sleep that begins later than this after `aio_suspend` did is no part of it.
+const FALLING_ASLEEP_NS: u64 = 1_000_000;
 
 /// What tells a worker's system call from the application's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,12 +38,22 @@ struct Unclaimed {
     submitter: u32,
 }
 
+/// A submitting call. The requests of a list share its time.
+struct Call {
+    tid: u32,
+    time: u64,
+    batch: u64,
+}
+
 #[derive(Default)]
 pub struct Posix {
     /// By process, which is all the queue that there is.
     queues: FxHashMap<u64, Option<QueueId>>,
     in_flight: InFlight,
     awaiting_worker: FxHashMap<WorkerCall, VecDeque<Unclaimed>>,
+    last_call: Option<Call>,
+    /// By thread: the `aio_suspend` that it may still be in.
+    suspended: FxHashMap<u32, OpenWait>,
 }
 
 impl Posix {
@@ -48,12 +63,14 @@ impl Posix {
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
+        self.end_suspension(event.tid, None, ledger, sink)?;
         match event.kind() {
             Kind::Submit => self.submit(event, ledger, sink),
-            Kind::Return => self.call_returns(event, ledger, sink),
             Kind::Reaped => self.reap(event, ledger, sink),
-            Kind::Wait => {
-                ledger.begin_wait(event);
+            Kind::Wait if !ledger.is_blind(event) => {
+                let start = ledger.time_of(event);
+                let wait = OpenWait { start, queue: event.body.queue, minimum: 1 };
+                self.suspended.insert(event.tid, wait);
                 Ok(())
             }
             Kind::Unreadable => {
@@ -74,7 +91,13 @@ impl Posix {
         let process = event.body.queue;
         request.queue =
             Some(ledger.queue_id(self.queues.entry(process).or_default(), event, sink)?);
-        let opened = ledger.open_in_call(&mut request, event, sink)?;
+        let same =
+            self.last_call.take().filter(|call| (call.tid, call.time) == (event.tid, event.time));
+        let begins_call = same.is_none();
+        request.batch = same.map_or_else(|| ledger.new_batch(), |call| call.batch);
+        self.last_call = Some(Call { tid: event.tid, time: event.time, batch: request.batch });
+        let opened = ledger.open(&mut request, event, begins_call, sink)?;
+        ledger.block.accepted(event.tid);
         if opened.is_blind {
             return Ok(());
         }
@@ -89,27 +112,31 @@ impl Posix {
         )
     }
 
-    fn call_returns(
+    /// A thread's first wake-up ends its `aio_suspend`, if that is where it slept.
+    pub fn woken(
         &mut self,
         event: &RawEvent,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        ledger.accept(
-            event.tid,
-            Some(ledger.time_of(event)),
-            sink,
-            |ledger, request, update| {
-                if let Some(flying) =
-                    self.in_flight.requests.get_mut(&request.key).filter(|_| event.body.value < 0)
-                {
-                    flying.is_over = true;
-                    update.flags = Flags::REJECTED;
-                    ledger.meter.rejected(true);
-                }
-            },
-        )?;
-        ledger.end_wait(event, |process| *self.queues.get(&process)?, None, sink)
+        let tid = event.body.key as u32;
+        let Some(wait) = self.suspended.get(&tid) else { return Ok(()) };
+        let asleep_since = event.body.offset.min(event.time).saturating_sub(ledger.origin);
+        let slept_there = asleep_since <= wait.start + FALLING_ASLEEP_NS;
+        self.end_suspension(tid, slept_there.then(|| ledger.time_of(event)), ledger, sink)
+    }
+
+    /// With no `woken_at`, the call found a request over and returned at once.
+    pub fn end_suspension(
+        &mut self,
+        tid: u32,
+        woken_at: Option<u64>,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let Some(wait) = self.suspended.remove(&tid) else { return Ok(()) };
+        let Some(&Some(queue)) = self.queues.get(&wait.queue) else { return Ok(()) };
+        ledger.write_wait(tid, wait, woken_at.unwrap_or(wait.start), queue, None, sink)
     }
 
     fn reap(&mut self, event: &RawEvent, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
@@ -122,7 +149,6 @@ impl Posix {
         if ledger.wake_ups.are_seen {
             ledger.wake_ups.strand(event.tid, now).learn(now);
         }
-        update.reap_minimum = ledger.caller(event.tid).wait.map_or(0, |wait| wait.minimum);
         sink.event(Event::Update(update))
     }
 
@@ -180,6 +206,7 @@ impl Posix {
 
     pub fn give_up(&mut self, sink: &mut impl Sink) -> Result<()> {
         self.awaiting_worker.clear();
+        self.suspended.clear();
         self.in_flight.give_up(|_| true, sink)
     }
 

@@ -219,13 +219,13 @@ fn a_held_request_whose_start_was_not_seen_has_a_result_and_no_latency() {
 #[test]
 fn a_posix_workers_call_completes_the_request_and_is_none_itself() {
     let mut script = Script::new(Api::Posix);
-    script.write(8, 0xb0f, 100, APPENDS).news(Kind::Return, 0, 0);
+    script.write(8, 0xb0f, 100, APPENDS).news(Kind::Wait, 0, 1);
     script.by(2, Api::Sync).write(0xb0f, 0, 150, APPENDS).news(Kind::Return, 0, -28);
     script.by(1, Api::Posix).news(Kind::Reaped, 8, -1);
     let (requests, _) = script.finish();
     assert_eq!(
         (times(&requests), requests[0].result, requests[0].offset),
-        (vec![[1, 2, 4, 5]], Some(-28), 150)
+        (vec![[1, 0, 4, 5]], Some(-28), 150)
     );
 }
 

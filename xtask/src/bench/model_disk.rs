@@ -94,6 +94,26 @@ fn answer_when_due(medium: &Arc<Medium>) {
     }
 }
 
+pub fn attributes(ino: INodeNo, size: u64) -> FileAttr {
+    FileAttr {
+        ino,
+        size,
+        blocks: 0,
+        atime: UNIX_EPOCH,
+        mtime: UNIX_EPOCH,
+        ctime: UNIX_EPOCH,
+        crtime: UNIX_EPOCH,
+        kind: FileType::RegularFile,
+        perm: 0o600,
+        nlink: 1,
+        uid: 0,
+        gid: 0,
+        rdev: 0,
+        flags: 0,
+        blksize: 4096,
+    }
+}
+
 impl fuser::Filesystem for Server {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
         // Or the loop device would wait for each request before it sent the next.
@@ -103,23 +123,7 @@ impl fuser::Filesystem for Server {
     }
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        let attributes = FileAttr {
-            ino,
-            size: lock(&self.medium.bytes).len() as u64,
-            blocks: 0,
-            atime: UNIX_EPOCH,
-            mtime: UNIX_EPOCH,
-            ctime: UNIX_EPOCH,
-            crtime: UNIX_EPOCH,
-            kind: FileType::RegularFile,
-            perm: 0o600,
-            nlink: 1,
-            uid: 0,
-            gid: 0,
-            rdev: 0,
-            flags: 0,
-            blksize: 4096,
-        };
+        let attributes = attributes(ino, lock(&self.medium.bytes).len() as u64);
         reply.attr(&Duration::from_secs(86_400), &attributes);
     }
 
