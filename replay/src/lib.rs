@@ -38,6 +38,7 @@ mod run;
 mod scratch;
 #[cfg(test)]
 mod simulation;
+mod stand_ins;
 #[cfg(feature = "unstable")]
 pub mod unstable;
 
@@ -46,4 +47,5 @@ pub use options::{Batch, Cache, IoMode, Mechanism, Options, Pace, Placement, Set
 pub use progress::{Outcome, Progress};
 pub use replayer::Replayer;
 pub use result::soaker::Soaker;
-pub use scratch::DirectIo;
+pub use scratch::{DirectIo, TemporaryFolder};
+pub use stand_ins::StandIns;

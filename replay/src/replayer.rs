@@ -21,7 +21,7 @@ use crate::run::feeder::Feeder;
 use crate::run::guard::Guard;
 use crate::run::registration::register;
 use crate::run::shared::Run;
-use crate::scratch::Scratch;
+use crate::scratch::{Layout, Scratch};
 use crate::{Cache, Error, Mechanism, Options, Pace, Placement, Setting};
 
 /// Rounding may add a block at each end of a request.
@@ -109,7 +109,8 @@ impl Replayer {
     /// Checks that the scratch files are allowed and will fit, and returns the bytes they need.
     pub fn plan(&mut self) -> Result<u64, Error> {
         if self.scratch.is_none() {
-            self.scratch = Some(Scratch::plan(&self.trace, &self.usage, &self.placement)?);
+            let layout = Layout::new(&self.usage, &self.placement)?;
+            self.scratch = Some(Scratch::plan(layout, &self.trace, &self.usage, &self.placement)?);
         }
         Ok(self.scratch.as_ref().map_or(0, |scratch| scratch.bytes_needed))
     }
@@ -173,6 +174,14 @@ impl Replayer {
             header.notes.extend(register(&mut run, &self.usage, &assignment));
         }
         let scratch = scratch.as_deref();
+        if let Some(filesystem) = scratch.and_then(|scratch| scratch.own_cache.clone())
+            && matches!(options.cache, Cache::Cold | Cache::Recorded)
+        {
+            let has_misses = self.usage.has_cold_reads
+                || options.cache == Cache::Cold && self.usage.longest_read > 0;
+            header.notes.extend(has_misses.then(|| NoteKind::OwnCache { filesystem }.into()));
+            options.cache = Cache::Keep;
+        }
         let has_real_time = self.usage.queues.values().any(|queue| queue.real_time > 0);
         let feeder = Feeder {
             trace: &self.trace,

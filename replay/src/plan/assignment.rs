@@ -44,6 +44,8 @@ pub struct QueuePlan {
     pub longest: u64,
     /// The worker that reaps it between submits, or `None` if it has a reaping thread.
     pub inline: Option<usize>,
+    /// Whether a causal replay takes completions off it no sooner than the application did.
+    pub reaps_as_recorded: bool,
     /// Whom its waits are recorded as.
     pub waiter: ThreadId,
 }
@@ -75,8 +77,10 @@ impl Assignment {
             if mechanism.api() == Api::Posix {
                 assignment.count(NoteKind::PosixDetailsDropped, queue.elaborate);
             }
-            let known_depth =
-                recorded.and_then(|queue| queue.depth).or((queue.depth > 0).then_some(queue.depth));
+            let stated_depth = usage.caveats.depth_of_coarse_log();
+            let known_depth = stated_depth
+                .or(recorded.and_then(|queue| queue.depth))
+                .or((queue.depth > 0).then_some(queue.depth));
             if options.pace == Pace::Max && known_depth.or(options.depth).is_none() {
                 assignment.count(NoteKind::AssumedDepth { depth: ASSUMED_DEPTH }, 1);
             }
@@ -85,10 +89,18 @@ impl Assignment {
             let reaper = queue.waiters.difference(&queue.submitters).next();
             let wanted = QueuePlan {
                 mechanism,
-                depth: depth(options, usual_depth),
+                depth: options
+                    .depth
+                    .or(stated_depth)
+                    .unwrap_or_else(|| depth(options, usual_depth))
+                    .clamp(1, MOST_DEPTH),
                 usual_depth,
                 longest: queue.longest,
                 inline: None,
+                reaps_as_recorded: options.submit_batch == Batch::Recorded
+                    && options.reap_batch == Batch::Recorded
+                    && options.depth.is_none()
+                    && queue.api == Some(mechanism.api()),
                 waiter: reaper.or(queue.submitters.first()).copied().unwrap_or(ThreadId(0)),
             };
             let pool = (usage.queues.len() > MANY).then_some(index % MOST_KEPT);
@@ -231,11 +243,10 @@ impl Assignment {
 
 fn depth(options: &Options, usual: u32) -> u32 {
     let batch = if let Batch::Of(size) = options.submit_batch { size.get() } else { 1 };
-    match (options.depth, options.pace) {
-        (Some(depth), _) => depth,
-        (None, Pace::Max) => usual,
+    match options.pace {
+        Pace::Max => usual,
         // Room for a backlog, should this kernel be slower than the recorded one.
-        (None, _) => usual.max(batch).saturating_mul(4).clamp(256, MOST_DEPTH),
+        _ => usual.max(batch).saturating_mul(4).clamp(256, MOST_DEPTH),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Causal pacing for a trace that has dependencies: each request waits for milestones of earlier ones.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -52,6 +53,8 @@ pub struct Cue {
     pub own: Arc<Marks>,
     /// If it is [one of many](Request::is_one_of_many): its place among the recorded ends.
     pub rank: Option<(u64, u64)>,
+    /// How many of its worker's requests the application had reaped by then, if its reaps were seen.
+    pub reaped_before: Option<u64>,
     awaited: Vec<Awaited>,
 }
 
@@ -73,6 +76,30 @@ enum Row {
     LeftOut(Box<(Vec<Awaited>, [u64; 3])>),
 }
 
+/// When the application reaped one worker's asynchronous requests.
+#[derive(Default)]
+struct Reaping {
+    reaped: u64,
+    /// The times of those that it has yet to.
+    to_come: BinaryHeap<Reverse<u64>>,
+    has_unseen: bool,
+}
+
+impl Reaping {
+    /// How many were reaped before this request went.
+    fn next(&mut self, request: &Request) -> Option<u64> {
+        while self.to_come.peek().is_some_and(|first| first.0 <= request.submit) {
+            self.to_come.pop();
+            self.reaped += 1;
+        }
+        if request.queue.is_some() && !self.has_unseen {
+            self.has_unseen = request.reap.is_none() || self.to_come.len() >= limits::IN_FLIGHT;
+            self.to_come.extend(request.reap.map(Reverse));
+        }
+        (!self.has_unseen).then_some(self.reaped)
+    }
+}
+
 /// Turns dependencies into cues, remembering as many rows as one can reach back.
 pub struct Cues {
     speed: f64,
@@ -80,11 +107,13 @@ pub struct Cues {
     next_id: u64,
     /// The latest request that is made, and its recorded submit.
     latest: Option<(Arc<Marks>, u64)>,
+    /// By worker.
+    reaping: Vec<Reaping>,
 }
 
 impl Cues {
     pub fn new(speed: f64) -> Self {
-        Self { speed, recent: VecDeque::new(), next_id: 0, latest: None }
+        Self { speed, recent: VecDeque::new(), next_id: 0, latest: None, reaping: Vec::new() }
     }
 
     fn remember(&mut self, id: RequestId, row: Row) {
@@ -155,6 +184,9 @@ impl Cues {
         self.latest = Some((Arc::clone(&own), request.submit));
         self.remember(id, Row::Made(Arc::clone(&own)));
         let rank = request.end().filter(|_| request.is_one_of_many()).map(|end| (end, id.0));
-        Cue { own, rank, awaited }
+        if self.reaping.len() <= worker {
+            self.reaping.resize_with(worker + 1, Reaping::default);
+        }
+        Cue { own, rank, reaped_before: self.reaping[worker].next(request), awaited }
     }
 }

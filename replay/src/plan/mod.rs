@@ -6,4 +6,5 @@ pub mod milestones;
 pub mod namespace;
 pub mod reach;
 pub mod schedule;
+pub mod sizes;
 pub mod usage;

@@ -36,12 +36,16 @@ pub struct Usage {
     pub longest_write: u64,
     /// Every flag that any request had.
     pub flags: Flags,
+    /// Whether any request failed with `EAGAIN`.
+    pub has_eagain: bool,
     pub has_dependencies: bool,
     pub needs_version: Option<u32>,
     /// Whether anything is created, renamed or unlinked.
     pub has_naming: bool,
     /// Whether its buffered requests say if the page cache served them.
     pub knows_cache: bool,
+    /// Whether it has any read that the page cache is not known to have served.
+    pub has_cold_reads: bool,
     pub extents: FxHashMap<FileId, Extents>,
     pub recorded: Option<Recorded>,
     survey: Survey,
@@ -57,6 +61,16 @@ pub const BEST_ORDINARY_PRIORITY: u16 = 2 << 13;
 
 pub fn is_real_time(priority: u16) -> bool {
     priority & 7 << 13 == REAL_TIME_PRIORITY
+}
+
+/// Whether the recorded kernel refused a row for its arguments. Not all of those are in the trace, so
+/// a replay might do real work in its place. A link stays, since its failure cancels the rest of its chain.
+pub fn did_nothing(row: &Request) -> bool {
+    let is_refusal =
+        |result: i64| [libc::EINVAL, libc::EFAULT, libc::EBADF].contains(&(-result as i32));
+    row.flags.contains(Flags::REJECTED)
+        || row.result.is_some_and(|result| result < 0 && is_refusal(result))
+            && !row.flags.intersects(Flags::LINKED | Flags::AFTER_LINK)
 }
 
 /// A recorded queue, or the one that a thread's asynchronous requests imply if they name none.
@@ -133,8 +147,7 @@ impl Usage {
             let alike = |a: &Request, b: &Request| {
                 (a.thread, Lane::of(a), a.api, a.file) == (b.thread, Lane::of(b), b.api, b.file)
             };
-            let is_refused = |row: &Request| row.flags.contains(Flags::REJECTED);
-            for run in chunk.steps.rows().split(is_refused).flat_map(|rows| rows.chunk_by(alike)) {
+            for run in chunk.steps.rows().split(did_nothing).flat_map(|rows| rows.chunk_by(alike)) {
                 usage.add(run);
             }
             usage.has_dependencies |= chunk.steps.have_dependencies();
@@ -193,6 +206,10 @@ impl Usage {
                 queue.add(request);
             }
             self.flags |= request.flags;
+            self.has_cold_reads |= request.op == Op::Read
+                && request.bytes() > 0
+                && !request.flags.contains(Flags::CACHE_HIT);
+            self.has_eagain |= request.result == Some(-i64::from(libc::EAGAIN));
             self.needs_version = self.needs_version.max(request.needs_version());
             if request.counts() {
                 self.requests += 1;

@@ -207,6 +207,7 @@ impl Recorder<'_> {
         summary: &Summary,
     ) -> Vec<Note> {
         let counters = collector.counters;
+        let shortfalls = &self.run.state.shortfalls;
         let if_many = |count: u64| if count > collector.written / 100 { count } else { 0 };
         let soak = summary.cpu.as_ref().and_then(|cpu| cpu.soak);
         let robbed = soak.filter(|soak| soak.steal_ns > soak.elapsed_ns / 20);
@@ -214,6 +215,9 @@ impl Recorder<'_> {
             NoteKind::LateByReplayer.times(if_many(counters.late_by_us)),
             NoteKind::LateByTarget.times(if_many(counters.late_by_target)),
             robbed.map(|soak| NoteKind::SoakerRobbed { steal_ns: soak.steal_ns }.into()),
+            NoteKind::NewErrors.times(shortfalls.errors.load(Ordering::Relaxed)),
+            NoteKind::NewShortTransfers.times(shortfalls.short_transfers.load(Ordering::Relaxed)),
+            NoteKind::RefusedLeftOut.times(tally.refused_left_out),
             NoteKind::MadeSynchronous.times(counters.substituted),
             NoteKind::ResizesLeftOut.times(tally.resizes_left_out),
             NoteKind::NamingLeftOut.times(tally.namings_left_out),

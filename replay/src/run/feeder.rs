@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use iotape_traces::Trace;
+use iotape_traces::{Dependency, Flags, Op, Request, RequestId, Trace};
 
 use super::job::{Job, Manner};
 use super::router::{Router, Tally};
@@ -38,14 +38,24 @@ impl Feeder<'_> {
         let mut parcels: Vec<Vec<Job>> = inboxes.iter().map(|_| Vec::new()).collect();
         // Whatever the pace, so that a salvage passes over the same chunks as it did for the plan.
         let mut reader = self.trace.reader().with_dependencies();
-        while let Some(chunk) = reader.next_chunk()? {
-            let mut steps = chunk.steps.iter().peekable();
+        // A chunk's last row, if the next chunk may start with its other end.
+        let mut held = None;
+        loop {
+            let chunk = reader.next_chunk()?;
+            let carried: Option<(RequestId, Request, Vec<Dependency>)> = held.take();
+            let carried = carried.iter().map(|(id, row, needs)| (*id, row, needs.as_slice()));
+            let mut steps =
+                carried.chain(chunk.iter().flat_map(|chunk| chunk.steps.iter())).peekable();
             while steps.peek().is_some() {
                 if !self.wait_for_room(run) {
                     return Ok(router.tally);
                 }
                 for _ in 0..PARCEL {
                     let Some(step) = steps.next() else { break };
+                    if may_be_source(step.1) && steps.peek().is_none() && chunk.is_some() {
+                        held = Some((step.0, *step.1, step.2.to_vec()));
+                        break;
+                    }
                     let destination = steps.next_if(|next| step.1.is_source_of(next.1));
                     let source =
                         job_for(step, destination.is_some(), run, &mut router, &mut schedule);
@@ -77,8 +87,10 @@ impl Feeder<'_> {
                     }
                 }
             }
+            if chunk.is_none() {
+                return Ok(router.tally);
+            }
         }
-        Ok(router.tally)
     }
 
     /// Waits for the workers to take what they have, and for the journals to be emptied, so that
@@ -103,6 +115,10 @@ impl Feeder<'_> {
     }
 }
 
+fn may_be_source(row: &Request) -> bool {
+    row.op == Op::CloneSource || row.op == Op::Read && row.flags.intersects(Flags::COPIES)
+}
+
 /// A row's worker and its job, unless it is left out.
 #[inline]
 fn job_for(
@@ -117,8 +133,7 @@ fn job_for(
         return None;
     };
     let timing = schedule.next(step, route.worker, route.target);
-    if let Some(member) = timing.membership() {
-        run.state.gates.lock().expect(&member);
-    }
-    Some((route.worker, router.job(step.1, route, timing)))
+    let job = router.job(step.1, route, timing);
+    run.expect(job.memberships());
+    Some((route.worker, job))
 }

@@ -1,4 +1,4 @@
-//! Causal pacing at run time: which of the requests that others wait for are still unfinished.
+//! Which of the requests that others wait for are still unfinished.
 
 use std::collections::BTreeSet;
 
@@ -53,6 +53,12 @@ impl Gates {
             self.waiting.push((worker, *condition));
         }
         opened
+    }
+
+    /// The same for a worker that may have several conditions to ask about, and needs no time.
+    pub fn is_open(&mut self, worker: usize, condition: &Precondition) -> bool {
+        self.admitted.remove(&worker);
+        self.pass(worker, condition).is_some()
     }
 }
 

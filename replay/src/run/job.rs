@@ -5,10 +5,20 @@ use std::os::fd::RawFd;
 use iotape_traces::{Flags, Op, Request};
 
 use super::descriptors::Descriptor;
+use super::expected::Expected;
 use super::registration::{FOR_READS, FOR_WRITES};
 use crate::buffers::Vectors;
 use crate::mechanism::Io;
+use crate::plan::dependencies::Membership;
 use crate::plan::schedule::Timing;
+use crate::plan::sizes::SizeOrder;
+
+/// The gates that wait for a request.
+#[derive(Clone, Copy, Default)]
+pub struct Memberships {
+    pub causal: Option<Membership>,
+    pub of_size: Option<Membership>,
+}
 
 pub struct Job {
     /// The result's row, with no times yet and with the recorded batch.
@@ -26,7 +36,9 @@ pub struct Job {
     pub is_sampled: bool,
     /// For a rename: the target whose name it takes.
     pub replaces: Option<u32>,
+    pub expected: Expected,
     pub timing: Timing,
+    pub size_order: Option<Box<SizeOrder>>,
     pub manner: Option<Box<Manner>>,
 }
 
@@ -43,7 +55,21 @@ impl Job {
     /// The same job, which takes over all that others wait for.
     pub fn split_off(&mut self) -> Self {
         let timing = std::mem::replace(&mut self.timing, Timing::AtOnce);
-        Self { timing, manner: self.manner.take(), ..*self }
+        Self { timing, size_order: self.size_order.take(), manner: self.manner.take(), ..*self }
+    }
+
+    /// The other end, if it is the source of a copy.
+    pub fn destination(&self) -> Option<&Self> {
+        match self.manner.as_deref() {
+            Some(Manner::CopiedTo(destination)) => Some(destination),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn memberships(&self) -> Memberships {
+        let of_size = self.size_order.as_ref().and_then(|order| order.member);
+        Memberships { causal: self.timing.membership(), of_size }
     }
 
     /// The request as a mechanism takes it. `vectors` must stay as they are until it is over.

@@ -2,8 +2,8 @@
 //! all of them if there are more than the process may have open.
 //!
 //! Threads may come to a file in another order than they were recorded in. Whoever finds it missing
-//! makes it, and one that loses its name stays open for the requests still to come. Every name is a
-//! number in the scratch folder.
+//! makes it, and one that loses its name stays open for the requests still to come; or, where descriptors
+//! are short, keeps a spare link. Every name is a number in the scratch folder.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -24,6 +24,8 @@ use crate::scratch::{Scratch, Source};
 struct Life {
     /// `None` before it is made, and after it has lost its name.
     path: Option<PathBuf>,
+    /// What it can still be opened by after that.
+    spare_link: Option<PathBuf>,
     /// Each way in which it is opened.
     views: Vec<(Source, Option<Arc<OpenFile>>)>,
     /// Its requests that have yet to take a descriptor.
@@ -73,6 +75,7 @@ impl Lives {
             let path = (!target.is_born).then(|| scratch.path(source.target));
             self.lives.push(Mutex::new(Life {
                 path,
+                spare_link: None,
                 views: Vec::new(),
                 uses_left: target.used.uses,
                 is_unnamed: target.is_unnamed,
@@ -116,7 +119,8 @@ impl Lives {
         }
         let source = *source;
         self.make_room();
-        let file = source.open(&self.present(life)?)?;
+        let path = life.spare_link.clone().map_or_else(|| self.present(life), Ok)?;
+        let file = source.open(&path)?;
         self.openings.fetch_add(1, Relaxed);
         Ok(self.keep(life, view, file))
     }
@@ -133,7 +137,7 @@ impl Lives {
                 oldest_first.push_back(view);
                 continue;
             };
-            let has_name = life.path.is_some();
+            let has_name = life.path.is_some() || life.spare_link.is_some();
             let kept = &mut life.views[view.way as usize].1;
             if kept.take_if(|file| has_name && Arc::strong_count(file) == 1).is_some() {
                 self.open.fetch_sub(1, Relaxed);
@@ -148,6 +152,10 @@ impl Lives {
         if life.uses_left == 0 {
             let closed = life.views.iter_mut().filter_map(|(_, kept)| kept.take()).count();
             self.open.fetch_sub(closed, Relaxed);
+            if let Some(link) = life.spare_link.take() {
+                // If it stays, it goes with the folder.
+                let _ = std::fs::remove_file(link);
+            }
         }
     }
 
@@ -163,7 +171,15 @@ impl Lives {
     /// Takes a file's name from it, for the caller to unlink or to give to another.
     fn take_name(&self, index: usize, life: &mut Life) -> Result<PathBuf, Error> {
         let path = self.present(life)?;
-        let still_needed = if life.uses_left > 0 { life.views.len() } else { 0 };
+        if life.uses_left > 0
+            && life.spare_link.is_none()
+            && self.open.load(Relaxed) >= self.most_open / 2
+        {
+            let link = self.fresh_name(life.views[0].0.target);
+            life.spare_link = std::fs::hard_link(&path, &link).is_ok().then_some(link);
+        }
+        let still_needed =
+            if life.uses_left > 0 && life.spare_link.is_none() { life.views.len() } else { 0 };
         for way in 0..still_needed as u32 {
             self.open(life, View { life: index as u32, way })?;
         }

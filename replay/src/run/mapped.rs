@@ -18,6 +18,9 @@ const PAGE: u64 = 4096;
 /// One piece of advice reads no more than the device takes in a request.
 const ADVICE_BYTES: usize = 1 << 20;
 
+/// What the kernel gives where a program would have had SIGBUS.
+pub const FAULT_FAILED: i64 = -(libc::EFAULT as i64);
+
 pub struct Mapping(MmapRaw);
 
 /// Where a page fault touched its file, in bytes from the start of the range that it read. Advice

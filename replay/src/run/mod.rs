@@ -7,6 +7,7 @@
 pub mod batcher;
 pub mod copies;
 pub mod descriptors;
+pub mod expected;
 pub mod feeder;
 pub mod gates;
 pub mod guard;

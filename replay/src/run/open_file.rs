@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use memmap2::MmapRaw;
+use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
 
 use super::mapped::Mapping;
 use crate::scratch::{Source, is_resident, map_inertly};
@@ -36,6 +38,23 @@ impl OpenFile {
             .touched
             .get_or_init(|| Mapping::new(&self.file, self.source.span).map_err(refusal));
         made.as_ref().map_err(|error| *error)
+    }
+
+    /// A negated `errno`. A fault gives no reason, so the file system is asked for the space itself.
+    pub fn why_fault_failed(&self, offset: u64) -> i64 {
+        /// A store needs space for all of its folio.
+        const LARGEST_FOLIO: u64 = 2 << 20;
+        let start = offset - offset % LARGEST_FOLIO;
+        let cause = match rustix::fs::fallocate(
+            &self.file,
+            FallocateFlags::KEEP_SIZE,
+            start,
+            LARGEST_FOLIO,
+        ) {
+            Err(full @ (Errno::NOSPC | Errno::DQUOT)) => full,
+            _ => Errno::IO,
+        };
+        -i64::from(cause.raw_os_error())
     }
 
     pub fn fd(&self) -> RawFd {

@@ -1,5 +1,6 @@
 //! Collects one queue's completions, on a worker between submits or on a thread of its own.
 
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -22,6 +23,10 @@ pub struct Reaper<'a> {
     index: usize,
     pub slot: &'a Slot,
     done: Vec<Completion>,
+    /// Those beyond what the application took at a time. They wait as if they were still in the queue.
+    left_behind: VecDeque<Completion>,
+    /// How many have been settled.
+    pub reaped: u64,
     batch: Option<Wanted>,
     waits: u64,
 }
@@ -59,15 +64,27 @@ fn sleeps_so_far() -> i64 {
 
 impl<'a> Reaper<'a> {
     pub fn new(run: &'a Run, index: usize) -> Self {
-        Self { run, index, slot: &run.slots[index], done: Vec::new(), batch: None, waits: 0 }
+        let (done, left_behind) = Default::default();
+        Self {
+            run,
+            index,
+            slot: &run.slots[index],
+            done,
+            left_behind,
+            reaped: 0,
+            batch: None,
+            waits: 0,
+        }
     }
 
     /// Waits for a batch of completions until `deadline` at the latest, and returns the time then.
+    /// It takes no more than `most`, unless its batch is larger.
     pub fn reap(
         &mut self,
         clock: &impl Clock,
         now: u64,
         deadline: u64,
+        most: u64,
         counters: &mut Counters,
     ) -> Result<u64, Error> {
         let batch = self.batch.get_or_insert_with(|| Wanted::new(self.run, self.slot, now));
@@ -76,6 +93,9 @@ impl<'a> Reaper<'a> {
         let (minimum, closes) =
             if now < batch.closes { (batch.minimum, batch.closes) } else { (1, NEVER) };
         let began = batch.since;
+        let most = most.clamp(minimum.into(), u32::MAX.into()) as usize;
+        let room = most.saturating_sub(self.done.len()).min(self.left_behind.len());
+        self.done.extend(self.left_behind.drain(..room));
         let before = self.done.len();
         let timeout = deadline.min(closes).min(now + PATIENCE_NS).saturating_sub(now);
         let missing = minimum.saturating_sub(before as u32);
@@ -101,6 +121,10 @@ impl<'a> Reaper<'a> {
             return Ok(end);
         }
         self.batch = None;
+        if self.done.len() > most {
+            self.left_behind.extend(self.done.drain(most..));
+        }
+        self.reaped += self.done.len() as u64;
         let mut wait =
             Wait::new(began, end, self.slot.plan.waiter, QueueId(self.index as u32), minimum);
         wait.reaped = Some(self.done.len() as u32);
@@ -115,7 +139,7 @@ impl<'a> Reaper<'a> {
         if self.slot.in_flight() == 0 && self.slot.queue.spins() {
             clock.sleep_until(now + PATIENCE_NS);
         } else {
-            self.reap(clock, now, NEVER, &mut counters)?;
+            self.reap(clock, now, NEVER, u64::MAX, &mut counters)?;
         }
         counters.syscalls = take_syscalls();
         let mut totals = self.run.state.reapers.lock();
@@ -147,9 +171,8 @@ pub fn settle(
                 update.result = Some(completion.result);
                 update.reap_minimum = minimum;
             });
-            if let Some(member) = &ticket.membership {
-                run.finish(member, time);
-            }
+            ticket.expected.check(completion.result, &run.state.shortfalls);
+            run.finish(ticket.memberships, time);
         }
     }
     for completion in done.drain(..) {

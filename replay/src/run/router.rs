@@ -3,13 +3,15 @@
 use iotape_traces::{Api, FileId, Flags, Op, QueueId, Request, ThreadId};
 
 use super::descriptors::Descriptor;
+use super::expected::Expected;
 use super::job::{Job, Manner};
 use super::mapped::touched;
 use super::shared::Run;
 use crate::plan::assignment::Assignment;
 use crate::plan::namespace::Namespace;
 use crate::plan::schedule::Timing;
-use crate::plan::usage::{BEST_ORDINARY_PRIORITY, Lane, Usage, is_real_time};
+use crate::plan::sizes::Sizes;
+use crate::plan::usage::{BEST_ORDINARY_PRIORITY, Lane, Usage, did_nothing, is_real_time};
 use crate::scratch::{Layout, Target};
 
 const LINKS: Flags = Flags::LINKED.union(Flags::AFTER_LINK);
@@ -38,6 +40,7 @@ pub struct Route<'a> {
 pub struct Tally {
     /// They would resize a device, or had failed to allocate.
     pub resizes_left_out: u64,
+    pub refused_left_out: u64,
     pub namings_left_out: u64,
     pub clones_left_out: u64,
     pub syncs_narrowed: u64,
@@ -56,6 +59,7 @@ pub struct Router<'a> {
     /// Neighbours are mostly alike, so a route is looked up once for each run of them.
     last: Option<(Origin, Route<'a>)>,
     namespace: Namespace<'a>,
+    sizes: Sizes,
     /// By worker: the batch of its last request, if that was linked to the next.
     open_links: Vec<Option<u64>>,
     rng: fastrand::Rng,
@@ -78,6 +82,7 @@ impl<'a> Router<'a> {
             tally: Tally::default(),
             last: None,
             namespace: Namespace::new(&usage.catalog),
+            sizes: Sizes::default(),
             open_links: vec![None; assignment.workers],
             rng: fastrand::Rng::with_seed(0),
         }
@@ -86,7 +91,8 @@ impl<'a> Router<'a> {
     /// `None` for a row that is left out. `is_paired` says that it is one end of a copy, with the other.
     #[inline]
     pub fn route(&mut self, request: &Request, is_paired: bool) -> Option<Route<'a>> {
-        if request.flags.contains(Flags::REJECTED) {
+        if did_nothing(request) {
+            self.tally.refused_left_out += u64::from(request.counts());
             return None;
         }
         let key = (request.thread, Lane::of(request), request.file);
@@ -180,7 +186,19 @@ impl<'a> Router<'a> {
             request.op == Op::Read && route.open_flags & libc::O_DIRECT == 0 && !is_mapped;
         self.tally.syncs_narrowed += u64::from(request.op == Op::Sync);
         row.api = if is_mapped { Api::Mmap } else { Api::Sync };
+        let size_order = route.place.filter(|target| target.has_racing_size()).map(|target| {
+            let mut as_sent = *request;
+            as_sent.flags = row.flags;
+            Box::new(self.sizes.next(
+                &as_sent,
+                (route.target, target),
+                route.open_flags,
+                (offset, length),
+            ))
+        });
         Job {
+            size_order,
+            expected: Expected::of(request, length, self.usage.has_eagain),
             manner: is_mapped.then(|| {
                 let touched =
                     touched(request).map(|distance| offset.saturating_add_signed(distance));

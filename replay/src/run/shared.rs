@@ -10,7 +10,9 @@ use iotape_traces::{Api, Milestone, text};
 use parking_lot::Mutex;
 
 use super::descriptors::{Descriptors, Hold};
+use super::expected::{Expected, Shortfalls};
 use super::gates::Gates;
+use super::job::Memberships;
 use super::journal::{Counters, Journal};
 use crate::buffers::{Arena, Vectors};
 use crate::mechanism::Queue;
@@ -93,7 +95,8 @@ pub enum Ending {
 pub struct Ticket {
     pub worker: usize,
     pub sequence: u64,
-    pub membership: Option<Membership>,
+    pub memberships: Memberships,
+    pub expected: Expected,
     pub ending: Ending,
     pub vectors: Vectors,
     pub file: Hold,
@@ -127,6 +130,9 @@ pub struct Run {
 #[derive(Default)]
 pub struct State {
     pub gates: Mutex<Gates>,
+    /// For the order of [sizes](crate::plan::sizes).
+    pub size_gates: Mutex<Gates>,
+    pub shortfalls: Shortfalls,
     /// `CLOCK_MONOTONIC` at time zero. Setting it starts the run.
     pub origin: OnceLock<u64>,
     /// Jobs handed out, and taken by workers.
@@ -243,12 +249,29 @@ impl Run {
         }
     }
 
-    /// Under causal pacing, wakes the workers whose next request waited only for this one.
-    pub fn finish(&self, member: &Membership, now: u64) {
-        let workers = self.state.gates.lock().finish(member, now);
-        for worker in workers {
-            self.posts[worker].bell.ring();
+    /// A request is on its way, and its gates are to stay shut until it is over.
+    #[inline]
+    pub fn expect(&self, memberships: Memberships) {
+        for (gates, member) in self.gates_of(memberships) {
+            gates.lock().expect(&member);
         }
+    }
+
+    /// Wakes the workers whose next request waited only for this one.
+    #[inline]
+    pub fn finish(&self, memberships: Memberships, now: u64) {
+        for (gates, member) in self.gates_of(memberships) {
+            let workers = gates.lock().finish(&member, now);
+            for worker in workers {
+                self.posts[worker].bell.ring();
+            }
+        }
+    }
+
+    #[inline]
+    fn gates_of(&self, own: Memberships) -> impl Iterator<Item = (&Mutex<Gates>, Membership)> {
+        let causal = own.causal.map(|member| (&self.state.gates, member));
+        causal.into_iter().chain(own.of_size.map(|member| (&self.state.size_gates, member)))
     }
 
     pub fn stop(&self) {

@@ -7,9 +7,11 @@ use iotape_traces::{Api, Flags, Milestone, Op};
 
 use super::copies::{self, End};
 use super::descriptors::{Descriptor, Hold};
+use super::expected::Expected;
 use super::job::{Job, Manner};
 use super::journal::Counters;
-use super::mapped::Mapping;
+use super::mapped::{FAULT_FAILED, Mapping};
+use super::open_file::OpenFile;
 use super::reaper::settle;
 use super::shared::{Ending, Post, Run, Slot, Ticket};
 use crate::Error;
@@ -18,6 +20,24 @@ use crate::clock::{Clock, take_syscalls};
 use crate::error::Doing;
 use crate::mechanism::{Completion, Io, sync};
 use crate::plan::usage::PIECE_BYTES;
+
+/// Makes a synchronous call. If one that may not wait is refused, where the recorded one was not, it is
+/// made again and waits, as its program would have it.
+///
+/// # Safety
+///
+/// As for [`sync::call`].
+#[inline]
+unsafe fn call_insisting(io: &Io, expected: Expected) -> i64 {
+    // SAFETY: the caller vouches for the buffers.
+    let result = unsafe { sync::call(io) };
+    let may_not_wait = io.op.transfers() && io.op_flags & libc::RWF_NOWAIT as u32 != 0;
+    if !may_not_wait || expected.is_met_by(result) {
+        return result;
+    }
+    // SAFETY: they are the same buffers.
+    unsafe { sync::call(&Io { op_flags: io.op_flags & !(libc::RWF_NOWAIT as u32), ..*io }) }
+}
 
 pub struct Submitter<'a> {
     run: &'a Run,
@@ -152,7 +172,8 @@ impl<'a> Submitter<'a> {
             ticket.ending = ending;
             ticket.worker = self.worker;
             ticket.sequence = sequence;
-            ticket.membership = job.timing.membership();
+            ticket.memberships = job.memberships();
+            ticket.expected = job.expected;
             ticket.file = file;
             let buffer = self.buffer(job, &slot.reads, u64::from(token) * slot.stride, sequence);
             self.batch.push(job.io(token, fd, buffer, &mut ticket.vectors));
@@ -203,6 +224,10 @@ impl<'a> Submitter<'a> {
         drop(journal);
         self.reach(jobs, Milestone::Accept, now);
         self.reach(jobs, Milestone::End, now);
+        for job in jobs {
+            job.expected.check(result, &self.run.state.shortfalls);
+            self.run.finish(job.memberships(), now);
+        }
         now
     }
 
@@ -229,9 +254,6 @@ impl<'a> Submitter<'a> {
             result
         });
         self.counters.copied_instead += u64::from(was_refused);
-        for member in ends.iter().filter_map(|job| job.timing.membership()) {
-            run.finish(&member, now);
-        }
         Ok(now)
     }
 
@@ -245,7 +267,8 @@ impl<'a> Submitter<'a> {
         let descriptors = &self.run.descriptors;
         let (_, hold) = descriptors.hold(job.descriptor)?;
         // A run that does no I/O has no files.
-        let mapping = descriptors.file(job.descriptor, &hold).map(|file| file.mapping());
+        let file = descriptors.file(job.descriptor, &hold);
+        let mapping = file.map(OpenFile::mapping);
         let start = job.base + job.row.offset;
         Ok(self.time(std::slice::from_ref(job), clock, || {
             let make = |mapping: &Mapping| {
@@ -257,6 +280,7 @@ impl<'a> Submitter<'a> {
             };
             match mapping.map_or(0, |mapping| mapping.map_or_else(|error| error, make)) {
                 0 => bytes as i64,
+                FAULT_FAILED => file.map_or(FAULT_FAILED, |file| file.why_fault_failed(start)),
                 error => error,
             }
         }))
@@ -288,11 +312,8 @@ impl<'a> Submitter<'a> {
                 // SAFETY: the buffer is the run's, and as long as a copy needs.
                 (false, true) => unsafe { copies::one_end(&io) },
                 // SAFETY: the buffer is the run's, and the vectors are this submitter's.
-                (false, false) => unsafe { sync::call(&io) },
+                (false, false) => unsafe { call_insisting(&io, job.expected) },
             });
-        }
-        if let Some(member) = job.timing.membership() {
-            run.finish(&member, now);
         }
         if let Some(slot) = job.slot.map(|slot| &run.slots[usize::from(slot)]) {
             slot.reserved.fetch_sub(1, Ordering::SeqCst);

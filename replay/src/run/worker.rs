@@ -46,6 +46,7 @@ pub struct Worker<'a, C> {
     reaper: Option<Reaper<'a>>,
     /// Whether any queue of the run has a reaping thread, and so may be one of its own.
     has_other_queues: bool,
+    reaps_as_recorded: bool,
 }
 
 impl<'a, C: Clock> Worker<'a, C> {
@@ -62,6 +63,7 @@ impl<'a, C: Clock> Worker<'a, C> {
             batcher: Batcher::new(&*run.policy),
             submitter: Submitter::new(run, index),
             has_other_queues: run.slots.iter().any(|slot| slot.plan.inline.is_none()),
+            reaps_as_recorded: own_queue.is_some_and(|slot| run.slots[slot].plan.reaps_as_recorded),
             reaper: own_queue.map(|slot| Reaper::new(run, slot)),
         }
     }
@@ -138,9 +140,36 @@ impl<'a, C: Clock> Worker<'a, C> {
             _ => Ok(0),
         };
         match self.pacer.turn(timing, self.now, ready) {
+            Turn::Now(_) if !self.file_is_sized() => {
+                self.pacer.held_up();
+                Err(Obstacle::Gated(None))
+            }
             Turn::Now(due) => Ok(due),
             Turn::NotBefore(due) => Err(Obstacle::NotDue(due)),
             Turn::Gated(awaited) => Err(Obstacle::Gated(awaited)),
+        }
+    }
+
+    /// Whether the requests are over that give the next job's files the sizes that it needs.
+    #[inline]
+    fn file_is_sized(&self) -> bool {
+        let job = &self.jobs[0];
+        let orders =
+            [Some(job), job.destination()].into_iter().flatten().flat_map(|end| &end.size_order);
+        let mut conditions = orders.flat_map(|order| &order.awaits);
+        conditions.all(|condition| self.run.state.size_gates.lock().is_open(self.index, condition))
+    }
+
+    /// How many more completions the application had reaped when it made the next request. One that
+    /// leaves some in its queue sees them late, and so must its replay.
+    #[inline]
+    fn reaps_owed(&self) -> u64 {
+        let recorded = self.jobs.front().and_then(|job| job.timing.cue()?.reaped_before);
+        match (recorded, &self.reaper) {
+            (Some(recorded), Some(reaper)) if self.reaps_as_recorded => {
+                recorded.saturating_sub(reaper.reaped)
+            }
+            _ => u64::MAX,
         }
     }
 
@@ -176,7 +205,7 @@ impl<'a, C: Clock> Worker<'a, C> {
                 self.flush()?;
                 // A paced worker that is behind must still reap, or its lag would show as latency.
                 if due.is_some() && self.next_due().is_ok() {
-                    self.reap_until(0)?;
+                    self.reap_until(0, self.reaps_owed())?;
                 }
             }
         }
@@ -208,11 +237,14 @@ impl<'a, C: Clock> Worker<'a, C> {
 
     /// Returns whether it had anything to reap.
     #[inline]
-    fn reap_until(&mut self, deadline: u64) -> Result<bool, Error> {
-        let Some(reaper) = self.reaper.as_mut().filter(|reaper| reaper.slot.in_flight() > 0) else {
+    fn reap_until(&mut self, deadline: u64, most: u64) -> Result<bool, Error> {
+        let Some(reaper) =
+            self.reaper.as_mut().filter(|reaper| most > 0 && reaper.slot.in_flight() > 0)
+        else {
             return Ok(false);
         };
-        self.now = reaper.reap(&self.clock, self.now, deadline, &mut self.submitter.counters)?;
+        self.now =
+            reaper.reap(&self.clock, self.now, deadline, most, &mut self.submitter.counters)?;
         Ok(true)
     }
 
@@ -244,7 +276,10 @@ impl<'a, C: Clock> Worker<'a, C> {
             Obstacle::QueueFull(queue) => self.slot(queue).plan.inline.is_none(),
             _ => false,
         };
-        if !self.reap_until(if awaits_another_thread { glance_at } else { wake_at })? {
+        // Only time is sure to pass without a completion.
+        let least = u64::from(!matches!(obstacle, Obstacle::NotDue(_)));
+        let most = self.reaps_owed().max(least);
+        if !self.reap_until(if awaits_another_thread { glance_at } else { wake_at }, most)? {
             // Nobody announces that the feeder has run out of room.
             self.clock.sleep_until(if obstacle == Obstacle::Starved && is_holding {
                 glance_at
@@ -262,7 +297,7 @@ impl<'a, C: Clock> Worker<'a, C> {
         // Time past the deadline is more likely a preemption than spinning.
         self.submitter.counters.spin_ns += deadline.saturating_sub(self.now);
         while self.now < deadline {
-            self.reap_until(0)?;
+            self.reap_until(0, self.reaps_owed())?;
             self.clock.relax();
             self.now = self.clock.now();
         }

@@ -56,21 +56,30 @@ pub struct Scratch {
     pub(super) folder: Option<Folder>,
     /// The user's own files and devices.
     claims: BTreeMap<PathBuf, Claim>,
-    pub(super) is_filled: bool,
+    /// Once the files have been filled: those that a run, of this trace or another, has spoiled since.
+    pub(super) spoiled: Option<Vec<usize>>,
+    /// The file system, if some file is on one that has a cache of its own.
+    pub own_cache: Option<String>,
     pub(super) fills_directly: bool,
 }
 
 impl Scratch {
     /// Plans the files and checks that they are allowed and will fit. No data is written yet.
-    pub fn plan(trace: &Trace, usage: &Usage, placement: &Placement) -> Result<Self, Error> {
+    pub fn plan(
+        layout: Layout,
+        trace: &Trace,
+        usage: &Usage,
+        placement: &Placement,
+    ) -> Result<Self, Error> {
         let mut scratch = Self {
-            layout: Layout::new(usage, placement)?,
+            layout,
             notes: Vec::new(),
             raw: placement.raw.clone(),
             bytes_needed: 0,
             folder: None,
             claims: BTreeMap::new(),
-            is_filled: false,
+            spoiled: None,
+            own_cache: None,
             fills_directly: false,
         };
         scratch.claim(placement)?;
@@ -87,11 +96,15 @@ impl Scratch {
         if scratch.folder.is_some() {
             if placement.keep {
                 let folder = Folder::kept(&placement.dir, &scratch.layout)?;
-                scratch.is_filled = folder.filled_marker().exists();
+                scratch.spoiled = folder.spoiled();
                 scratch.folder = Some(folder);
             }
             scratch.check_space(&placement.dir)?;
         }
+        let places = scratch.claims.iter().filter(|(_, claim)| !claim.is_device());
+        let places = places.map(|(path, _)| path.as_path()).chain(scratch.folder());
+        scratch.own_cache =
+            places.filter_map(storage::filesystem).find(|name| storage::has_own_cache(name));
         if let Some(bytes) = placement
             .fold
             .filter(|_| scratch.layout.targets.iter().any(|target| target.fold.is_some()))
@@ -173,9 +186,10 @@ impl Scratch {
     fn check_space(&mut self, dir: &Path) -> Result<(), Error> {
         let files =
             self.layout.targets.iter().filter(|target| target.existing.is_none()).count() as u64;
-        let growth = self.layout.bytes_to_grow().saturating_add(files * INODE_BYTES);
+        let growth = self.layout.bytes_to_grow().saturating_add(self.layout.bytes_into_holes());
+        let growth = growth.saturating_add(files * INODE_BYTES);
         self.bytes_needed = self.layout.bytes_to_fill().saturating_add(growth);
-        let needed = if self.is_filled { growth } else { self.bytes_needed };
+        let needed = if self.spoiled.is_some() { growth } else { self.bytes_needed };
         let space = rustix::fs::statvfs(dir).doing(format_args!("measure the space in {dir:?}"))?;
         let free = space.f_bavail.saturating_mul(space.f_frsize);
         if needed > free && space.f_blocks > 0 {
@@ -221,8 +235,9 @@ impl Scratch {
             flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
         }
         let is_ours = flags.contains(OFlags::NOFOLLOW);
-        let may_ask =
-            !flags.contains(OFlags::DIRECT) && (is_ours || page_cache::may_ask(&self.path(target)));
+        let may_ask = !flags.contains(OFlags::DIRECT)
+            && self.own_cache.is_none()
+            && (is_ours || page_cache::may_ask(&self.path(target)));
         Source { target, flags, span: own.base.saturating_add(own.size.max(own.peak)), may_ask }
     }
 

@@ -7,31 +7,23 @@ use std::path::{Path, PathBuf};
 
 use super::gaps::Content;
 use super::layout::Layout;
+use super::temporary::TemporaryFolder;
 use crate::Error;
 use crate::error::Doing;
 
 pub struct Folder {
     pub path: PathBuf,
     /// Removes the folder when dropped.
-    _temporary: Option<tempfile::TempDir>,
+    _temporary: Option<TemporaryFolder>,
     /// Holds a kept folder against another replay.
     _lock: Option<fs::File>,
 }
 
 impl Folder {
     pub fn temporary(dir: &Path) -> Result<Self, Error> {
-        let mut builder = tempfile::Builder::new();
-        builder
-            .prefix("iotape-scratch-")
-            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let temporary = builder
-            .tempdir_in(dir)
+        let temporary = TemporaryFolder::new(dir, "iotape-scratch-")
             .doing(format_args!("make scratch files in {dir:?} (choose another --dir)"))?;
-        Ok(Self {
-            path: temporary.path().components().collect(),
-            _temporary: Some(temporary),
-            _lock: None,
-        })
+        Ok(Self { path: temporary.path().into(), _temporary: Some(temporary), _lock: None })
     }
 
     /// The folder for exactly this layout, made if need be.
@@ -82,8 +74,21 @@ impl Folder {
         Ok(())
     }
 
-    /// Exists while every file holds its data.
-    pub fn filled_marker(&self) -> PathBuf {
+    /// The targets that the last run left unfit for another. `None` unless the rest hold their data.
+    pub fn spoiled(&self) -> Option<Vec<usize>> {
+        let list = fs::read_to_string(self.marker()).ok()?;
+        list.strip_suffix("end\n")?.lines().map(|target| target.parse().ok()).collect()
+    }
+
+    /// A run is about to begin on whole files, and will spoil these. With `None`, no file is whole.
+    pub fn mark(&self, spoiled: Option<&[usize]>) -> Result<(), Error> {
+        let list = spoiled.map_or_else(String::new, |targets| {
+            targets.iter().map(|target| format!("{target}\n")).chain(["end\n".into()]).collect()
+        });
+        fs::write(self.marker(), list).doing(format_args!("write {:?}", self.marker()))
+    }
+
+    fn marker(&self) -> PathBuf {
         self.path.join("filled")
     }
 }

@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
-use iotape_traces::{Api, File, FileId, Flags, Op, Request, Trace, text};
+use iotape_traces::{Api, File, FileId, Op, Request, ThreadId, Trace, text};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cached::Cached;
 use super::gaps::{Content, Gaps};
 use super::ranges::Ranges;
 use crate::plan::namespace::Namespace;
-use crate::plan::usage::{FileUse, Usage};
+use crate::plan::usage::{FileUse, Lane, Usage, did_nothing};
 use crate::{Error, IoMode, Placement};
 
 const MIB: u64 = 1 << 20;
@@ -45,6 +45,15 @@ pub struct Target {
     /// The bytes of its allocations, and of the blocks that it writes beyond its first size.
     pub allocated: u64,
     pub written_beyond: u64,
+    /// The same for the blocks that it writes within that size.
+    written_within: u64,
+    /// Whether a run makes it longer, whether it makes it shorter, and whether it reads or maps it.
+    is_grown: bool,
+    pub is_cut: bool,
+    is_read: bool,
+    /// The thread of its latest request, and whether any two of its requests can be in flight at once.
+    user: Option<ThreadId>,
+    is_shared: bool,
     /// Whether a run makes or fills holes in it, or cuts it short.
     pub is_eroded: bool,
     /// Offsets wrap here.
@@ -148,6 +157,15 @@ impl Layout {
         }
     }
 
+    /// For a tool that only reads and writes: each file is there from the start, and as long as the
+    /// furthest that any request reaches.
+    pub fn freeze(&mut self) {
+        for target in &mut self.targets {
+            target.recorded_size = Some(target.used.extent);
+            target.is_born = false;
+        }
+    }
+
     /// Follows each file's size through the trace, to learn what must be there at the start.
     pub fn measure(&mut self, trace: &Trace, usage: &Usage) -> Result<(), Error> {
         for target in &mut self.targets {
@@ -162,9 +180,7 @@ impl Layout {
         let mut grown = 0_u64;
         let mut reader = trace.reader().with_dependencies();
         while let Some(chunk) = reader.next_chunk()? {
-            for request in
-                chunk.steps.rows().iter().filter(|row| !row.flags.contains(Flags::REJECTED))
-            {
+            for request in chunk.steps.rows().iter().filter(|row| !did_nothing(row)) {
                 let (index, flags) = self.files[&request.file];
                 let target = &mut self.targets[index];
                 let before = target.growth();
@@ -233,8 +249,20 @@ impl Layout {
 
     /// The space that our files take when a run starts.
     pub fn bytes_to_fill(&self) -> u64 {
-        let ours = self.touched().filter(|(index, _)| self.targets[*index].existing.is_none());
+        let filled =
+            [Content::Data, Content::Unwritten].into_iter().flat_map(|own| self.touched_with(own));
+        let ours = filled.filter(|(index, _)| self.targets[*index].existing.is_none());
         ours.map(|(_, range)| in_blocks(range)).fold(0, u64::saturating_add)
+    }
+
+    /// The most that a run writes into holes.
+    pub fn bytes_into_holes(&self) -> u64 {
+        let mut holes = vec![0_u64; self.targets.len()];
+        for (index, range) in self.touched_with(Content::Hole) {
+            holes[index] = holes[index].saturating_add(in_blocks(range));
+        }
+        let ours = self.targets.iter().zip(holes).filter(|(target, _)| target.existing.is_none());
+        ours.map(|(target, holes)| holes.min(target.written_within)).fold(0, u64::saturating_add)
     }
 
     /// The most that a run adds to that.
@@ -288,6 +316,24 @@ impl Target {
         !self.is_folder && !self.is_born
     }
 
+    /// Whether a run leaves it otherwise than it found it, data and length aside.
+    pub fn is_spoiled(&self) -> bool {
+        self.is_living || self.is_eroded
+    }
+
+    /// Whether a request could overtake another that gives it the size that it needs.
+    pub fn has_racing_size(&self) -> bool {
+        self.is_shared && self.is_read && (self.is_grown || self.is_cut) && !self.is_device
+    }
+
+    /// Whether a write goes to its file's end, wherever the recording had that.
+    pub fn appends(request: &Request, open_flags: i32) -> bool {
+        let flags = request.op_flags as i32;
+        request.api != Api::Mmap
+            && (flags & libc::RWF_APPEND != 0
+                || open_flags & libc::O_APPEND != 0 && flags & libc::RWF_NOAPPEND == 0)
+    }
+
     /// At most what it has grown by so far.
     fn growth(&self) -> u64 {
         self.written_beyond.saturating_add(self.allocated).min(in_blocks(0..self.peak))
@@ -297,11 +343,12 @@ impl Target {
     fn follow(&mut self, request: &Request, open_flags: i32, size: &mut u64) -> Range<u64> {
         self.gaps.follow(request);
         let (mut offset, length) = self.place(request, open_flags);
-        let flags = request.op_flags as i32;
-        // An append goes to the file's end here, even where the recording had cut it short unseen.
-        let appends = flags & libc::RWF_APPEND != 0
-            || open_flags & libc::O_APPEND != 0 && flags & libc::RWF_NOAPPEND == 0;
-        if request.op == Op::Write && appends && request.api != Api::Mmap {
+        let size_before = *size;
+        self.is_shared |= Lane::of(request).is_some()
+            || self.user.replace(request.thread).is_some_and(|last| last != request.thread);
+        self.is_read |=
+            matches!(request.op, Op::Read | Op::CloneSource) || request.api == Api::Mmap;
+        if request.op == Op::Write && Self::appends(request, open_flags) {
             offset = *size;
         }
         let end = offset.saturating_add(length).min(i64::MAX as u64);
@@ -314,6 +361,8 @@ impl Target {
                 *size = end.max(*size);
                 let beyond = in_blocks(offset.max(self.size)..end);
                 self.written_beyond = self.written_beyond.saturating_add(beyond);
+                let within = in_blocks(offset..end.min(self.size));
+                self.written_within = self.written_within.saturating_add(within);
             }
             _ if request.failed() => {}
             Op::Read | Op::CloneSource => {
@@ -336,6 +385,8 @@ impl Target {
             _ => {}
         }
         self.peak = self.peak.max(*size);
+        self.is_grown |= *size > size_before && request.op.modifies();
+        self.is_cut |= *size < size_before;
         self.is_eroded |=
             request.op.modifies() && (request.op != Op::Write || !self.gaps.is_empty());
         // A read that ran past the end of its file touched nothing there.

@@ -9,8 +9,10 @@ mod page_cache;
 mod ranges;
 mod reset;
 mod storage;
+mod temporary;
 
 pub use self::files::{Scratch, Source};
 pub use self::layout::{Layout, Target};
 pub use self::page_cache::{is_resident, map_inertly};
 pub use self::storage::{DirectIo, Facts};
+pub use self::temporary::TemporaryFolder;

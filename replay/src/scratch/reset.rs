@@ -9,7 +9,6 @@ use iotape_traces::{Note, NoteKind, text};
 use rustix::fs::{Advice, FallocateFlags};
 
 use super::files::Scratch;
-use super::folder::Folder;
 use super::gaps::Content;
 use super::layout::{BLOCK, Target};
 use super::page_cache;
@@ -25,16 +24,14 @@ const MOST_FLUSHED_SINGLY: usize = 256;
 impl Scratch {
     /// Returns what a reader of the result should know. The user's own files keep their contents.
     pub fn reset(&mut self, cache: Cache, monitor: Monitor) -> Result<Vec<Note>, Error> {
-        let marker = self.folder.as_ref().map(Folder::filled_marker);
-        if let Some(marker) = &marker {
-            let _ = fs::remove_file(marker);
-        }
-        let is_stale = self.restore(monitor)?;
+        let spoiled = self.spoiled.take();
+        self.folder.iter().try_for_each(|folder| folder.mark(None))?;
+        let is_stale = self.restore(spoiled.as_deref(), monitor)?;
         self.flush(|target| is_stale[target] || cache != Cache::Keep)?;
-        self.is_filled = true;
-        if let Some(marker) = &marker {
-            fs::write(marker, []).doing(format_args!("write {marker:?}"))?;
-        }
+        let targets = self.layout.targets.iter().enumerate();
+        self.spoiled =
+            Some(targets.filter(|(_, own)| own.is_spoiled()).map(|(index, _)| index).collect());
+        self.folder.iter().try_for_each(|folder| folder.mark(self.spoiled.as_deref()))?;
         let mut notes = self.notes.clone();
         match cache {
             Cache::Cold => notes.extend(self.empty_cache()?),
@@ -71,7 +68,7 @@ impl Scratch {
     }
 
     /// Gives our files their data and their first sizes. Says which had to be filled.
-    fn restore(&self, monitor: Monitor) -> Result<Vec<bool>, Error> {
+    fn restore(&self, spoiled: Option<&[usize]>, monitor: Monitor) -> Result<Vec<bool>, Error> {
         let ours = || self.starting().filter(|&(index, _)| self.is_ours(index));
         if let Some(folder) = &self.folder {
             folder.remove_newcomers()?;
@@ -79,15 +76,15 @@ impl Scratch {
         let mut is_stale = vec![false; self.layout.targets.len()];
         for (index, target) in ours() {
             // Its name may be another's by now, and a written block never becomes unwritten.
-            let starts_afresh = target.is_living || target.is_eroded && !target.gaps.is_empty();
-            if starts_afresh {
+            let starts_afresh = spoiled.is_none_or(|spoiled| spoiled.binary_search(&index).is_ok());
+            if starts_afresh && self.raw.is_none() {
                 let _ = fs::remove_file(self.path(index));
             }
             let is_short = self
                 .open(index, 0)?
                 .metadata()
                 .is_ok_and(|found| found.is_file() && found.len() < target.size);
-            is_stale[index] = !self.is_filled || starts_afresh || target.is_eroded || is_short;
+            is_stale[index] = starts_afresh || is_short;
         }
         let mut memory = buffers::memory(STEP_BYTES)?;
         let mut rng = fastrand::Rng::new();

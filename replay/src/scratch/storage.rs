@@ -5,7 +5,7 @@ use std::io::Seek;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use iotape_traces::Identity;
+use iotape_traces::{Disk, Identity};
 use rustix::fs::{AtFlags, StatxFlags, major, minor};
 
 use crate::Error;
@@ -52,6 +52,7 @@ pub fn filesystem(path: &Path) -> Option<String> {
         0x9123_683e => "btrfs",
         0xf2f5_2010 => "f2fs",
         0x2fc1_2fc1 => "zfs",
+        0x6573_5546 => "fuse",
         0x6969 => "nfs",
         0x794c_7630 => "overlay",
         0x0102_1994 => "tmpfs",
@@ -59,6 +60,16 @@ pub fn filesystem(path: &Path) -> Option<String> {
         other => return Some(format!("{other:#x}")),
     };
     Some(name.into())
+}
+
+/// Whether a file system keeps data where dropping a file from the page cache does not reach.
+pub fn has_own_cache(filesystem: &str) -> bool {
+    matches!(filesystem, "zfs" | "fuse")
+}
+
+/// What direct I/O must be aligned to where the kernel does not say, as before Linux 6.1.
+fn logical_block_bytes(path: &Path) -> Option<u64> {
+    Disk::under(Disk::number_at(path).ok()?).iter().filter_map(Disk::logical_block_bytes).max()
 }
 
 /// What a place does with `O_DIRECT`.
@@ -90,8 +101,7 @@ impl DirectIo {
                 .custom_flags(libc::O_DIRECT)
                 .open(path)
                 .is_ok(),
-            // Where the kernel does not say, it demands at least a sector.
-            alignment: stated.unwrap_or(512),
+            alignment: stated.or_else(|| logical_block_bytes(path)).unwrap_or(512),
             doubtful_filesystem: filesystem.filter(|name| stated.is_none() || name == "btrfs"),
         }
     }
