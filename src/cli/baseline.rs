@@ -6,7 +6,7 @@ use iotape_traces::text::plural;
 
 use crate::compare::side;
 use crate::console::tell;
-use crate::input::{Reading, name_of};
+use crate::input::{Reading, name_of, privacy_of};
 use crate::stats::View;
 
 pub const EXAMPLES: &str = "iotape baseline main.iotape -o baseline.json
@@ -32,7 +32,8 @@ pub fn run(args: Args) -> Result<u8> {
         "`compare` knows a summary by its name, so end that in .json"
     );
     let baseline = side(&args.runs, Some(&args.output), &args.view, args.reading)?;
-    Output::write(&args.output, (serde_json::to_string_pretty(&baseline)? + "\n").as_bytes())?;
+    let text = serde_json::to_string_pretty(&baseline)? + "\n";
+    Output::write(&args.output, text.as_bytes(), privacy_of([&args.runs])?)?;
     tell(format!(
         "wrote {}, from {}",
         name_of(&args.output),

@@ -112,7 +112,8 @@ pub fn run(args: Args) -> Result<u8> {
         (names[1].as_str(), candidate.description.as_str()),
     ];
     if let Some(output) = &args.output {
-        picture::save(&iotape_plot::comparison(sides[0], &[(sides[1], &comparison)]), output)?;
+        let page = iotape_plot::comparison(sides[0], &[(sides[1], &comparison)]);
+        picture::save(&page, output, input::privacy_of([&args.baseline, &args.candidate])?)?;
     }
     comparison.warnings.iter().for_each(warn);
     if args.json {
@@ -144,7 +145,8 @@ pub fn say_comparison(sides: [(&str, &str); 2], comparison: &Comparison) -> Resu
         ]
     };
     let both = |name: &str, cell: fn(&Side) -> String| {
-        vec![name.into(), cell(&comparison.baseline), cell(&comparison.candidate)]
+        let shown = |side: &Side| if side.runs == 0 { "-".into() } else { cell(side) };
+        vec![name.into(), shown(&comparison.baseline), shown(&comparison.candidate)]
     };
     let mut rows = vec![row([
         comparison.measure,
@@ -160,7 +162,11 @@ pub fn say_comparison(sides: [(&str, &str); 2], comparison: &Comparison) -> Resu
         both("stalls", |side| count(side.stalls)),
         both("errors", |side| count(side.errors)),
         both("never finished", |side| count(side.never_finished)),
-        both("runs", |side| side.runs.to_string()),
+        row([
+            "runs",
+            &comparison.baseline.runs.to_string(),
+            &comparison.candidate.runs.to_string(),
+        ]),
     ]);
     say("")?;
     say_table(&rows)?;

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use iotape::lab::Experiment;
+use iotape_traces::Privacy;
 use iotape_traces::stats::Analysis;
 use serde_json::{Value, json};
 
@@ -11,18 +12,24 @@ use crate::console::{self, say, say_table, tell};
 use crate::input::name_of;
 use crate::{figures, picture};
 
-pub fn present(experiment: &Experiment, picture: &Path, as_json: bool) -> Result<()> {
-    show(experiment, picture, as_json, |_| true)
+pub fn present(
+    experiment: &Experiment,
+    picture: &Path,
+    privacy: Privacy,
+    as_json: bool,
+) -> Result<()> {
+    show(experiment, picture, privacy, as_json, |_| true)
 }
 
 /// The same, with the warnings of only some runs.
 pub fn show(
     experiment: &Experiment,
     picture: &Path,
+    privacy: Privacy,
     as_json: bool,
     is_told: fn(&&Analysis) -> bool,
 ) -> Result<()> {
-    picture::save(&experiment.sheet.page(), picture)?;
+    picture::save(&experiment.sheet.page(), picture, privacy)?;
     figures::tell_troubles(
         experiment
             .candidates

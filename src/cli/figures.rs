@@ -94,14 +94,7 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
             plural(analysis.waits, "reaping call")
         ))?;
     }
-    if let Some(share) = analysis.cache_hit_share() {
-        let recorded =
-            analysis.header.recorded.as_ref().and_then(|recorded| recorded.cache_hit_share);
-        let recorded = recorded.map_or_else(String::new, |share| {
-            format!(", against {:.1}% as recorded", share * 100.0)
-        });
-        say(format!("the page cache served {:.1}% of buffered reads{recorded}", share * 100.0))?;
-    }
+    analysis.caching().iter().try_for_each(say)?;
     if let Some(counts) = &analysis.kernel_counts {
         let (read, written) = (bytes(counts.bytes_read), bytes(counts.bytes_written));
         say(format!(
@@ -131,6 +124,9 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
 
 /// A causal replay beside its recording.
 pub fn say_prediction(analysis: &Analysis) -> Result<()> {
+    if let Some(why) = analysis.why_no_prediction() {
+        return say("").and(say(format!("no prediction: {why}")));
+    }
     let Some(prediction) = analysis.prediction() else { return Ok(()) };
     say("")?;
     say_table(&analysis.beside_recorded())?;

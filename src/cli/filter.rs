@@ -4,7 +4,7 @@ use std::time::Duration;
 use anyhow::Result;
 use iotape::lab::Output;
 use iotape_traces::filter::Filter;
-use iotape_traces::{Op, text};
+use iotape_traces::{Op, Privacy, text};
 
 use crate::console::{tell, warn};
 use crate::input::{Reading, check_apart, name_of};
@@ -50,11 +50,9 @@ pub fn run(args: Args) -> Result<u8> {
     (filter.from, filter.to, filter.pids, filter.paths, filter.ops, filter.anonymize) =
         (args.from, args.to, args.pid, args.path, args.op, args.anonymize);
     let trace = args.reading.open(&args.trace)?;
-    let output = match args.anonymize {
-        true => Output::create(&args.output)?,
-        false => Output::as_private_as(&args.output, &args.trace)?,
-    };
-    let kept = filter.apply(&trace, output.file())?;
+    let privacy = if args.anonymize { Privacy::default() } else { trace.privacy() };
+    let output = Output::create(&args.output, privacy)?;
+    let kept = filter.apply(&trace, output.writer())?;
     iotape_traces::settle_version(output.file())?;
     output.commit()?;
     kept.caveats.losses().iter().for_each(warn);

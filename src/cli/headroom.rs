@@ -54,9 +54,15 @@ pub fn run(args: Args) -> Result<u8> {
     ));
     let experiment = headroom.run(&mut replayer, &args.output, &watcher)?;
     drop(watcher);
-    crate::experiment::show(&experiment, &args.output.join("headroom.png"), args.json, |run| {
-        // Overload is what the search is for, and no cause for a warning.
-        run.header.replay.as_ref().is_some_and(|replay| replay.speed == 1.0)
-    })?;
+    crate::experiment::show(
+        &experiment,
+        &args.output.join("headroom.png"),
+        trace.privacy(),
+        args.json,
+        |run| {
+            // Overload is what the search is for, and no cause for a warning.
+            run.header.replay.as_ref().is_some_and(|replay| replay.speed == 1.0)
+        },
+    )?;
     Ok(0)
 }

@@ -8,7 +8,7 @@ use iotape_traces::{Origin, Trace};
 use serde_json::json;
 
 use crate::console::{self, say, tell};
-use crate::input::{check_apart, name_of};
+use crate::input::{check_apart, name_of, privacy_of};
 use crate::units;
 
 pub const EXAMPLES: &str = "iotape import sda.blktrace.0 -o sda.iotape
@@ -58,7 +58,7 @@ pub fn run(args: Args) -> Result<u8> {
     let path = args.output.unwrap_or(default);
     check_apart(&path, &args.files)?;
     let (piped, named): (Vec<_>, Vec<_>) =
-        args.files.into_iter().partition(|file| file.as_os_str() == "-");
+        args.files.iter().cloned().partition(|file| file.as_os_str() == "-");
     let mut inputs = Input::open_all(&named)?;
     inputs.extend(piped.first().map(|_| Input::new("standard input", std::io::stdin())));
     let mut options = Options::default();
@@ -66,12 +66,12 @@ pub fn run(args: Args) -> Result<u8> {
         (args.format, args.skip_bad, args.block_size);
     options.events = if args.events == "issue" { Events::Issue } else { Events::Queue };
     options.logs = args.logs.map(|logs| if logs == "jobs" { Logs::Jobs } else { Logs::Runs });
-    let output = Output::create(&path)?;
+    let output = Output::create(&path, privacy_of(&args.files)?)?;
     let is_piped = output.is_standard_output();
     if is_piped && args.json {
         bail!("--json and -o {} would both write to standard output; drop one", name_of(&path));
     }
-    let report = import(inputs, &options, output.file())?;
+    let report = import(inputs, &options, output.writer())?;
     iotape_traces::settle_version(output.file())?;
     output.commit()?;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use iotape::lab::{Output, RunFolder};
 use iotape_traces::import::{self, Opener};
-use iotape_traces::{Trace, text};
+use iotape_traces::{Privacy, Trace, text};
 
 use crate::console::{tell, warn};
 
@@ -64,6 +64,16 @@ pub fn expand(path: &Path) -> Result<Vec<PathBuf>> {
         );
     }
     Ok(traces)
+}
+
+/// That of some inputs together. A folder stands for its traces.
+pub fn privacy_of<'a>(inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<Privacy> {
+    let mut privacy = Privacy::default();
+    for input in inputs {
+        privacy =
+            expand(input)?.iter().map(|path| import::privacy_of(path)).fold(privacy, Privacy::and);
+    }
+    Ok(privacy)
 }
 
 impl Reading {

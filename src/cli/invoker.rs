@@ -2,10 +2,26 @@
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
+use iotape::lab::Output;
+use iotape_traces::Privacy;
 use rustix::process::{Gid, Uid};
 use uzers::os::unix::UserExt;
+
+use crate::console::warn;
+use crate::input::name_of;
+
+/// Starts a recording's file, which is for its user alone.
+pub fn create_private(path: &Path, invoker: Option<&Invoker>) -> anyhow::Result<Output> {
+    let output = Output::create(path, Privacy::OWNER_ONLY)?;
+    // Some file systems have no owners, and that is no reason to lose a recording.
+    if let Some(Err(error)) = invoker.map(|invoker| invoker.give(output.file())) {
+        warn(format!("{} stays root's: {error}", name_of(path)));
+    }
+    Ok(output)
+}
 
 pub struct Invoker {
     uid: u32,
@@ -19,7 +35,7 @@ impl Invoker {
             .filter(|_| rustix::process::geteuid().is_root())
     }
 
-    pub fn give(&self, file: &File) -> std::io::Result<()> {
+    fn give(&self, file: &File) -> std::io::Result<()> {
         // Not /dev/null, nor a pipe.
         if file.metadata()?.is_file() {
             std::os::unix::fs::fchown(file, Some(self.uid), Some(self.gid))

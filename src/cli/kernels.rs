@@ -76,7 +76,7 @@ struct Guests {
     /// Throttle the disk
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     disk_iops: Option<u32>,
-    /// The disk's I/O scheduler, such as none or mq-deadline; give it once, or once for each kernel
+    /// The disk's I/O scheduler, such as mq-deadline, or `kernel` for each kernel's own choice; give it once, or once for each kernel [default: none]
     #[arg(long, value_name = "NAME", conflicts_with = "host")]
     scheduler: Vec<String>,
     /// How the disk is attached
@@ -128,7 +128,10 @@ impl Args {
         };
         machine.append =
             for_kernel("--append", &guests.append, index, self.kernel.len())?.unwrap_or_default();
-        machine.scheduler = for_kernel("--scheduler", &guests.scheduler, index, self.kernel.len())?;
+        if let Some(name) = for_kernel("--scheduler", &guests.scheduler, index, self.kernel.len())?
+        {
+            machine.scheduler = (name != "kernel").then_some(name);
+        }
         (machine.cpus, machine.memory_bytes, machine.disk_iops) =
             (guests.cpus, guests.memory, guests.disk_iops);
         (machine.virtio, machine.emulate, machine.timeout) =
@@ -218,7 +221,7 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<u8> {
     for (path, page) in
         pages.into_iter().filter_map(|(name, page)| Some((args.output.join(name), page?)))
     {
-        picture::save(&page, &path)?;
+        picture::save(&page, &path, trace.privacy())?;
         tell(format!("wrote {}", name_of(&path)));
     }
 

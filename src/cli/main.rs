@@ -1,6 +1,7 @@
 //! The `iotape` command: flags, printing, progress and exit codes.
 
 mod baseline;
+mod captures;
 mod compare;
 mod console;
 mod demo;

@@ -3,6 +3,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use iotape::lab::Output;
 use iotape_plot::Page;
+use iotape_traces::Privacy;
 
 fn is_svg(path: &Path) -> Result<bool> {
     match path.extension().map(|extension| extension.to_ascii_lowercase()) {
@@ -19,7 +20,7 @@ pub fn check(path: &Path) -> Result<()> {
     is_svg(path).map(drop)
 }
 
-pub fn save(page: &Page, path: &Path) -> Result<()> {
+pub fn save(page: &Page, path: &Path, privacy: Privacy) -> Result<()> {
     let bytes = if is_svg(path)? { page.svg().into_bytes() } else { page.png()? };
-    Ok(Output::write(path, &bytes)?)
+    Ok(Output::write(path, &bytes, privacy)?)
 }

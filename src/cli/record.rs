@@ -1,5 +1,5 @@
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use iotape_tracer::{Status, Tracer};
 use iotape_traces::text::{self, bytes, plural, rate};
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Resource, Signal, getrlimit, setrlimit};
 
 use crate::console::{self, span, tell, warn};
 use crate::exit;
@@ -37,6 +37,8 @@ pub fn run(args: Args) -> Result<u8> {
     let program = args.command.first().map(find_program).transpose()?;
     crate::input::check_apart(&args.output, program.as_slice())?;
     let (stop, invoker) = (console::stop_flag()?, Invoker::find());
+    // The tracer may raise it, and the command is to run as it would have.
+    let open_files = getrlimit(Resource::Nofile);
     let mut tracer = Tracer::attach(&args.options())?;
     if let Some(program) = &program {
         tracer.expect_program(program);
@@ -50,6 +52,8 @@ pub fn run(args: Args) -> Result<u8> {
 
     let start = |name: &OsString| {
         let mut command = Command::new(name);
+        // SAFETY: the closure makes one system call and allocates nothing, which is safe after a fork.
+        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, open_files)?)) };
         if let Some(invoker) = &invoker {
             invoker.impersonate(&mut command);
         }
@@ -92,6 +96,7 @@ fn record(
     let cost = Cost::start(&tracer);
     let (mut shown_at, mut shares_disk) = (began, false);
     let mut status = Status::default();
+    let pids = args.pids();
     loop {
         status = match tracer.poll(&mut tape) {
             Ok(status) => status,
@@ -103,7 +108,7 @@ fn record(
         if shown_at.elapsed() > Duration::from_millis(250) {
             shown_at = Instant::now();
             line.set_message(status_line(&status, tape.bytes()));
-            if !args.pid.is_empty() && args.pid.iter().copied().all(has_ended) {
+            if !pids.is_empty() && pids.iter().copied().all(has_ended) {
                 break;
             }
         }

@@ -8,6 +8,23 @@ use iotape_tracer::{Options, ProbeSet, Target};
 
 use crate::units;
 
+/// One word of the command line, which may be all that `pidof` or `pgrep` printed.
+#[derive(Clone)]
+struct Pids(Vec<u32>);
+
+fn pids(word: &str) -> Result<Pids, String> {
+    let ids = word.split([',', ' ', '\t', '\n']).filter(|id| !id.is_empty());
+    let parse =
+        |id: &str| id.parse().map_err(|_| format!("{id:?} is no process id; find it with pidof"));
+    let ids: Vec<u32> = ids.map(parse).collect::<Result<_, _>>()?;
+    if ids.is_empty() {
+        return Err(
+            "it is empty, as when pidof finds no such process; check that it is running".into()
+        );
+    }
+    Ok(Pids(ids))
+}
+
 /// Record the disk I/O of a command, a process, a cgroup or the whole machine
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
@@ -16,8 +33,8 @@ pub struct Args {
     #[arg(short, long, default_value = "trace.iotape", value_name = "FILE")]
     pub output: PathBuf,
     /// Attach to these processes and their children
-    #[arg(short, long, group = "target", num_args = 1.., value_delimiter = ',')]
-    pub pid: Vec<u32>,
+    #[arg(short, long, group = "target", num_args = 1.., value_parser = pids)]
+    pid: Vec<Pids>,
     /// Record this cgroup v2 folder and those below it
     #[arg(long, group = "target", value_name = "PATH")]
     cgroup: Option<PathBuf>,
@@ -60,9 +77,13 @@ pub struct Args {
 }
 
 impl Args {
+    pub fn pids(&self) -> Vec<u32> {
+        self.pid.iter().flat_map(|pids| &pids.0).copied().collect()
+    }
+
     pub fn options(&self) -> Options {
         let mut options = Options::new(match &self.cgroup {
-            _ if !self.pid.is_empty() => Target::Processes(self.pid.clone()),
+            _ if !self.pid.is_empty() => Target::Processes(self.pids()),
             Some(path) => Target::Cgroup(path.clone()),
             _ if self.all => Target::All,
             _ => Target::Children,

@@ -118,8 +118,9 @@ pub fn run(args: Args) -> Result<u8> {
             )?;
             let mut by_length = Vec::from_iter(&runs);
             by_length.sort_by_key(|run| run.duration_ns);
-            // The median run speaks for them all.
-            figures::say_prediction(by_length[runs.len() / 2])?
+            // The median run speaks for them all, unless one was spoiled.
+            let spoiled = runs.iter().find(|run| run.why_no_prediction().is_some());
+            figures::say_prediction(spoiled.unwrap_or(by_length[runs.len() / 2]))?
         }
         (false, None) => figures::say_summary(&runs[0])?,
     }

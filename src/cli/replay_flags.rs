@@ -144,7 +144,7 @@ impl Files {
         }
         let file = tempfile::tempfile().context("cannot make a temporary file; check TMPDIR")?;
         variation.apply(&trace, &file)?;
-        Ok(Trace::from_file(file)?)
+        Ok(Trace::from_file(file)?.with_privacy(trace.privacy()))
     }
 
     pub fn placement(&self) -> Result<Placement> {

@@ -60,6 +60,7 @@ pub fn run(args: Args) -> Result<u8> {
             .chart
             .map_or_else(|| iotape_plot::report(&named), |chart| iotape_plot::chart(&named, chart)),
         &args.output,
+        input::privacy_of(&paths)?,
     )?;
     for (name, analysis) in named {
         let is_empty =

@@ -47,6 +47,7 @@ pub fn run(args: Args) -> Result<u8> {
     crate::experiment::present(
         &experiment,
         &output.join(format!("{}.png", args.name.name())),
+        iotape_traces::Privacy::default(),
         args.json,
     )?;
     Ok(0)

@@ -6,6 +6,7 @@ use iotape::lab::Experiment;
 use iotape::lab::grid::{Choice, spell};
 use iotape::lab::sweep::Sweep;
 use iotape_replay::{Mechanism, Pace, Setting, Timer};
+use iotape_traces::Privacy;
 use iotape_traces::text::plural;
 use serde_json::json;
 
@@ -106,7 +107,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     let mut experiment = sweep.run_in(&mut places, &args.output, &watcher)?;
     drop(watcher);
     if !experiment.comparisons.is_empty() {
-        present_verdicts(&mut experiment, &args.output.join("compare.png"))?;
+        present_verdicts(&mut experiment, &args.output.join("compare.png"), trace.privacy())?;
     }
 
     let replayer = &replayers[0];
@@ -125,14 +126,19 @@ pub fn run(mut args: Args) -> Result<u8> {
     };
     let command = best.map(words).transpose()?;
     experiment.details.insert("command".into(), json!(command));
-    crate::experiment::present(&experiment, &args.output.join("sweep.png"), args.json)?;
+    crate::experiment::present(
+        &experiment,
+        &args.output.join("sweep.png"),
+        trace.privacy(),
+        args.json,
+    )?;
     if let Some(command) = command.filter(|_| !args.json) {
         say(format!("    {command}"))?;
     }
     Ok(0)
 }
 
-fn present_verdicts(experiment: &mut Experiment, path: &Path) -> Result<()> {
+fn present_verdicts(experiment: &mut Experiment, path: &Path, privacy: Privacy) -> Result<()> {
     let Experiment { candidates, comparisons, details, .. } = experiment;
     let descriptions =
         candidates.iter().map(|candidate| candidate.runs[0].description().join(" · "));
@@ -140,7 +146,7 @@ fn present_verdicts(experiment: &mut Experiment, path: &Path) -> Result<()> {
     let sides = candidates.iter().zip(&descriptions);
     let sides = Vec::from_iter(sides.map(|(side, description)| (&*side.name, &**description)));
     let judged = Vec::from_iter(sides[1..].iter().copied().zip(&*comparisons));
-    picture::save(&iotape_plot::comparison(sides[0], &judged), path)?;
+    picture::save(&iotape_plot::comparison(sides[0], &judged), path, privacy)?;
     figures::tell_differences(&*comparisons);
     tell(format!("wrote {}", name_of(path)));
     details.insert("comparisons".into(), json!(comparisons));

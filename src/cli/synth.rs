@@ -91,8 +91,8 @@ pub fn run(args: Args) -> Result<u8> {
     (workload.files, workload.file_size, workload.direct) =
         (args.files, args.file_size, !args.buffered);
     (workload.count, workload.duration, workload.seed) = (args.count, args.duration, args.seed);
-    let output = Output::create(&args.output)?;
-    workload.write(output.file())?;
+    let output = Output::create(&args.output, iotape_traces::Privacy::default())?;
+    workload.write(output.writer())?;
     output.commit()?;
     tell(format!("wrote {}", name_of(&args.output)));
     Ok(0)

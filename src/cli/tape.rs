@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,9 +12,10 @@ use iotape_tracer::{Error, Firing, Status, Trigger};
 use iotape_traces::text::{bytes, plural};
 use iotape_traces::{Event, FlightRecorder, Header, IoCounts, NoteKind, Sink, Summary, Writer};
 
+use crate::captures::Captures;
 use crate::console::{span, tell, warn};
 use crate::input::name_of;
-use crate::invoker::Invoker;
+use crate::invoker::{Invoker, create_private};
 use crate::record_flags::Args;
 
 const WINDOW_BYTES: u64 = 64 << 20;
@@ -22,46 +23,38 @@ const WINDOW_BYTES: u64 = 64 << 20;
 pub struct Tape<'a> {
     args: &'a Args,
     header: Header,
-    invoker: Option<&'a Invoker>,
     device: (u32, u32),
     /// The file, until it takes its place.
     pending: Option<Output>,
-    medium: Medium,
+    medium: Medium<'a>,
     counts: IoCounts,
 }
 
-enum Medium {
+enum Medium<'a> {
     File(Box<Writer<File>>),
-    Window(Box<Window>),
+    Window(Box<Window<'a>>),
 }
 
-struct Window {
+struct Window<'a> {
     recorder: FlightRecorder,
     asked: Arc<AtomicBool>,
-    saves: u32,
+    captures: Captures<'a>,
     trigger: Option<Trigger>,
-}
-
-fn create(path: &Path, invoker: Option<&Invoker>) -> Result<Output> {
-    let output = Output::private(path)?;
-    // Some file systems have no owners, and that is no reason to lose a recording.
-    if let Some(Err(error)) = invoker.map(|invoker| invoker.give(output.file())) {
-        warn(format!("{} stays root's: {error}", name_of(path)));
-    }
-    Ok(output)
 }
 
 impl<'a> Tape<'a> {
     /// Proves that the output can be written, and leaves any file that is there untouched.
     pub fn prepare(args: &'a Args, header: Header, invoker: Option<&'a Invoker>) -> Result<Self> {
-        let output = create(&args.output, invoker)?;
+        let output = create_private(&args.output, invoker)?;
         let device = output.file().metadata()?.dev();
         let medium = if let Some(keep) = args.keep {
             let asked = Arc::default();
             signal_hook::flag::register(signal_hook::consts::SIGUSR1, Arc::clone(&asked))?;
-            let recorder = FlightRecorder::new(keep, args.max_size.unwrap_or(WINDOW_BYTES));
+            let most_bytes = args.max_size.unwrap_or(WINDOW_BYTES);
+            let recorder = FlightRecorder::new(keep, most_bytes);
+            let captures = Captures::new(&args.output, invoker, most_bytes);
             let trigger = args.trigger_latency.map(Trigger::on_latency);
-            Medium::Window(Box::new(Window { recorder, asked, saves: 0, trigger }))
+            Medium::Window(Box::new(Window { recorder, asked, captures, trigger }))
         } else {
             let mut writer = Writer::new(output.file().try_clone()?, &header)
                 .with_context(|| format!("cannot write {}", name_of(&args.output)))?;
@@ -72,7 +65,6 @@ impl<'a> Tape<'a> {
         Ok(Self {
             args,
             header,
-            invoker,
             device,
             pending: args.keep.is_none().then_some(output),
             medium,
@@ -102,6 +94,7 @@ impl<'a> Tape<'a> {
     /// Why the window should be saved now, if it should.
     pub fn trigger(&mut self, status: &Status) -> Option<String> {
         let Medium::Window(window) = &mut self.medium else { return None };
+        window.captures.retry();
         if window.asked.swap(false, Ordering::Relaxed) {
             return Some("SIGUSR1 arrived".into());
         }
@@ -111,24 +104,13 @@ impl<'a> Tape<'a> {
         })
     }
 
-    /// The first save takes the output's name, and later ones a number after it.
     pub fn save(&mut self, reason: &str) -> Result<()> {
         let Medium::Window(window) = &mut self.medium else { return Ok(()) };
-        window.saves += 1;
-        let mut path = self.args.output.clone();
-        if window.saves > 1 {
-            let mut name = path.file_stem().unwrap_or_default().to_owned();
-            name.push(format!("-{}.iotape", window.saves));
-            path = path.with_file_name(PathBuf::from(name));
-        }
-        let (output, mut header) = (create(&path, self.invoker)?, self.header.clone());
+        let mut header = self.header.clone();
         header.notes.push(NoteKind::Saved { reason: reason.into() }.into());
-        window
-            .recorder
-            .save(&header, output.file())
-            .with_context(|| format!("cannot write {}", name_of(&path)))?;
-        output.commit()?;
-        tell(format!("saved {} because {reason}", name_of(&path)));
+        let mut trace = Vec::new();
+        window.recorder.save(&header, &mut trace)?;
+        window.captures.add(trace, reason);
         Ok(())
     }
 
@@ -145,9 +127,11 @@ impl<'a> Tape<'a> {
         if status.requests == 0 {
             warn("no file I/O was seen");
         }
+        if matches!(&self.medium, Medium::Window(window) if window.captures.taken == 0) {
+            self.save("the recording ended")?;
+        }
         match self.medium {
-            Medium::Window(ref window) if window.saves == 0 => self.save("the recording ended"),
-            Medium::Window(_) => Ok(()),
+            Medium::Window(mut window) => window.captures.finish(),
             Medium::File(writer) => {
                 let size = close(*writer, &self.args.output)?;
                 tell(format!(
@@ -173,6 +157,10 @@ impl<'a> Tape<'a> {
                     bytes(close(*writer, &self.args.output)?)
                 ));
                 Ok(())
+            }
+            (error, Medium::Window(mut window)) => {
+                window.captures.finish()?;
+                bail!("the recording stopped: {error}")
             }
             (error, _) => {
                 bail!("the recording stopped: {error}; what {name} holds so far can be read")

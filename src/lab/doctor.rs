@@ -47,9 +47,15 @@ fn tracing() -> Vec<Check> {
     let has = |hook: &str| tracer.header().probes.iter().any(|probe| probe.starts_with(hook));
     let unless = |is_there: bool, remedy: &str| (!is_there).then(|| remedy.to_owned());
     let functions = tracer.function_probes_refused().map(|cause| format!("function probes were refused ({cause}); they need CONFIG_FUNCTION_TRACER or CONFIG_KPROBE_EVENTS, and a policy that allows them"));
-    let mut notes = tracer.header().notes.iter();
+    let notes = &tracer.header().notes;
     let skippable =
-        notes.find(|note| matches!(note.kind, Some(NoteKind::PreemptibleProbes { .. })));
+        notes.iter().find(|note| matches!(note.kind, Some(NoteKind::PreemptibleProbes { .. })));
+    let faults = notes.iter().find_map(|note| match &note.kind {
+        Some(NoteKind::FaultsRefused { cause } | NoteKind::PredictionRefused { cause }) => {
+            Some(cause.clone())
+        }
+        _ => None,
+    });
     let checks = [
         ("record native AIO and synchronous calls", None),
         (
@@ -66,6 +72,7 @@ fn tracing() -> Vec<Check> {
                 "uprobes need CAP_SYS_ADMIN and CONFIG_UPROBE_EVENTS; without them it appears as synchronous calls",
             ),
         ),
+        ("record I/O through mapped files", faults),
         (
             "see kernel completion of direct I/O on files",
             unless(

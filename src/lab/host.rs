@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use iotape_traces::text;
+use iotape_traces::{Privacy, text};
 
 use super::failure::{Failure, FailureKind};
 use super::protocol::{self, SAYS};
@@ -74,7 +74,7 @@ impl<'a> Host<'a> {
     }
 
     /// Makes one run, and fetches its result to `result`.
-    pub fn replay(&self, result: &Path) -> Result<(), Failure> {
+    pub fn replay(&self, result: &Path, privacy: Privacy) -> Result<(), Failure> {
         let said_in_run = self.ask(
             &format!("cd {} && exec ./iotape {} job.json", self.folder, protocol::REPLAY),
             None,
@@ -89,7 +89,7 @@ impl<'a> Host<'a> {
             ),
             None,
         )?;
-        let (mut start, output) = (Vec::new(), Output::create(result).map_err(local)?);
+        let (mut start, output) = (Vec::new(), Output::create(result, privacy).map_err(local)?);
         (&mut fetched).take(1 << 16).read_to_end(&mut start).map_err(local)?;
         let mark = format!("{SAYS}\n");
         let skipped = start
@@ -97,9 +97,9 @@ impl<'a> Host<'a> {
             .position(|window| window == mark.as_bytes())
             .map_or(0, |at| at + mark.len());
         output
-            .file()
+            .writer()
             .write_all(&start[skipped..])
-            .and_then(|()| std::io::copy(&mut fetched, &mut output.file()))
+            .and_then(|()| std::io::copy(&mut fetched, &mut output.writer()))
             .map_err(local)?;
         output.commit().map(drop).map_err(local)
     }

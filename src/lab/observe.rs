@@ -1,7 +1,7 @@
 //! Runs the tracer beside a replay, and adds what it saw to the result.
 
 use std::collections::VecDeque;
-use std::fs::File;
+use std::io::Write;
 use std::path::PathBuf;
 
 use iotape_replay::{Options, Outcome, Replayer};
@@ -12,7 +12,7 @@ use iotape_traces::{
 };
 
 use super::Result;
-use super::output::temporary;
+use super::output::{temporary, to_temporary};
 
 /// What the two traces agree on about a request: operation, inode, offset and length.
 type Key = (Op, u64, u64, u64);
@@ -33,7 +33,7 @@ pub fn replay(
     replayer: &mut Replayer,
     options: &Options,
     devices: &[PathBuf],
-    out: &File,
+    out: impl Write,
 ) -> Result<Outcome> {
     replayer.check(options)?;
     let mut tracing = iotape_tracer::Options::new(Target::Process(std::process::id()));
@@ -45,7 +45,7 @@ pub fn replay(
     let tracer = Tracer::attach(&tracing)?;
     let observer = Writer::new(temporary()?, tracer.header())?;
     let (recording, replayed) = (tracer.spawn(observer)?, temporary()?);
-    let outcome = replayer.run(options, &replayed)?;
+    let outcome = replayer.run(options, to_temporary(&replayed))?;
     let observed = Trace::from_file(recording.stop()?.0.finish(&Summary::default())?)?;
     join(&Trace::from_file(replayed)?, &observed, out)?;
     Ok(outcome)
@@ -134,7 +134,7 @@ impl Sightings {
     }
 }
 
-fn join(replayed: &Trace, observed: &Trace, out: &File) -> Result<()> {
+fn join(replayed: &Trace, observed: &Trace, out: impl Write) -> Result<()> {
     let mut header = replayed.header().clone();
     header.probes.clone_from(&observed.header().probes);
     let lead = header

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use iotape_traces::Privacy;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use tempfile::{PathPersistError, TempPath};
 
 use super::{Error, Result, cannot};
 
@@ -20,9 +22,28 @@ pub struct Output {
 enum Staging {
     /// It has no name yet, so not even `kill -9` leaves anything behind.
     Unnamed,
-    Named(tempfile::TempPath),
+    Named(TempPath),
     /// Standard output, a pipe or a character device, which is written directly.
     None,
+}
+
+/// A file whose errors say what it is.
+struct Labelled<'a> {
+    file: &'a File,
+    what: String,
+}
+
+impl Write for Labelled<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let label = |error: io::Error| {
+            io::Error::new(error.kind(), format!("cannot write {}: {error}", self.what))
+        };
+        self.file.write(bytes).map_err(label)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -36,21 +57,9 @@ fn names_standard_output(path: &Path) -> bool {
 }
 
 impl Output {
-    /// Starts a file that will replace `path`.
-    pub fn create(path: &Path) -> Result<Self> {
-        Self::with_mode(path, 0o666)
-    }
-
-    /// The same, readable by its owner alone.
-    pub fn private(path: &Path) -> Result<Self> {
-        Self::with_mode(path, 0o600)
-    }
-
-    /// The same, readable by none who cannot read the file `source`.
-    pub fn as_private_as(path: &Path, source: &Path) -> Result<Self> {
-        let source = fs::metadata(source).ok().filter(fs::Metadata::is_file);
-        let barred = source.map_or(0, |source| !source.mode() & 0o044);
-        Self::with_mode(path, 0o666 & !(barred | barred >> 1))
+    /// Whether writing to `path` would replace a file.
+    pub fn would_replace(path: &Path) -> bool {
+        path.is_file() && !names_standard_output(path)
     }
 
     /// Whether it is standard output, which `-` and `/dev/stdout` both name.
@@ -82,10 +91,21 @@ impl Output {
     }
 
     /// Writes a whole file.
-    pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-        let mut output = Self::create(path)?;
-        output.file.write_all(bytes).map_err(cannot(format_args!("write {path:?}")))?;
+    pub fn write(path: &Path, bytes: &[u8], privacy: Privacy) -> Result<()> {
+        let output = Self::create(path, privacy)?;
+        output.writer().write_all(bytes).map_err(iotape_traces::Error::Io)?;
         output.commit().map(drop)
+    }
+
+    /// Starts a file that will replace `path`. `privacy` is that of what it is made from.
+    pub fn create(path: &Path, privacy: Privacy) -> Result<Self> {
+        let output = Self::with_mode(path, privacy.mode())?;
+        if !matches!(output.staging, Staging::None) {
+            privacy
+                .hand_over(&output.file)
+                .map_err(cannot(format_args!("make {path:?} private")))?;
+        }
+        Ok(output)
     }
 
     fn with_mode(path: &Path, mode: u32) -> Result<Self> {
@@ -127,9 +147,16 @@ impl Output {
         Ok(Self { file, path, staging: Staging::Named(name) })
     }
 
-    /// The file to write to.
+    /// The file itself.
     pub fn file(&self) -> &File {
         &self.file
+    }
+
+    /// Writes to the file, with errors that name it.
+    pub fn writer(&self) -> impl Write + Send {
+        let what =
+            format!("{:?} (free some space there, or choose another place with -o)", self.path);
+        Labelled { file: &self.file, what }
     }
 
     /// Runs `write`, and meanwhile sends what that writes to the disk, so that little is left for
@@ -161,6 +188,15 @@ impl Output {
 
     /// Puts the file in its place. It can still be written to, and read.
     pub fn commit(self) -> Result<File> {
+        self.place(|name, path| name.persist(path))
+    }
+
+    /// The same, but it fails rather than replace a file.
+    pub fn commit_as_new(self) -> Result<File> {
+        self.place(|name, path| name.persist_noclobber(path))
+    }
+
+    fn place(self, persist: fn(TempPath, &Path) -> Result<(), PathPersistError>) -> Result<File> {
         let link = |name: &Path| {
             Ok(rustix::fs::linkat(
                 CWD,
@@ -179,7 +215,7 @@ impl Output {
                 .map(tempfile::NamedTempFile::into_temp_path),
         };
         let placed =
-            self.file.sync_data().and(named).and_then(|name| Ok(name.persist(&self.path)?));
+            self.file.sync_data().and(named).and_then(|name| Ok(persist(name, &self.path)?));
         placed.map_err(cannot(format_args!("write {:?}", self.path)))?;
         Ok(self.file)
     }
@@ -188,4 +224,13 @@ impl Output {
 /// A file with no name, for what is only needed on the way.
 pub(super) fn temporary() -> Result<fs::File> {
     tempfile::tempfile().map_err(cannot("make a temporary file (set TMPDIR to a folder with room)"))
+}
+
+/// Writes to one of those, with errors that say where it is.
+pub(super) fn to_temporary(file: &File) -> impl Write {
+    let what = format!(
+        "a temporary file in {:?} (set TMPDIR to a folder with room)",
+        std::env::temp_dir()
+    );
+    Labelled { file, what }
 }

@@ -1,12 +1,13 @@
 //! Single runs, and folders of them.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use iotape_replay::{Options, Outcome, Replayer};
 use iotape_traces::Trace;
 
-use super::output::temporary;
+use super::output::{temporary, to_temporary};
 use super::{Output, Result, cannot, observe};
 
 /// Makes one run and gives its result, which is kept at `path` if there is one. `observe` runs
@@ -27,26 +28,30 @@ pub fn replay_observing(
     devices: Option<&[PathBuf]>,
     path: Option<&Path>,
 ) -> Result<(Outcome, Trace)> {
-    let output = path.map(Output::create).transpose()?;
-    let is_file = |output: &&Output| {
+    let privacy = replayer.trace().privacy();
+    let output = path.map(|path| Output::create(path, privacy)).transpose()?;
+    let mut run = |out: &mut dyn Write| match devices {
+        Some(devices) => observe::replay(replayer, options, devices, out),
+        None => Ok(replayer.run(options, out)?),
+    };
+    // A pipe cannot be read back.
+    let is_file = |output: &Output| {
         !output.is_standard_output() && output.file().metadata().is_ok_and(|found| found.is_file())
     };
-    let file = match output.as_ref().filter(is_file) {
-        Some(output) => output.file().try_clone().map_err(cannot("write the result"))?,
-        None => temporary()?,
-    };
-    let outcome = match devices {
-        Some(devices) => observe::replay(replayer, options, devices, &file)?,
-        None => replayer.run(options, &file)?,
-    };
-    let trace = Trace::from_file(file)?;
-    if let Some(output) = output {
-        if !is_file(&&output) {
-            trace.copy_to(output.file())?;
+    let (outcome, trace) = match output {
+        Some(output) if is_file(&output) => {
+            let outcome = run(&mut output.writer())?;
+            (outcome, Trace::from_file(output.commit()?)?)
         }
-        output.commit()?;
-    }
-    Ok((outcome, trace))
+        output => {
+            let file = temporary()?;
+            let outcome = run(&mut to_temporary(&file))?;
+            let trace = Trace::from_file(file)?;
+            output.map_or(Ok(()), |output| trace.copy_to(output.writer()))?;
+            (outcome, trace)
+        }
+    };
+    Ok((outcome, trace.with_privacy(privacy)))
 }
 
 /// A folder with a trace for each run.

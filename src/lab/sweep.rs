@@ -14,7 +14,7 @@ use super::grid::spell;
 use super::runner::Runner;
 use super::{Candidate, Error, Experiment, Result, Watcher};
 
-/// p50, p99, and what settings are ranked by: p99 times the CPU that a request takes.
+/// p50, p99, and what an open loop is ranked by: p99 times the CPU that a request takes.
 macro_rules! measures {
     ($name:literal, |$run:ident| $times:expr) => {
         [
@@ -40,6 +40,13 @@ macro_rules! measures {
 const LATENCY: [Measure; 3] = measures!("latency", |run| run.totals.percentiles());
 const RESPONSE: [Measure; 3] =
     measures!("response", |run| run.response.percentiles().filter(|_| run.backlog().is_none()));
+
+const RUN_TIME: Measure =
+    Measure { heading: "run time", unit: Unit::Time, read: |run| Some(run.duration_ns as f64) };
+/// A run time that is this many times the best is no tie, however few the runs.
+const FAR_SLOWER: f64 = 1.5;
+/// One that is within this many times may be worth its saving in CPU.
+const NEARLY_AS_FAST: f64 = 1.1;
 
 /// What to sweep over.
 #[derive(Clone, Debug)]
@@ -70,7 +77,7 @@ impl Sweep {
     }
 
     /// Runs the sweep, with its traces under `out`. The details hold `frontier`, the names of the
-    /// settings that nothing beats on both p99 and CPU; `leaders`, the best and those tied with
+    /// settings that nothing beats on both CPU and p99, or in a closed loop run time; `leaders`, the best and those tied with
     /// it, or none if the settings reached too few requests; and `recommended`, a sole leader.
     pub fn run(
         &self,
@@ -112,19 +119,24 @@ impl Sweep {
         let mut experiment = runner.finish()?;
         let replayer = &*replayers[0];
         let mut runs = experiment.candidates.iter().flat_map(|candidate| &candidate.runs);
-        let [p50, p99, product] =
-            if runs.all(|run| run.is_open_loop()) { RESPONSE } else { LATENCY };
-        experiment.tabulate(&[p50, p99, IOPS, CPU, SWITCHES]);
+        let is_open_loop = runs.all(|run| run.is_open_loop());
+        let [p50, p99, product] = if is_open_loop { RESPONSE } else { LATENCY };
+        // In a closed loop a request that is held back holds up all that follow, and no latency shows it.
+        let (time, score) = if is_open_loop { (p99, product) } else { (RUN_TIME, RUN_TIME) };
+        let columns = [p50, p99, IOPS, CPU, SWITCHES];
+        experiment
+            .tabulate(&[&columns[..], (!is_open_loop).then_some(RUN_TIME).as_slice()].concat());
         experiment.annotate();
 
-        let mut field = Field { entrants: Vec::new(), replayer, p99, product };
+        let mut field = Field { entrants: Vec::new(), replayer, is_open_loop, time, score };
         // `null` shows the replayer's own cost, and is nothing that an application could use.
         let all = experiment.candidates.iter().zip(&settings);
         let all = all.map(|(candidate, (_, options, place))| (candidate, options, *place));
         field.entrants.extend(all.filter(|entrant| entrant.1.mechanism != Mechanism::Null));
         // Requests that fail can be very quick.
-        let errors =
-            |candidate: &Candidate| candidate.runs.iter().map(|run| run.totals.errors).min();
+        let errors = |candidate: &Candidate| {
+            candidate.runs.iter().map(|run| run.caveats.spoiled_requests()).min()
+        };
         let fewest = field.entrants.iter().map(|entrant| errors(entrant.0)).min();
         field.entrants.retain(|entrant| Some(errors(entrant.0)) == fewest);
         let (mut leaders, mut conclusion) = field.conclude();
@@ -142,7 +154,7 @@ impl Sweep {
         }
 
         experiment.sheet.conclusion = conclusion;
-        draw(&mut experiment, p99, &frontier);
+        draw(&mut experiment, time, (!is_open_loop).then_some(p99), &frontier);
         let recommended = leaders.first().filter(|_| leaders.len() == 1);
         experiment.details.extend([
             ("frontier".into(), json!(frontier)),
@@ -184,22 +196,28 @@ struct Field<'a> {
     /// Each with the number of its place.
     entrants: Vec<(&'a Candidate, &'a Options, usize)>,
     replayer: &'a Replayer,
-    p99: Measure,
-    product: Measure,
+    is_open_loop: bool,
+    /// What is set against CPU: p99, or in a closed loop the run time.
+    time: Measure,
+    score: Measure,
 }
 
 impl Field<'_> {
     fn place(&self, candidate: &Candidate) -> [f64; 2] {
         // One that fell hopelessly behind has no p99, and comes last.
-        let p99 = candidate.spread(self.p99).map_or(f64::INFINITY, |spread| spread.middle);
-        [p99, candidate.median(CPU)]
+        let time = candidate.spread(self.time).map_or(f64::INFINITY, |spread| spread.middle);
+        [time, candidate.median(CPU)]
     }
 
     fn frontier(&self) -> Vec<String> {
         let beats = |a: [f64; 2], b: [f64; 2]| a[0] <= b[0] && a[1] <= b[1] && a != b;
         let candidates = || self.entrants.iter().map(|entrant| entrant.0);
-        let is_unbeaten =
-            |own: &&Candidate| !candidates().any(|other| beats(self.place(other), self.place(own)));
+        let least_time = candidates().map(|own| self.place(own)[0]).fold(f64::INFINITY, f64::min);
+        let is_unbeaten = |own: &&Candidate| {
+            let is_quick_enough =
+                self.is_open_loop || self.place(own)[0] <= NEARLY_AS_FAST * least_time;
+            is_quick_enough && !candidates().any(|other| beats(self.place(other), self.place(own)))
+        };
         candidates().filter(is_unbeaten).map(|candidate| candidate.name.clone()).collect()
     }
 
@@ -216,7 +234,10 @@ impl Field<'_> {
 
     /// The names of the best and of those tied with it, and a sentence on them.
     fn conclude(&self) -> (Vec<String>, String) {
-        let score = |index: &usize| self.place(self.entrants[*index].0).iter().product::<f64>();
+        let score = |index: &usize| {
+            let [time, cpu] = self.place(self.entrants[*index].0);
+            if self.is_open_loop { time * cpu } else { time }
+        };
         let Some(best) = (0..self.entrants.len()).min_by(|a, b| score(a).total_cmp(&score(b)))
         else {
             return (Vec::new(), "Only `null` ran, so there is nothing to recommend.".into());
@@ -235,7 +256,7 @@ impl Field<'_> {
             return (Vec::new(), advice.into());
         }
         let candidates = self.entrants.iter().map(|entrant| entrant.0);
-        let rounds = rounds(candidates, self.product, pairs_among(self.entrants.len()));
+        let rounds = rounds(candidates, self.score, pairs_among(self.entrants.len()));
         let mut tied = Vec::new();
         let mut alike = 0;
         let mut idle = Vec::new();
@@ -244,7 +265,8 @@ impl Field<'_> {
         {
             let warnings =
                 self.idle_differences(its_options, options).filter(|_| *place == its_place);
-            let is_beaten = candidate.spread(self.p99).is_none()
+            let is_beaten = candidate.spread(self.time).is_none()
+                || !self.is_open_loop && score(&index) >= FAR_SLOWER * score(&best)
                 || rounds.change(best, index).is_some_and(|ratio| ratio >= 1.0);
             if warnings.is_some() || !is_beaten {
                 tied.push(candidate.name.clone());
@@ -260,13 +282,15 @@ impl Field<'_> {
         if alike > 0 && alike + 1 == self.entrants.len() {
             return (Vec::new(), format!("There is nothing to recommend.{idle}"));
         }
-        let [p99, cpu] = self.place(winner).map(|time| Unit::Time.format(time));
-        let figures = format!("p99 {p99} and {cpu} of CPU a request");
+        let [time, cpu] = self.place(winner).map(|time| Unit::Time.format(time));
+        let (figures, merit) = match self.is_open_loop {
+            true => {
+                (format!("p99 {time} and {cpu} of CPU a request"), "has a lower product of the two")
+            }
+            false => (format!("a run time of {time} and {cpu} of CPU a request"), "ends as soon"),
+        };
         let sentence = match tied.len() {
-            0 => format!(
-                "Recommended: {}, with {figures}; no other setting has a lower product of the two.",
-                winner.name
-            ),
+            0 => format!("Recommended: {}, with {figures}; no other setting {merit}.", winner.name),
             count => format!(
                 "The leaders are tied: these runs cannot tell {} ({figures}) from {}{}.{}{idle}",
                 winner.name,
@@ -280,16 +304,28 @@ impl Field<'_> {
     }
 }
 
-fn draw(experiment: &mut Experiment, p99: Measure, frontier: &[String]) {
+/// `time` is set against CPU. A closed loop's `p99` has a panel of its own.
+fn draw(experiment: &mut Experiment, time: Measure, p99: Option<Measure>, frontier: &[String]) {
     let point = |candidate: &Candidate| {
         let is_unbeaten = frontier.contains(&candidate.name);
-        Some((candidate.name.clone(), candidate.spread(CPU)?, candidate.spread(p99)?, is_unbeaten))
+        Some((candidate.name.clone(), candidate.spread(CPU)?, candidate.spread(time)?, is_unbeaten))
     };
-    experiment.sheet.title = "Sweep: p99 against CPU".into();
-    let title = format!("{}; rings mark the settings that nothing beats on both", p99.heading);
+    let (name, rings) = match p99 {
+        None => ("p99", "the settings that nothing beats on both"),
+        Some(_) => ("run time", "the quickest that nothing beats on both"),
+    };
+    experiment.sheet.title = format!("Sweep: {name} against CPU");
+    let title = format!("{}; rings mark {rings}", time.heading);
     let points = experiment.candidates.iter().filter_map(point).collect();
     experiment.sheet.panels =
-        vec![Panel::scatter(title, p99.unit, ("CPU time for each request", CPU.unit), points)];
+        vec![Panel::scatter(title, time.unit, ("CPU time for each request", CPU.unit), points)];
+    if let Some(p99) = p99 {
+        let bars = experiment
+            .candidates
+            .iter()
+            .filter_map(|own| Some((own.name.clone(), own.spread(p99)?)));
+        experiment.sheet.panels.push(Panel::bars(p99.heading, p99.unit, bars.collect()));
+    }
     experiment.table[0].push("unbeaten".into());
     for (row, candidate) in experiment.table[1..].iter_mut().zip(&experiment.candidates) {
         row.push(if frontier.contains(&candidate.name) { "yes" } else { "" }.into());

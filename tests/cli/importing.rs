@@ -27,3 +27,18 @@ fn a_capture_goes_by_its_base_name_and_a_missing_file_is_named() {
     bench.attempt("iotape import sda -o sda.blktrace.0").exits(2);
     bench.attempt("iotape import sda.blktrace.1").refuses("cannot open sda.blktrace.1");
 }
+
+#[test]
+fn a_log_of_whole_milliseconds_shows_no_depth_and_replays_at_its_jobs() {
+    let bench = Bench::new();
+    // Four at a time, of 50 µs each.
+    let line = |index: u64| format!("{}, 49000, 0, 4096, {}, 0\n", index / 80, index % 256 * 4096);
+    bench.write("job_lat.1.log", String::from_iter((0..4000).map(line)));
+    assert!(bench.run("iotape stats job_lat.1.log --json").json()["depth"]["max"].is_null());
+    for pace in ["recorded --speed 100", "max"] {
+        let replay = bench.run(&format!("iotape replay job_lat.1.log --pace {pace} --json")).json();
+        assert!(replay["depth"]["max"].as_u64() <= Some(4), "{}", replay["depth"]);
+        assert!(replay["requests"] == 4000);
+    }
+    assert!(bench.run("iotape stats job_lat.1.log").out.contains("it was at least 4,"));
+}

@@ -2,7 +2,9 @@
 
 mod bad_input;
 mod contract;
+mod faithful;
 mod importing;
+mod privacy;
 mod questions;
 mod released;
 mod scratch;

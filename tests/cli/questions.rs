@@ -78,3 +78,31 @@ fn a_sweep_of_speeds_points_to_headroom_which_knows_when_it_is_itself_the_limit(
     assert!(said.contains("4 tenants can each run at") && said.contains("4.00× in all"), "{said}");
     bench.attempt("iotape headroom t.iotape --p99 5ms --pace max").refuses("drop --pace");
 }
+
+#[test]
+fn a_closed_loop_is_ranked_by_its_run_time() {
+    let bench = Bench::new();
+    // A deeper queue has the longer latencies, and ends no later.
+    bench.run("iotape synth -o t.iotape --count 3000 --buffered --file-size 1MiB");
+    let flags = "--mechanism aio-getevents --pace max --depth 1,64 --submit-batch 64 --json";
+    let sweep = bench.run(&format!("iotape sweep t.iotape {flags}")).json();
+    let run_time = |candidate: &serde_json::Value| {
+        let runs = candidate["runs"].as_array().unwrap().iter();
+        crate::support::sorted(runs.map(|run| run["duration_ns"].as_u64().unwrap()).collect())[1]
+    };
+    let candidates = sweep["candidates"].as_array().unwrap();
+    let quickest = candidates.iter().min_by_key(|candidate| run_time(candidate)).unwrap();
+    assert!(
+        sweep["leaders"][0] == quickest["name"]
+            && sweep["conclusion"].to_string().contains("run time"),
+        "{}",
+        sweep["conclusion"]
+    );
+    for slow in candidates.iter().filter(|own| run_time(own) >= 2 * run_time(quickest)) {
+        assert!(
+            ["leaders", "frontier"]
+                .iter()
+                .all(|key| !sweep[key].as_array().unwrap().contains(&slow["name"]))
+        );
+    }
+}

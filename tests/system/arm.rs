@@ -30,7 +30,8 @@ fn outfit(version: &str) -> Outfit {
         iotape: own("root/usr/bin/iotape"),
         tests: own("root/usr/bin/system"),
         tools: BLOCK_TOOLS.split(' ').chain(replayers_tools.split(' ')).map(find).collect(),
-        counts_instructions: false,
+        machine: Default::default(),
+        modules: Vec::new(),
     }
 }
 

@@ -4,6 +4,7 @@ use crate::support::{Bench, iolog, shapes};
 
 crate::tests! {
     "fio" fio_replays_an_export_and_its_own_log_imports,
+    "root fio" an_anonymized_recording_runs_under_fio_as_exported,
     "$IOTAPE_PYTHON" duckdb_reads_the_parquet_file,
     "root zstd" an_anonymized_recording_holds_none_of_its_names,
 }
@@ -31,10 +32,30 @@ fn fio_replays_an_export_and_its_own_log_imports() {
         bench.text("r_lat.1.log").lines().map(logged).collect::<Vec<_>>(),
         transfers.collect::<Vec<_>>()
     );
+    assert!(bench.read("file0") == vec![1; 4 << 20]);
+    let recorded = bench.run("iotape export t.iotape --format fio --recorded-paths");
+    assert!(recorded.out.contains(" file0 write ") && recorded.err.contains("write to them"));
 
     bench.run("fio --name=w --filename=file0 --rw=randrw --write_iolog=own.log --ioengine=psync");
     bench.run("iotape import own.log");
     assert_eq!(shapes(&bench.load("own.iotape").requests), iolog(&bench.text("own.log")));
+}
+
+fn an_anonymized_recording_runs_under_fio_as_exported() {
+    let (bench, _) =
+        crate::tracer::record("--no-posix", &crate::workloads::command("sync names aio maildir"));
+    bench.run("iotape filter t.iotape -o public.iotape --anonymize");
+    let log = bench.run("iotape export public.iotape --format fio --dir scratch").out;
+    bench.write("public.log", &log);
+    let fio = "fio --name=r --read_iolog=../public.log --ioengine=psync --replay_no_stall=1 --output-format=json";
+    let job = &bench
+        .shell(&format!("mkdir elsewhere && cd elsewhere && ulimit -n 1024 && {fio}"))
+        .exits(0)
+        .json()["jobs"][0];
+    for op in ["read", "write"] {
+        let bytes: u64 = iolog(&log).iter().filter(|row| row.0 == op).map(|row| row.2).sum();
+        assert!(bytes > 0 && job[op]["io_bytes"] == bytes && job["error"] == 0, "{job}");
+    }
 }
 
 fn duckdb_reads_the_parquet_file() {

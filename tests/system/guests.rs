@@ -8,10 +8,13 @@ use iotape::lab::Watcher;
 use iotape::lab::guest::{EXECUTABLE, Guest, Kernel, Machine, Payload};
 
 use crate::support::Bench;
-use crate::{Test, call_probes, in_guest, instructions, page_cache, preempted, tracer};
+use crate::{
+    Test, call_probes, hardware, in_guest, instructions, page_cache, paranoid, preempted, tracer,
+};
 
 crate::tests! {
     "$IOTAPE_KERNELS qemu-system-x86_64 fio blktrace dmsetup mdadm" the_tracer_and_guest_tests_pass_on_5_10_6_1_6_12_and_7,
+    "$IOTAPE_KERNELS qemu-system-x86_64 fio dmsetup losetup setpriv" other_hardware_and_settings_are_handled,
     "$IOTAPE_KERNELS qemu-system-x86_64" preempted_probes_lose_nothing,
     "$IOTAPE_KERNELS qemu-system-x86_64" an_emulated_kernel_is_told_its_clocks_true_rate,
 }
@@ -25,7 +28,8 @@ pub const COUNTING: &[Test] = &[(
 
 fn instructions_are_counted() {
     side_by_side(&["6.12", "7"], |version| {
-        let outfit = Outfit { counts_instructions: true, ..x86_with(version, "env sleep") };
+        let mut outfit = x86_with(version, "env sleep");
+        outfit.machine.counts_instructions = true;
         outfit.passes(1, "", &[("auto", instructions::TESTS)])
     });
 }
@@ -55,6 +59,21 @@ fn the_tracer_and_guest_tests_pass_on_5_10_6_1_6_12_and_7() {
         ("7", &[("auto", page_cache::TESTS)]),
     ];
     side_by_side(&jobs, |(version, suites)| x86(version).passes(2, DEVICES, suites));
+}
+
+fn other_hardware_and_settings_are_handled() {
+    let hardware = ("quick", hardware::TESTS);
+    // Preemption keeps the doctor to tracepoints, which are in place sooner.
+    let jobs: [(_, _, &[Suite]); 2] = [
+        ("6.12", "preempt=full", &[hardware, ("quick", paranoid::TESTS)]),
+        ("5.10", "", &[hardware]),
+    ];
+    side_by_side(&jobs, |(version, append, suites)| {
+        let mut outfit = x86_with(version, "env fio dmsetup losetup setpriv");
+        outfit.machine.multipath = true;
+        outfit.modules.extend(["dm_crypt", "ecb", "xts"]);
+        outfit.passes(2, &format!("{DEVICES} {append}"), suites)
+    });
 }
 
 fn preempted_probes_lose_nothing() {
@@ -106,7 +125,8 @@ pub fn x86_with(version: &str, tools: &str) -> Outfit {
         iotape: crate::support::iotape().into(),
         tests: std::env::current_exe().unwrap(),
         tools: tools.out.lines().map(Into::into).collect(),
-        counts_instructions: false,
+        machine: Machine::default(),
+        modules: Vec::new(),
     }
 }
 
@@ -116,16 +136,18 @@ pub struct Outfit {
     pub iotape: PathBuf,
     pub tests: PathBuf,
     pub tools: Vec<PathBuf>,
-    pub counts_instructions: bool,
+    pub machine: Machine,
+    /// Beside those that every guest has.
+    pub modules: Vec<&'static str>,
 }
 
 impl Outfit {
     /// Returns what the console showed. The files that the commands made go to `bench`.
     pub fn run(&self, bench: &Bench, cpus: u32, append: &str, mut payload: Payload) -> String {
-        let mut machine = Machine::default();
+        let mut machine = self.machine.clone();
         (machine.cpus, machine.emulate, machine.timeout) = (cpus, true, Duration::from_secs(240));
         machine.append = append.into();
-        machine.counts_instructions = self.counts_instructions;
+        payload.modules.extend(self.modules.iter().map(ToString::to_string));
         payload
             .modules
             .extend(["null_blk", "overlay", "dm_mod", "raid1", "loop"].map(String::from));

@@ -102,6 +102,7 @@ fn a_corrupt_image_and_a_missing_driver_are_named_and_the_others_run() {
         whole["runs"][0]["storage"][0].as_str().unwrap().starts_with("xfs on vda")
             && bench.path("out/corrupt/run-01.log").exists()
     );
+    assert!(whole["runs"][0]["storage"][0].as_str().unwrap().ends_with("(none)"));
     assert!(
         bare["failure"]["cause"].as_str().unwrap().contains("lacks a driver")
             && bench.path("out/compare.png").exists()

@@ -6,7 +6,10 @@ mod arm;
 mod call_probes;
 mod captures;
 mod formats;
+mod fuse_file;
 mod guests;
+mod hardware;
+mod harmless;
 mod hosts;
 mod in_guest;
 mod instructions;
@@ -16,6 +19,7 @@ mod kernels;
 mod model_disk;
 mod old_kernel;
 mod page_cache;
+mod paranoid;
 mod prediction;
 mod preempted;
 mod questions;
@@ -60,6 +64,7 @@ fn main() {
     let wanted = std::env::var("IOTAPE_SYSTEM_TESTS").unwrap_or_default();
     let on_host = [
         recorder::TESTS,
+        harmless::TESTS,
         applications::TESTS,
         replayer::TESTS,
         prediction::TESTS,
@@ -77,9 +82,11 @@ fn main() {
     let local = if is_there("$IOTAPE_IN_GUEST") {
         [
             call_probes::TESTS,
+            hardware::TESTS,
             in_guest::TESTS,
             instructions::TESTS,
             page_cache::TESTS,
+            paranoid::TESTS,
             preempted::TESTS,
             replayer::TESTS,
         ]

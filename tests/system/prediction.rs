@@ -2,9 +2,12 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use iotape_traces::{Flags, Op};
+use iotape_traces::stats::FindingKind;
+use iotape_traces::{Flags, NoteKind, Op};
 
+use crate::fuse_file::FuseFile;
 use crate::model_disk::{Model, ModelDisk};
+use crate::recorder::Mounted;
 use crate::support::{Bench, Loaded, shapes};
 use crate::workloads;
 
@@ -12,6 +15,12 @@ crate::tests! {
     "root losetup mkfs.ext4 chrt" a_pipeline_replays_sooner_on_a_faster_disk_even_when_filtered,
     "root" a_replay_creates_renames_and_unlinks_in_its_own_folder,
     "root filefrag" scratch_files_have_the_holes_and_unwritten_extents_that_were_met,
+    "root losetup mkfs.ext4 chrt fio" a_thread_that_blocks_in_its_submit_calls_is_named_and_replayed_so,
+    "root" more_unlinked_files_than_descriptors_replay,
+    "root" errors_that_the_recording_had_too_spoil_nothing,
+    "root mount" a_run_that_fills_its_disk_predicts_nothing_and_says_why,
+    "root" a_file_system_with_its_own_cache_is_not_called_cold,
+    "root mount" holes_that_are_only_read_need_no_space,
     "root" links_and_registrations_are_kept_by_io_uring_and_counted_elsewhere,
 }
 
@@ -100,4 +109,88 @@ fn links_and_registrations_are_kept_by_io_uring_and_counted_elsewhere() {
     let dropped =
         [iotape_traces::NoteKind::LinksDropped, iotape_traces::NoteKind::RegistrationsDropped];
     assert_eq!(dropped.map(|kind| bench.load("r.iotape").count(kind)), [1, 1]);
+}
+
+fn a_thread_that_blocks_in_its_submit_calls_is_named_and_replayed_so() {
+    let bench = Bench::new();
+    let disk = ModelDisk::start(bench.root(), 128 << 20).unwrap();
+    bench.shell("head -c 16M /dev/urandom > disk/data").exits(0);
+    disk.settle(Model::new(4, 2, 4)).unwrap();
+    // That is four times what the device's queue holds.
+    let job = "--filename=disk/data --rw=randread --direct=1 --ioengine=libaio --iodepth=512 --number_ios=2500";
+    bench.run(&format!("iotape record --no-posix -o all.iotape -- fio --name=j {job}"));
+    bench.run("iotape filter all.iotape -o t.iotape --path */disk/data");
+    let recorded = bench.load("t.iotape").analysis;
+    let kinds = Vec::from_iter(recorded.findings.iter().map(|finding| finding.kind));
+    assert!(
+        kinds.contains(&FindingKind::BlockedSubmit) && !kinds.contains(&FindingKind::LateReaping),
+        "{kinds:?}"
+    );
+    let on_path: u64 =
+        recorded.critical_path.as_ref().unwrap().parts.iter().map(|part| part.time_ns).sum();
+    assert!(on_path <= recorded.duration_ns, "{on_path} of {}", recorded.duration_ns);
+
+    let replay = bench.run("iotape replay t.iotape --dir disk --pace causal --json").json();
+    let ratio = replay["latency_ns"]["p50"].as_f64().unwrap()
+        / recorded.totals.percentiles().unwrap().p50 as f64;
+    assert!((0.8..1.25).contains(&ratio), "{ratio}");
+}
+
+fn more_unlinked_files_than_descriptors_replay() {
+    let (bench, recorded) = crate::tracer::record("--no-posix", &workloads::command("maildir"));
+    let replay =
+        bench.shell("ulimit -n 1024 && $0 replay t.iotape --pace max --json").exits(0).json();
+    assert_eq!(
+        (&replay["errors"], &replay["bytes_read"]),
+        (&0.into(), &recorded.analysis.totals.bytes_read.into())
+    );
+}
+
+fn errors_that_the_recording_had_too_spoil_nothing() {
+    let (bench, recorded) = crate::tracer::record("--no-posix", &workloads::command("impatient"));
+    assert!(recorded.analysis.totals.errors > 50);
+    assert!(
+        bench.run("iotape headroom t.iotape --p99 200ms --runs 1 --json").json()["factor"]
+            .is_number()
+    );
+    assert!(
+        bench.run("iotape replay t.iotape --pace causal --json").json()["prediction"].is_object()
+    );
+}
+
+fn a_run_that_fills_its_disk_predicts_nothing_and_says_why() {
+    let bench = Bench::new();
+    bench.shell("mkdir disk mnt && mount -t tmpfs -o size=16m none mnt").exits(0);
+    let _mounted = Mounted(&bench);
+    bench.run(&format!("iotape record --no-posix -o t.iotape -- {}", workloads::command("stores")));
+    let replay = bench.start("iotape replay t.iotape --dir mnt --pace causal -o r.iotape");
+    crate::support::until("it has begun", || bench.shell("ls mnt/*/*.*").code == 0);
+    bench.shell("cat /dev/zero > mnt/ballast");
+    let said = replay.wait().exits(0).out;
+    assert!(said.contains("No space left on device") && !said.contains("Bad address"), "{said}");
+    assert!(said.contains("no prediction: ") && !said.contains("would take"), "{said}");
+    assert!(bench.run("iotape stats r.iotape --json").json()["prediction"].is_null());
+}
+
+fn a_file_system_with_its_own_cache_is_not_called_cold() {
+    let bench = Bench::new();
+    let _file = FuseFile::at(&bench.path("remote"));
+    bench.write("t.csv", "submit_ns,reap_ns,api,op,path,offset,length,open_flags\n1000,9000,sync,read,data,0,4096,0\n");
+    let replay = bench.run("iotape replay t.csv --map data=remote --pace causal --json").json();
+    assert!(replay["replay"]["cache"] == "keep" && replay["cache_hit_share"].is_null(), "{replay}");
+    assert!(replay["prediction"].is_null() && replay["no_prediction"].to_string().contains("fuse"));
+}
+
+fn holes_that_are_only_read_need_no_space() {
+    let bench = Bench::new();
+    bench.shell("truncate -s 64M data && mkdir mnt && mount -t tmpfs -o size=1m none mnt").exits(0);
+    let _mounted = Mounted(&bench);
+    bench.run("iotape record --no-posix -o all.iotape -- dd if=data of=/dev/null bs=64k");
+    bench.run("iotape filter all.iotape -o t.iotape --path */data");
+    bench.run("iotape replay t.iotape --dir mnt --pace max -o r.iotape");
+    let result = bench.load("r.iotape");
+    assert_eq!(
+        (result.analysis.totals.bytes_read, result.count(NoteKind::NewErrors)),
+        (64 << 20, 0)
+    );
 }

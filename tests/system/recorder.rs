@@ -3,14 +3,21 @@
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::time::Duration;
 
-use iotape_traces::NoteKind;
 use iotape_traces::stats::FindingKind;
+use iotape_traces::{Api, NoteKind, Op};
 
+use crate::model_disk::{Model, ModelDisk};
 use crate::support::{Bench, Running, shapes, until};
 use crate::workloads;
 
 crate::tests! {
     "root" attaching_sees_a_file_that_was_already_open,
+    "root" several_pids_may_come_as_pidof_prints_them,
+    "root unshare" a_recorder_in_a_pid_namespace_finds_a_containers_extents,
+    "root losetup mkfs.ext4 chrt" stores_that_wait_for_the_journal_are_writes,
+    "root losetup mkfs.ext4 chrt fio" a_running_target_is_not_its_own_neighbour,
+    "root" a_summary_says_what_faults_read_around,
+    "root mount" a_full_disk_names_the_output,
     "root" the_commands_status_is_passed_on_and_bad_starts_harm_nothing,
     "root" kill_9_leaves_all_but_the_last_second_and_no_probe,
     "root mount" a_size_cap_and_a_full_disk_both_leave_a_trace,
@@ -38,6 +45,92 @@ pub fn attach(bench: &Bench, flags: &str) -> Running {
 
 fn ticks(bench: &Bench) -> u64 {
     bench.path("tick.data").metadata().unwrap().len()
+}
+
+fn several_pids_may_come_as_pidof_prints_them() {
+    let benches = [Bench::new(), Bench::new(), Bench::new()];
+    let tickers = benches.each_ref().map(ticking);
+    let [first, second, third] = tickers.each_ref().map(Running::pid);
+    let record = "iotape record --no-posix -o t.iotape --duration 300ms -p";
+    benches[0].run(&format!("{record} '{first} {second}\n{third}\n'"));
+    assert_eq!(benches[0].load("t.iotape").analysis.by_thread.len(), 3);
+    benches[0].attempt(&format!("{record} ''")).refuses("pidof finds no such process");
+}
+
+fn a_recorder_in_a_pid_namespace_finds_a_containers_extents() {
+    let bench = Bench::new();
+    bench.shell("mkdir volume inside && echo > volume/data && truncate -s 1M volume/data").exits(0);
+    let container =
+        "unshare --mount sh -c 'mount --bind volume inside; read line < inside/data; sleep 0.3'";
+    let namespace = "unshare --pid --fork --mount-proc";
+    bench.run(&format!("{namespace} iotape record --no-posix -o t.iotape -- {container}"));
+    assert!(crate::harmless::surveyed(&bench, "t.iotape").contains(&"data".into()));
+}
+
+fn stores_that_wait_for_the_journal_are_writes() {
+    let bench = Bench::new();
+    let disk = ModelDisk::start(bench.root(), 128 << 20).unwrap();
+    bench.run("mount -o remount,commit=1 disk");
+    disk.settle(Model::new(300, 2, 32)).unwrap();
+    bench.run(&format!("iotape record --no-posix -o t.iotape -- {}", workloads::command("stores")));
+    let mut faults = bench.load("t.iotape").on("/stored");
+    faults.retain(|request| request.api == Api::Mmap);
+    assert!(faults.iter().all(|fault| fault.op == Op::Write), "{:?}", shapes(&faults));
+    assert!(faults.iter().any(|fault| fault.latency() > Some(200_000_000)), "none waited");
+}
+
+fn a_running_target_is_not_its_own_neighbour() {
+    let bench = Bench::new();
+    let _disk = ModelDisk::start(bench.root(), 128 << 20).unwrap();
+    let job = "fio --name=j --filename=disk/data --size=8m --rw=randread --direct=1";
+    bench.run(&format!("{job} --create_only=1"));
+    let fio = bench.start(&format!("{job} --thread --time_based --runtime=60 --rate_iops=2000"));
+    std::thread::sleep(Duration::from_secs(1));
+    bench
+        .run(&format!("iotape record -o t.iotape --device disk --duration 500ms -p {}", fio.pid()));
+    let analysis = bench.load("t.iotape").analysis;
+    assert_eq!(analysis.neighbours.as_deref(), Some(&[][..]));
+    let disk = analysis.devices.iter().find(|disk| disk.name.starts_with("loop")).unwrap();
+    let parts = disk.shares.unwrap().each().map(|part| part.bytes());
+    assert!(
+        parts[0] > 0 && parts.iter().sum::<u64>() <= disk.all.bytes(),
+        "{parts:?} of {:?}",
+        disk.all
+    );
+}
+
+fn a_summary_says_what_faults_read_around() {
+    let (bench, _) = crate::tracer::record("--no-posix", &workloads::command("cache mappings"));
+    bench.run("iotape filter t.iotape -o part.iotape --path *.data --path *.origin");
+    let said = bench.run("iotape stats part.iotape").out;
+    assert!(
+        said.contains("and mapped files") && said.contains("was the kernel's read-around"),
+        "{said}"
+    );
+    assert!(!said.contains("the page cache served"), "{said}");
+}
+
+fn a_full_disk_names_the_output() {
+    let bench = Bench::new();
+    bench.run("iotape synth -o t.iotape --count 200 --file-size 1MiB");
+    bench.run("iotape export t.iotape --format csv -o t.csv");
+    bench.shell("mkdir mnt && mount -t tmpfs -o size=4k none mnt && head -c 4096 /dev/zero > mnt/ballast").exits(0);
+    let _mounted = Mounted(&bench);
+    for command in [
+        "replay t.iotape",
+        "replay t.iotape --runs 1",
+        "filter t.iotape",
+        "import t.csv",
+        "synth",
+        "report t.iotape",
+        "export t.iotape --format csv",
+        "export t.iotape --format parquet",
+    ] {
+        let name = format!("mnt/{}.png", command.replace(' ', "_"));
+        let ended = bench.attempt(&format!("iotape {command} -o {name}"));
+        assert!(ended.err.contains("No space"), "{command}: {}", ended.err);
+        ended.refuses(&name);
+    }
 }
 
 fn attaching_sees_a_file_that_was_already_open() {
@@ -117,7 +210,7 @@ fn kill_9_leaves_all_but_the_last_second_and_no_probe() {
 }
 
 /// A file system of the test's own, at `mnt`.
-pub struct Mounted<'a>(&'a Bench);
+pub struct Mounted<'a>(pub &'a Bench);
 
 impl<'a> Mounted<'a> {
     pub fn ext4(bench: &'a Bench) -> Self {
@@ -175,7 +268,7 @@ fn a_frozen_file_system_is_named_and_trips_the_flight_recorder() {
             attach(&bench, &format!("-o t.iotape -p {}", fio.pid())),
             attach(
                 &bench,
-                &format!("-o f.iotape --keep 5s --trigger-latency 700ms -p {}", fio.pid()),
+                &format!("-o {engine}.iotape --keep 5s --trigger-latency 700ms -p {}", fio.pid()),
             ),
         );
         std::thread::sleep(Duration::from_secs(1));
@@ -202,7 +295,8 @@ fn a_frozen_file_system_is_named_and_trips_the_flight_recorder() {
                 && bench.run("iotape report t.iotape").out.contains(said)
         );
         assert!(
-            bench.load("f.iotape").analysis.unfinished > 0 && !bench.path("f-2.iotape").exists()
+            bench.load(&format!("{engine}.iotape")).analysis.unfinished > 0
+                && !bench.path(&format!("{engine}-2.iotape")).exists()
         );
         if let Ok(folder) = std::env::var("IOTAPE_KEEP_TRACES") {
             std::fs::copy(bench.path("t.iotape"), format!("{folder}/frozen-{engine}.iotape"))

@@ -25,6 +25,7 @@ crate::tests! {
     "root" a_thread_that_was_woken_by_another_depends_on_its_request,
     "root" each_way_of_copying_counts_for_both_of_its_files,
     "root" faults_and_msync_are_requests_of_their_mapping,
+    "root" a_fault_counts_whatever_its_file_is_called_and_though_a_signal_cuts_it_short,
     "root" a_loss_invents_no_small_batches,
     "root" lost_events_are_counted_and_never_mispaired,
 }
@@ -49,7 +50,7 @@ fn record_whole(command: &str) -> (Bench, Loaded) {
 /// One recording serves several tests, as attaching is slow under emulation.
 static RECORDED: LazyLock<Loaded> = LazyLock::new(|| {
     let loaded = record_whole(&workloads::command(
-        "copies aio aio_ring uring namesakes sync batched_appends links files posix names cache handover mappings overlay",
+        "signalled private copies aio aio_ring uring namesakes sync batched_appends links files posix names cache handover mappings overlay",
     ))
     .1;
     assert_eq!(loaded.analysis.unfinished, 0);
@@ -254,9 +255,16 @@ fn synchronous_calls_are_all_seen_and_the_loader_is_not() {
     ];
     assert_eq!(shapes(requests), [&writes[..], &reads, &rest].concat());
     assert_eq!((requests[3].op_flags, requests[7].result), (libc::RWF_DSYNC as u32, Some(40)));
-    assert!(RECORDED.catalog.files().all(|(_, file)| !file.path.contains(".so")
-        && !file.path.starts_with("/proc")
-        && !file.path.ends_with("iotape")));
+    // That write waited for the disk, though not for its page.
+    assert_eq!(requests[3].flags, Flags::CACHE_HIT);
+    assert!(
+        RECORDED
+            .catalog
+            .files()
+            .all(|(_, file)| (!file.path.contains(".so") || file.path.ends_with(".data"))
+                && !file.path.starts_with("/proc")
+                && !file.path.ends_with("iotape"))
+    );
 }
 
 fn files_are_named_whatever_becomes_of_them() {
@@ -340,6 +348,12 @@ fn faults_and_msync_are_requests_of_their_mapping() {
     let last = *RECORDED.on("/dirtied.copy").last().unwrap();
     assert_eq!((last.api, shapes(&[last])), (Api::Mmap, vec![("fdatasync", 1 << 20, 1 << 20)]));
     assert_eq!(RECORDED.analysis.kernel_counts.as_ref().unwrap().shortfall(), None);
+}
+
+fn a_fault_counts_whatever_its_file_is_called_and_though_a_signal_cuts_it_short() {
+    for file in ["/private.so.data", "/signalled.origin"] {
+        assert_eq!(moved(file, Op::Read, |request| request.api == Api::Mmap), BYTES, "{file}");
+    }
 }
 
 fn a_loss_invents_no_small_batches() {

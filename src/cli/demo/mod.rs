@@ -9,7 +9,7 @@ use iotape_replay::{DirectIo, IoMode, Mechanism, Options, Pace, Placement, Repla
 use iotape_tracer::{Target, Tracer};
 use iotape_traces::stats::Analysis;
 use iotape_traces::text::duration;
-use iotape_traces::{Summary, Trace, Variation, Writer};
+use iotape_traces::{Privacy, Summary, Trace, Variation, Writer};
 use serde_json::{Value, json};
 
 use self::store::Store;
@@ -98,7 +98,7 @@ pub fn run(args: Args) -> Result<u8> {
         .take(2)
         .collect();
     let recorded = record(&args.output)?;
-    Output::write(&args.output.join("recorded.iotape"), &recorded)?;
+    Output::write(&args.output.join("recorded.iotape"), &recorded, Privacy::default())?;
 
     let (mut names, mut traces) = (vec!["recorded"], vec![Trace::from_bytes(recorded)?]);
     let mut variation = Variation::default();
@@ -127,7 +127,7 @@ pub fn run(args: Args) -> Result<u8> {
     let analyses = Analysis::together(&traces, &Default::default())?;
     let (named, path): (Vec<_>, _) =
         (names.into_iter().zip(&analyses).collect(), args.output.join("report.png"));
-    picture::save(&iotape_plot::report(&named), &path)?;
+    picture::save(&iotape_plot::report(&named), &path, Privacy::default())?;
     figures::tell_troubles(&analyses[1..]);
     let story = story(&analyses[0], &named[1..]);
     if args.json {

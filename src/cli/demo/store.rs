@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use iotape_replay::TemporaryFolder;
 use rustix::fs::{Advice, fadvise};
 
 const PAGE: usize = 4096;
@@ -18,12 +19,12 @@ const UNCACHED: std::ops::Range<Duration> =
 pub struct Store {
     table: File,
     log: File,
-    _folder: tempfile::TempDir,
+    _folder: TemporaryFolder,
 }
 
 impl Store {
     pub fn create(under: &Path) -> Result<Self> {
-        let folder = tempfile::Builder::new().prefix("store-").tempdir_in(under)?;
+        let folder = TemporaryFolder::new(under, "iotape-store-")?;
         let table = File::create_new(folder.path().join("table"))?;
         for page in 0..PAGES {
             table.write_all_at(&[1; PAGE], page * PAGE as u64)?;

@@ -1,5 +1,6 @@
 //! Process 1 in a guest: sets the machine up, runs the commands, and posts their files.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -22,11 +23,27 @@ pub const MAILBOX_MARK: &[u8] = b"iotape mailbox";
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
+    pub cpu_modules: Vec<CpuModule>,
     pub modules: Vec<String>,
     pub disk: Disk,
     pub scheduler: Option<String>,
     pub commands: Vec<Vec<String>>,
     pub timeout: Duration,
+}
+
+/// A module that is loaded only on some CPUs.
+#[derive(Serialize, Deserialize)]
+pub struct CpuModule {
+    pub aliases: Vec<String>,
+    /// Itself, after those that it needs.
+    pub chain: Vec<String>,
+}
+
+impl CpuModule {
+    fn suits(&self, cpu: &str) -> bool {
+        let mut patterns = self.aliases.iter().flat_map(|alias| globset::Glob::new(alias));
+        patterns.any(|pattern| pattern.compile_matcher().is_match(cpu))
+    }
 }
 
 pub fn run() -> Result<()> {
@@ -61,7 +78,15 @@ fn serve() -> Result<()> {
     let plan: Plan = serde_json::from_slice(&fs::read(PLAN).map_err(cannot("read the plan"))?)
         .map_err(cannot("read the plan"))?;
     let mut refusals = String::new();
-    for name in &plan.modules {
+    // A file system picks its checksum routine as it loads, so the CPU's own come first.
+    let cpu = fs::read_to_string("/sys/devices/system/cpu/modalias").unwrap_or_default();
+    let suited = plan.cpu_modules.iter().filter(|module| module.suits(cpu.trim()));
+    let mut tried = BTreeSet::new();
+    for name in suited
+        .flat_map(|module| &module.chain)
+        .chain(&plan.modules)
+        .filter(|name| tried.insert(*name))
+    {
         let code = fs::read(format!("/modules/{name}")).map_err(cannot("read a module"))?;
         // Some are alternatives that this CPU cannot use; a missing disk will show if one mattered.
         if let Err(error) = rustix::system::init_module(&code, &parameters(name)) {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use iotape_traces::Privacy;
 use serde::{Deserialize, Serialize};
 
 /// The guest's name for its disk.
@@ -60,10 +61,13 @@ pub struct Machine {
     pub disk_bytes: u64,
     /// Throttles the disk to this many requests a second.
     pub disk_iops: Option<u32>,
-    /// The disk's I/O scheduler. By default the kernel chooses.
+    /// The disk's I/O scheduler, or `None` for the kernel's own choice. By default `none`, which every
+    /// kernel has: their own choices differ.
     pub scheduler: Option<String>,
     /// Whether the disk is virtio-blk, and not NVMe.
     pub virtio: bool,
+    /// Whether an NVMe disk is reached through multipath. It then has no scheduler.
+    pub multipath: bool,
     /// Whether to emulate the CPU even where KVM works.
     pub emulate: bool,
     /// Whether the emulated CPU's clock counts its instructions, one to a nanosecond. It implies `emulate`.
@@ -82,8 +86,9 @@ impl Default for Machine {
             disk: Disk::Ext4,
             disk_bytes: 8 << 30,
             disk_iops: None,
-            scheduler: None,
+            scheduler: Some("none".into()),
             virtio: false,
+            multipath: false,
             emulate: false,
             counts_instructions: false,
             timeout,
@@ -103,4 +108,6 @@ pub struct Payload {
     pub files: Vec<(PathBuf, PathBuf)>,
     /// What to run, in order, until one fails.
     pub commands: Vec<Vec<String>>,
+    /// Who may read the console's log and the files that come back.
+    pub privacy: Privacy,
 }

@@ -22,6 +22,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
+use iotape_replay::TemporaryFolder;
+use iotape_traces::Privacy;
+
 use self::accelerator::Accelerator;
 pub use self::console::Ending;
 use self::initramfs::Initramfs;
@@ -34,7 +37,8 @@ use super::{Error, Output, Result, Watcher, cannot, protocol};
 /// A guest that is ready to boot, any number of times. Its disk persists between boots.
 #[derive(Debug)]
 pub struct Guest {
-    folder: tempfile::TempDir,
+    folder: TemporaryFolder,
+    privacy: Privacy,
     machine: Machine,
     processor: Processor,
     pub(super) accelerator: Accelerator,
@@ -68,15 +72,21 @@ impl Guest {
                  for one processor, and name an iotape built for it with --binary"
             )));
         }
-        let folder = fs::create_dir_all(dir)
-            .and_then(|()| tempfile::Builder::new().prefix("iotape-guest-").tempdir_in(dir));
+        let folder =
+            fs::create_dir_all(dir).and_then(|()| TemporaryFolder::new(dir, "iotape-guest-"));
         let folder = folder.map_err(cannot(format_args!("make a folder in {dir:?}")))?;
         let accelerator = match machine.emulate || machine.counts_instructions {
             true => Accelerator::emulator("emulation was asked for"),
             false if processor == Processor::OWN => Accelerator::available(),
             false => Accelerator::emulator(format!("this machine is no {processor}")),
         };
-        let guest = Self { folder, machine: machine.clone(), processor, accelerator };
+        let guest = Self {
+            folder,
+            privacy: payload.privacy,
+            machine: machine.clone(),
+            processor,
+            accelerator,
+        };
         let bus: &[&str] = if machine.virtio { &["virtio_pci", "virtio_blk"] } else { &["nvme"] };
         let mut modules = Vec::new();
         for name in ["crc32c_generic"].iter().chain(bus).chain([&machine.disk.name()]) {
@@ -87,11 +97,20 @@ impl Guest {
             kernel.add_module(&format!("{scheduler}_iosched"), &mut modules, 0)?;
         }
         payload.modules.iter().try_for_each(|name| kernel.add_module(name, &mut modules, 0))?;
-        let names = modules.iter().map(|(name, _)| name.clone()).collect();
+        let names =
+            |modules: &[(String, Vec<u8>)]| modules.iter().map(|(name, _)| name.clone()).collect();
+        let (needed, mut cpu_modules) = (names(&modules), Vec::new());
+        for (name, aliases) in kernel.cpu_modules()? {
+            let mut chain = Vec::new();
+            kernel.add_module(name, &mut chain, 0)?;
+            cpu_modules.push(init::CpuModule { aliases, chain: names(&chain) });
+            modules.extend(chain);
+        }
         let plan = init::Plan {
-            modules: names,
+            cpu_modules,
+            modules: needed,
             disk: machine.disk,
-            scheduler: machine.scheduler.clone(),
+            scheduler: if machine.multipath { None } else { machine.scheduler.clone() },
             commands: payload.commands.clone(),
             timeout: machine.timeout,
         };
@@ -194,13 +213,21 @@ impl Guest {
         ]);
         qemu.args(["-append", &format!("{line} {} -- {}", machine.append, protocol::INIT)]);
         for (name, cache) in [("disk", disk.as_str()), ("mailbox", "writeback")] {
-            let device = if machine.virtio { "virtio-blk-pci" } else { "nvme" };
             qemu.args([
                 "-drive",
                 &format!("file={name},id={name},if=none,format=raw,cache={cache}"),
-                "-device",
-                &format!("{device},drive={name},serial={name}"),
             ]);
+            let devices = if machine.virtio {
+                vec![format!("virtio-blk-pci,drive={name},serial={name}")]
+            } else if machine.multipath && name == "disk" {
+                let controller = "nvme,serial=disk,subsys=paths";
+                ["nvme-subsys,id=paths", controller, controller, "nvme-ns,drive=disk,shared=on"]
+                    .map(String::from)
+                    .into()
+            } else {
+                vec![format!("nvme,drive={name},serial={name}")]
+            };
+            qemu.args(devices.iter().flat_map(|device| ["-device", device]));
         }
         let die_with_parent = || {
             Ok(rustix::process::set_parent_process_death_signal(Some(
@@ -240,7 +267,7 @@ impl Guest {
         let mailbox = File::create(self.path("mailbox"))
             .and_then(|mut file| file.write_all(init::MAILBOX_MARK).and(file.set_len(64 << 30)));
         mailbox.map_err(cannot("make the guest's mailbox"))?;
-        let log_file = File::create(log).map_err(cannot(format_args!("create {log:?}")))?;
+        let log_file = Output::create(log, self.privacy)?.commit()?;
         let spawn = || {
             let (console, writer) = io::pipe()?;
             Ok((console, Running(self.qemu().stdout(writer.try_clone()?).stderr(writer).spawn()?)))
@@ -261,8 +288,8 @@ impl Guest {
             let mut entry = entry.map_err(&failed)?;
             let name = entry.path().map_err(&failed)?.file_name().map(PathBuf::from);
             if let Some(name) = name.filter(|_| entry.header().entry_type().is_file()) {
-                let output = Output::create(&results.join(name))?;
-                io::copy(&mut entry, &mut output.file()).map_err(&failed)?;
+                let output = Output::create(&results.join(name), self.privacy)?;
+                io::copy(&mut entry, &mut output.writer()).map_err(&failed)?;
                 output.commit()?;
             }
         }

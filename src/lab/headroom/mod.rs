@@ -132,11 +132,11 @@ impl Search<'_> {
             self.runner.replay(self.replayer, &options, place)?;
             let runs = &self.runner.experiment.candidates[place].runs;
             if let Some(failed) =
-                runs.iter().find(|run| run.totals.errors > run.totals.requests / 100)
+                runs.iter().find(|run| run.caveats.spoiled_requests() > run.totals.requests / 100)
             {
-                let errors = text::plural(failed.totals.errors, "request");
+                let errors = text::plural(failed.caveats.spoiled_requests(), "request");
                 return Err(Error::Invalid(format!(
-                    "{errors} failed, so the times mean nothing; `iotape replay` says why"
+                    "{errors} failed or fell short that had not in the trace, so the times mean nothing; `iotape replay` says why"
                 )));
             }
             // A busy machine only ever adds time, so a failure is confirmed and an easy success is not.

@@ -7,8 +7,9 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 
-use iotape_replay::Replayer;
+use iotape_replay::{Replayer, TemporaryFolder};
 use iotape_traces::Trace;
+use iotape_traces::filter::Filter;
 
 use self::session::Session;
 pub use self::trial::{Contender, Trial, Venue};
@@ -22,13 +23,21 @@ impl Trial {
         if self.budget.is_some() && self.venues.len() < 2 {
             return Err(Error::Invalid("a verdict needs two candidates to compare".into()));
         }
-        let staging = tempfile::tempdir().map_err(cannot("make a temporary folder"))?;
+        let staging = TemporaryFolder::new(&std::env::temp_dir(), "iotape-staging-")
+            .map_err(cannot("make a temporary folder"))?;
         let span_bytes = Replayer::new(trace, &self.placement)?.span_bytes();
         let shipped = staging.path().join("trace.iotape");
-        trace.copy_to(File::create(&shipped).map_err(cannot("copy the trace"))?)?;
+        let copy = File::create(&shipped).map_err(cannot("copy the trace"))?;
+        // An older recording has its program's arguments, which are not to leave this machine.
+        if trace.header().without_arguments() == *trace.header() {
+            trace.copy_to(copy)?;
+        } else {
+            Filter::default().apply(trace, copy)?;
+        }
         let session = Session {
             trial: self,
             trace: &shipped,
+            privacy: trace.privacy(),
             staging: staging.path(),
             span_bytes,
             watcher,

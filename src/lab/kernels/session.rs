@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use iotape_replay::Placement;
-use iotape_traces::Trace;
 use iotape_traces::stats::Analysis;
+use iotape_traces::{Privacy, Trace};
 
 use super::trial::{Contender, Trial, Venue};
 use crate::lab::failure::{Failure, FailureKind};
@@ -21,6 +21,7 @@ use crate::lab::{Error, Output, Result, RunFolder, Watcher, cannot};
 pub struct Session<'a> {
     pub trial: &'a Trial,
     pub trace: &'a Path,
+    pub privacy: Privacy,
     pub staging: &'a Path,
     pub span_bytes: u64,
     pub watcher: &'a Watcher,
@@ -93,7 +94,8 @@ impl<'a> Session<'a> {
             .staging
             .join(contender.folder.file_name().unwrap_or_default())
             .with_added_extension("json");
-        Output::write(&path, &serde_json::to_vec(&job).map_err(cannot("describe the job"))?)?;
+        let text = serde_json::to_vec(&job).map_err(cannot("describe the job"))?;
+        Output::write(&path, &text, Privacy::OWNER_ONLY)?;
         Ok(path)
     }
 
@@ -129,7 +131,7 @@ impl<'a> Session<'a> {
             &kernel,
             &machine,
             &self.trial.executable,
-            &Payload { files, commands, ..Payload::default() },
+            &Payload { files, commands, privacy: self.privacy, ..Payload::default() },
             &self.trial.placement.dir,
         )
         .map(Some)
@@ -251,7 +253,7 @@ impl<'a> Session<'a> {
                 .and_then(|trace| Analysis::of(&trace))
                 .map_err(|error| Failure::new(FailureKind::Error, error.to_string(), false))
         };
-        match host.replay(&path).and_then(analyse) {
+        match host.replay(&path, self.privacy).and_then(analyse) {
             Ok(analysis) => contender.runs.push(analysis),
             Err(failure) => contender.failure = Some(failure),
         }

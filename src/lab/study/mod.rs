@@ -86,7 +86,8 @@ impl Study {
         }
         RunFolder::create(&out.join("workloads"))?;
         for (name, bytes, mut replayer, settings) in planned {
-            Output::write(&out.join("workloads").join(folder_name(&name) + ".iotape"), &bytes)?;
+            let path = out.join("workloads").join(folder_name(&name) + ".iotape");
+            Output::write(&path, &bytes, iotape_traces::Privacy::default())?;
             runner.interleave(&mut replayer, &settings)?;
         }
         let mut experiment = runner.finish()?;

@@ -101,3 +101,30 @@ pub fn handover() {
         relay("tcp", sender, listener.accept().unwrap().0);
     }
 }
+
+/// Delivers more messages than a process may have open, by link and unlink, and then reads them.
+pub fn maildir() {
+    let names = |number: u32| (format!("new{number}"), format!("cur{number}"));
+    for (new, cur) in (0..1500).map(names) {
+        fs::write(&new, [7; 100]).and(fs::hard_link(&new, cur)).and(fs::remove_file(&new)).unwrap();
+    }
+    for (_, cur) in (0..1500).map(names) {
+        assert_eq!(fs::read(cur).unwrap().len(), 100);
+    }
+}
+
+/// Tries each read without waiting first.
+pub fn impatient() {
+    let file = super::moving::cold("impatient.data");
+    fadvise(&file, 0, None, Advice::Random).unwrap();
+    for offset in (0..200).map(|page| page * 8192) {
+        let mut page = [0; 4096];
+        let flags = rustix::io::ReadWriteFlags::NOWAIT;
+        if rustix::io::preadv2(&file, &mut [std::io::IoSliceMut::new(&mut page)], offset, flags)
+            .is_err()
+        {
+            file.read_exact_at(&mut page, offset).unwrap();
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

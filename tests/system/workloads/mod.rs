@@ -3,10 +3,12 @@
 pub mod bystander;
 mod calls;
 mod churn;
+mod faults;
 pub mod implied;
 pub mod lives;
 mod long_records;
 pub mod moving;
+mod sensitive;
 
 use std::fs::File;
 use std::io::{IoSlice, IoSliceMut, Read, Seek, Write};
@@ -57,10 +59,20 @@ pub fn run(name: &str) {
         "long_records" => long_records::capture(),
         "names" => lives::names(),
         "cache" => lives::cache(),
+        "maildir" => lives::maildir(),
+        "impatient" => lives::impatient(),
         "handover" => lives::handover(),
         "copies" => moving::copies(),
         "clone" => moving::clone(),
         "mappings" => moving::mappings(),
+        "private" => faults::private(),
+        "signalled" => faults::signalled(),
+        "namesake_threads" => faults::namesake_threads(),
+        "hotplug" => faults::hotplug(),
+        "stores" => faults::stores(),
+        "leases" => sensitive::leases(),
+        "watched" => sensitive::watched(),
+        "unwinding" => sensitive::unwinding(),
         "populate" => moving::populate(),
         "sync_everything" => moving::sync_everything(),
         _ => panic!("no workload {name}"),

@@ -16,13 +16,13 @@ fn empty(name: &str) -> File {
     File::options().read(true).write(true).create(true).truncate(true).open(name).unwrap()
 }
 
-fn cold(name: &str) -> File {
+pub fn cold(name: &str) -> File {
     let file = filled(name, 0);
     fadvise(&file, 0, None, Advice::DontNeed).unwrap();
     file
 }
 
-fn mapped(file: &File, bytes: usize, flags: MapFlags) -> &'static mut [u8] {
+pub fn mapped(file: &File, bytes: usize, flags: MapFlags) -> &'static mut [u8] {
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the mapping is never removed, and nothing else uses its file.
     unsafe {

@@ -1,9 +1,11 @@
 //! Finds the images and the modules in files and folders.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+
+use iotape_replay::TemporaryFolder;
 
 use super::image::Image;
 use super::package::Package;
@@ -15,12 +17,14 @@ pub struct Contents {
     pub images: Vec<Image>,
     /// By name, with dashes as underscores, in the order that they were found.
     pub modules: BTreeMap<String, Vec<PathBuf>>,
-    unpacked: Vec<tempfile::TempDir>,
+    /// Those that may do a checksum or a cipher with a CPU's own instructions.
+    pub accelerators: BTreeSet<String>,
+    unpacked: Vec<TemporaryFolder>,
 }
 
 enum Part {
     Image,
-    Module(String),
+    Module { name: String, may_accelerate: bool },
 }
 
 impl Part {
@@ -31,7 +35,12 @@ impl Part {
             return None;
         }
         if let Some((module, "" | ".xz" | ".zst" | ".gz")) = name.split_once(".ko") {
-            return Some(Self::Module(module.replace('-', "_")));
+            let is_under = |folder: &str| path.ancestors().any(|own| own.ends_with(folder));
+            let may_accelerate = module.starts_with("crc")
+                || ["x86/crypto", "x86/lib", "arm64/crypto", "arm64/lib", "lib/crc", "lib/crypto"]
+                    .into_iter()
+                    .any(is_under);
+            return Some(Self::Module { name: module.replace('-', "_"), may_accelerate });
         }
         ["vmlinuz", "bzImage", "Image"]
             .iter()
@@ -57,7 +66,10 @@ impl Contents {
 
     fn add_part(&mut self, part: Part, path: PathBuf) -> io::Result<()> {
         match part {
-            Part::Module(name) => self.modules.entry(name).or_default().push(path),
+            Part::Module { name, may_accelerate } => {
+                self.accelerators.extend(may_accelerate.then(|| name.clone()));
+                self.modules.entry(name).or_default().push(path);
+            }
             Part::Image => self.images.extend(Image::at(&path)?),
         }
         Ok(())
@@ -93,7 +105,7 @@ impl Contents {
 
     /// Each file is kept under a number, so that no path in the package matters.
     fn unpack(&mut self, package: Package, path: &Path) -> io::Result<()> {
-        let folder = tempfile::Builder::new().prefix("iotape-kernel-").tempdir()?;
+        let folder = TemporaryFolder::new(&std::env::temp_dir(), "iotape-kernel-")?;
         let mut numbers = 0..;
         package.read(path, &mut |name, content| {
             let Some((part, number)) = Part::named(name).zip(numbers.next()) else { return Ok(()) };

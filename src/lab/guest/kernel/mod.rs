@@ -25,11 +25,12 @@ pub struct Kernel {
     contents: Contents,
 }
 
-/// A field of a module's `.modinfo`.
-fn module_info(code: &[u8], field: &str) -> String {
-    let mut strings = code.split(|&byte| byte == 0);
-    let value = strings.find_map(|text| text.strip_prefix(field.as_bytes())?.strip_prefix(b"="));
-    String::from_utf8_lossy(value.unwrap_or_default()).into()
+/// Each value of a field of a module's `.modinfo`.
+fn module_info<'a>(code: &'a [u8], field: &'a str) -> impl Iterator<Item = &'a str> {
+    let strings = code.split(|&byte| byte == 0);
+    let values =
+        strings.filter_map(move |text| text.strip_prefix(field.as_bytes())?.strip_prefix(b"="));
+    values.filter_map(|value| std::str::from_utf8(value).ok())
 }
 
 /// The image of an installed release, if `name` is one and no file.
@@ -111,12 +112,28 @@ impl Kernel {
             let mut code = Vec::new();
             let read = File::open(path).and_then(|file| decompress(file)?.read_to_end(&mut code));
             read.map_err(cannot(format_args!("read the module {name} in {path:?}")))?;
-            if module_info(&code, "vermagic").split(' ').next() == self.image.release.as_deref() {
+            if module_info(&code, "vermagic").flat_map(|magic| magic.split(' ')).next()
+                == self.image.release.as_deref()
+            {
                 return Ok(Some(code));
             }
             foreign.get_or_insert(code);
         }
         Ok(foreign)
+    }
+
+    /// The accelerators that udev would load, each with the patterns of the CPUs that it is for.
+    pub(super) fn cpu_modules(&self) -> Result<Vec<(&str, Vec<String>)>> {
+        let mut found = Vec::new();
+        for name in &self.contents.accelerators {
+            let code = self.module(name)?.unwrap_or_default();
+            let aliases = module_info(&code, "alias").filter(|alias| alias.starts_with("cpu:"));
+            let aliases = Vec::from_iter(aliases.map(String::from));
+            if !aliases.is_empty() {
+                found.push((name.as_str(), aliases));
+            }
+        }
+        Ok(found)
     }
 
     /// Adds a module to `list`, after those that it needs. One that is not there is taken to be built in.
@@ -132,7 +149,7 @@ impl Kernel {
         }
         let Some(code) = self.module(&name)? else { return Ok(()) };
         // A package has no modules.dep until it is installed, but each module says what it needs.
-        for needed in module_info(&code, "depends").split(',') {
+        for needed in module_info(&code, "depends").flat_map(|names| names.split(',')) {
             self.add_module(needed, list, depth + 1)?;
         }
         list.push((name, code));
