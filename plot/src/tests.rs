@@ -142,6 +142,9 @@ fn comparisons_and_sheets_are_readable() {
         let verdict = Comparison::new(baseline, candidate, &Default::default());
         assert_readable(&comparison(("old", "a"), &[((&"new".repeat(99), "b"), &verdict)]));
     }
+    let never_ran = Comparison::new(&runs[..1], &[], &Default::default());
+    let page = comparison(("old", "a"), &[(("new", "b"), &never_ran)]).svg();
+    assert!(page.contains("nothing was measured") && page.matches(" error").count() == 1);
     let spread = |value: f64| Spread::of([value, value * 1.1]).unwrap();
     let panels = vec![
         Panel::bars(

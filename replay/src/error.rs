@@ -13,6 +13,11 @@ pub enum Error {
     /// The trace has nothing to replay.
     #[error("the trace has no requests to replay; `iotape stats` shows what it holds")]
     NoRequests,
+    /// The trace came from a log that does not say where its requests went.
+    #[error(
+        "the log has no offsets, so a replay would time one block over and over; make it again with fio's log_offset=1"
+    )]
+    NoOffsets,
     /// An option makes no sense, alone or with this trace.
     #[error("{0}")]
     Invalid(String),

@@ -48,8 +48,12 @@ pub struct Replayer {
 impl Replayer {
     /// Reads the trace through once. Nothing is created yet.
     pub fn new(trace: &Trace, placement: &Placement) -> Result<Self, Error> {
+        let usage = Usage::of(trace)?;
+        if usage.caveats.count_of(&NoteKind::NoOffsets) > 0 {
+            return Err(Error::NoOffsets);
+        }
         Ok(Self {
-            usage: Usage::of(trace)?,
+            usage,
             trace: trace.clone(),
             placement: placement.clone(),
             scratch: None,

@@ -42,3 +42,11 @@ fn a_log_of_whole_milliseconds_shows_no_depth_and_replays_at_its_jobs() {
     }
     assert!(bench.run("iotape stats job_lat.1.log").out.contains("it was at least 4,"));
 }
+
+#[test]
+fn a_log_with_no_offsets_has_figures_and_no_replay() {
+    let bench = Bench::new();
+    bench.write("job_lat.1.log", "1, 49000, 0, 4096, 0\n2, 51000, 0, 4096, 0\n");
+    assert_eq!(bench.run("iotape stats job_lat.1.log --json").json()["reads"], 2);
+    bench.attempt("iotape replay job_lat.1.log").refuses("log_offset=1");
+}

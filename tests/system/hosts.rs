@@ -33,6 +33,7 @@ fn hosts_replay_and_clean_up_and_one_failing_loses_nothing() {
     let (bench, hostile) = (Bench::new(), "a b'; touch pwned; $(touch pwned)");
     let (_server, dir) = (sshd(&bench), bench.path(hostile));
     bench.run("iotape synth -o t.iotape --count 300 --file-size 1MiB");
+    bench.run("chmod 600 t.iotape");
     let flags = format!(
         "--ssh-config ssh_config --dir {} --runs 3 --json -o out",
         shlex::try_quote(dir.to_str().unwrap()).unwrap()
@@ -41,6 +42,7 @@ fn hosts_replay_and_clean_up_and_one_failing_loses_nothing() {
         "iotape kernels t.iotape --host old --host new --host locked --threshold 10000% {flags}"
     ));
     let candidates = ended.json()["candidates"].clone();
+    assert_eq!(bench.shell("find out -type f -perm /077").exits(0).out, "");
     assert_eq!(
         [0, 1, 2].map(|index| candidates[index]["runs"].as_array().unwrap().len()),
         [3, 3, 0],

@@ -86,7 +86,7 @@ fn a_corrupt_image_and_a_missing_driver_are_named_and_the_others_run() {
         "dpkg-deb -x {} tree && cp tree/boot/vmlinuz* bare && cp bare whole && head -c 3000000 bare > corrupt",
         package("6.1")
     );
-    bench.shell(&unpack).exits(0);
+    bench.shell(&format!("{unpack} && chmod 600 t.iotape")).exits(0);
     let (code, result) = kernels(
         &bench,
         &[],
@@ -103,6 +103,7 @@ fn a_corrupt_image_and_a_missing_driver_are_named_and_the_others_run() {
             && bench.path("out/corrupt/run-01.log").exists()
     );
     assert!(whole["runs"][0]["storage"][0].as_str().unwrap().ends_with("(none)"));
+    assert_eq!(bench.shell("find out -type f -perm /077").exits(0).out, "");
     assert!(
         bare["failure"]["cause"].as_str().unwrap().contains("lacks a driver")
             && bench.path("out/compare.png").exists()

@@ -72,3 +72,10 @@ impl Precondition {
         })
     }
 }
+
+/// The gates that wait for a request.
+#[derive(Clone, Copy, Default)]
+pub struct Memberships {
+    pub causal: Option<Membership>,
+    pub of_size: Option<Membership>,
+}

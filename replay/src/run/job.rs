@@ -6,19 +6,12 @@ use iotape_traces::{Flags, Op, Request};
 
 use super::descriptors::Descriptor;
 use super::expected::Expected;
+use super::gates::Memberships;
 use super::registration::{FOR_READS, FOR_WRITES};
 use crate::buffers::Vectors;
 use crate::mechanism::Io;
-use crate::plan::dependencies::Membership;
 use crate::plan::schedule::Timing;
 use crate::plan::sizes::SizeOrder;
-
-/// The gates that wait for a request.
-#[derive(Clone, Copy, Default)]
-pub struct Memberships {
-    pub causal: Option<Membership>,
-    pub of_size: Option<Membership>,
-}
 
 pub struct Job {
     /// The result's row, with no times yet and with the recorded batch.

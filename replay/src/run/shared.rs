@@ -11,8 +11,7 @@ use parking_lot::Mutex;
 
 use super::descriptors::{Descriptors, Hold};
 use super::expected::{Expected, Shortfalls};
-use super::gates::Gates;
-use super::job::Memberships;
+use super::gates::{Gates, Memberships};
 use super::journal::{Counters, Journal};
 use crate::buffers::{Arena, Vectors};
 use crate::mechanism::Queue;

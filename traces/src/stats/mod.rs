@@ -4,6 +4,7 @@ mod analysis;
 mod backlog;
 mod batches;
 mod by_file;
+mod caching;
 mod critical_path;
 mod devices;
 mod distribution;

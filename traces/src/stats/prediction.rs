@@ -64,23 +64,26 @@ impl Analysis {
     /// Why a run that was meant to predict does not.
     pub fn why_no_prediction(&self) -> Option<String> {
         self.unchecked_prediction()?;
-        let why = self.caveats.notes.iter().find_map(|note| match &note.kind {
-            Some(NoteKind::NewErrors) => Some((note, "failed that had not in the trace")),
-            Some(NoteKind::NewShortTransfers) => {
-                Some((note, "moved fewer bytes than in the trace"))
-            }
-            _ => None,
-        });
-        if let Some((note, what)) = why {
-            let requests = text::plural(note.count.unwrap_or(0), "request");
-            return Some(format!("{requests} {what}, so this run did less than the recorded work"));
-        }
-        self.caveats.notes.iter().find_map(|note| match &note.kind {
-            Some(NoteKind::OwnCache { filesystem }) => Some(format!(
-                "the cache of {} may have served reads that the disk had to; replay on another file system",
-                text::printable(filesystem)
-            )),
-            _ => None,
+        self.caveats.notes.iter().find_map(|note| {
+            let fell_short = |how: &str| {
+                let requests = text::plural(note.count.unwrap_or(0), "request");
+                format!("{requests} {how}, so this run did less than the recorded work")
+            };
+            Some(match note.kind.as_ref()? {
+                NoteKind::NewErrors => fell_short("failed that had not in the trace"),
+                NoteKind::NewShortTransfers => fell_short("moved fewer bytes than in the trace"),
+                NoteKind::OwnCache { filesystem } => format!(
+                    "the cache of {} may have served reads that the disk had to; replay on another file system",
+                    text::printable(filesystem)
+                ),
+                NoteKind::CacheTooScattered => {
+                    "the page cache could not be filled as recorded; replay a shorter stretch".into()
+                }
+                NoteKind::CrowdedThreads { .. } => {
+                    "threads that ran together had to take turns; replay fewer of them".into()
+                }
+                _ => return None,
+            })
         })
     }
 
