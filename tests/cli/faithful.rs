@@ -85,10 +85,21 @@ fn a_short_transfer_that_is_new_means_no_prediction() {
 #[test]
 fn a_clone_whose_source_ends_a_chunk_is_made() {
     let bench = Bench::new();
-    let mut clone = row(0, Api::Sync, Op::Clone, 0, 4096);
-    clone.file = FileId(1);
-    let pairs = [row(0, Api::Sync, Op::CloneSource, 0, 4096), clone].repeat(40_000);
-    write_trace(&bench, 4096, [row(0, Api::Sync, Op::Read, 0, 1)].into_iter().chain(pairs));
+    // A chunk ends where its paths fill it.
+    let mut header = Header::new(Origin::Recording);
+    header.needs_version = Some(2);
+    let mut writer = Writer::new(Vec::new(), &header).unwrap();
+    writer.add_file(File::new("copy")).and(writer.add_thread(Thread::default())).unwrap();
+    for number in 0..50 {
+        let file = writer.add_file(File::new(format!("{number:9000}"))).unwrap();
+        let mut source = row(0, Api::Sync, Op::CloneSource, 0, 4096);
+        source.file = file;
+        writer
+            .request(&source)
+            .and(writer.request(&row(0, Api::Sync, Op::Clone, 0, 4096)))
+            .unwrap();
+    }
+    bench.write("t.iotape", writer.finish(&Summary::default()).unwrap());
     let mut reader = bench.load("t.iotape").trace.reader().with_dependencies();
     assert_eq!(
         reader.next_chunk().unwrap().unwrap().steps.rows().last().unwrap().op,
@@ -96,7 +107,7 @@ fn a_clone_whose_source_ends_a_chunk_is_made() {
     );
     assert_eq!(
         bench.run("iotape replay t.iotape --mechanism null --pace max --json").json()["requests"],
-        40_001
+        50
     );
 }
 
