@@ -1,4 +1,4 @@
-use iotape_traces::compare::{Comparison, Figure, Row, Schedule, Side, Verdict};
+use iotape_traces::compare::{Comparison, Difference, Figure, Schedule, Side, Verdict};
 use iotape_traces::text::{self, duration, plural};
 
 use crate::axis::Axis;
@@ -91,7 +91,7 @@ fn worst(side: &Side) -> String {
 fn ratios(canvas: &Canvas, top: f32, comparison: &Comparison) -> f32 {
     let rows: Vec<_> = comparison.rows().collect();
     let band = [(1.0 - comparison.threshold).max(0.1), 1.0 + comparison.threshold];
-    let bounds = |row: &Row| row.interval.unwrap_or((row.ratio, row.ratio));
+    let bounds = |row: &Difference| row.interval.unwrap_or((row.ratio, row.ratio));
     // One wild interval should not squeeze the rest; it runs off the edge instead.
     let reach = rows
         .iter()
@@ -145,7 +145,7 @@ fn runs(canvas: &Canvas, top: f32, comparison: &Comparison, colors: [Color; 2]) 
     let width = INNER / COLUMNS as f32;
     let mut bottom = top;
     // With several operations, their own percentiles stand in for those of all requests.
-    let is_shown = |row: &&Row| {
+    let is_shown = |row: &&Difference| {
         row.op.is_some() || comparison.by_op.iter().all(|own| own.figure != row.figure)
     };
     for (index, row) in comparison.rows().filter(is_shown).enumerate() {

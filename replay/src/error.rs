@@ -1,7 +1,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use iotape_traces::text::bytes;
+use iotape_traces::text::{bytes, duration};
 
 /// Why a replay could not start or finish. A request that fails is a result, not one of these.
 #[derive(Debug, thiserror::Error)]
@@ -18,9 +18,21 @@ pub enum Error {
         "the log has no offsets, so a replay would time one block over and over; make it again with fio's log_offset=1"
     )]
     NoOffsets,
-    /// An option makes no sense, alone or with this trace.
-    #[error("{0}")]
-    Invalid(String),
+    /// An option is out of range, or contradicts another.
+    #[error(transparent)]
+    Options(#[from] Flaw),
+    /// A word is none of an option's values, which are these.
+    #[error("expected {0}")]
+    UnknownWord(&'static str),
+    /// The replay ended after this many nanoseconds, with its warm-up not over.
+    #[error("the warm-up is longer than the whole replay, which took {}; shorten it", duration(*.0))]
+    WarmupTooLong(u64),
+    /// The trace's queues would need this many bytes of buffers.
+    #[error(
+        "the trace's queues need {} of buffers, and the limit is 8 GiB; cut it with `iotape filter`",
+        bytes(*.0)
+    )]
+    TooManyBuffers(u64),
     /// This kernel or device cannot do the mechanism.
     #[error("{mechanism} cannot run here: {reason}")]
     Unsupported {
@@ -31,7 +43,7 @@ pub enum Error {
     },
     /// The scratch files would not fit.
     #[error(
-        "the scratch files need {} in {dir:?}, which has {} free; choose another --dir, or fold the offsets with --fold SIZE",
+        "the scratch files need {} in {dir:?}, which has {} free; choose another folder, or fold the offsets into less",
         bytes(*needed), bytes(*free)
     )]
     NoSpace {
@@ -44,7 +56,7 @@ pub enum Error {
     },
     /// The target refuses direct I/O as the trace has it.
     #[error(
-        "direct I/O on {path:?} must be aligned to {alignment} bytes here, and the trace's is not; pass --round to widen those requests, or --io buffered"
+        "direct I/O on {path:?} must be aligned to {alignment} bytes here, and the trace's is not; have those requests rounded, or use buffered I/O"
     )]
     Misaligned {
         /// The recorded path.
@@ -54,12 +66,70 @@ pub enum Error {
     },
     /// The replay would change a file or device that it did not make.
     #[error(
-        "the replay would write to {0:?} and destroy what is there; pass --allow-writes if that is meant"
+        "the replay would write to {0:?} and destroy what is there; allow writes if that is meant"
     )]
     WritesNotAllowed(PathBuf),
     /// The device is mounted or otherwise claimed.
     #[error("{0:?} is mounted or in use; unmount it, or choose another device")]
     DeviceBusy(PathBuf),
+    /// Scratch files cannot be made in a folder.
+    #[error("cannot make scratch files in {dir:?}: {cause}; choose another folder")]
+    Folder {
+        /// The folder.
+        dir: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// Somebody else could change what is in the folder of kept files.
+    #[error("{0:?} is not a private folder of yours; remove it, or choose another")]
+    FolderNotPrivate(PathBuf),
+    /// The folder of kept files is locked.
+    #[error("another replay is using {0:?}; wait for it, or choose another folder")]
+    FolderInUse(PathBuf),
+    /// A scratch file could not be given its size or its data.
+    #[error("cannot {doing}: {cause}; fold the offsets into less, or choose another folder")]
+    Filling {
+        /// What was being done.
+        doing: String,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A file's file system refuses direct I/O.
+    #[error("cannot open {0:?} for direct I/O; use buffered I/O")]
+    NoDirectIo(PathBuf),
+    /// The process has no descriptor left for a file.
+    #[error("cannot open {0:?}: too many open files; raise ulimit -n, or lower the depth")]
+    OpenFiles(PathBuf),
+    /// A path that was given in place of scratch files cannot hold data.
+    #[error("{0:?} is neither a regular file nor a block device")]
+    NotStorage(PathBuf),
+    /// Such a path ends before the trace's offsets do.
+    #[error(
+        "{path:?} holds {}, and the trace reaches {} into it; use a larger one, or fold the offsets into less",
+        bytes(*size), bytes(*needed)
+    )]
+    TooSmall {
+        /// The file or device.
+        path: PathBuf,
+        /// Its bytes.
+        size: u64,
+        /// The bytes that the trace spans.
+        needed: u64,
+    },
+    /// An entry of [`Placement::map`](crate::Placement::map) has nothing to map.
+    #[error("{0:?} matches no path in the trace; `iotape stats` lists them")]
+    UnusedMapping(String),
+    /// A recorded path would be mapped to outside its new folder.
+    #[error("the trace's path \"{path}\" leads out of {folder:?}; map it by itself")]
+    PathEscapes {
+        /// The recorded path, perhaps shortened.
+        path: String,
+        /// The new folder.
+        folder: PathBuf,
+    },
+    /// One of the replay's threads panicked, in a mechanism or a policy of yours or by a fault of ours.
+    #[error("a replay thread panicked")]
+    Panicked,
     /// The stop flag was raised before the run began.
     #[error("stopped before the replay began")]
     Stopped,
@@ -71,6 +141,23 @@ pub enum Error {
         /// What the system said.
         cause: io::Error,
     },
+}
+
+/// What is wrong with some [`Options`](crate::Options).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each has its message")]
+pub enum Flaw {
+    #[error("the speed must be between 0.001 and 1000000")]
+    Speed,
+    #[error("a speed has no meaning at the max pace; drop one of them")]
+    SpeedAtMaxPace,
+    #[error("the depth must be between 1 and {}", crate::options::MOST_DEPTH)]
+    Depth,
+    #[error("a submit batch is `recorded` or a number; `all` is for reaping")]
+    SubmitAll,
+    #[error("the timeout must be longer than zero")]
+    ZeroTimeout,
 }
 
 /// Says what was being done when a system call failed.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, Flaw};
 
 /// Declares an enum that is spelled as one of a few words. The first is the default.
 macro_rules! words {
@@ -46,7 +46,7 @@ macro_rules! words {
 
             fn from_str(word: &str) -> Result<Self, Error> {
                 let known = Self::ALL.iter().copied().find(|value| value.name() == word);
-                known.ok_or_else(|| Error::Invalid(concat!("expected one of: ", $first_word, $(", ", $word),*).into()))
+                known.ok_or(Error::UnknownWord(concat!("one of: ", $first_word, $(", ", $word),*)))
             }
         }
     };
@@ -127,14 +127,14 @@ words! {
 words! {
     /// What the page cache holds of the files, mapped ones too, when a run starts.
     Cache {
+        /// What the recording found there, or nothing if the trace does not say.
+        Recorded = "recorded",
         /// Nothing.
         Cold = "cold",
         /// Every range that the trace touches.
         Warm = "warm",
         /// Whatever filling them, or the last run, left there.
         Keep = "keep",
-        /// What the recording found there, or nothing if the trace does not say.
-        Recorded = "recorded",
     }
 }
 
@@ -202,9 +202,7 @@ impl FromStr for Batch {
             "recorded" => Ok(Self::Recorded),
             "all" => Ok(Self::All),
             _ => word.parse().map(Self::Of).map_err(|_| {
-                Error::Invalid(
-                    "expected `recorded`, a number from 1 up, or for reaping `all`".into(),
-                )
+                Error::UnknownWord("`recorded`, a number from 1 up, or for reaping `all`")
             }),
         }
     }
@@ -272,20 +270,20 @@ pub(crate) const MOST_DEPTH: u32 = 32_768;
 impl Options {
     /// Finds options that are out of range or contradict each other.
     pub fn check(&self) -> Result<(), Error> {
-        let problem = if !(1e-3..=1e6).contains(&self.speed) {
-            "--speed must be between 0.001 and 1000000"
+        let flaw = if !(1e-3..=1e6).contains(&self.speed) {
+            Flaw::Speed
         } else if self.pace == Pace::Max && self.speed != 1.0 {
-            "--speed has no meaning with --pace max; drop one of them"
+            Flaw::SpeedAtMaxPace
         } else if self.depth.is_some_and(|depth| !(1..=MOST_DEPTH).contains(&depth)) {
-            "--depth must be between 1 and 32768"
+            Flaw::Depth
         } else if self.submit_batch == Batch::All {
-            "--submit-batch takes `recorded` or a number; `all` is for --reap-batch"
+            Flaw::SubmitAll
         } else if self.timeout.is_zero() {
-            "--timeout must be longer than zero"
+            Flaw::ZeroTimeout
         } else {
             return Ok(());
         };
-        Err(Error::Invalid(problem.into()))
+        Err(flaw.into())
     }
 }
 

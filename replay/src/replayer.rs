@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use iotape_traces::{Api, Header, Note, NoteKind, Origin, Trace};
 
-use crate::mechanism::{self, Kin};
+use crate::mechanism::{self, SharedPoller};
 use crate::plan::assignment::{Assignment, QueuePlan};
 use crate::plan::reach::Reach;
 use crate::plan::usage::Usage;
@@ -158,7 +158,6 @@ impl Replayer {
         }
         header.notes.extend(self.reach(&options).lacks());
         header.recorded.clone_from(&self.usage.recorded);
-        header.needs_version = self.usage.needs_version;
         let sample_one_in = self.reach(&options).sample_one_in();
         self.check(&options)?;
         let mut usable = HashMap::new();
@@ -229,7 +228,7 @@ impl Replayer {
     fn open_queues(&self, assignment: &Assignment, options: &Options) -> Result<Run, Error> {
         // A queue takes up to three descriptors.
         room_for(3 * assignment.slots.len() as u64);
-        let mut kin = Kin::default();
+        let mut poller = SharedPoller::default();
         let mut open = |plan: &QueuePlan| match &self.custom_mechanism {
             Some((name, open)) => match open(plan.depth) {
                 Ok(queue) => Ok((queue, Api::Imported)),
@@ -237,7 +236,7 @@ impl Replayer {
                     Err(Error::Unsupported { mechanism: name.clone(), reason: cause.to_string() })
                 }
             },
-            None => Ok((plan.mechanism.open(plan.depth, &mut kin)?, plan.mechanism.api())),
+            None => Ok((plan.mechanism.open(plan.depth, &mut poller)?, plan.mechanism.api())),
         };
         let policy = self.custom_policy.clone().unwrap_or_else(|| Arc::new(options.clone()));
         let slack = if self.placement.round { ROUNDING_BYTES } else { 0 };

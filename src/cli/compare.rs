@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use iotape_traces::compare::{Baseline, Comparison, Figure, Options, Row, Side, Verdict};
+use iotape_traces::compare::{Baseline, Comparison, Difference, Figure, Options, Side, Verdict};
 use iotape_traces::stats::Analysis;
 use iotape_traces::text::{count, number};
 
@@ -41,13 +41,13 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Verdict")]
 pub struct Rules {
-    /// The smallest change that matters
+    /// The smallest change that counts as better or worse
     #[arg(long, default_value = "10%", value_parser = units::percent, value_name = "PERCENT")]
     threshold: f64,
     /// The figures that decide [default: p50 and p99 of each operation and, in a closed loop, throughput]
     #[arg(long, value_delimiter = ',', value_parser = units::one_of(Figure::ALL, Figure::name), value_name = "FIGURES")]
     by: Option<Vec<Figure>>,
-    /// Let times decide even where the CPU was emulated
+    /// Judge by times even where the CPU was emulated, and they say little of real hardware
     #[arg(long)]
     times: bool,
 }
@@ -128,7 +128,7 @@ pub fn run(args: Args) -> Result<u8> {
 pub fn say_comparison(sides: [(&str, &str); 2], comparison: &Comparison) -> Result<()> {
     say(format!("baseline:  {}: {}", sides[0].0, sides[0].1))?;
     say(format!("candidate: {}: {}", sides[1].0, sides[1].1))?;
-    let figure = |row: &Row| {
+    let figure = |row: &Difference| {
         let interval = row
             .interval
             .filter(|_| !row.is_backlog.contains(&true))

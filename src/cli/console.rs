@@ -37,10 +37,12 @@ pub fn warn(line: impl AsRef<str>) {
 }
 
 pub fn tell_caveats(caveats: &Caveats) {
-    caveats.losses().iter().for_each(warn);
-    caveats.notes.iter().for_each(|note| {
-        tell(format!("{}: {note}", if note.warning { "warning" } else { "note" }))
-    });
+    for loss in caveats.losses() {
+        warn(loss);
+    }
+    for note in &caveats.notes {
+        tell(crate::hints::note(note));
+    }
 }
 
 /// Prints an object, with the schema number first.
@@ -100,11 +102,8 @@ pub fn stop_flag() -> Result<Arc<AtomicBool>> {
 }
 
 fn is_ignored(signal: i32) -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+    let stat = procfs::process::Process::myself().and_then(|own| own.stat());
+    stat.is_ok_and(|stat| stat.sigignore >> (signal - 1) & 1 == 1)
 }
 
 /// Follows an experiment with a bar, or with a line now and then where there is no terminal.

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use crate::console;
+use crate::{console, hints};
 
 pub const FAILED: u8 = 2;
 /// What `git bisect run` takes as "skip this one".
@@ -12,7 +12,7 @@ pub const CODES: &str = "0 success; 1 a regression; 2 an error; 125 compare or k
     Once its command has started, record passes on that command's status, or exits 125 if the recording failed.";
 
 pub fn complain(error: &anyhow::Error) {
-    console::tell(format!("iotape: {error:#}"));
+    console::tell(format!("iotape: {}", hints::error(error)));
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

@@ -1,4 +1,4 @@
-//! The end of a sweep or a study.
+//! The end of a sweep, a search for headroom or a study.
 
 use std::path::Path;
 
@@ -12,21 +12,12 @@ use crate::console::{self, say, say_table, tell};
 use crate::input::name_of;
 use crate::{figures, picture};
 
+/// With `json` it prints that object, and what every experiment has. Only the runs that are told give warnings.
 pub fn present(
     experiment: &Experiment,
     picture: &Path,
     privacy: Privacy,
-    as_json: bool,
-) -> Result<()> {
-    show(experiment, picture, privacy, as_json, |_| true)
-}
-
-/// The same, with the warnings of only some runs.
-pub fn show(
-    experiment: &Experiment,
-    picture: &Path,
-    privacy: Privacy,
-    as_json: bool,
+    json: Option<Value>,
     is_told: fn(&&Analysis) -> bool,
 ) -> Result<()> {
     picture::save(&experiment.sheet.page(), picture, privacy)?;
@@ -37,23 +28,19 @@ pub fn show(
             .flat_map(|candidate| candidate.runs.iter().chain(&candidate.soak_runs))
             .filter(is_told),
     );
-    experiment.skipped.iter().for_each(|(name, reason)| tell(format!("skipped {name}: {reason}")));
+    for (name, reason) in &experiment.skipped {
+        tell(format!("skipped {name}: {reason}"));
+    }
     tell(format!("wrote {}, with the traces beside it", name_of(picture)));
-    if !as_json {
+    let Some(mut object) = json else {
         say_table(&experiment.table)?;
         say("")?;
         return say(&experiment.sheet.conclusion);
-    }
-    let mut object = experiment.details.clone();
-    let skipped: Value = experiment
-        .skipped
-        .iter()
-        .map(|(name, reason)| json!({ "name": name, "reason": reason }))
-        .collect();
-    object.extend([
-        ("conclusion".into(), json!(experiment.sheet.conclusion)),
-        ("skipped".into(), skipped),
-        ("candidates".into(), json!(experiment.candidates)),
-    ]);
-    console::say_json(object.into())
+    };
+    let skipped = experiment.skipped.iter();
+    object["conclusion"] = json!(experiment.sheet.conclusion);
+    object["skipped"] =
+        skipped.map(|(name, reason)| json!({ "name": name, "reason": reason })).collect();
+    object["candidates"] = json!(experiment.candidates);
+    console::say_json(object)
 }

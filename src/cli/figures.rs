@@ -94,6 +94,9 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
             plural(analysis.waits, "reaping call")
         ))?;
     }
+    if let Some(time) = analysis.cpu_time_ns() {
+        say(format!("the traced threads spent {} on a CPU", duration(time)))?;
+    }
     analysis.caching().iter().try_for_each(say)?;
     if let Some(counts) = &analysis.kernel_counts {
         let (read, written) = (bytes(counts.bytes_read), bytes(counts.bytes_written));
@@ -112,7 +115,7 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
             plural(analysis.cqe_timed, "request")
         ))?;
     }
-    analysis.caveats.remarks().try_for_each(|note| say(format!("note: {note}")))?;
+    analysis.caveats.remarks().try_for_each(|note| say(crate::hints::note(note)))?;
     analysis.warnings().iter().try_for_each(|warning| say(format!("caution: {warning}")))?;
     analysis.critical_path.iter().try_for_each(|path| say(&path.text))?;
     analysis.findings.iter().try_for_each(|finding| say(format!("finding: {}", finding.text)))?;
@@ -311,17 +314,18 @@ pub fn say_runs<'a>(runs: impl IntoIterator<Item = (String, &'a Analysis)>) -> R
 pub fn tell_troubles<'a>(runs: impl IntoIterator<Item = &'a Analysis>) {
     let mut told = std::collections::BTreeSet::new();
     for run in runs {
-        let notes = run.caveats.remarks().map(|note| (note.text.clone(), format!("note: {note}")));
+        let notes = run.caveats.remarks().map(|note| (note.text.clone(), crate::hints::note(note)));
         let warnings = run.warnings().into_iter().map(|warning| {
             (
                 warning.replace(|c: char| c.is_ascii_digit() || c == ',' || c == '.', ""),
                 format!("warning: {warning}"),
             )
         });
-        warnings
-            .chain(notes)
-            .filter(|(key, _)| told.insert(key.clone()))
-            .for_each(|(_, line)| crate::console::tell(line));
+        for (key, line) in warnings.chain(notes) {
+            if told.insert(key) {
+                crate::console::tell(line);
+            }
+        }
     }
 }
 

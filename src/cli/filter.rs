@@ -53,7 +53,6 @@ pub fn run(args: Args) -> Result<u8> {
     let privacy = if args.anonymize { Privacy::default() } else { trace.privacy() };
     let output = Output::create(&args.output, privacy)?;
     let kept = filter.apply(&trace, output.writer())?;
-    iotape_traces::settle_version(output.file())?;
     output.commit()?;
     kept.caveats.losses().iter().for_each(warn);
     if kept.requests == 0 {

@@ -18,13 +18,13 @@ iotape headroom db.iotape --p99 2ms --copies 4 -o tenants";
 pub struct Args {
     /// A trace, or a file that can be imported
     trace: PathBuf,
-    /// The limit on the 99th percentile of response time
+    /// The time within which 99% of requests must be done, counted from when they were due
     #[arg(long, value_parser = units::duration, value_name = "TIME")]
     p99: Duration,
     /// The folder for the picture and the traces
     #[arg(short, long, default_value = "iotape-headroom", value_name = "DIR")]
     output: PathBuf,
-    /// Runs of each load near the limit
+    /// How often to run each load that comes near the limit
     #[arg(long, default_value_t = 3, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// Print one JSON object
@@ -52,13 +52,13 @@ pub fn run(args: Args) -> Result<u8> {
         "a run at today's load takes {}; heavier ones are shorter",
         span(replayer.recorded_span())
     ));
-    let experiment = headroom.run(&mut replayer, &args.output, &watcher)?;
+    let outcome = headroom.run(&mut replayer, &args.output, &watcher)?;
     drop(watcher);
-    crate::experiment::show(
-        &experiment,
+    crate::experiment::present(
+        &outcome.experiment,
         &args.output.join("headroom.png"),
         trace.privacy(),
-        args.json,
+        args.json.then(|| serde_json::json!(outcome)),
         |run| {
             // Overload is what the search is for, and no cause for a warning.
             run.header.replay.as_ref().is_some_and(|replay| replay.speed == 1.0)

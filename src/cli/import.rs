@@ -31,7 +31,7 @@ pub struct Args {
     /// Leave out, and count, what cannot be read
     #[arg(long)]
     skip_bad: bool,
-    /// Which of a block capture's events are the requests
+    /// In a capture of the block layer, whether a request starts when it is queued or when it is issued to the driver
     #[arg(long, default_value = "queue", value_parser = ["queue", "issue"])]
     events: String,
     /// The block size of an SPC trace
@@ -72,7 +72,6 @@ pub fn run(args: Args) -> Result<u8> {
         bail!("--json and -o {} would both write to standard output; drop one", name_of(&path));
     }
     let report = import(inputs, &options, output.writer())?;
-    iotape_traces::settle_version(output.file())?;
     output.commit()?;
 
     let notes: Vec<_> = report.notes.iter().map(ToString::to_string).collect();
@@ -98,7 +97,7 @@ pub fn run(args: Args) -> Result<u8> {
             name_of(&path)
         ))?;
         for note in &report.notes {
-            say(format!("{}: {note}", if note.warning { "warning" } else { "note" }))?;
+            say(crate::hints::note(note))?;
         }
     }
     Ok(0)

@@ -3,9 +3,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use iotape::lab::guest::{Disk, Machine};
-use iotape::lab::kernels::{Contender, Trial, Venue};
+use iotape::lab::kernels::{Contender, Testbed, Trial};
 use iotape_replay::Timer;
-use iotape_traces::compare::Verdict;
 use serde_json::json;
 
 use crate::compare::{Rules, exit_code, say_comparison};
@@ -34,7 +33,7 @@ pub struct Args {
     /// The folder for the picture, the traces and the console logs
     #[arg(short, long, default_value = "iotape-kernels", value_name = "DIR")]
     output: PathBuf,
-    /// Runs of each candidate, or `auto` to go on until there is a verdict
+    /// How often to run each candidate, or `auto` to go on until there is a verdict
     #[arg(long, default_value = "10", value_name = "N|auto", value_parser = units::runs)]
     runs: units::Runs,
     /// The longest that --runs auto may take [default: 5m]
@@ -67,25 +66,25 @@ struct Guests {
     /// A folder or package with modules of the --kernel before it; give as many as it has
     #[arg(long, value_name = "DIR|PACKAGE")]
     modules: Vec<PathBuf>,
-    /// What the disk holds
+    /// The guest disk's file system; `raw` has none, and `null_blk` is a pretend disk with a fixed latency
     #[arg(long, default_value = "ext4", value_parser = ["ext4", "xfs", "btrfs", "raw", "null_blk"])]
     disk: String,
     /// null_blk's latency; give it once, or once for each kernel [default: 100us]
     #[arg(long, value_parser = units::duration, value_name = "TIME")]
     disk_latency: Vec<Duration>,
-    /// Throttle the disk
+    /// Limit the guest's disk to this many requests a second
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     disk_iops: Option<u32>,
     /// The disk's I/O scheduler, such as mq-deadline, or `kernel` for each kernel's own choice; give it once, or once for each kernel [default: none]
     #[arg(long, value_name = "NAME", conflicts_with = "host")]
     scheduler: Vec<String>,
-    /// How the disk is attached
+    /// How the guest's disk is attached
     #[arg(long, default_value = "nvme", value_parser = ["nvme", "virtio"])]
     bus: String,
-    /// CPUs
+    /// The guest's CPUs
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=255))]
     cpus: u32,
-    /// Memory [default: 1GiB, and more for a large trace]
+    /// The guest's memory [default: 1GiB, and more for a large trace]
     #[arg(long, value_parser = units::size, value_name = "SIZE")]
     memory: Option<u64>,
     /// More for the kernel's command line; give it once, or once for each kernel
@@ -111,7 +110,8 @@ fn for_kernel<T: Clone>(
 
 impl Args {
     fn machine(&self, index: usize) -> Result<Machine> {
-        let (guests, mut machine) = (&self.guests, Machine::default());
+        let guests = &self.guests;
+        let mut machine = Machine::default();
         machine.disk = match (
             guests.disk.as_str(),
             for_kernel("--disk-latency", &guests.disk_latency, index, self.kernel.len())?,
@@ -132,31 +132,37 @@ impl Args {
         {
             machine.scheduler = (name != "kernel").then_some(name);
         }
-        (machine.cpus, machine.memory_bytes, machine.disk_iops) =
-            (guests.cpus, guests.memory, guests.disk_iops);
-        (machine.virtio, machine.emulate, machine.timeout) =
-            (guests.bus == "virtio", guests.emulate, self.settings.timeout);
+        machine.cpus = guests.cpus;
+        machine.memory_bytes = guests.memory;
+        machine.disk_iops = guests.disk_iops;
+        machine.virtio = guests.bus == "virtio";
+        machine.emulate = guests.emulate;
+        machine.timeout = self.settings.timeout;
         Ok(machine)
     }
 
     /// In the order of the command line.
-    fn venues(&self, matches: &clap::ArgMatches) -> Result<Vec<Venue>> {
+    fn testbeds(&self, matches: &clap::ArgMatches) -> Result<Vec<Testbed>> {
         let places = |flag: &str| matches.indices_of(flag).into_iter().flatten();
-        let mut venues: Vec<_> =
-            places("host").zip(self.host.iter().cloned().map(Venue::Host)).collect();
+        let mut testbeds: Vec<_> =
+            places("host").zip(self.host.iter().cloned().map(Testbed::Host)).collect();
         for (index, (place, path)) in places("kernel").zip(&self.kernel).enumerate() {
-            venues.push((place, Venue::SplitGuest(path.clone(), Vec::new(), self.machine(index)?)));
+            let machine = self.machine(index)?;
+            testbeds.push((
+                place,
+                Testbed::Guest { kernel: path.clone(), modules: Vec::new(), machine },
+            ));
         }
-        venues.sort_by_key(|(place, _)| *place);
+        testbeds.sort_by_key(|(place, _)| *place);
         for (place, part) in places("modules").zip(&self.guests.modules) {
-            let Some((_, Venue::SplitGuest(_, modules, _))) =
-                venues.iter_mut().rfind(|(before, _)| *before < place)
+            let Some((_, Testbed::Guest { modules, .. })) =
+                testbeds.iter_mut().rfind(|(before, _)| *before < place)
             else {
                 bail!("--modules must follow the --kernel that it belongs to")
             };
             modules.push(part.clone());
         }
-        Ok(venues.into_iter().map(|(_, venue)| venue).collect())
+        Ok(testbeds.into_iter().map(|(_, testbed)| testbed).collect())
     }
 }
 
@@ -166,26 +172,32 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<u8> {
         .clone()
         .map_or_else(std::env::current_exe, Ok)
         .context("cannot find this executable; name it with --binary")?;
-    let mut trial = Trial::new(args.venues(matches)?, executable);
-    (trial.options, trial.placement, trial.observe) =
-        (args.settings.single(Timer::Sleep)?, args.files.placement()?, args.settings.observe);
-    (trial.runs, trial.ssh_config, trial.compare) =
-        (args.runs.0.unwrap_or(1), args.ssh_config.clone(), args.rules.options());
+    let mut trial = Trial::new(args.testbeds(matches)?, executable);
+    trial.options = args.settings.single(Timer::Sleep)?;
+    trial.placement = args.files.placement()?;
+    trial.observe = args.settings.observe;
+    trial.runs = args.runs.0.unwrap_or(1);
+    trial.ssh_config.clone_from(&args.ssh_config);
+    trial.compare = args.rules.options();
     trial.budget = args.runs.budget(args.budget)?;
     input::check_outside(&args.output, &args.trace)?;
     let trace = args.files.vary(args.reading.open(&args.trace)?)?;
-    let contenders = trial.run(&trace, &args.output, &console::watcher()?)?;
+    let outcome = trial.run(&trace, &args.output, &console::watcher()?)?;
+    let contenders = &outcome.contenders;
 
-    for Contender { name, failure, left_behind, .. } in &contenders {
-        let log = failure
-            .as_ref()
-            .and_then(|failure| failure.log.as_deref())
-            .map_or_else(String::new, |log| format!(" (console log: {})", name_of(log)));
-        failure.iter().for_each(|failure| warn(format!("{name} {failure}{log}")));
-        left_behind.iter().for_each(|folder| warn(format!("could not remove {folder} on {name}")));
+    for Contender { name, failure, left_behind, .. } in contenders {
+        if let Some(failure) = failure {
+            let log = failure.log.as_deref().map(|log| format!(" (console log: {})", name_of(log)));
+            warn(format!("{name} {failure}{}", log.unwrap_or_default()));
+        }
+        if let Some(folder) = left_behind {
+            warn(format!("could not remove {folder} on {name}"));
+        }
     }
     let emulated_because = contenders.iter().find_map(|own| own.emulated_because.as_ref());
-    if let Some(reason) = emulated_because.filter(|_| !args.guests.emulate) {
+    if !args.guests.emulate
+        && let Some(reason) = emulated_because
+    {
         warn(format!("KVM was not used: {reason}"));
     }
     figures::tell_troubles(contenders.iter().flat_map(|contender| &contender.runs));
@@ -205,7 +217,7 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<u8> {
         .collect();
     let judged: Vec<_> = sides
         .iter()
-        .zip(&contenders)
+        .zip(contenders)
         .filter_map(|(side, contender)| Some((*side, contender.comparison.as_ref()?)))
         .collect();
     figures::tell_differences(judged.iter().map(|(_, comparison)| *comparison));
@@ -225,10 +237,9 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<u8> {
         tell(format!("wrote {}", name_of(&path)));
     }
 
-    let comparisons = || judged.iter().map(|(_, comparison)| comparison);
-    let verdict = Verdict::gravest(comparisons().map(|comparison| comparison.verdict));
-    let gravest = comparisons().find(|comparison| Some(comparison.verdict) == verdict);
+    let gravest = outcome.gravest();
     if args.json {
+        let verdict = gravest.map(|gravest| gravest.verdict);
         let decided_by = gravest.map(|gravest| &gravest.decided_by);
         console::say_json(
             json!({ "verdict": verdict, "decided_by": decided_by, "candidates": contenders }),

@@ -12,6 +12,7 @@ mod export;
 mod figures;
 mod filter;
 mod headroom;
+mod hints;
 mod import;
 mod input;
 mod invoker;

@@ -79,10 +79,11 @@ pub fn run(args: Args) -> Result<u8> {
 
 /// Whether a process that is not ours has ended, or is only a zombie.
 fn has_ended(pid: u32) -> bool {
-    let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    // A first thread that has exited looks like a zombie while the others run on.
-    status.is_empty() || status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")
+    match procfs::process::Process::new(pid as i32).and_then(|process| process.stat()) {
+        // A first thread that has exited looks like a zombie while the others run on.
+        Ok(stat) => stat.state == 'Z' && stat.num_threads == 1,
+        Err(_) => true,
+    }
 }
 
 fn record(

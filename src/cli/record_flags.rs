@@ -47,31 +47,31 @@ pub struct Args {
     /// Stop recording after this long
     #[arg(long, value_parser = units::duration, value_name = "TIME")]
     pub duration: Option<Duration>,
-    /// Probe the block layer of this device, or of the one under this folder; it may be repeated
+    /// Also watch this disk, or the one under this folder, to see where each request's time went and who else used it; may be repeated
     #[arg(long, value_name = "DEVICE|FOLDER")]
     device: Vec<PathBuf>,
-    /// Leave synchronous calls out
+    /// Record only native AIO, io_uring and POSIX AIO, and no plain reads, writes or syncs
     #[arg(long)]
     async_only: bool,
     /// Stop before the trace passes this size; with --keep, the most that the window holds [default then: 64MiB]
     #[arg(long, value_parser = units::size, value_name = "SIZE")]
     pub max_size: Option<u64>,
-    /// Hold only the last TIME, and save it on a trigger or on SIGUSR1
+    /// Keep only the last TIME, in memory, and save it on SIGUSR1 or when --trigger-latency is passed
     #[arg(long, value_parser = units::duration, value_name = "TIME")]
     pub keep: Option<Duration>,
-    /// Save the window when a request takes, or has been in flight, this long
+    /// With --keep, save when a request takes this long, or has been waiting this long
     #[arg(long, requires = "keep", value_parser = units::duration, value_name = "TIME")]
     pub trigger_latency: Option<Duration>,
     /// Which kernel hooks to use; `quick` starts and ends sooner, and costs other processes more
     #[arg(long, default_value = "auto", value_parser = ["auto", "quick", "tracepoints"])]
     probes: String,
-    /// The event buffer for each CPU [default: 10MiB, less on large machines]
+    /// Memory for events on each CPU; raise it if events are lost [default: 10MiB, less on large machines]
     #[arg(long, value_parser = units::size, value_name = "SIZE")]
     buffer: Option<u64>,
-    /// Threads that empty the buffers beside the recording one [default: one for each 16 CPUs]
+    /// Extra threads to collect events; raise it if a large machine loses events [default: one for each 16 CPUs]
     #[arg(long, value_name = "COUNT")]
     drain_threads: Option<usize>,
-    /// Put no probes on POSIX AIO, which then appears as synchronous calls
+    /// Put no probes on the C library; POSIX AIO then appears as plain reads and writes
     #[arg(long)]
     no_posix: bool,
 }
@@ -82,12 +82,14 @@ impl Args {
     }
 
     pub fn options(&self) -> Options {
-        let mut options = Options::new(match &self.cgroup {
-            _ if !self.pid.is_empty() => Target::Processes(self.pids()),
-            Some(path) => Target::Cgroup(path.clone()),
-            _ if self.all => Target::All,
-            _ => Target::Children,
+        let mut pids = self.pids().into_iter();
+        let mut options = Options::new(match (pids.next(), &self.cgroup) {
+            (Some(pid), _) => Target::Process(pid),
+            (None, Some(path)) => Target::Cgroup(path.clone()),
+            (None, None) if self.all => Target::All,
+            (None, None) => Target::Children,
         });
+        options.further_processes = pids.collect();
         options.probes = match self.probes.as_str() {
             "auto" => ProbeSet::Auto,
             "quick" => ProbeSet::Quick,

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use iotape::lab::{RunFolder, replay_observing};
+use iotape::lab::{RunFolder, replay_into};
 use iotape_replay::{Cache, Mechanism, Placement, Progress, Replayer, Timer};
 use iotape_traces::stats::Analysis;
 use iotape_traces::{Trace, text};
@@ -16,7 +16,7 @@ pub const EXAMPLES: &str = "iotape replay app.iotape --dir /mnt/test -o run.iota
 iotape replay app.iotape --mechanism uring-wait --submit-batch 8 -o run.iotape
 iotape replay app.iotape --pace causal --runs 10 -o before";
 
-/// Replay a trace on scratch files, through any completion mechanism and batching
+/// Repeat a trace's I/O on scratch files, to see how this disk, kernel or way of doing I/O would serve it
 #[derive(clap::Args)]
 pub struct Args {
     /// A trace, or a file that can be imported
@@ -27,7 +27,7 @@ pub struct Args {
     /// Replay this many times
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
-    /// Probe the block layer of this device too, or of the one under this folder; it may be repeated
+    /// With --observe, also watch this disk, or the one under this folder, to see where each request's time went; may be repeated
     #[arg(long, requires = "observe", value_name = "DEVICE|FOLDER")]
     device: Vec<PathBuf>,
     /// Print one JSON object
@@ -95,8 +95,7 @@ pub fn run(args: Args) -> Result<u8> {
     for run in 1..=args.runs.unwrap_or(1) {
         let path = folder.as_ref().map(|folder| folder.run(run)).or(args.output.clone());
         let observed = args.settings.observe.then_some(&args.device[..]);
-        let (outcome, result) =
-            replay_observing(&mut replayer, &options, observed, path.as_deref())?;
+        let (outcome, result) = replay_into(&mut replayer, &options, observed, path.as_deref())?;
         folder.iter().try_for_each(|folder| folder.discard_after(run))?;
         runs.push(Analysis::of(&result)?);
         stuck = outcome.stuck;

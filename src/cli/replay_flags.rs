@@ -14,46 +14,46 @@ use crate::units::{self, one_of};
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Replay")]
 pub struct Settings {
-    /// How completions are learned [default: recorded]
+    /// How to submit requests and learn that they are done; `recorded` is as the application did [default: recorded]
     #[arg(long, value_delimiter = ',', value_parser = one_of(Mechanism::ALL, Mechanism::name), value_name = "NAME")]
     pub mechanism: Vec<Mechanism>,
-    /// Requests in each submit call [default: recorded]
+    /// How many requests to send in each system call [default: recorded]
     #[arg(long, value_delimiter = ',', value_name = "recorded|N")]
     submit_batch: Vec<Batch>,
-    /// The longest that a request is held for its batch
+    /// Send a batch that is not full once its first request has waited this long
     #[arg(long, value_delimiter = ',', value_parser = units::duration, value_name = "TIME")]
     submit_window: Vec<Duration>,
-    /// Completions to wait for [default: recorded]
+    /// How many finished requests to wait for before waking up [default: recorded]
     #[arg(long, value_delimiter = ',', value_name = "recorded|N|all")]
     reap_batch: Vec<Batch>,
-    /// The longest to wait for more than one completion
+    /// Stop waiting for a whole --reap-batch after this long
     #[arg(long, value_delimiter = ',', value_parser = units::duration, value_name = "TIME")]
     reap_window: Vec<Duration>,
-    /// On the recorded schedule, after what each request waited for, or flat out [default: recorded]
+    /// When to send each request: at its `recorded` time; `causal`, once what it waited for is done, which predicts the run time; or at the `max` rate [default: recorded]
     #[arg(long, value_delimiter = ',', value_parser = one_of(Pace::ALL, Pace::name))]
     pace: Vec<Pace>,
-    /// Divide recorded times by this [default: 1]
+    /// Replay this many times as fast [default: 1]
     #[arg(long, value_delimiter = ',', value_name = "FACTOR")]
     speed: Vec<f64>,
-    /// The most requests in flight on a queue [default with --pace max: as recorded]
+    /// The most requests that one queue may have under way at once [default with --pace max: as recorded]
     #[arg(long, value_delimiter = ',', value_name = "N")]
     depth: Vec<u32>,
-    /// Whether to spin for the last microseconds before a deadline [default: precise for replay, else sleep]
+    /// `precise` burns some CPU to send each request on time; `sleep` may be some microseconds late [default: precise for replay, else sleep]
     #[arg(long, value_delimiter = ',', value_parser = one_of(Timer::ALL, Timer::name))]
     timer: Vec<Timer>,
-    /// What the page cache holds of the files, mapped ones too, at the start. If the trace knows, it starts as recorded [default: cold]
+    /// What the page cache holds of the files at the start, mapped ones too; `recorded` is cold if the trace does not say [default: recorded]
     #[arg(long, value_delimiter = ',', value_parser = one_of(Cache::ALL, Cache::name))]
     pub cache: Vec<Cache>,
-    /// Leave the start of each run out of its figures
+    /// Leave this much of the start of each run out of its figures
     #[arg(long, value_parser = units::duration, value_name = "TIME")]
     warmup: Option<Duration>,
     /// Give up on a request, or a guest, that takes this long
     #[arg(long, default_value = "60s", value_parser = units::duration, value_name = "TIME")]
     pub timeout: Duration,
-    /// Measure CPU with a cycle soaker too
+    /// Also measure the CPU that interrupts and kernel threads take, by the time that an idle loop loses
     #[arg(long)]
     soak: bool,
-    /// Run the tracer beside the replay, to add the kernel's completion times
+    /// Record the replay too, to see when the kernel finished each request; needs the privileges of recording
     #[arg(long)]
     pub observe: bool,
 }
@@ -93,29 +93,29 @@ pub struct Files {
     /// Make the scratch files under this folder. `sweep` takes several, and compares them
     #[arg(long, default_value = ".")]
     pub dir: Vec<PathBuf>,
-    /// Replay this many tenants together, each on its own files
+    /// Replay this many copies of the application at once, each on its own files
     #[arg(long, default_value_t = 1, value_name = "N", help_heading = "Replay",
         value_parser = clap::value_parser!(u32).range(1..=Variation::MOST_COPIES.into()))]
     copies: u32,
-    /// Whether synchronous calls stay so, or go through the mechanism
+    /// `convert` sends plain reads, writes and syncs through --mechanism too
     #[arg(long, default_value = "keep", value_parser = ["keep", "convert"], help_heading = "Replay")]
     sync_calls: String,
     /// Use an existing file, folder or device in place of a recorded path
     #[arg(long, value_parser = mapping, value_name = "OLD=NEW")]
     map: Vec<(String, PathBuf)>,
-    /// Lay the scratch files end to end on an existing device
+    /// Use this block device in place of scratch files, with the files laid end to end
     #[arg(long, value_name = "DEVICE")]
     raw: Option<PathBuf>,
     /// Allow writes to what --map and --raw name, destroying what is there
     #[arg(long)]
     allow_writes: bool,
-    /// Whether files are opened with O_DIRECT
+    /// Whether to bypass the page cache (`direct`, with O_DIRECT) or go through it (`buffered`)
     #[arg(long, default_value = "recorded", value_parser = one_of(IoMode::ALL, IoMode::name))]
     io: IoMode,
-    /// Fold offsets so that all the files take about this much
+    /// Wrap the offsets round, so that the scratch files need only about this much space
     #[arg(long, value_parser = units::size, value_name = "SIZE")]
     fold: Option<u64>,
-    /// Widen direct requests to the alignment that the target demands
+    /// Widen direct requests to whole blocks of this disk, where its blocks are larger than the recorded one's
     #[arg(long)]
     round: bool,
     /// Keep the scratch files, for a later replay of this trace to reuse

@@ -37,7 +37,7 @@ pub struct View {
     /// Stop this long after the first request
     #[arg(long, value_parser = units::duration, value_name = "TIME")]
     to: Option<Duration>,
-    /// End latency at the kernel's completion, even where the reap was seen
+    /// End each latency when the kernel finished the request, and not when the application collected it
     #[arg(long)]
     end_at_complete: bool,
 }

@@ -27,10 +27,10 @@ pub struct Args {
     /// Runs of each setting
     #[arg(long, default_value_t = 3, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// Run each setting again under a cycle soaker, as `reaping` does by default
+    /// Run each setting again to measure the CPU of interrupts and kernel threads too, as `reaping` does by default
     #[arg(long)]
     soak: bool,
-    /// Skip the runs under the cycle soaker
+    /// Skip those extra runs
     #[arg(long, conflicts_with = "soak")]
     no_soak: bool,
     /// Print one JSON object
@@ -40,15 +40,17 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<u8> {
     let mut study = Study::new(args.name);
-    (study.quick, study.runs, study.soak) =
-        (args.quick, args.runs, (study.soak || args.soak) && !args.no_soak);
+    study.quick = args.quick;
+    study.runs = args.runs;
+    study.soak = (study.soak || args.soak) && !args.no_soak;
     let output = args.output.unwrap_or_else(|| format!("iotape-{}", args.name.name()).into());
-    let experiment = study.run(&args.dir, &output, &console::watcher()?)?;
+    let outcome = study.run(&args.dir, &output, &console::watcher()?)?;
     crate::experiment::present(
-        &experiment,
+        &outcome.experiment,
         &output.join(format!("{}.png", args.name.name())),
         iotape_traces::Privacy::default(),
-        args.json,
+        args.json.then(|| outcome.figures.clone().into()),
+        |_| true,
     )?;
     Ok(0)
 }

@@ -2,11 +2,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use iotape::lab::Experiment;
+use iotape::lab::Candidate;
 use iotape::lab::grid::{Choice, spell};
 use iotape::lab::sweep::Sweep;
 use iotape_replay::{Mechanism, Pace, Setting, Timer};
 use iotape_traces::Privacy;
+use iotape_traces::compare::Comparison;
 use iotape_traces::text::plural;
 use serde_json::json;
 
@@ -31,7 +32,7 @@ pub struct Args {
     /// The folder for the picture and the traces
     #[arg(short, long, default_value = "iotape-sweep", value_name = "DIR")]
     output: PathBuf,
-    /// Runs of each setting, or `auto` to go on until each has a verdict against the first
+    /// How often to run each setting, or `auto` to go on until each is shown to be better than the first, worse or the same
     #[arg(long, default_value = "3", value_name = "N|auto", value_parser = units::runs)]
     runs: units::Runs,
     /// The longest that --runs auto may take [default: 5m]
@@ -104,15 +105,16 @@ pub fn run(mut args: Args) -> Result<u8> {
         false => name_of(&dirs[index]),
     };
     let mut places = Vec::from_iter((0..).map(place_name).take(dirs.len()).zip(&mut replayers));
-    let mut experiment = sweep.run_in(&mut places, &args.output, &watcher)?;
+    let outcome = sweep.run(&mut places, &args.output, &watcher)?;
     drop(watcher);
-    if !experiment.comparisons.is_empty() {
-        present_verdicts(&mut experiment, &args.output.join("compare.png"), trace.privacy())?;
+    if let Some(comparisons @ [_, ..]) = outcome.comparisons.as_deref() {
+        let path = args.output.join("compare.png");
+        present_verdicts(&outcome.experiment.candidates, comparisons, &path, trace.privacy())?;
     }
 
     let replayer = &replayers[0];
-    let leader = experiment.details["leaders"].get(0).filter(|_| dirs.len() == 1);
-    let best = choices.iter().find(|choice| leader == Some(&json!(choice.name)));
+    let leader = if dirs.len() == 1 { outcome.leaders.first() } else { None };
+    let best = choices.iter().find(|choice| leader == Some(&choice.name));
     let words = |choice: &Choice| {
         let mut words = vec!["iotape".into(), "replay".into(), args.trace.to_string_lossy().into()];
         for &setting in &choice.settings {
@@ -125,30 +127,45 @@ pub fn run(mut args: Args) -> Result<u8> {
         shlex::try_join(words.iter().map(String::as_str))
     };
     let command = best.map(words).transpose()?;
-    experiment.details.insert("command".into(), json!(command));
+    let mut object = json!({
+        "frontier": outcome.frontier,
+        "leaders": outcome.leaders,
+        "recommended": outcome.recommended(),
+        "command": command,
+    });
+    if let Some(comparisons) = &outcome.comparisons {
+        object["verdict"] = json!(outcome.verdict());
+        object["comparisons"] = json!(comparisons);
+    }
     crate::experiment::present(
-        &experiment,
+        &outcome.experiment,
         &args.output.join("sweep.png"),
         trace.privacy(),
-        args.json,
+        args.json.then_some(object),
+        |_| true,
     )?;
-    if let Some(command) = command.filter(|_| !args.json) {
+    if !args.json
+        && let Some(command) = command
+    {
         say(format!("    {command}"))?;
     }
     Ok(0)
 }
 
-fn present_verdicts(experiment: &mut Experiment, path: &Path, privacy: Privacy) -> Result<()> {
-    let Experiment { candidates, comparisons, details, .. } = experiment;
+fn present_verdicts(
+    candidates: &[Candidate],
+    comparisons: &[Comparison],
+    path: &Path,
+    privacy: Privacy,
+) -> Result<()> {
     let descriptions =
         candidates.iter().map(|candidate| candidate.runs[0].description().join(" · "));
     let descriptions = Vec::from_iter(descriptions);
     let sides = candidates.iter().zip(&descriptions);
     let sides = Vec::from_iter(sides.map(|(side, description)| (&*side.name, &**description)));
-    let judged = Vec::from_iter(sides[1..].iter().copied().zip(&*comparisons));
+    let judged = Vec::from_iter(sides[1..].iter().copied().zip(comparisons));
     picture::save(&iotape_plot::comparison(sides[0], &judged), path, privacy)?;
-    figures::tell_differences(&*comparisons);
+    figures::tell_differences(comparisons);
     tell(format!("wrote {}", name_of(path)));
-    details.insert("comparisons".into(), json!(comparisons));
     Ok(())
 }

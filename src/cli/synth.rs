@@ -19,10 +19,10 @@ pub struct Args {
     /// The trace to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Where requests fall
+    /// The order of the offsets
     #[arg(long, default_value = "random", value_parser = ["random", "sequential"])]
     pattern: String,
-    /// The share that are reads
+    /// The share of the requests that are reads
     #[arg(long, default_value = "100%", value_parser = units::percent, value_name = "PERCENT")]
     read_share: f64,
     /// Put all the writes first, and then read from the start
@@ -31,10 +31,10 @@ pub struct Args {
     /// A request size, or a mix of sizes with weights
     #[arg(long, alias = "bs", default_value = "4KiB", value_delimiter = ',', value_parser = weighted, value_name = "SIZE[:WEIGHT]")]
     size: Vec<(u64, u32)>,
-    /// Requests in flight for each job, in a closed loop
+    /// Requests that each job keeps under way, where there is no --rate
     #[arg(long, default_value_t = 32, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=32768))]
     depth: u32,
-    /// Requests in each submit call
+    /// How many requests to send in each system call
     #[arg(long, default_value_t = 1, value_name = "N")]
     batch: u32,
     /// Threads, each with its own queue
@@ -43,7 +43,7 @@ pub struct Args {
     /// Files, dealt out among the jobs
     #[arg(long, default_value_t = 1, value_name = "N")]
     files: u32,
-    /// The size of each
+    /// The size of each file
     #[arg(long, default_value = "64MiB", value_parser = units::size, value_name = "SIZE")]
     file_size: u64,
     /// Use the page cache, and not O_DIRECT
@@ -64,7 +64,7 @@ pub struct Args {
     /// How long it lasts; needs --rate
     #[arg(long, value_parser = units::duration, value_name = "TIME")]
     duration: Option<Duration>,
-    /// One seed gives one trace
+    /// For the random choices; the same seed gives the same trace
     #[arg(long, default_value_t = 0, value_name = "N")]
     seed: u64,
 }

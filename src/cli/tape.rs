@@ -173,7 +173,6 @@ fn close(writer: Writer<File>, path: &Path) -> Result<u64> {
     let file = writer.finish(&Summary::default()).with_context(|| {
         format!("cannot finish {}, though what it holds can be read", name_of(path))
     })?;
-    iotape_traces::settle_version(&file)?;
     Ok(file.metadata()?.len())
 }
 

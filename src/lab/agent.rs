@@ -49,7 +49,8 @@ fn replay(job: &std::path::Path) -> Result<()> {
             say("replaying");
         }
     });
-    let (outcome, _) = replay_into(&mut replayer, &job.options, job.observe, Some(&job.result))?;
+    let (outcome, _) =
+        replay_into(&mut replayer, &job.options, job.observe.then_some(&[]), Some(&job.result))?;
     if let Some(stuck) = outcome.stuck.first() {
         say(&format!("hung {stuck}"));
     }

@@ -44,9 +44,9 @@ fn tracing() -> Vec<Check> {
         Ok(tracer) => tracer,
         Err(error) => return vec![Check::new("record", Some(error.to_string()))],
     };
-    let has = |hook: &str| tracer.header().probes.iter().any(|probe| probe.starts_with(hook));
+    let sees = tracer.capabilities();
     let unless = |is_there: bool, remedy: &str| (!is_there).then(|| remedy.to_owned());
-    let functions = tracer.function_probes_refused().map(|cause| format!("function probes were refused ({cause}); they need CONFIG_FUNCTION_TRACER or CONFIG_KPROBE_EVENTS, and a policy that allows them"));
+    let functions = sees.function_probes_refused.as_ref().map(|cause| format!("function probes were refused ({cause}); they need CONFIG_FUNCTION_TRACER or CONFIG_KPROBE_EVENTS, and a policy that allows them"));
     let notes = &tracer.header().notes;
     let skippable =
         notes.iter().find(|note| matches!(note.kind, Some(NoteKind::PreemptibleProbes { .. })));
@@ -61,27 +61,24 @@ fn tracing() -> Vec<Check> {
         (
             "record io_uring",
             unless(
-                has("io_uring"),
+                sees.io_uring,
                 "this kernel has no io_uring, or no tracepoints of a known form for it",
             ),
         ),
         (
             "record POSIX AIO",
             unless(
-                has("uprobes"),
+                sees.posix_aio,
                 "uprobes need CAP_SYS_ADMIN and CONFIG_UPROBE_EVENTS; without them it appears as synchronous calls",
             ),
         ),
         ("record I/O through mapped files", faults),
         (
             "see kernel completion of direct I/O on files",
-            unless(
-                has("iomap") || has("aio_complete"),
-                "it needs function probes, or Linux 6.5 or later",
-            ),
+            unless(sees.direct_io_completions, "it needs function probes, or Linux 6.5 or later"),
         ),
         ("see kernel completion on raw devices and of fsync", functions),
-        ("leave system calls that are not I/O alone", tracer.probes_every_call().map(Into::into)),
+        ("leave system calls that are not I/O alone", sees.every_call_probed.clone()),
         ("record without skips while tasks are preempted", skippable.map(ToString::to_string)),
     ];
     checks.map(|(name, problem)| Check::new(name, problem)).into()

@@ -1,4 +1,7 @@
 use std::io;
+use std::path::PathBuf;
+
+use super::guest::Processor;
 
 /// Why an experiment could not be carried out.
 #[derive(Debug, thiserror::Error)]
@@ -13,9 +16,79 @@ pub enum Error {
     /// The tracer failed.
     #[error(transparent)]
     Tracer(#[from] iotape_tracer::Error),
-    /// An input or an option cannot be used.
+    /// A budget was given, and nothing to compare within it.
+    #[error("a verdict needs two settings, folders or kernels to compare")]
+    NothingToCompare,
+    /// Every setting was refused. This is the first one's name and reason.
+    #[error("nothing can run here; {0}: {1}")]
+    NothingRuns(String, String),
+    /// The requests of the setting with this name stopped completing, as described.
+    #[error("{0}: {1}")]
+    Stuck(String, String),
+    /// A search for headroom cannot be made.
+    #[error(transparent)]
+    Headroom(#[from] super::headroom::Flaw),
+    /// An output would replace an input.
+    #[error("the output {0:?} is also an input; choose another")]
+    OutputIsInput(PathBuf),
+    /// An output names a folder or a disk.
+    #[error("{0:?} is a folder or a disk; the output needs the name of a file")]
+    OutputIsNoFile(PathBuf),
+    /// An output's file or folder cannot be made.
+    #[error("cannot create {path:?}: {cause}; choose another place")]
+    Output {
+        /// The output.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A guest was to use files of this machine's.
+    #[error("a guest does not have this machine's files or devices; give it a raw disk of its own")]
+    FilesInGuest,
+    /// A path is nothing that holds a kernel.
+    #[error(
+        "{0:?} is no kernel for x86_64 or aarch64; give a bzImage, Image or vmlinuz, a Debian package, an rpm, a tarball, a folder, or a release that is in /boot"
+    )]
+    NotKernel(PathBuf),
+    /// A package or folder has no kernel image.
+    #[error(
+        "{0:?} holds no vmlinuz, bzImage or Image for x86_64 or aarch64; if it is a metapackage or has only modules, name the package with the image, and give the others as its modules"
+    )]
+    NoImage(PathBuf),
+    /// It has those of these releases.
+    #[error("{0:?} holds several kernels, {1:?}; name the image or the package of one")]
+    SeveralKernels(PathBuf, Vec<String>),
+    /// A path is nothing that holds modules.
+    #[error("{0:?} holds no modules; give a Debian package, an rpm, a tarball or a folder")]
+    NoModules(PathBuf),
+    /// A guest could not run the executable.
+    #[error(
+        "a kernel is for {kernel}, and {executable:?} is for {built_for}; compare kernels for one processor, and name an iotape built for it"
+    )]
+    WrongProcessor {
+        /// The kernel's.
+        kernel: Processor,
+        /// The executable.
+        executable: PathBuf,
+        /// Its own.
+        built_for: Processor,
+    },
+    /// A guest's disk cannot be made.
+    #[error("cannot make the guest's disk: {0}; fold the offsets into less")]
+    GuestDisk(io::Error),
+    /// A guest's kernel cannot drive something that it needs.
+    #[error(
+        "the kernel lacks a driver for {device}; build it in, or give its modules too{refusals}"
+    )]
+    NoDriver {
+        /// What it is for.
+        device: String,
+        /// The modules that the kernel refused, if any, in words.
+        refusals: String,
+    },
+    /// A program that was needed failed, as described.
     #[error("{0}")]
-    Invalid(String),
+    Program(String),
     /// The stop flag was raised.
     #[error("stopped; the runs that had finished are kept")]
     Stopped,

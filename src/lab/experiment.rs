@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use iotape_plot::{Sheet, Spread, Unit};
-use iotape_traces::compare::{Comparison, Rounds};
+use iotape_traces::compare::Rounds;
 use iotape_traces::stats::Analysis;
 use iotape_traces::{Cost, text};
 use serde::Serialize;
@@ -22,7 +22,7 @@ pub struct Candidate {
     pub soak_runs: Vec<Analysis>,
 }
 
-/// The outcome of a sweep or a study.
+/// The runs of a sweep, a search for headroom or a study, and how to show them.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Experiment {
@@ -34,10 +34,6 @@ pub struct Experiment {
     pub table: Vec<Vec<String>>,
     /// The picture. Its conclusion is computed from the figures.
     pub sheet: Sheet,
-    /// Each later candidate against the first, where a verdict was asked for.
-    pub comparisons: Vec<Comparison>,
-    /// Figures particular to the experiment, for JSON.
-    pub details: serde_json::Map<String, serde_json::Value>,
 }
 
 /// A figure that can be read off a run.

@@ -67,7 +67,7 @@ impl<'a> Host<'a> {
             )?;
         }
         host.ask(&format!("cd {} && ./iotape {}", host.folder, protocol::PING), None).map_err(|failure| match failure.kind {
-            FailureKind::Error => local(format!("the executable does not run there ({}); give a static build with --binary, or another --dir if that one is noexec", failure.cause)),
+            FailureKind::Error => local(format!("the executable does not run there ({}); ship a static build, or choose another folder if that one is noexec", failure.cause)),
             _ => failure,
         })?;
         Ok(host)

@@ -25,5 +25,5 @@ use error::cannot;
 pub use error::{Error, Result};
 pub use experiment::{Candidate, Experiment};
 pub use output::Output;
-pub use runs::{RunFolder, replay_into, replay_observing};
+pub use runs::{RunFolder, replay_into};
 pub use watcher::{Step, Watcher};

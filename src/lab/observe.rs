@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use iotape_replay::{Options, Outcome, Replayer};
 use iotape_tracer::{Target, Tracer};
+use iotape_traces::rewrite::{self, Copier, Edit, Extent};
 use iotape_traces::{
     Api, Catalog, Event, Flags, Gap, Note, NoteKind, Op, Reader, Request, Sink, Summary, Trace,
     Work, Writer,
@@ -43,11 +44,12 @@ pub fn replay(
     tracing.probes = iotape_tracer::ProbeSet::Quick;
     tracing.posix = matches!(options.mechanism.api(), Api::Posix | Api::Imported);
     let tracer = Tracer::attach(&tracing)?;
+    let sees_bios = tracer.capabilities().block_layer;
     let observer = Writer::new(temporary()?, tracer.header())?;
     let (recording, replayed) = (tracer.spawn(observer)?, temporary()?);
     let outcome = replayer.run(options, to_temporary(&replayed))?;
     let observed = Trace::from_file(recording.stop()?.0.finish(&Summary::default())?)?;
-    join(&Trace::from_file(replayed)?, &observed, out)?;
+    join(&Trace::from_file(replayed)?, &observed, sees_bios, out)?;
     Ok(outcome)
 }
 
@@ -61,6 +63,7 @@ struct Sightings {
     news: Vec<Event>,
     /// The replay's length.
     length_ns: u64,
+    sees_bios: bool,
 }
 
 fn is_of_block_layer(note: &&Note) -> bool {
@@ -72,7 +75,7 @@ fn is_of_block_layer(note: &&Note) -> bool {
 
 impl Sightings {
     /// Returns false at the end.
-    fn read_on(&mut self) -> Result<bool> {
+    fn read_on(&mut self) -> iotape_traces::Result<bool> {
         let Some(chunk) = self.reader.next_chunk()? else { return Ok(false) };
         self.waiting.extend(chunk.requests.iter().map(|seen| (key(seen, chunk.catalog), *seen)));
         let moved = |time: u64| time.saturating_sub(self.lead);
@@ -88,7 +91,8 @@ impl Sightings {
         // An earlier one has the filling of the scratch files in it.
         for sample in chunk.loads.iter().filter(|sample| sample.start_ns >= self.lead) {
             let mut sample = sample.clone();
-            (sample.start_ns, sample.end_ns) = (moved(sample.start_ns), moved(sample.end_ns));
+            sample.start_ns = moved(sample.start_ns);
+            sample.end_ns = moved(sample.end_ns);
             // The replay has the public counters already.
             sample.devices.retain(|load| load.shares.is_some());
             for load in &mut sample.devices {
@@ -102,7 +106,7 @@ impl Sightings {
     }
 
     /// The oldest like request that the kernel took up while this one was in flight.
-    fn of(&mut self, request: &Request, wanted: Key) -> Result<Option<Request>> {
+    fn of(&mut self, request: &Request, wanted: Key) -> iotape_traces::Result<Option<Request>> {
         let (from, to) = (
             request.submit + self.lead,
             request.end().or(request.accept).unwrap_or(request.submit) + self.lead,
@@ -134,52 +138,46 @@ impl Sightings {
     }
 }
 
-fn join(replayed: &Trace, observed: &Trace, out: impl Write) -> Result<()> {
+impl Edit for Sightings {
+    fn request(
+        &mut self,
+        mut row: Request,
+        catalog: &Catalog,
+    ) -> iotape_traces::Result<Option<Request>> {
+        if (self.sees_bios || !row.api.is_synchronous())
+            && let Some(seen) = self.of(&row, key(&row, catalog))?
+        {
+            row.complete = seen.complete.map(|time| time - self.lead);
+            row.block = seen.block;
+            row.flags |= seen.flags & (Flags::CQE_TIME | Flags::IO_WQ);
+        }
+        Ok(Some(row))
+    }
+}
+
+fn join(replayed: &Trace, observed: &Trace, sees_bios: bool, out: impl Write) -> Result<()> {
     let mut header = replayed.header().clone();
     header.probes.clone_from(&observed.header().probes);
-    let lead = header
-        .started_monotonic_ns
-        .unwrap_or(0)
-        .saturating_sub(observed.header().started_monotonic_ns.unwrap_or(0));
     header.notes.extend(observed.header().notes.iter().filter(is_of_block_layer).cloned());
-    let sees_bios = header.probes.iter().any(|probe| probe == "block_bio_queue");
-    let length_ns = replayed.last_ns();
-    let mut sightings = Sightings {
+    let started = |trace: &Trace| trace.header().started_monotonic_ns.unwrap_or(0);
+    let mut copier = Copier::new(Sightings {
         reader: observed.reader(),
-        lead,
+        lead: started(replayed).saturating_sub(started(observed)),
         waiting: VecDeque::new(),
         news: Vec::new(),
-        length_ns,
-    };
-    let (mut writer, mut reader) = (Writer::new(out, &header)?, replayed.reader());
+        length_ns: replayed.last_ns(),
+        sees_bios,
+    });
+    let mut writer = Writer::new(out, &header)?;
+    let mut reader = copier.prepare(replayed.reader());
     while let Some(chunk) = reader.next_chunk()? {
-        writer.define_for(&chunk)?;
-        for mut request in chunk.steps.rows().iter().copied() {
-            if (sees_bios || !request.api.is_synchronous())
-                && let Some(seen) = sightings.of(&request, key(&request, chunk.catalog))?
-            {
-                request.complete = seen.complete.map(|time| time - lead);
-                request.block = seen.block;
-                request.flags |= seen.flags & (Flags::CQE_TIME | Flags::IO_WQ);
-            }
-            writer.request(&request)?;
-        }
-        let (waits, samples) = (
-            chunk.waits.iter().copied().map(Event::Wait),
-            chunk.cpu.iter().copied().map(Event::Cpu),
-        );
-        let notes = chunk.notes.iter().cloned().map(Event::Note);
-        let loads = chunk.loads.iter().cloned().map(Event::Load);
-        for event in waits.chain(samples).chain(notes).chain(loads).chain(sightings.news.drain(..))
-        {
-            writer.event(event)?;
-        }
+        copier.chunk(&chunk, &mut writer)?;
+        copier.edit.news.drain(..).try_for_each(|event| writer.event(event))?;
     }
+    let mut sightings = copier.edit;
     while sightings.read_on()? {
         sightings.waiting.clear();
     }
     sightings.news.into_iter().try_for_each(|event| writer.event(event))?;
-    writer.advance(replayed.last_ns())?;
-    writer.finish(&replayed.summary().cloned().unwrap_or_default())?;
-    Ok(())
+    Ok(rewrite::finish(writer, replayed, reader.caveats(), Extent::Whole)?)
 }

@@ -1,14 +1,14 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use atomic_write_file::AtomicWriteFile;
+use atomic_write_file::unix::OpenOptionsExt as _;
 use iotape_traces::Privacy;
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
-use tempfile::{PathPersistError, TempPath};
 
 use super::{Error, Result, cannot};
 
@@ -16,15 +16,8 @@ use super::{Error, Result, cannot};
 pub struct Output {
     file: File,
     path: PathBuf,
-    staging: Staging,
-}
-
-enum Staging {
-    /// It has no name yet, so not even `kill -9` leaves anything behind.
-    Unnamed,
-    Named(TempPath),
-    /// Standard output, a pipe or a character device, which is written directly.
-    None,
+    /// `None` for standard output, a pipe or a character device, which is written directly.
+    staged: Option<AtomicWriteFile>,
 }
 
 /// A file whose errors say what it is.
@@ -44,10 +37,6 @@ impl Write for Labelled<'_> {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn names_standard_output(path: &Path) -> bool {
@@ -79,15 +68,10 @@ impl Output {
                 .map(|file| (file.dev(), file.ino()))
         };
         let replaced = identity(output);
-        match inputs
-            .into_iter()
-            .any(|input| replaced.is_some() && identity(input.as_ref()) == replaced)
-        {
-            true => Err(Error::Invalid(format!(
-                "the output {output:?} is also an input; choose another with -o"
-            ))),
-            false => Ok(()),
+        if replaced.is_some() && inputs.into_iter().any(|own| identity(own.as_ref()) == replaced) {
+            return Err(Error::OutputIsInput(output.into()));
         }
+        Ok(())
     }
 
     /// Writes a whole file.
@@ -100,7 +84,7 @@ impl Output {
     /// Starts a file that will replace `path`. `privacy` is that of what it is made from.
     pub fn create(path: &Path, privacy: Privacy) -> Result<Self> {
         let output = Self::with_mode(path, privacy.mode())?;
-        if !matches!(output.staging, Staging::None) {
+        if output.staged.is_some() {
             privacy
                 .hand_over(&output.file)
                 .map_err(cannot(format_args!("make {path:?} private")))?;
@@ -109,42 +93,25 @@ impl Output {
     }
 
     fn with_mode(path: &Path, mode: u32) -> Result<Self> {
-        let failed = cannot::<io::Error>(format!("create {path:?} (choose another place with -o)"));
+        let failed = |cause| Error::Output { path: path.into(), cause };
+        let direct = |file| Self { file, path: path.into(), staged: None };
         if names_standard_output(path) {
-            let file = io::stdout().as_fd().try_clone_to_owned().map_err(failed)?.into();
-            return Ok(Self { file, path: path.into(), staging: Staging::None });
+            return Ok(direct(io::stdout().as_fd().try_clone_to_owned().map_err(failed)?.into()));
         }
-        if let Some(existing) = fs::metadata(path).ok().filter(|existing| !existing.is_file()) {
-            if existing.is_dir()
-                || std::os::unix::fs::FileTypeExt::is_block_device(&existing.file_type())
-            {
-                return Err(Error::Invalid(format!(
-                    "{path:?} is a folder or a disk; give -o the name of a file"
-                )));
+        let mode = match fs::metadata(path) {
+            Ok(found) if found.is_file() => mode & (found.mode() | 0o600),
+            Ok(found) if found.is_dir() || found.file_type().is_block_device() => {
+                return Err(Error::OutputIsNoFile(path.into()));
             }
-            return Ok(Self {
-                file: File::options().write(true).open(path).map_err(failed)?,
-                path: path.into(),
-                staging: Staging::None,
-            });
-        }
+            Ok(_) => return File::options().write(true).open(path).map(direct).map_err(failed),
+            Err(_) => mode,
+        };
         // A link is followed, so that it is the file that is replaced and not the link.
-        let path = path.canonicalize().unwrap_or_else(|_| path.into());
-        let mode = fs::metadata(&path).map_or(mode, |replaced| mode & (replaced.mode() | 0o600));
-        let unnamed = rustix::fs::open(
-            folder_of(&path),
-            OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC,
-            Mode::from_raw_mode(mode),
-        );
-        if let Some(file) = unnamed.ok().filter(|_| Path::new("/proc/self/fd").exists()) {
-            return Ok(Self { file: file.into(), path, staging: Staging::Unnamed });
-        }
-        let named = tempfile::Builder::new()
-            .prefix(".iotape-")
-            .permissions(fs::Permissions::from_mode(mode))
-            .tempfile_in(folder_of(&path));
-        let (file, name) = named.map_err(failed)?.into_parts();
-        Ok(Self { file, path, staging: Staging::Named(name) })
+        let real = path.canonicalize().unwrap_or_else(|_| path.into());
+        let mut options = AtomicWriteFile::options();
+        options.read(true).mode(mode).preserve_mode(false).preserve_owner(false);
+        let staged = options.open(&real).map_err(failed)?;
+        Ok(Self { file: staged.try_clone().map_err(failed)?, path: real, staged: Some(staged) })
     }
 
     /// The file itself.
@@ -154,8 +121,7 @@ impl Output {
 
     /// Writes to the file, with errors that name it.
     pub fn writer(&self) -> impl Write + Send {
-        let what =
-            format!("{:?} (free some space there, or choose another place with -o)", self.path);
+        let what = format!("{:?} (free some space there, or choose another place)", self.path);
         Labelled { file: &self.file, what }
     }
 
@@ -163,7 +129,7 @@ impl Output {
     /// [`commit`](Self::commit) to wait for.
     pub fn flushing_during<T>(&self, write: impl FnOnce() -> T) -> Result<T> {
         const PAUSE: Duration = Duration::from_millis(100);
-        if matches!(self.staging, Staging::None) {
+        if self.staged.is_none() {
             return Ok(write());
         }
         let (writing, ended) = mpsc::channel::<()>();
@@ -188,36 +154,18 @@ impl Output {
 
     /// Puts the file in its place. It can still be written to, and read.
     pub fn commit(self) -> Result<File> {
-        self.place(|name, path| name.persist(path))
+        if let Some(staged) = self.staged {
+            staged.commit().map_err(cannot(format_args!("write {:?}", self.path)))?;
+        }
+        Ok(self.file)
     }
 
     /// The same, but it fails rather than replace a file.
     pub fn commit_as_new(self) -> Result<File> {
-        self.place(|name, path| name.persist_noclobber(path))
-    }
-
-    fn place(self, persist: fn(TempPath, &Path) -> Result<(), PathPersistError>) -> Result<File> {
-        let link = |name: &Path| {
-            Ok(rustix::fs::linkat(
-                CWD,
-                format!("/proc/self/fd/{}", self.file.as_raw_fd()),
-                CWD,
-                name,
-                AtFlags::SYMLINK_FOLLOW,
-            )?)
-        };
-        let named = match self.staging {
-            Staging::None => return Ok(self.file),
-            Staging::Named(name) => Ok(name),
-            Staging::Unnamed => tempfile::Builder::new()
-                .prefix(".iotape-")
-                .make_in(folder_of(&self.path), link)
-                .map(tempfile::NamedTempFile::into_temp_path),
-        };
-        let placed =
-            self.file.sync_data().and(named).and_then(|name| Ok(persist(name, &self.path)?));
-        placed.map_err(cannot(format_args!("write {:?}", self.path)))?;
-        Ok(self.file)
+        // With the data safe first, the name is empty only for a moment.
+        let claimed = self.file.sync_data().and_then(|()| File::create_new(&self.path));
+        claimed.map_err(cannot(format_args!("write {:?}", self.path)))?;
+        self.commit()
     }
 }
 

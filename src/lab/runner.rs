@@ -131,10 +131,10 @@ impl<'a> Runner<'a> {
             if options.soak { (folder.join("soak"), soak_runs) } else { (folder.clone(), runs) };
         let (folder, run) = (RunFolder::create(&folder)?, runs.len() as u32 + 1);
         let (outcome, trace) =
-            replay_into(replayer, options, self.observe, Some(&folder.run(run)))?;
+            replay_into(replayer, options, self.observe.then_some(&[]), Some(&folder.run(run)))?;
         folder.discard_after(run - u32::from(outcome.interrupted && outcome.stuck.is_empty()))?;
         if let Some(stuck) = outcome.stuck.first() {
-            return Err(Error::Invalid(format!("{name}: {stuck}")));
+            return Err(Error::Stuck(name.clone(), stuck.clone()));
         }
         runs.push(Analysis::of(&trace)?);
         self.done += 1;
@@ -144,7 +144,7 @@ impl<'a> Runner<'a> {
     pub fn finish(self) -> Result<Experiment> {
         match self.experiment.skipped.first() {
             Some((name, reason)) if self.experiment.candidates.is_empty() => {
-                Err(Error::Invalid(format!("nothing can run here; {name}: {reason}")))
+                Err(Error::NothingRuns(name.clone(), reason.clone()))
             }
             _ => Ok(self.experiment),
         }

@@ -8,29 +8,21 @@ use iotape_replay::{Options, Outcome, Replayer};
 use iotape_traces::Trace;
 
 use super::output::{temporary, to_temporary};
-use super::{Output, Result, cannot, observe};
+use super::{Error, Output, Result, cannot, observe};
 
-/// Makes one run and gives its result, which is kept at `path` if there is one. `observe` runs
-/// the tracer beside it, to add the kernel's completion times.
+/// Makes one run and gives its result, which is kept at `path` if there is one.
+///
+/// With `observe` the tracer runs beside it, to add the kernel's completion times, and probes the
+/// block layer of any devices or folders there.
 pub fn replay_into(
     replayer: &mut Replayer,
     options: &Options,
-    observe: bool,
-    path: Option<&Path>,
-) -> Result<(Outcome, Trace)> {
-    replay_observing(replayer, options, observe.then_some(&[]), path)
-}
-
-/// The same. With `devices` the tracer runs, and probes the block layer of any devices or folders there.
-pub fn replay_observing(
-    replayer: &mut Replayer,
-    options: &Options,
-    devices: Option<&[PathBuf]>,
+    observe: Option<&[PathBuf]>,
     path: Option<&Path>,
 ) -> Result<(Outcome, Trace)> {
     let privacy = replayer.trace().privacy();
     let output = path.map(|path| Output::create(path, privacy)).transpose()?;
-    let mut run = |out: &mut dyn Write| match devices {
+    let mut run = |out: &mut dyn Write| match observe {
         Some(devices) => observe::replay(replayer, options, devices, out),
         None => Ok(replayer.run(options, out)?),
     };
@@ -61,8 +53,7 @@ pub struct RunFolder(PathBuf);
 impl RunFolder {
     /// Makes the folder if need be.
     pub fn create(path: &Path) -> Result<Self> {
-        fs::create_dir_all(path)
-            .map_err(cannot(format_args!("make the folder {path:?} (choose another with -o)")))?;
+        fs::create_dir_all(path).map_err(|cause| Error::Output { path: path.into(), cause })?;
         Ok(Self(path.into()))
     }
 

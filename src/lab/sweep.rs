@@ -7,7 +7,6 @@ use iotape_plot::{Panel, Unit};
 use iotape_replay::{Mechanism, Options, Replayer, Setting};
 use iotape_traces::Note;
 use iotape_traces::compare::{self, Comparison, Run, Verdict};
-use serde_json::json;
 
 use super::experiment::{CPU, IOPS, Measure, SWITCHES, pairs_among, rounds};
 use super::grid::spell;
@@ -64,6 +63,35 @@ pub struct Sweep {
     pub compare: compare::Options,
 }
 
+/// What a sweep found. Settings go by their names.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// Its runs, its table and its picture.
+    pub experiment: Experiment,
+    /// Those that nothing beats on both CPU and p99, or in a closed loop CPU and run time.
+    pub frontier: Vec<String>,
+    /// The best and those tied with it. None, if the settings reached too few requests.
+    pub leaders: Vec<String>,
+    /// With several places or a budget: each later candidate against the first.
+    pub comparisons: Option<Vec<Comparison>>,
+}
+
+impl Outcome {
+    /// A sole leader.
+    pub fn recommended(&self) -> Option<&str> {
+        match &self.leaders[..] {
+            [only] => Some(only),
+            _ => None,
+        }
+    }
+
+    /// The gravest of the comparisons'.
+    pub fn verdict(&self) -> Option<Verdict> {
+        Verdict::gravest(self.comparisons.iter().flatten().map(|own| own.verdict))
+    }
+}
+
 impl Sweep {
     /// Three runs of each setting.
     pub fn new(settings: Vec<(String, Options)>) -> Self {
@@ -76,26 +104,14 @@ impl Sweep {
         }
     }
 
-    /// Runs the sweep, with its traces under `out`. The details hold `frontier`, the names of the
-    /// settings that nothing beats on both CPU and p99, or in a closed loop run time; `leaders`, the best and those tied with
-    /// it, or none if the settings reached too few requests; and `recommended`, a sole leader.
+    /// Runs the sweep in each place, such as on two disks, with its traces under `out`. The places'
+    /// names are used only where there are several.
     pub fn run(
-        &self,
-        replayer: &mut Replayer,
-        out: &Path,
-        watcher: &Watcher,
-    ) -> Result<Experiment> {
-        self.run_in(&mut [(String::new(), replayer)], out, watcher)
-    }
-
-    /// The same in several places, such as on two disks, each with its name. With more than one, or with
-    /// a budget, the experiment has comparisons, and the details their gravest `verdict`.
-    pub fn run_in(
         &self,
         places: &mut [(String, &mut Replayer)],
         out: &Path,
         watcher: &Watcher,
-    ) -> Result<Experiment> {
+    ) -> Result<Outcome> {
         let mut runner = Runner { observe: self.observe, ..Runner::new(out, self.runs, watcher) };
         let mut settings = Vec::new();
         let has_places = places.len() > 1;
@@ -109,9 +125,7 @@ impl Sweep {
             settings.extend(admitted.into_iter().map(|(name, options)| (name, options, index)));
         }
         if self.budget.is_some() && settings.len() == 1 {
-            return Err(Error::Invalid(
-                "a verdict needs two settings or two folders to compare".into(),
-            ));
+            return Err(Error::NothingToCompare);
         }
         let mut replayers = Vec::from_iter(places.iter_mut().map(|place| &mut *place.1));
         let is_open = |so_far: &[Candidate]| self.judge(so_far).iter().any(Comparison::is_open);
@@ -142,26 +156,22 @@ impl Sweep {
         let (mut leaders, mut conclusion) = field.conclude();
         let frontier = field.frontier();
 
-        if has_places || self.budget.is_some() {
-            experiment.comparisons = self.judge(&experiment.candidates);
-            let verdicts = || experiment.comparisons.iter().map(|own| own.verdict);
-            experiment.details.insert("verdict".into(), json!(Verdict::gravest(verdicts())));
+        let wants_verdicts = has_places || self.budget.is_some();
+        let comparisons = wants_verdicts.then(|| self.judge(&experiment.candidates));
+        if let Some(comparisons) = &comparisons {
             // The ranking does not allow for having been watched, so it may add nothing to the verdicts.
-            if verdicts().any(|own| matches!(own, Verdict::Same | Verdict::Inconclusive)) {
+            if comparisons
+                .iter()
+                .any(|own| matches!(own.verdict, Verdict::Same | Verdict::Inconclusive))
+            {
                 leaders.clear();
             }
-            conclusion = verdicts_in_words(&experiment);
+            conclusion = verdicts_in_words(&experiment, comparisons);
         }
 
         experiment.sheet.conclusion = conclusion;
         draw(&mut experiment, time, (!is_open_loop).then_some(p99), &frontier);
-        let recommended = leaders.first().filter(|_| leaders.len() == 1);
-        experiment.details.extend([
-            ("frontier".into(), json!(frontier)),
-            ("leaders".into(), json!(leaders)),
-            ("recommended".into(), json!(recommended)),
-        ]);
-        Ok(experiment)
+        Ok(Outcome { experiment, frontier, leaders, comparisons })
     }
 
     fn judge(&self, candidates: &[Candidate]) -> Vec<Comparison> {
@@ -175,7 +185,7 @@ impl Sweep {
     }
 }
 
-fn verdicts_in_words(experiment: &Experiment) -> String {
+fn verdicts_in_words(experiment: &Experiment, comparisons: &[Comparison]) -> String {
     let baseline = &experiment.candidates[0];
     let sentence = |(other, comparison): (&Candidate, &Comparison)| {
         format!(
@@ -187,7 +197,7 @@ fn verdicts_in_words(experiment: &Experiment) -> String {
             comparison.reason
         )
     };
-    let judged = experiment.candidates[1..].iter().zip(&experiment.comparisons);
+    let judged = experiment.candidates[1..].iter().zip(comparisons);
     Vec::from_iter(judged.map(sentence)).join(" ")
 }
 
@@ -252,7 +262,7 @@ impl Field<'_> {
             return (Vec::new(), advice.into());
         }
         if winner.runs.iter().all(|run| run.backlog().is_some()) {
-            let advice = "There is nothing to recommend, as every setting fell hopelessly behind; use --pace causal.";
+            let advice = "There is nothing to recommend, as every setting fell hopelessly behind; replay at the causal pace.";
             return (Vec::new(), advice.into());
         }
         let candidates = self.entrants.iter().map(|entrant| entrant.0);
@@ -296,7 +306,7 @@ impl Field<'_> {
                 winner.name,
                 tied[..count.min(3)].join("; "),
                 if count > 3 { format!(" and {} more", count - 3) } else { String::new() },
-                if count > alike { " More --runs may part them." } else { "" },
+                if count > alike { " More runs may part them." } else { "" },
             ),
         };
         tied.insert(0, winner.name.clone());

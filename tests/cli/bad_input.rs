@@ -50,10 +50,10 @@ fn contradictory_options_name_both() {
         .refuses("--count and --duration");
     bench
         .attempt("iotape synth -o t --size 2MiB --file-size 1MiB")
-        .refuses("--size 2 MiB is larger than --file-size");
+        .refuses("2 MiB is larger than a file of 1 MiB (see --size and --file-size)");
     bench
         .attempt("iotape replay t --pace max --speed 2")
-        .refuses("--speed has no meaning with --pace max");
+        .refuses("no meaning at the max pace; drop one of them (see --speed and --pace)");
     bench.attempt("iotape replay t --warmup 5").refuses("with its unit");
     bench
         .attempt("iotape record --keep 1s --trigger-latency 2s -- true")

@@ -6,9 +6,7 @@ use crate::support::{Bench, until};
 
 /// Writes `t.iotape`, of two threads and two files that start with `size` bytes. Rows are a microsecond apart.
 fn write_trace(bench: &Bench, size: u64, rows: impl IntoIterator<Item = Request>) {
-    let mut header = Header::new(Origin::Recording);
-    header.needs_version = Some(2);
-    let mut writer = Writer::new(Vec::new(), &header).unwrap();
+    let mut writer = Writer::new(Vec::new(), &Header::new(Origin::Recording)).unwrap();
     for number in [1, 2] {
         let mut file = File::opened(format!("file{number}"), false);
         file.size = Some(size);
@@ -86,9 +84,7 @@ fn a_short_transfer_that_is_new_means_no_prediction() {
 fn a_clone_whose_source_ends_a_chunk_is_made() {
     let bench = Bench::new();
     // A chunk ends where its paths fill it.
-    let mut header = Header::new(Origin::Recording);
-    header.needs_version = Some(2);
-    let mut writer = Writer::new(Vec::new(), &header).unwrap();
+    let mut writer = Writer::new(Vec::new(), &Header::new(Origin::Recording)).unwrap();
     writer.add_file(File::new("copy")).and(writer.add_thread(Thread::default())).unwrap();
     for number in 0..50 {
         let file = writer.add_file(File::new(format!("{number:9000}"))).unwrap();

@@ -50,3 +50,15 @@ fn a_log_with_no_offsets_has_figures_and_no_replay() {
     assert_eq!(bench.run("iotape stats job_lat.1.log --json").json()["reads"], 2);
     bench.attempt("iotape replay job_lat.1.log").refuses("log_offset=1");
 }
+
+#[test]
+fn a_refusal_or_a_doubt_names_the_flag_that_settles_it() {
+    let bench = Bench::new();
+    bench.write("five", "0.5,1,800,8,1\n1.5,1,900,8,0\n");
+    bench.attempt("iotape stats five").refuses("say which (see iotape import --format)");
+    let log = "fio version 3 iolog\n10 /data/a read 0 4096\n";
+    bench.write("torn.iolog", format!("{log}20 /data/a re\n30 /data/a read 0 4096\n"));
+    bench.attempt("iotape import torn.iolog").refuses("--skip-bad");
+    bench.write("two.iolog", log.repeat(2));
+    assert!(bench.run("iotape import two.iolog").out.contains("(see iotape import --logs)"));
+}

@@ -76,7 +76,9 @@ fn a_sweep_of_speeds_points_to_headroom_which_knows_when_it_is_itself_the_limit(
     bench.run("iotape synth -o light.iotape --rate 1000 --count 200 --buffered --file-size 1MiB");
     let said = bench.run("iotape headroom light.iotape --p99 5s --copies 4").out;
     assert!(said.contains("4 tenants can each run at") && said.contains("4.00× in all"), "{said}");
-    bench.attempt("iotape headroom t.iotape --p99 5ms --pace max").refuses("drop --pace");
+    bench
+        .attempt("iotape headroom t.iotape --p99 5ms --pace max")
+        .refuses("drop them (see --pace and --speed)");
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! Scripts written against a release, and the traces that it wrote, still work.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::Bench;
-use crate::support::released::{assert_shape, path, text};
+use crate::support::released::{RELEASES, assert_shape, path, text};
 
 /// Keys may be added, and nothing else may differ.
 fn assert_contains(released: &Value, now: &Value, place: &str) {
@@ -22,27 +22,84 @@ fn assert_contains(released: &Value, now: &Value, place: &str) {
     }
 }
 
+/// Each release's traces, by their names.
+fn released_traces() -> Vec<(&'static str, String)> {
+    let mut traces = Vec::new();
+    for release in RELEASES {
+        for entry in path(release, "traces").read_dir().unwrap() {
+            let name = entry.unwrap().file_name().into_string().unwrap();
+            traces.extend(name.strip_suffix(".iotape").map(|name| (release, name.to_owned())));
+        }
+    }
+    assert_eq!(traces.len(), 11);
+    traces
+}
+
 #[test]
 fn released_traces_give_the_released_rows_and_figures() {
     let bench = Bench::new();
-    for name in ["aio", "uring", "posix", "sync", "replay", "import"] {
-        std::fs::copy(path(&format!("traces/{name}.iotape")), bench.path("t.iotape")).unwrap();
-        let released = text(&format!("traces/{name}.csv"));
+    for (release, name) in released_traces() {
+        let own = |extension: &str| format!("traces/{name}.{extension}");
+        std::fs::copy(path(release, &own("iotape")), bench.path("t.iotape")).unwrap();
+        let released = text(release, &own("csv"));
         let exported = bench.run("iotape export t.iotape --format csv").out;
         assert_eq!(exported.lines().count(), released.lines().count(), "{name}");
         for (now, released) in exported.lines().zip(released.lines()) {
             // Columns may be added at the end.
             assert!(format!("{now},").starts_with(&format!("{released},")), "{now}\n{released}");
         }
-        let figures = serde_json::from_str(&text(&format!("traces/{name}.json"))).unwrap();
-        assert_contains(&figures, &bench.run("iotape stats t.iotape --json").json(), name);
+        let figures = serde_json::from_str(&text(release, &own("json"))).unwrap();
+        assert_contains(&figures, &bench.run("iotape stats t.iotape --json").json(), &name);
+    }
+}
+
+#[test]
+fn a_released_graph_is_the_same_in_a_copy_and_predicts() {
+    let bench = Bench::new();
+    std::fs::copy(path("4acb792", "traces/pipeline.iotape"), bench.path("t.iotape")).unwrap();
+    bench.run("iotape filter t.iotape -o copy.iotape");
+    let released: Value = serde_json::from_str(&text("4acb792", "traces/pipeline.json")).unwrap();
+    let copied = bench.run("iotape stats copy.iotape --json").json();
+    assert!(released["critical_path"].is_object());
+    assert_eq!(copied["critical_path"], released["critical_path"]);
+    let replay = bench.run("iotape replay t.iotape --pace causal --json").json();
+    assert_eq!(replay["prediction"]["lacks"], json!([]), "{replay}");
+}
+
+#[test]
+fn a_released_baseline_still_judges() {
+    let bench = Bench::new();
+    for name in ["baseline.json", "traces/sync.iotape", "traces/pipeline.iotape"] {
+        std::fs::copy(path("4acb792", name), bench.path(name.trim_start_matches("traces/")))
+            .unwrap();
+    }
+    let verdict = |trace: &str| {
+        let line = format!("iotape compare baseline.json {trace} --by requests --json");
+        bench.attempt(&line).json()["verdict"].clone()
+    };
+    assert_eq!([verdict("sync.iotape"), verdict("pipeline.iotape")], ["same", "regression"]);
+}
+
+/// The help's words for these are typed by hand, so this asks a replay what it did.
+#[test]
+fn a_replay_has_the_released_defaults() {
+    let bench = Bench::new();
+    for (release, cache) in [("b81d83b", "cold"), ("4acb792", "recorded")] {
+        std::fs::copy(path(release, "traces/sync.iotape"), bench.path("t.iotape")).unwrap();
+        let expected = json!({
+            "submit_batch": "recorded", "reap_batch": "recorded", "pace": "recorded", "speed": 1.0,
+            "timer": "precise", "io": "recorded", "cache": cache,
+        });
+        let replay = bench.run("iotape replay t.iotape --json").json();
+        assert_contains(&expected, &replay["replay"], release);
     }
 }
 
 #[test]
 fn released_flags_keep_their_spellings_defaults_and_choices() {
     let bench = Bench::new();
-    for line in text("flags.tsv").lines() {
+    let flags = RELEASES.map(|release| text(release, "flags.tsv")).concat();
+    for line in flags.lines() {
         let fields: Vec<_> = line.split('\t').chain(["", ""]).collect();
         let [command, flag, default, choices, ..] = fields[..] else { panic!("{line}") };
         let help = bench.run(&format!("iotape {command} -h")).out;
@@ -56,6 +113,8 @@ fn released_flags_keep_their_spellings_defaults_and_choices() {
         let first = lines.next().unwrap_or_else(|| panic!("{command} {flag} is gone"));
         let entry = [first].into_iter().chain(lines.take_while(|line| !is_entry(line)));
         let entry = Vec::from_iter(entry.flat_map(str::split_whitespace)).join(" ");
+        // Their help said `cold`, which holds only for a trace that does not know the cache.
+        let default = if flag == "--cache" { "recorded" } else { default };
         assert!(default.is_empty() || entry.contains(&format!("[default: {default}]")), "{entry}");
         let offered = entry.split("[possible values: ").nth(1).unwrap_or_default();
         for choice in choices.split_whitespace() {
@@ -64,11 +123,16 @@ fn released_flags_keep_their_spellings_defaults_and_choices() {
     }
 }
 
+/// Keys that have a value or not by the noise, or by what this machine allows.
+const UNCERTAIN: &[&str] =
+    &["blocked_share", "command", "more_runs", "problem", "recommended", "smallest_detectable"];
+
 /// `kernels` needs a guest, and the system tests check it.
 #[test]
 fn released_json_keys_keep_their_types() {
     let bench = Bench::new();
     bench.run("iotape synth -o t.iotape --count 400 --read-share 50% --file-size 4MiB");
+    bench.run("iotape synth -o timed.iotape --rate 2000 --count 200 --file-size 1MiB");
     bench.write("job.iolog", "fio version 3 iolog\n10 /data/a read 0 4096\n");
     for (shape, line) in [
         ("replay", "replay t.iotape -o r.iotape"),
@@ -77,10 +141,11 @@ fn released_json_keys_keep_their_types() {
         ("compare", "compare runs runs"),
         ("sweep", "sweep t.iotape --runs 2 --mechanism aio-getevents,sync"),
         ("study", "study blocksize --quick --runs 1"),
+        ("headroom", "headroom timed.iotape --p99 5s --runs 1"),
         ("import", "import job.iolog"),
         ("doctor", "doctor"),
         ("demo", "demo"),
     ] {
-        assert_shape(shape, &bench.attempt(&format!("iotape {line} --json")).json());
+        assert_shape(shape, &bench.attempt(&format!("iotape {line} --json")).json(), UNCERTAIN);
     }
 }

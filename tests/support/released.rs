@@ -1,42 +1,56 @@
-//! What the first release wrote.
+//! What the releases wrote.
 
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-pub fn path(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released").join(name)
+/// The commit of each, which names its folder.
+pub const RELEASES: [&str; 2] = ["b81d83b", "4acb792"];
+
+pub fn path(release: &str, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released").join(release).join(name)
 }
 
-pub fn text(name: &str) -> String {
-    std::fs::read_to_string(path(name)).unwrap()
+pub fn text(release: &str, name: &str) -> String {
+    std::fs::read_to_string(path(release, name)).unwrap()
 }
 
-/// Asserts that `actual` has every key that the release's output had, with the same type.
-pub fn assert_shape(command: &str, actual: &Value) {
-    let shape = serde_json::from_str(&text(&format!("shapes/{command}.json"))).unwrap();
-    assert!(actual.is_object());
-    assert_fits(&shape, actual, command);
+/// Asserts that `actual` has every key that a release's output had, with the same type. Only the
+/// keys in `unknown` may be `null` where the release had a value.
+pub fn assert_shape(command: &str, actual: &Value, unknown: &[&str]) {
+    let name = format!("shapes/{command}.json");
+    let releases = Vec::from_iter(RELEASES.iter().filter(|release| path(release, &name).exists()));
+    assert!(actual.is_object() && !releases.is_empty());
+    for release in releases {
+        assert_fits(
+            &serde_json::from_str(&text(release, &name)).unwrap(),
+            actual,
+            unknown,
+            command,
+        );
+    }
 }
 
-fn assert_fits(shape: &Value, actual: &Value, place: &str) {
+fn assert_fits(shape: &Value, actual: &Value, unknown: &[&str], place: &str) {
     match (shape, actual) {
-        (Value::Null, _) | (_, Value::Null) => {}
+        (Value::Null, _) => {}
         (Value::Object(keys), Value::Object(actual)) => {
             for (key, shape) in keys {
                 let place = format!("{place}.{key}");
-                assert_fits(
-                    shape,
-                    actual.get(key).unwrap_or_else(|| panic!("{place} is gone")),
-                    &place,
-                );
+                let value = actual.get(key).unwrap_or_else(|| panic!("{place} is gone"));
+                if !value.is_null() || !unknown.contains(&key.as_str()) {
+                    assert_fits(shape, value, unknown, &place);
+                }
             }
         }
         (Value::Array(shapes), Value::Array(items)) => {
             for (shape, item) in shapes.iter().cycle().zip(items) {
-                assert_fits(shape, item, place);
+                assert_fits(shape, item, unknown, place);
             }
         }
-        _ => assert_eq!(std::mem::discriminant(shape), std::mem::discriminant(actual), "{place}"),
+        _ => assert!(
+            std::mem::discriminant(shape) == std::mem::discriminant(actual),
+            "{place} was like {shape}, and is {actual}"
+        ),
     }
 }

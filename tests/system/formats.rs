@@ -114,7 +114,8 @@ fn an_anonymized_recording_holds_none_of_its_names() {
     };
     let host = format!("\"name\":\"{}\"", recorded.trace.header().host.name.as_ref().unwrap());
     let (before, after) = (expand("t.iotape"), expand("a.iotape"));
-    for name in ["secretprog", "secretfile", "/dev/zero", &host, bench.root().to_str().unwrap()] {
+    assert!(!before.contains("/dev/zero"), "an argument was recorded");
+    for name in ["secretprog", "secretfile", &host, bench.root().to_str().unwrap()] {
         assert!(before.contains(name) && !after.contains(name), "{name}");
     }
     assert_eq!(shapes(&bench.load("a.iotape").requests), shapes(&recorded.requests));

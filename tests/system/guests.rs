@@ -52,8 +52,8 @@ fn the_tracer_and_guest_tests_pass_on_5_10_6_1_6_12_and_7() {
     let jobs: [(_, &[Suite]); 7] = [
         ("5.10", &with_calls),
         ("6.1", &with_calls),
+        ("6.12", &with_calls),
         ("7", &whole),
-        ("6.12", &whole),
         ("5.10", &[tracepoints]),
         ("7", &[tracepoints]),
         ("7", &[("auto", page_cache::TESTS)]),
@@ -145,14 +145,16 @@ impl Outfit {
     /// Returns what the console showed. The files that the commands made go to `bench`.
     pub fn run(&self, bench: &Bench, cpus: u32, append: &str, mut payload: Payload) -> String {
         let mut machine = self.machine.clone();
-        (machine.cpus, machine.emulate, machine.timeout) = (cpus, true, Duration::from_secs(240));
+        machine.cpus = cpus;
+        machine.emulate = true;
+        machine.timeout = Duration::from_secs(240);
         machine.append = append.into();
         payload.modules.extend(self.modules.iter().map(ToString::to_string));
         payload
             .modules
             .extend(["null_blk", "overlay", "dm_mod", "raid1", "loop"].map(String::from));
         payload.programs = self.tools.iter().chain([&self.tests]).cloned().collect();
-        let kernel = Kernel::open(&self.kernel, None).unwrap();
+        let kernel = Kernel::open(&self.kernel, &[]).unwrap();
         let mut guest =
             Guest::prepare(&kernel, &machine, &self.iotape, &payload, bench.root()).unwrap();
         let ending = guest.run(&bench.path("console"), bench.root(), &Watcher::default()).unwrap();

@@ -33,9 +33,12 @@ fn requests_are_followed_through_multipath_and_dm_crypt() {
         (["/paths.data", "/dev/dm-0"].map(|file| timed(&recorded, file)), doubts),
         ([100, 100], [0, 0])
     );
-    // The recorder writes its trace to that disk.
+    // The recorder writes its trace to that disk, and a newly mounted ext4 reads its bitmaps ahead.
     let neighbours = recorded.analysis.neighbours.as_ref().unwrap();
-    assert!(neighbours.iter().all(|other| other.name == "iotape"), "{neighbours:?}");
+    assert!(
+        neighbours.iter().all(|other| ["iotape", "ext4lazyinit"].contains(&&*other.name)),
+        "{neighbours:?}"
+    );
     for name in ["nvme", "nullb1"] {
         let disk =
             recorded.analysis.devices.iter().find(|disk| disk.name.starts_with(name)).unwrap();

@@ -1,12 +1,15 @@
 //! Kernels as people have them, repacked from Debian's.
 
+use std::io::Read;
+
+use iotape::lab::guest::Kernel;
 use serde_json::Value;
 
 use crate::kernels::package;
 use crate::support::Bench;
 
 crate::tests! {
-    "$IOTAPE_KERNELS qemu-system-x86_64 rpmbuild zstd" each_layout_boots_with_its_modules,
+    "$IOTAPE_KERNELS qemu-system-x86_64 rpmbuild zstd" each_layout_unpacks_to_its_image_and_modules,
     "$IOTAPE_KERNELS qemu-system-x86_64 root" an_installed_release_boots_by_its_name,
     "$IOTAPE_KERNELS" what_is_no_kernel_or_several_exits_2_before_anything_boots,
     "$IOTAPE_KERNELS qemu-system-x86_64 mkfs.btrfs" btrfs_mounts_and_the_scheduler_is_pinned,
@@ -74,20 +77,37 @@ fn runs(result: &Value, candidates: usize) -> Vec<&Value> {
     runs
 }
 
-fn each_layout_boots_with_its_modules() {
+fn each_layout_unpacks_to_its_image_and_modules() {
     let bench = unpacked(REPACK);
-    let layouts = [
-        "debs/image_1_amd64.deb --modules debs/modules_1_amd64.deb --modules debs/extra_1_amd64.deb",
-        "debs",
-        "rpm/RPMS/x86_64/kernel-core-1-1.x86_64.rpm --modules rpm/RPMS/x86_64/kernel-modules-1-1.x86_64.rpm",
-        "linux.tar.gz",
-        "tree",
-        "build",
+    let original = |pattern: &str| {
+        let found = bench.run(&format!("find tree -name '{pattern}'")).out;
+        Some(bench.read(found.trim()))
+    };
+    let rpms =
+        ["core", "modules"].map(|part| format!("rpm/RPMS/x86_64/kernel-{part}-1-1.x86_64.rpm"));
+    let layouts: [&[&str]; 6] = [
+        &["debs/image_1_amd64.deb", "debs/modules_1_amd64.deb", "debs/extra_1_amd64.deb"],
+        &["debs"],
+        &[&rpms[0], &rpms[1]],
+        &["linux.tar.gz"],
+        &["tree"],
+        &["build"],
     ];
-    let kernels = layouts.join(" --kernel ");
-    let result = bench.attempt(&format!("iotape {ONCE} --bus virtio --kernel {kernels}")).json();
-    runs(&result, layouts.len());
-    assert_eq!(result["candidates"][2]["name"], "kernel-core-1-1.x86_64");
+    for layout in layouts {
+        let paths = Vec::from_iter(layout.iter().map(|name| bench.path(name)));
+        let kernel = Kernel::open(&paths[0], &paths[1..]).unwrap();
+        let mut image = Vec::new();
+        kernel.image().unwrap().read_to_end(&mut image).unwrap();
+        assert!(Some(image) == original("vmlinuz*"), "{layout:?}");
+        for name in ["virtio_blk", "virtio_pci", "virtio_ring"] {
+            assert!(kernel.module(name).unwrap() == original(&format!("{name}.ko")), "{layout:?}");
+        }
+    }
+    let [core, modules] = rpms;
+    let split = format!("iotape {ONCE} --bus virtio --kernel {core} --modules {modules}");
+    let result = bench.run(&split).json();
+    runs(&result, 1);
+    assert_eq!(result["candidates"][0]["name"], "kernel-core-1-1.x86_64");
 }
 
 fn an_installed_release_boots_by_its_name() {

@@ -32,7 +32,6 @@ fn kernels(bench: &Bench, versions: &[&str], flags: &str) -> (i32, Value) {
     let ended =
         bench.attempt(&format!("iotape kernels t.iotape{kernels} {flags} --emulate --json -o out"));
     assert!(bench.leftovers().is_empty());
-    crate::support::released::assert_shape("kernels", &ended.json());
     (ended.code, ended.json())
 }
 
@@ -69,6 +68,9 @@ fn a_kernel_is_no_worse_than_itself_and_a_slower_disk_is_worse_by_its_times() {
         (code, [1, 2].map(|index| result["candidates"][index]["comparison"]["verdict"].as_str())),
         (125, [Some("inconclusive"); 2])
     );
+    // The baseline has no comparison, and the others depend on the noise.
+    let unknown = ["comparison", "smallest_detectable", "more_runs", "blocked_share"];
+    crate::support::released::assert_shape("kernels", &result, &unknown);
     let by_times = |candidate: &str| {
         bench
             .attempt(&format!(

@@ -27,7 +27,7 @@ fn each_mechanism_works_on_5_10_or_is_refused_before_the_run() {
             format!("{replay} -o {name}.iotape > {name}.txt 2>&1; echo exit $? >> {name}.txt");
         payload.commands.push(vec!["sh".into(), "-c".into(), line]);
     }
-    let kernel = Kernel::open(crate::kernels::package("5.10").as_ref(), None).unwrap();
+    let kernel = Kernel::open(crate::kernels::package("5.10").as_ref(), &[]).unwrap();
     let iotape = crate::support::iotape();
     let mut guest =
         Guest::prepare(&kernel, &machine, iotape.as_ref(), &payload, bench.root()).unwrap();

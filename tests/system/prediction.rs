@@ -12,7 +12,8 @@ use crate::support::{Bench, Loaded, shapes};
 use crate::workloads;
 
 crate::tests! {
-    "root losetup mkfs.ext4 chrt" a_pipeline_replays_sooner_on_a_faster_disk_even_when_filtered,
+    "root losetup mkfs.ext4 chrt" a_pipeline_is_predicted_on_a_faster_disk_even_when_filtered,
+    "root" cpu_time_is_what_the_kernel_charged,
     "root" a_replay_creates_renames_and_unlinks_in_its_own_folder,
     "root filefrag" scratch_files_have_the_holes_and_unwritten_extents_that_were_met,
     "root losetup mkfs.ext4 chrt fio" a_thread_that_blocks_in_its_submit_calls_is_named_and_replayed_so,
@@ -31,27 +32,49 @@ fn watch(bench: &Bench, flags: &str) -> Loaded {
     bench.load("seen.iotape")
 }
 
-fn a_pipeline_replays_sooner_on_a_faster_disk_even_when_filtered() {
+fn a_pipeline_is_predicted_on_a_faster_disk_even_when_filtered() {
     let bench = Bench::new();
     let disk = ModelDisk::start(bench.root(), 128 << 20).unwrap();
     bench.shell("head -c 2M /dev/urandom > disk/source && cp disk/source disk/copy").exits(0);
     disk.settle(Model::new(12, 12, 32)).unwrap();
     let copy = "dd if=disk/source iflag=direct bs=16k | dd of=disk/copy iflag=fullblock oflag=direct conv=notrunc bs=256k";
-    bench.run(&format!("iotape record --no-posix -o t.iotape -- sh -c '{copy}'"));
-    bench.run("iotape filter t.iotape -o part.iotape --path */disk/* --anonymize");
-    disk.settle(Model::new(2, 2, 32)).unwrap();
+    let record = |name: &str| {
+        bench.run(&format!("iotape record --no-posix -o {name}t.iotape -- sh -c '{copy}'"));
+        let part = format!("{name}t.iotape -o {name}part.iotape --path */disk/* --anonymize");
+        bench.run(&format!("iotape filter {part}"));
+    };
+    record("");
+    disk.settle(Model::new(4, 4, 32)).unwrap();
+    record("true-");
     for (trace, lacks) in [("t", 0), ("part", 1)] {
         let replay = bench
             .run(&format!("iotape replay {trace}.iotape --dir disk --pace causal --json"))
             .json();
-        // It is a sixth, and without wake-ups it would be nearly the whole.
-        assert!(replay["prediction"]["ratio"].as_f64().unwrap() < 0.5, "{replay}");
+        let [recorded, truth] = ["", "true-"]
+            .map(|name| bench.load(&format!("{name}{trace}.iotape")).analysis.duration_ns as f64);
+        // It is a third, and without wake-ups it would be nearly the whole.
+        let error = replay["prediction"]["ratio"].as_f64().unwrap() / (truth / recorded);
+        assert!((0.8..1.25).contains(&error), "{error}: {replay}");
         assert_eq!(replay["prediction"]["lacks"].as_array().unwrap().len(), lacks);
         assert_eq!(
             replay["recorded_duration_ns"],
             bench.load(&format!("{trace}.iotape")).analysis.duration_ns
         );
     }
+}
+
+fn cpu_time_is_what_the_kernel_charged() {
+    // One process never leaves its CPU, and the others are too brief for a reading before their exit.
+    let work = "i=0; while [ $i -lt 300000 ]; do i=$((i+1)); done; \
+        for j in $(seq 200); do /bin/true; done; times > times";
+    let bench = Bench::new();
+    bench.write("work.sh", work);
+    bench.run("iotape record --no-posix -o t.iotape -- bash work.sh");
+    let seconds = |time: &str| time.trim_start_matches("0m").trim_end_matches('s').parse::<f64>();
+    let charged: f64 =
+        bench.text("times").split_whitespace().map(|own| seconds(own).unwrap()).sum();
+    let recorded = bench.load("t.iotape").analysis.cpu_time_ns().unwrap() as f64 / 1e9;
+    assert!((0.97..1.03).contains(&(recorded / charged)), "{recorded} and {charged}");
 }
 
 fn a_replay_creates_renames_and_unlinks_in_its_own_folder() {

@@ -461,7 +461,7 @@ fn a_thread_that_was_woken_by_another_depends_on_its_request() {
     let mut reader = RECORDED.trace.reader().with_dependencies();
     let (mut rows, mut handovers) = (Vec::new(), 0);
     while let Some(chunk) = reader.next_chunk().unwrap() {
-        for (_, row, dependencies) in chunk.steps.iter() {
+        for iotape_traces::Step { row, dependencies, .. } in chunk.steps.iter() {
             rows.push(*row);
             let is_on = |row: &Request, ending| {
                 row.length == 1 && chunk.catalog[row.file].path.ends_with(ending)

@@ -25,8 +25,9 @@ struct account {
 	u64 tid;		/* 0 while it is free */
 	u64 read, written;
 	u64 asleep_since;
+	u64 cpu_reported;	/* how much of its time on a CPU user space knows of */
 	struct fault fault;
-	u64 padding[2];
+	u64 padding;
 } accounts[1 << ACCOUNT_BITS] SEC(".bss.accounts");
 
 /* For each thread: how many places it passed over, as other threads had them. */
@@ -59,7 +60,7 @@ static __always_inline struct account *account_of(u32 tid)
 }
 
 /* Gives a thread an empty account, and says whether there was room. */
-__noinline bool open_account(u32 tid)
+__noinline bool open_account(u32 tid, u64 cpu_ns)
 {
 #pragma nounroll
 	for (u32 detours = 0; detours < MOST_DETOURS; detours++) {
@@ -67,6 +68,7 @@ __noinline bool open_account(u32 tid)
 
 		if (account->tid == tid || (!account->tid && compare_and_swap(&account->tid, 0, tid))) {
 			account->read = account->written = account->asleep_since = 0;
+			account->cpu_reported = cpu_ns;
 			account->fault.began = 0;
 			*detours_of(tid) = detours;
 			return true;
@@ -87,9 +89,9 @@ __noinline int book(u32 source)
 	/* A thread may still be switched out after its exit has closed its account. */
 	if (is_new && (current_is(PF_EXITING) || *detours_of(tid) == CROWDED_OUT))
 		return 0;
-	if (is_new && !open_account(tid)) {
+	if (is_new && !open_account(tid, READ(task, se.sum_exec_runtime))) {
 		*detours_of(tid) = CROWDED_OUT;
-		write_news(EV_CROWDED_OUT, API_SYNC, 0, 0, 0, 0);
+		emit_kind(EV_CROWDED_OUT, API_SYNC);
 		return 0;
 	}
 
@@ -107,15 +109,10 @@ __noinline int book(u32 source)
 		return 0;
 	__sync_fetch_and_add(&cursor->counted_read, more_read);
 	__sync_fetch_and_add(&cursor->counted_written, more_written);
-	if (source == FROM_RECORDED)
-		return 0;
-
-	struct event event = event_now(EV_UNSEEN, API_SYNC);
-
-	event.op = source == FROM_ELSEWHERE && uring_is_unseen ? FROM_URING : source;
-	event.request.offset = more_read;
-	event.request.length = more_written;
-	emit(&event);
+	if (source == FROM_ELSEWHERE && uring_is_unseen)
+		source = FROM_URING;
+	if (source != FROM_RECORDED)
+		write_event(EV_UNSEEN, API_SYNC, unseen, more_read, more_written, source);
 	return 0;
 }
 

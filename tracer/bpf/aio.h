@@ -160,8 +160,9 @@ static long report_aio_event(u32 index, struct aio_reaping *walk)
 
 	const struct user_io_event *done = &part->events[index % AIO_PART];
 
-	walk->event.request.key = aio_key(done->iocb, done->data);
-	walk->event.request.length = done->result;
+	walk->event.outcome.key = aio_key(done->iocb, done->data);
+	walk->event.outcome.result = done->result;
+	walk->event.outcome.position = NO_POSITION;
 	emit(&walk->event);
 	return 0;
 }
@@ -203,7 +204,7 @@ static __always_inline void report_ring_reaps(u64 queue, u64 id, const struct us
 	/* Another thread may have moved on since the ring was read. */
 	if (bpf_probe_read_user(&now, sizeof(now), &((struct user_aio_ring *)id)->head))
 		return;
-	walk->event.request.queue = queue;
+	walk->event.outcome.queue = queue;
 	if (!compare_and_swap(reported, first, now))
 		return;
 	report_aio_events(walk, slots + first, (now < first ? ring->slots : now) - first);
@@ -231,7 +232,7 @@ static long report_iocb(u32 index, struct aio_batch *batch)
 	struct user_iocb *iocb = &part->iocb;
 
 	request->queue = batch->queue;
-	request->tag = index;
+	request->place = index;
 	if (index == LONGEST_LOOP - 1 || fetch_part(part, batch->list, sizeof(*address), index, batch->count) ||
 	    bpf_probe_read_user(iocb, sizeof(*iocb), (void *)*address)) {
 		event.kind = EV_UNREADABLE;
@@ -309,11 +310,11 @@ __noinline int aio_wait_ends(u64 id, u64 list, s64 count)
 			bpf_map_delete_elem(&aio_heads, &queue);
 		else if (reported)
 			*reported = ring.head;
-		walk->event.request.queue = queue;
+		walk->event.outcome.queue = queue;
 		report_aio_events(walk, (void *)list, count);
 	}
 	walk->event.kind = EV_RETURN;
-	walk->event.request.length = count;
+	walk->event.returned = (struct returned){ count, NO_POSITION };
 	emit(&walk->event);
 	return 0;
 }
@@ -331,7 +332,7 @@ static __noinline void aio_setup_ends(u64 id_address)
 	bpf_probe_read_user(&id, sizeof(id), (void *)id_address);
 	queue = aio_context(id, &ring);
 	bpf_map_update_elem(&aio_heads, &queue, &head, BPF_ANY);
-	emit_news(EV_QUEUE_GONE, API_AIO, queue, 0, 0);
+	emit_outcome(EV_QUEUE_GONE, API_AIO, queue, 0, 0);
 }
 
 /* `transfer` is the kiocb that did the work, which under overlayfs is a copy of the request's. */
@@ -347,7 +348,7 @@ static __always_inline bool aio_finished(struct aio_kiocb *request, struct kiocb
 
 	u64 key = aio_key(BPF_CORE_READ(request, ki_res.obj), BPF_CORE_READ(request, ki_res.data));
 
-	write_news(EV_FINISHED, API_AIO, queue, key, result, end_position(queue, transfer));
+	write_outcome(EV_FINISHED, API_AIO, queue, key, result, end_position(queue, transfer));
 	return true;
 }
 

@@ -108,14 +108,14 @@ static __always_inline void name_owner(struct event *event, struct bio *bio)
 		kiocb = overlay_original(kiocb) ?: kiocb;
 	if (SYSCALL_NUMBER(current_regs()) != SYS_IO_SUBMIT) {
 		event->api = API_URING;
-		event->request.queue = recorded_ring((void *)kiocb);
-		event->request.key = (u64)kiocb;
+		event->queued_bio.queue = recorded_ring((void *)kiocb);
+		event->queued_bio.key = (u64)kiocb;
 	} else if (bpf_core_type_exists(struct aio_kiocb)) {
 		struct aio_kiocb *request = (void *)kiocb;
 
 		event->api = API_AIO;
-		event->request.queue = (u64)BPF_CORE_READ(request, ki_ctx);
-		event->request.key = aio_key(BPF_CORE_READ(request, ki_res.obj), BPF_CORE_READ(request, ki_res.data));
+		event->queued_bio.queue = (u64)BPF_CORE_READ(request, ki_ctx);
+		event->queued_bio.key = aio_key(BPF_CORE_READ(request, ki_res.obj), BPF_CORE_READ(request, ki_res.data));
 	}
 }
 
@@ -135,7 +135,7 @@ static __always_inline void mark_bio(struct bio *bio, int place, struct bio_mark
 	if (parent) {
 		party = parent->party;
 		is_reported = parent->is_reported;
-		event.request.tag = parent->bio;
+		event.queued_bio.parent = parent->bio;
 	}
 	*mark = (struct bio_mark){
 		.bio = address_of(bio), .queued = event.time, .party = party, .is_reported = is_reported,
@@ -159,12 +159,11 @@ static __always_inline void mark_bio(struct bio *bio, int place, struct bio_mark
 		return;
 	if (party == OURS && !how && (mark_in_use[AIO_CONTEXT] || mark_in_use[RING]))
 		name_owner(&event, bio);
-	event.op = place;
-	event.request.file = address_of(bio);
-	event.request.length = bytes;
-	event.request.op_flags = op;
-	event.request.flags = how | (flushes ? BIO_FLUSHES : 0) |
-			      (task_flags & (PF_KTHREAD | PF_IO_WORKER) && is_for_sync ? BIO_FOR_SYNCS : 0);
+	event.queued_bio.place = place;
+	event.queued_bio.bio = address_of(bio);
+	event.queued_bio.bytes = bytes;
+	event.queued_bio.flags = how | (flushes ? BIO_FLUSHES : 0) | (op == REQ_OP_READ ? 0 : BIO_WRITES) |
+				 (task_flags & (PF_KTHREAD | PF_IO_WORKER) && is_for_sync ? BIO_FOR_SYNCS : 0);
 	emit(&event);
 }
 
@@ -297,19 +296,19 @@ static long serve_bio(u32 index, struct serving *serving)
 {
 	struct bio *bio = serving->bio;
 	struct bio_mark *mark = find_mark((u64)bio);
-	struct request *request = &serving->event.request;
+	struct served_bio *served = &serving->event.served_bio;
 	u32 bytes = BPF_CORE_READ(bio, bi_iter.bi_size);
 	bool is_partial = bytes > serving->bytes_left;
 
 	serving->bytes_left -= bytes;
 	if (is_partial)
-		request->flags = BIO_GOES_ON;
+		served->goes_on = true;
 	if (mark) {
-		request->file = (u64)bio;
+		served->bio = (u64)bio;
 		if (mark->is_reported)
 			emit(&serving->event);
-		mark->issued = is_partial ? request->offset : 0;
-		if (!request->flags)
+		mark->issued = is_partial ? served->issued : 0;
+		if (!served->goes_on)
 			mark->bio = 0;
 	}
 	serving->bio = BPF_CORE_READ(bio, bi_next);
@@ -346,10 +345,10 @@ int on_served(u64 *args)
 	struct bio_mark *first = find_mark((u64)serving.bio);
 	struct flush_hint *flush = flush_hint_of(address_of(request));
 
-	serving.event.op = place;
+	serving.event.served_bio.place = place;
 	if (!serving.bio) {
 		serving.event.kind = EV_FLUSHED;
-		serving.event.request.offset = flush->issued;
+		serving.event.served_bio.issued = flush->issued;
 		if (flush->request == address_of(request))
 			emit(&serving.event);
 		flush->request = flush->request == address_of(request) ? 0 : flush->request;
@@ -357,11 +356,11 @@ int on_served(u64 *args)
 	}
 	/* A write with flushes about it ends twice, and has a handler of its own the first time. */
 	if (request->end_io && args[2])
-		serving.event.request.flags = BIO_GOES_ON;
+		serving.event.served_bio.goes_on = true;
 	else if (first)
 		count_end(place, first, serving.event.time);
 	if (first)
-		serving.event.request.offset = first->issued;
+		serving.event.served_bio.issued = first->issued;
 	serve_bios(&serving);
 	return 0;
 }
@@ -382,7 +381,7 @@ int on_bio_ended(u64 *args)
 	/* NVMe says so of a request's first bio alone, and the request's own end follows. */
 	if (is_multipath(place))
 		return 0;
-	event.request.file = mark->bio;
+	event.served_bio.bio = mark->bio;
 	if (place >= 0)
 		count_end(place, mark, event.time);
 	if (mark->is_reported)
@@ -398,6 +397,6 @@ int on_iomap_step(u64 *args)
 	struct iomap_iter *step = (void *)args[0];
 
 	if (*state_of(current_tid()) & THREAD_IN_CALL && step->inode->i_sb->s_magic == BTRFS_MAGIC)
-		write_news(EV_TURN, API_SYNC, 0, step->inode->i_ino, 0, step->pos);
+		write_event(EV_TURN, API_SYNC, turn, step->inode->i_ino, step->pos);
 	return 0;
 }

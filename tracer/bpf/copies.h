@@ -29,51 +29,51 @@ __noinline u64 offset_for(u32 fd, u64 pointer)
 	return offset;
 }
 
-static __always_inline void describe_copy(struct request *request, u64 number, struct pt_regs *regs)
+/* These two leave a descriptor in place of each end's file. */
+static __always_inline void describe_copy(struct copy *copy, u64 number, struct pt_regs *regs)
 {
 	bool is_sendfile = number == SYS_SENDFILE;
 	u64 first = SYSCALL_ARG1(regs), second = SYSCALL_ARG2(regs), third = SYSCALL_ARG3(regs);
 	u64 fourth = SYSCALL_ARG4(regs), fifth = SYSCALL_ARG5(regs);
 
-	request->file = is_sendfile ? second : first;
-	request->key = is_sendfile ? first : third;
-	request->length = is_sendfile ? fourth : fifth;
-	request->setup_flags = is_sendfile ? F_SENDFILE : number == SYS_SPLICE ? F_SPLICE : F_COPY_RANGE;
-	request->offset = offset_for(request->file, is_sendfile ? third : second);
-	request->tag = offset_for(request->key, is_sendfile ? 0 : fourth);
+	copy->from.file = is_sendfile ? second : first;
+	copy->to.file = is_sendfile ? first : third;
+	copy->length = is_sendfile ? fourth : fifth;
+	copy->flags = is_sendfile ? F_SENDFILE : number == SYS_SPLICE ? F_SPLICE : F_COPY_RANGE;
+	copy->from.offset = offset_for(copy->from.file, is_sendfile ? third : second);
+	copy->to.offset = offset_for(copy->to.file, is_sendfile ? 0 : fourth);
 }
 
-static __always_inline void describe_clone(struct request *request, struct pt_regs *regs)
+static __always_inline void describe_clone(struct copy *copy, struct pt_regs *regs)
 {
 	struct user_clone_range range = { .source = SYSCALL_ARG3(regs) };
 
 	if ((u32)SYSCALL_ARG2(regs) == FICLONERANGE && bpf_probe_read_user(&range, sizeof(range), (void *)range.source))
 		range.source = -1;
-	request->file = range.source;
-	request->key = SYSCALL_ARG1(regs);
-	request->offset = range.from;
-	request->tag = range.to;
+	copy->from.file = range.source;
+	copy->from.offset = range.from;
+	copy->to.file = SYSCALL_ARG1(regs);
+	copy->to.offset = range.to;
 
 	struct file *source = file_of(range.source);
 
-	request->length = range.length ?: BPF_CORE_READ(source, f_inode, i_size) - range.from;
+	copy->length = range.length ?: BPF_CORE_READ(source, f_inode, i_size) - range.from;
 }
 
 static __noinline bool copy_begins(u8 *state, u64 number, struct pt_regs *regs)
 {
 	struct event event = { .tid = current_tid(), .kind = EV_COPY, .api = API_SYNC };
-	struct request *request = &event.request;
+	struct copy *copy = &event.copy;
 
 	if (number == SYS_IOCTL) {
 		event.op = OP_CLONE;
-		describe_clone(request, regs);
+		describe_clone(copy, regs);
 	} else {
-		describe_copy(request, number, regs);
+		describe_copy(copy, number, regs);
 	}
-	/* So far these are descriptors. */
-	request->file = identify((u64)file_of(request->file), OP_READ);
-	request->key = identify((u64)file_of(request->key), OP_WRITE);
-	if (!request->file && !request->key)
+	copy->from.file = identify((u64)file_of(copy->from.file), OP_READ);
+	copy->to.file = identify((u64)file_of(copy->to.file), OP_WRITE);
+	if (!copy->from.file && !copy->to.file)
 		return false;
 	name_thread(state, false);
 	event.time = bpf_ktime_get_ns();

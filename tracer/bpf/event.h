@@ -1,47 +1,54 @@
-/* What the probes tell user space. src/wire.rs mirrors this file, and tests that it does. */
+/* What the probes tell user space. `cargo xtask bpf` turns this into the Rust of objects/event.rs. */
 #pragma once
 
+#include <stdbool.h>
+#include <linux/types.h>
+
+/* Beside each is the member of struct event that it fills, if any. */
 enum kind {
-	EV_SUBMIT = 1,	/* an asynchronous request begins */
-	EV_CALL,	/* a synchronous one does; key is its buffer, and queue its open file */
-	EV_WAIT,	/* a reaping call begins; length is its minimum */
-	EV_SLEEP,	/* io_uring_enter has submitted and starts to wait */
-	EV_RETURN,	/* the thread's call returns; length is the result, and key whether it missed the cache */
-	EV_FINISHED,	/* the kernel finished a request */
-	EV_CQE,
-	EV_CQE_OF_DATA,	/* the same from a kernel that says only the user_data, which is in key */
-	EV_CQE_OVERFLOW,/* key is the user_data; op says whether unrecorded requests share the ring */
-	EV_REAPED,
-	EV_RING_REAPED,	/* found behind the head of an AIO ring, so reaped at no known time */
-	EV_IO_WQ,
-	EV_LINKED,	/* the next request waits for the one in length, or drains the ring if that is 0 */
-	EV_LINK_ENDS,	/* an unrecorded request lets the one behind it go */
-	EV_KEY_REUSED,	/* this key now belongs to something that is not recorded */
-	EV_UNREADABLE,	/* a request's description could not be read */
-	EV_QUEUE_GONE,	/* it is destroyed, or a new one has its address */
-	EV_WAKE,	/* op is the cause, key the thread woken, and offset when it fell asleep, or 0 */
-	EV_FILLED,	/* pages enter the cache: key is the inode's number, offset and length count pages */
-	EV_NAMING,	/* a call begins that may create, truncate, rename or unlink */
-	EV_COPY,	/* a call moves data from file and offset to key and tag; a file of 0 is a pipe or socket */
-	EV_FAULT,	/* op_flags is the page touched; key is set if any were brought in, and tag for advice */
-	EV_FAULT_ENDS,	/* with its range, and in tag the bytes that it moved; op says whether it was cut short */
-	EV_UNSEEN,	/* op is the source, offset the bytes read, and length those written */
-	EV_QUEUED,	/* a bio: file is its address, op its place, and tag its parent's address, or 0 */
-	EV_SERVED,	/* its request ends; offset is when that was issued, or 0 */
-	EV_FLUSHED,	/* likewise for a flush, on the device in op */
-	EV_TURN,	/* direct I/O reaches an offset of the inode in key */
-	EV_CROWDED_OUT,	/* the thread can have no account */
+	EV_SUBMIT,		/* request: an asynchronous one begins */
+	EV_CALL,		/* request: a synchronous one does */
+	EV_UNREADABLE,		/* request: its description could not be read */
+	EV_UNRECORDED,		/* request: its key now belongs to something that is not recorded */
+	EV_WAIT,		/* wait: a reaping call begins */
+	EV_SLEEP,		/* io_uring_enter has submitted and starts to wait */
+	EV_RETURN,		/* returned */
+	EV_FINISHED,		/* outcome: the kernel finished a request */
+	EV_CQE,			/* outcome */
+	EV_SETTLED_CQE,		/* settled_cqe */
+	EV_BARE_CQE,		/* bare_cqe: from a kernel that does not name its request */
+	EV_CQE_OVERFLOW,	/* bare_cqe */
+	EV_REAPED,		/* outcome */
+	EV_RING_REAPED,		/* outcome: found behind the head of an AIO ring, so reaped at no known time */
+	EV_IO_WQ,		/* outcome, with no result yet */
+	EV_REFUSED,		/* outcome: an SQE could not be prepared */
+	EV_LINKED,		/* link */
+	EV_LINK_ENDS,		/* outcome: an unrecorded request lets the one behind it go */
+	EV_QUEUE_GONE,		/* outcome, of the queue alone: it is destroyed, or a new one has its address */
+	EV_WAKE,		/* wake */
+	EV_CPU_TIME,		/* cpu_ns: since the thread's last */
+	EV_FILLED,		/* fill */
+	EV_NAMING,		/* a call begins that may create, truncate, rename or unlink */
+	EV_COPY,		/* copy */
+	EV_FAULT,		/* fault_start */
+	EV_FAULT_ENDS,		/* fault_end */
+	EV_UNSEEN,		/* unseen */
+	EV_QUEUED,		/* queued_bio */
+	EV_SERVED,		/* served_bio */
+	EV_FLUSHED,		/* served_bio, with no bio */
+	EV_TURN,		/* turn */
+	EV_CROWDED_OUT,		/* the thread can have no account */
 	EV_THREAD_GONE,
-	EV_TITLE,	/* of the process of the thread that is named next */
-	EV_THREAD,
-	EV_PATH,	/* a piece of a file's path, last component first */
-	EV_FILESYSTEM,
-	EV_CONTAINER,	/* the file is in another mount namespace: its number, and the host's name there */
-	EV_FILE,
-	EV_TEXT,	/* a piece of a path as the program spelled it */
-	EV_SPELLED,	/* that path is whole; the pieces before its text are of the folder that it starts from */
-	EV_NAMED,	/* what that call did, unless length is 0; file is set by an open */
-};
+	EV_TITLE,		/* text: of the process of the thread that is named next */
+	EV_THREAD,		/* thread */
+	EV_PATH,		/* text: a piece of a file's path, last component first */
+	EV_FILESYSTEM,		/* text */
+	EV_CONTAINER,		/* text: the host's name in the file's mount namespace, which is not the recorder's */
+	EV_FILE,		/* file */
+	EV_TEXT,		/* text: a piece of a path as the program spelled it */
+	EV_SPELLED,		/* that path is whole; the pieces before its text are of the folder that it starts from */
+	EV_NAMED,		/* named */
+} __attribute__((packed));
 
 enum cause {
 	WOKEN_BY_THREAD,	/* the event's own, which is traced */
@@ -71,7 +78,7 @@ enum op {
 #define F_NOTIFY_SIGNAL		(1 << 6)
 #define F_NOTIFY_THREAD		(1 << 7)
 #define F_IMPLIED_OFFSET	(1 << 8)
-/* These three go in setup_flags, as flags has no room. */
+/* These three are a copy's. */
 #define F_SENDFILE		(1 << 20)
 #define F_SPLICE		(1 << 21)
 #define F_COPY_RANGE		(1 << 22)
@@ -79,9 +86,6 @@ enum op {
 #define F_ALONE			(1 << 13)	/* nothing else is in flight on its ring */
 #define F_APPENDS		(1 << 14)
 #define F_CHOSEN_BUFFER		(1 << 15)
-
-/* Added to the address in EV_LINKED if that request's opcode is not recorded. */
-#define UNRECORDED 1
 
 #define FILE_BLOCK_DEVICE	(1 << 0)
 #define FILE_DELETED		(1 << 1)
@@ -95,77 +99,230 @@ enum op {
 #define BIO_SPLIT		(1 << 1)
 #define BIO_FLUSHES		(1 << 2)
 #define BIO_FOR_SYNCS		(1 << 3)	/* a helper has queued it, for whichever syncs are waiting */
-#define BIO_GOES_ON		(1 << 4)
+#define BIO_WRITES		(1 << 4)
 
 #define NAME_BYTES 48
 
 struct request {
-	u64 queue;	/* the kernel's context; for POSIX AIO, the process */
-	u64 key;	/* what the completion will be known by */
-	u64 file;
-	u64 offset;	/* at a request's end: the file position that the kernel used, or -1 */
-	s64 length;
-	u64 tag;	/* AIO: place in the batch; io_uring: user_data; POSIX: the buffer;
-			 * EV_CQE: the length that the kernel used */
-	u32 op_flags;
-	u32 setup_flags;
-	u16 flags;
-	u16 segments;
-	u16 priority;
-	u16 unused;
+	__u64 queue;		/* the kernel's context; for POSIX AIO, the process */
+	__u64 key;		/* what the completion will be known by; for a synchronous call, the open file */
+	__u64 file;
+	__u64 offset;
+	__s64 length;
+	union {
+		__u64 place;	/* native AIO: in the batch */
+		__u64 user_data;
+		__u64 buffer;	/* POSIX AIO, and the calls that may be its workers' */
+	};
+	__u32 op_flags;
+	__u32 setup_flags;
+	__u16 flags;
+	__u16 segments;
+	__u16 priority;
+	__u16 unused;
 };
 
-struct name {
-	u64 process;	/* EV_THREAD: as the kernel numbers it */
-	u32 own_tid;	/* and as the recorder's namespace numbers them */
-	u32 own_pid;
-	char text[NAME_BYTES];
+struct wait {
+	__u64 queue;
+	__s64 minimum;
+};
+
+#define NO_POSITION (-1ull)
+
+struct returned {
+	__s64 result;
+	__u64 position;		/* where in its file the transfer began */
+	bool has_missed;	/* the page cache */
+};
+
+struct outcome {
+	__u64 queue;
+	__u64 key;
+	__s64 result;
+	__u64 position;		/* where in its file the transfer ended */
+};
+
+/* For a ring on which the kernel has chosen offsets or lengths. */
+struct settled_cqe {
+	struct outcome outcome;
+	__u64 length;
+};
+
+struct bare_cqe {
+	__u64 queue;
+	__u64 user_data;
+	__s64 result;
+	bool is_mixed;		/* unrecorded requests share the ring */
+};
+
+/* The next request waits for the one before it, or drains the ring if that is 0. */
+struct link {
+	__u64 queue;
+	__u64 key;
+	__u64 before;
+	bool is_before_recorded;
+};
+
+struct wake {
+	__u64 asleep_since;	/* or 0 */
+	__u32 woken;
+	enum cause cause;
+};
+
+/* Pages of 4 KiB enter the cache. */
+struct fill {
+	__u64 inode;
+	__u64 first;
+	__u64 pages;
+};
+
+struct copy_end {
+	__u64 file;		/* 0 for a pipe or a socket */
+	__u64 offset;
+};
+
+struct copy {
+	struct copy_end from, to;
+	__s64 length;
+	__u32 flags;
+};
+
+struct span {
+	__u64 offset;
+	__u64 length;
+};
+
+struct fault_start {
+	struct span span;
+	__u64 file;
+	__u32 page;		/* the one touched */
+	bool has_brought_in;
+	bool is_advice;
+};
+
+struct fault_end {
+	struct span span;
+	__u64 bytes_moved;
+	bool is_cut_short;
+};
+
+struct unseen {
+	__u64 read;
+	__u64 written;
+	enum source source;
+};
+
+struct queued_bio {
+	__u64 bio;
+	__u64 parent;		/* or 0 */
+	__u64 queue, key;	/* of the request that it names, if the event's interface is asynchronous */
+	__u32 bytes;
+	__u16 flags;
+	__u8 place;
+};
+
+struct served_bio {
+	__u64 bio;
+	__u64 issued;		/* or 0 */
+	__u8 place;
+	bool goes_on;
+};
+
+/* Direct I/O reaches an offset. */
+struct turn {
+	__u64 inode;
+	__u64 offset;
+};
+
+#define THREAD_NAME_BYTES 16
+
+struct thread {
+	__u32 process;		/* as the kernel numbers it */
+	__u32 own_tid;		/* and as the recorder's namespace numbers them */
+	__u32 own_pid;
+	bool is_compat;		/* 32-bit */
+	__u8 name[THREAD_NAME_BYTES];
+};
+
+struct text {
+	__u32 piece;		/* EV_PATH: which of its component's */
+	__u32 mount_namespace;	/* EV_CONTAINER */
+	__u8 bytes[NAME_BYTES];
+};
+
+/* What a call did by name. */
+struct named {
+	__u64 file;		/* if it was an open */
+	__u64 size;		/* after a truncation */
+	__u32 op_flags;
+	bool has_acted;
 };
 
 struct file_facts {
-	u64 fingerprint;
-	u64 inode;
-	u64 size;
-	u32 device;
-	u32 generation;
-	u32 open_flags;
-	u32 flags;
-	u32 own_tid;	/* of the thread that used it, as the recorder's namespace numbers that */
+	__u64 fingerprint;
+	__u64 inode;
+	__u64 size;
+	__u32 device;
+	__u32 generation;
+	__u32 open_flags;
+	__u32 flags;
+	__u32 own_tid;	/* of the thread that used it, as the recorder's namespace numbers that */
 };
 
 struct event {
-	u64 time;
-	u32 tid;
-	u8 kind;
-	u8 api;
-	u8 op;		/* EV_PATH: which piece of its component; EV_THREAD: 32-bit */
-	u8 lap;		/* written last: one more than the times this ring has wrapped */
+	__u64 time;
+	__u32 tid;
+	enum kind kind;
+	__u8 api;
+	__u8 op;
+	__u8 lap;		/* written last: one more than the times this ring has wrapped */
 	union {
-		struct request request;
-		struct name name;
+		struct request request;	/* the largest */
+		struct wait wait;
+		struct returned returned;
+		struct outcome outcome;
+		struct settled_cqe settled_cqe;
+		struct bare_cqe bare_cqe;
+		struct link link;
+		struct wake wake;
+		__u64 cpu_ns;
+		struct fill fill;
+		struct copy copy;
+		struct fault_start fault_start;
+		struct fault_end fault_end;
+		struct unseen unseen;
+		struct queued_bio queued_bio;
+		struct served_bio served_bio;
+		struct turn turn;
+		struct thread thread;
+		struct text text;
 		struct file_facts file;
+		struct named named;
 	};
 };
+
+/* A word that user space and the probes use at the same time. */
+typedef __u64 shared_u64;
 
 #define URING_OPCODES 128
 #define OPCODE_UNKNOWN 127
 
 /* One for each CPU. The probes and user space write to different cache lines. */
 struct cursor {
-	u64 head;
-	u64 lost;
-	u64 first_lost_time;
-	u64 last_handled;
-	u64 in_timer;
-	u64 counted_read;
-	u64 counted_written;
-	u64 claimed;
-	u64 tail;
-	u64 era;	/* these two are the first CPU's alone; see tasks.h */
-	u64 rehearser;
-	u64 hotplug_steps;
-	u64 more_padding[4];
-	u64 other_opcodes[URING_OPCODES];
+	shared_u64 head;
+	shared_u64 lost;
+	shared_u64 first_lost_time;
+	shared_u64 last_handled;
+	shared_u64 in_timer;
+	shared_u64 counted_read;
+	shared_u64 counted_written;
+	shared_u64 claimed;
+	shared_u64 tail;
+	shared_u64 era;	/* these two are the first CPU's alone; see tasks.h */
+	shared_u64 calibrator;
+	shared_u64 hotplug_steps;
+	shared_u64 more_padding[4];
+	shared_u64 other_opcodes[URING_OPCODES];
 };
 
 #define WATCHED_DISKS 32
@@ -175,39 +332,40 @@ struct cursor {
 enum party { OURS, WRITE_BACK, OTHERS, PARTIES };
 
 struct load {
-	u64 requests;
-	u64 time;
-	u64 read;
-	u64 written;
+	shared_u64 requests;
+	shared_u64 time;
+	shared_u64 read;
+	shared_u64 written;
 };
 
 #define NEIGHBOUR_SLOTS 2048
 
 /* Any other tag is a hash of a process and its name. */
-enum { SLOT_FREE, SLOT_CLAIMED };
+#define SLOT_FREE 0
+#define SLOT_CLAIMED 1
 
 struct neighbour_slot {
-	u64 tag;
-	u64 own_pid;
-	u64 name[2];
-	u64 read;
-	u64 written;
+	shared_u64 tag;
+	shared_u64 own_pid;
+	shared_u64 name[2];
+	shared_u64 read;
+	shared_u64 written;
 };
 
 enum target { TARGET_CHILDREN, TARGET_PROCESS, TARGET_CGROUP, TARGET_ALL };
 
 struct config {
-	u64 target_id;		/* the spawning thread, or the cgroup */
-	u64 pid_namespace;	/* the recorder's, by inode number */
-	u64 mount_namespace;
-	u32 target;
-	u32 own_pid;
-	u32 ring_shift;		/* log2 of the events in each CPU's ring */
-	u32 async_only;
-	u32 predicts;		/* whether to record wake-ups, the cache, the life of files and the counts */
-	u32 through_perf;	/* whether perf.h's programs are the ones in use */
-	u32 page_order;		/* log2 of how many times 4 KiB a page is */
-	u32 watches_stacked;
-	u32 multipath_places;	/* a bit for each watched disk that passes its bios on to hidden paths */
-	u32 unused;
+	__u64 target_id;		/* the spawning thread, or the cgroup */
+	__u64 pid_namespace;	/* the recorder's, by inode number */
+	__u64 mount_namespace;
+	__u32 target;
+	__u32 own_pid;
+	__u32 ring_shift;		/* log2 of the events in each CPU's ring */
+	__u32 async_only;
+	__u32 predicts;		/* whether to record wake-ups, the cache, the life of files and the counts */
+	__u32 through_perf;	/* whether perf.h's programs are the ones in use */
+	__u32 page_order;		/* log2 of how many times 4 KiB a page is */
+	__u32 watches_stacked;
+	__u32 multipath_places;	/* a bit for each watched disk that passes its bios on to hidden paths */
+	__u32 unused;
 };

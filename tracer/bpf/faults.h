@@ -39,14 +39,14 @@ __noinline u64 faulting_file(void)
 	return fault->file > IMAGE ? fault->file : 0;
 }
 
-/* Gives a request the bytes of some pages, as far as the file has them. */
-static __always_inline void span_pages(struct request *request, struct file *file, u64 first, u64 end)
+/* The bytes of some pages, as far as the file has them. */
+static __always_inline void span_pages(struct span *span, struct file *file, u64 first, u64 end)
 {
 	u64 size = BPF_CORE_READ(file, f_mapping, host, i_size);
 
-	request->offset = first << PAGE_SHIFT;
+	span->offset = first << PAGE_SHIFT;
 	end <<= PAGE_SHIFT;
-	request->length = (size > request->offset && size < end ? size : end) - request->offset;
+	span->length = (size > span->offset && size < end ? size : end) - span->offset;
 }
 
 /* Says that the fault has been reading, or is storing. */
@@ -58,14 +58,14 @@ __noinline bool announce_fault(u32 op, u64 since)
 
 	if (!fault || !file)
 		return false;
-	event.request.file = identify_opened((u64)file, BPF_CORE_READ(file, f_flags), op);
-	if (!event.request.file)
+	event.fault_start.file = identify_opened((u64)file, BPF_CORE_READ(file, f_flags), op);
+	if (!event.fault_start.file)
 		return false;
 	name_thread_at(state_of(event.tid), SYSCALL_IS_COMPAT(current_regs()), since);
-	span_pages(&event.request, file, fault->page, fault->page + 1);
-	event.request.op_flags = fault->page;
-	event.request.key = fault->end;
-	event.request.tag = fault->is_advice;
+	span_pages(&event.fault_start.span, file, fault->page, fault->page + 1);
+	event.fault_start.page = fault->page;
+	event.fault_start.has_brought_in = fault->end;
+	event.fault_start.is_advice = fault->is_advice;
 	emit(&event);
 	return true;
 }
@@ -79,19 +79,19 @@ static __always_inline u64 bytes_read_in_fault(void)
 __noinline int finish_fault(u64 time, bool is_cut_short)
 {
 	struct fault *fault = fault_of(current_tid());
-	struct event event = {
-		.time = time, .tid = current_tid(), .kind = EV_FAULT_ENDS, .api = API_MMAP, .op = is_cut_short,
-	};
+	struct event event = { .time = time, .tid = current_tid(), .kind = EV_FAULT_ENDS, .api = API_MMAP };
+	struct fault_end *end = &event.fault_end;
 
 	if (!fault || !(fault->is_reading || fault->is_writing))
 		return 0;
 	if (fault->is_reading && fault->end) {
-		span_pages(&event.request, (void *)fault->file, fault->first, fault->end);
-		event.request.tag = bytes_read_in_fault();
+		span_pages(&end->span, (void *)fault->file, fault->first, fault->end);
+		end->bytes_moved = bytes_read_in_fault();
 	} else if (fault->is_writing && fault->dirtied_at) {
-		span_pages(&event.request, (void *)fault->file, fault->first_dirty, fault->first_dirty + fault->dirty_pages);
-		event.request.tag = event.request.length;
+		span_pages(&end->span, (void *)fault->file, fault->first_dirty, fault->first_dirty + fault->dirty_pages);
+		end->bytes_moved = end->span.length;
 	}
+	end->is_cut_short = is_cut_short;
 	fault->is_reading = fault->is_writing = false;
 	emit(&event);
 	return 0;

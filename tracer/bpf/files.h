@@ -72,8 +72,8 @@ static long walk_step(u32 step, struct path_walk *walk)
 
 	event->kind = EV_PATH;
 	/* No branch on this: Linux 6.1 verifies one turn of a loop, and cuts what that does not reach. */
-	event->op = walk->bytes_sent / (NAME_BYTES - 1);
-	bpf_probe_read_kernel_str(event->name.text, NAME_BYTES, name + walk->bytes_sent);
+	event->text.piece = walk->bytes_sent / (NAME_BYTES - 1);
+	bpf_probe_read_kernel_str(event->text.bytes, NAME_BYTES, name + walk->bytes_sent);
 	if (!emit(event))
 		return walk->lost = true;
 
@@ -98,11 +98,11 @@ static __always_inline bool name_container(struct event *event)
 	struct nsproxy *spaces = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), nsproxy);
 	struct uts_namespace *names = BPF_CORE_READ(spaces, uts_ns);
 
-	event->name.process = BPF_CORE_READ(spaces, mnt_ns, ns.inum);
-	if (event->name.process == config.mount_namespace)
+	event->text.mount_namespace = BPF_CORE_READ(spaces, mnt_ns, ns.inum);
+	if (event->text.mount_namespace == config.mount_namespace)
 		return true;
 	event->kind = EV_CONTAINER;
-	bpf_core_read_str(event->name.text, NAME_BYTES, &names->name.nodename);
+	bpf_core_read_str(event->text.bytes, NAME_BYTES, &names->name.nodename);
 	return emit(event);
 }
 
@@ -158,7 +158,7 @@ __noinline u64 describe_file(u64 address, u64 fingerprint)
 	struct event *event = &walk->event;
 
 	start_walk(walk, &file->f_path);
-	bpf_probe_read_kernel_str(event->name.text, NAME_BYTES, BPF_CORE_READ(file, f_inode, i_sb, s_type, name));
+	bpf_probe_read_kernel_str(event->text.bytes, NAME_BYTES, BPF_CORE_READ(file, f_inode, i_sb, s_type, name));
 	if (!emit(event) || !name_container(event))
 		return fingerprint;
 	loop(PATH_STEPS, walk_step, walk);
@@ -288,7 +288,7 @@ __out_of_line bool place_in_file(struct event *event, u64 address, u32 open_flag
 	}
 
 	if (event->api == API_SYNC)
-		request->queue = address;
+		request->key = address;
 
 	bool appends = request->op_flags & RWF_APPEND || (open_flags & O_APPEND && !(request->op_flags & RWF_NOAPPEND));
 

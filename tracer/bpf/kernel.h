@@ -146,6 +146,8 @@ struct uts_namespace { struct new_utsname name; };
 struct mnt_namespace { struct ns_common ns; };
 struct nsproxy { struct uts_namespace *uts_ns; struct mnt_namespace *mnt_ns; };
 struct io_uring_task { struct file *registered_rings[1]; };
+struct sched_entity { u64 sum_exec_runtime; };
+
 struct task_struct {
 	unsigned int __state;
 	unsigned long state;	/* before Linux 5.14 */
@@ -153,6 +155,7 @@ struct task_struct {
 	u8 on_cpu;	/* once an int, whose first byte says the same */
 	unsigned int in_iowait:1;
 	unsigned int flags;
+	struct sched_entity se;
 	struct mm_struct *mm;
 	int pid;
 	int tgid;

@@ -24,14 +24,14 @@ static __always_inline bool naming_begins(u8 *state, u64 number, struct pt_regs 
 	if (number == SYS_UNLINKAT && SYSCALL_ARG3(regs) & AT_REMOVEDIR)
 		return false;
 	name_thread(state, false);
-	emit_news(EV_NAMING, API_SYNC, 0, 0, 0);
+	emit_kind(EV_NAMING, API_SYNC);
 	return true;
 }
 
 static long spell_piece(u32 index, struct path_walk *walk)
 {
 	struct event *event = &walk->event;
-	long length = bpf_probe_read_user_str(event->name.text, NAME_BYTES, walk->text + (u64)index * (NAME_BYTES - 1));
+	long length = bpf_probe_read_user_str(event->text.bytes, NAME_BYTES, walk->text + (u64)index * (NAME_BYTES - 1));
 
 	event->kind = EV_TEXT;
 	if (length < 0 || !emit(event))
@@ -74,12 +74,12 @@ static __always_inline bool describe_open(struct event *event, u32 flags, u32 fd
 		event->op = OP_CREATE;
 	} else if (flags & O_TRUNC && mode & FMODE_WRITE) {
 		event->op = OP_TRUNCATE;
-		event->request.op_flags = O_TRUNC;
+		event->named.op_flags = O_TRUNC;
 	} else {
 		return false;
 	}
-	event->request.file = identify((u64)file, event->op);
-	return event->request.file;
+	event->named.file = identify((u64)file, event->op);
+	return event->named.file;
 }
 
 static __always_inline bool describe_naming(struct event *event, u64 number, struct pt_regs *regs)
@@ -90,7 +90,7 @@ static __always_inline bool describe_naming(struct event *event, u64 number, str
 	switch (number) {
 	case SYS_TRUNCATE:
 		event->op = OP_TRUNCATE;
-		event->request.offset = second;
+		event->named.size = second;
 		return spell_path(AT_FDCWD, first);
 	case SYS_UNLINK:
 		event->op = OP_UNLINK;
@@ -103,20 +103,22 @@ static __always_inline bool describe_naming(struct event *event, u64 number, str
 		return spell_path(AT_FDCWD, first) && spell_path(AT_FDCWD, second);
 	}
 	event->op = OP_RENAME;
-	event->request.op_flags = number == SYS_RENAMEAT2 ? fifth : 0;
+	event->named.op_flags = number == SYS_RENAMEAT2 ? fifth : 0;
 	return spell_path(first, second) && spell_path(third, fourth);
 }
 
 static __noinline void naming_ends(u64 number, struct pt_regs *regs, s64 result)
 {
+	/* The return goes first, so that its time leaves out the sending of paths. */
 	struct event event = event_now(EV_RETURN, API_SYNC);
 
-	/* The return goes first, so that its time leaves out the sending of paths. */
+	event.returned.position = NO_POSITION;
 	emit(&event);
 	event.kind = EV_NAMED;
+	event.named = (struct named){};
 	if (result >= 0 && is_open(number))
-		event.request.length = describe_open(&event, open_flags_of(number, regs), result);
+		event.named.has_acted = describe_open(&event, open_flags_of(number, regs), result);
 	else if (result >= 0)
-		event.request.length = describe_naming(&event, number, regs);
+		event.named.has_acted = describe_naming(&event, number, regs);
 	emit(&event);
 }

@@ -31,7 +31,7 @@ static __always_inline int pages_are_cached(u64 inode, u64 index, u8 order)
 	if (fault)
 		fault_brings_in(fault, inode, first, pages_in(order));
 	else
-		write_news(EV_FILLED, API_SYNC, 0, inode, pages_in(order), first);
+		write_event(EV_FILLED, API_SYNC, fill, inode, first, pages_in(order));
 	return 0;
 }
 

@@ -88,7 +88,7 @@ int on_uring_hand_off_perf(struct trace_event_raw_io_uring_queue_async_work *rec
 SEC("tracepoint")
 int on_uring_sleep_perf(struct trace_event_raw_io_uring_cqring_wait *record)
 {
-	return uring_sleeps((u64)record->ctx);
+	return uring_sleeps();
 }
 
 SEC("tracepoint")

@@ -61,7 +61,7 @@ static long report_aiocb(u32 index, struct aiocb_list *list)
 		if (bpf_probe_read_user(&request->offset, sizeof(u64), (void *)address + AIOCB_OFFSET))
 			event.kind = EV_UNREADABLE;
 		request->length = aiocb.bytes;
-		request->tag = aiocb.buffer;
+		request->buffer = aiocb.buffer;
 	}
 	if (aiocb.event.notify == SIGEV_SIGNAL && aiocb.event.signal)
 		request->flags = F_NOTIFY_SIGNAL;
@@ -89,12 +89,12 @@ static __always_inline int posix_call_begins(struct user_regs *regs, enum posix_
 		s64 result;
 
 		if (!bpf_probe_read_user(&result, sizeof(result), (void *)first + AIOCB_RESULT))
-			emit_news(EV_REAPED, API_POSIX, current_pid(), first, result);
+			emit_outcome(EV_REAPED, API_POSIX, current_pid(), first, result);
 		return 0;
 	}
 
 	if (function == POSIX_SUSPEND) {
-		emit_news(EV_WAIT, API_POSIX, current_pid(), 0, 1);
+		emit_wait(API_POSIX, current_pid(), 1);
 		return 0;
 	}
 

@@ -11,6 +11,7 @@
 #include "completions.h"
 #include "tasks.h"
 #include "accounts.h"
+#include "cpu_time.h"
 #include "task_changes.h"
 #include "opening.h"
 #include "files.h"

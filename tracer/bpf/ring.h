@@ -136,31 +136,47 @@ static __always_inline struct event event_now(enum kind kind, enum api api)
 	return (struct event){ .time = bpf_ktime_get_ns(), .tid = current_tid(), .kind = kind, .api = api };
 }
 
-#define NO_POSITION (-1ull)
+/* Sends an event of the current thread with one member. It is written in place, and takes no stack. */
+#define write_event(own_kind, own_api, member, ...)				\
+	do {									\
+		u64 time_ = bpf_ktime_get_ns();					\
+		u32 tid_ = current_tid();					\
+		u8 lap_;							\
+		struct event *slot_ = reserve(&lap_);				\
+										\
+		if (slot_) {							\
+			slot_->time = time_;					\
+			slot_->tid = tid_;					\
+			slot_->kind = own_kind;					\
+			slot_->api = own_api;					\
+			slot_->member = (typeof(slot_->member)){ __VA_ARGS__ };	\
+			send(slot_, lap_);					\
+		}								\
+	} while (0)
 
-/* Says something of one request. Half of all events are these, so they are written in place. */
-static __always_inline void write_news(enum kind kind, enum api api, u64 queue, u64 key, s64 result, u64 position)
+static __always_inline void write_outcome(enum kind kind, enum api api, u64 queue, u64 key, s64 result, u64 position)
 {
-	u64 time = bpf_ktime_get_ns();
-	u32 tid = current_tid();
-	u8 lap;
-	struct event *slot = reserve(&lap);
-
-	if (!slot)
-		return;
-	slot->time = time;
-	slot->tid = tid;
-	slot->kind = kind;
-	slot->api = api;
-	slot->request.queue = address_of((void *)queue);
-	slot->request.key = address_of((void *)key);
-	slot->request.offset = position;
-	slot->request.length = result;
-	send(slot, lap);
+	write_event(kind, api, outcome, address_of((void *)queue), address_of((void *)key), result, position);
 }
 
-/* The same out of line. A chain of calls has 512 bytes of stack, and sys_enter's needs most. */
-static __noinline void emit_news(enum kind kind, enum api api, u64 queue, u64 key, s64 result)
+/* These are out of line. A chain of calls has 512 bytes of stack, and sys_enter's needs most. */
+static __noinline void emit_outcome(enum kind kind, enum api api, u64 queue, u64 key, s64 result)
 {
-	write_news(kind, api, queue, key, result, NO_POSITION);
+	write_outcome(kind, api, queue, key, result, NO_POSITION);
+}
+
+static __noinline void emit_wait(enum api api, u64 queue, s64 minimum)
+{
+	write_event(EV_WAIT, api, wait, address_of((void *)queue), minimum);
+}
+
+static __noinline void emit_return(enum api api, s64 result)
+{
+	write_event(EV_RETURN, api, returned, result, NO_POSITION);
+}
+
+/* For a kind that has no member. */
+static __always_inline void emit_kind(enum kind kind, enum api api)
+{
+	emit_outcome(kind, api, 0, 0, 0);
 }

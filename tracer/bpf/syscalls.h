@@ -65,7 +65,7 @@ static __always_inline void describe_call(struct event *event, u64 number, struc
 	bool is_plain = number == SYS_READ || number == SYS_WRITE;
 	bool is_positional = !is_plain && number != SYS_READV && number != SYS_WRITEV;
 
-	request->key = second;
+	request->buffer = second;
 	request->length = third;
 	request->offset = is_positional ? fourth : -1;
 	if (number == SYS_PREADV2 || number == SYS_PWRITEV2)
@@ -105,7 +105,7 @@ static __always_inline bool uring_call_begins(u8 *state, struct pt_regs *regs)
 	if (uring_is_unseen)
 		return false;
 	if (minimum && flags & IORING_ENTER_GETEVENTS)
-		emit_news(EV_WAIT, API_URING, ring_of(SYSCALL_ARG1(regs), flags), 0, minimum);
+		emit_wait(API_URING, ring_of(SYSCALL_ARG1(regs), flags), minimum);
 	return true;
 }
 
@@ -120,14 +120,14 @@ static __always_inline bool aio_call_begins(u8 *state, u64 number, struct pt_reg
 	if (!queue)
 		return false;
 	if (number == SYS_IO_DESTROY) {
-		emit_news(EV_QUEUE_GONE, API_AIO, queue, 0, 0);
+		emit_outcome(EV_QUEUE_GONE, API_AIO, queue, 0, 0);
 		return false;
 	}
 	*state |= THREAD_IN_CALL;
 	if (number == SYS_IO_SUBMIT)
 		aio_submit_begins(queue, SYSCALL_ARG2(regs), SYSCALL_ARG3(regs));
 	else
-		emit_news(EV_WAIT, API_AIO, queue, 0, SYSCALL_ARG2(regs));
+		emit_wait(API_AIO, queue, SYSCALL_ARG2(regs));
 	return true;
 }
 
@@ -141,7 +141,6 @@ static __always_inline bool mapping_call_begins(u8 *state, u64 number, struct pt
 
 static __always_inline bool is_wanted(enum family family, u64 number, struct pt_regs *regs)
 {
-	/* The first version of the format has no place for the others. */
 	bool wants_all = config.predicts && !config.async_only;
 
 	switch (number) {
@@ -255,17 +254,19 @@ static __always_inline int syscall_ends(struct pt_regs *regs, s64 result, enum f
 
 	if (family & AIO_CALLS) {
 		if (number == SYS_IO_SUBMIT)
-			emit_news(EV_RETURN, API_AIO, 0, 0, result);
+			emit_return(API_AIO, result);
 		else if (is_reaping(number))
 			aio_wait_ends(SYSCALL_ARG1(regs), SYSCALL_ARG4(regs), result);
 		else if (result == 0)
 			aio_setup_ends(SYSCALL_ARG2(regs));
 	} else if (family & URING_CALLS) {
-		emit_news(EV_RETURN, API_URING, 0, 0, result);
+		emit_return(API_URING, result);
 	} else if (family & NAMING_CALLS) {
 		naming_ends(number, regs, result);
 	} else if (family && !is_advice) {
-		write_news(EV_RETURN, API_SYNC, 0, has_missed, result, take_settled_offset(tid));
+		u64 position = take_settled_offset(tid);
+
+		write_event(EV_RETURN, API_SYNC, returned, result, position, has_missed);
 	}
 	return 0;
 }

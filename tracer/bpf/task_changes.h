@@ -14,7 +14,7 @@ static __always_inline int task_begins(u32 child, u64 clone_flags)
 	if (config.predicts && traced_thread())
 		emit_wake(WOKEN_NEWBORN, child, 0);
 	if (traced && config.predicts)
-		open_account(child);
+		open_account(child, 0);
 	if (config.target == TARGET_CGROUP || config.target == TARGET_ALL || !(parent & THREAD_JUDGED))
 		*state_of(child) = 0;
 	else
@@ -24,10 +24,13 @@ static __always_inline int task_begins(u32 child, u64 clone_flags)
 
 static __always_inline int task_ends(void)
 {
+	u8 *state = judged_state();
+
+	report_cpu_time(CPU_TICK_NS);
 	close_account();
-	name_if_compat(judged_state());
-	if (*state_of(current_tid()) & THREAD_NAMED)
-		emit_news(EV_THREAD_GONE, API_SYNC, 0, 0, 0);
+	name_if_compat(state);
+	if (*state & THREAD_NAMED || (config.predicts && traced_thread()))
+		emit_kind(EV_THREAD_GONE, API_SYNC);
 	return 0;
 }
 

@@ -28,7 +28,7 @@ static __always_inline u8 *state_of(u32 tid)
 }
 
 /*
- * It is 0 until every probe is in place, and till then only the recorder's rehearser is traced.
+ * It is 0 until every probe is in place, and till then only the recorder's calibrating thread is traced.
  * User space moves it on when it wants to be told of each file afresh.
  */
 static __always_inline u64 era(void)
@@ -114,7 +114,7 @@ __noinline int judge(void)
 
 	if (era())
 		return THREAD_JUDGED | (is_target(task) ? THREAD_TRACED : 0);
-	return cursor && cursor->rehearser && cursor->rehearser == own_id(task) ? THREAD_JUDGED | THREAD_TRACED : 0;
+	return cursor && cursor->calibrator && cursor->calibrator == own_id(task) ? THREAD_JUDGED | THREAD_TRACED : 0;
 }
 
 /* `tid` is the current thread's. */
@@ -175,14 +175,14 @@ __noinline bool announce_thread(bool compat, u64 time)
 
 	/* A title is written over the first argument. The others are never read. */
 	if (is_named_as_process(task) &&
-	    bpf_probe_read_user_str(event.name.text, NAME_BYTES, (void *)BPF_CORE_READ(task, mm, arg_start)) > 0)
+	    bpf_probe_read_user_str(event.text.bytes, NAME_BYTES, (void *)BPF_CORE_READ(task, mm, arg_start)) > 0)
 		emit(&event);
 	event.kind = EV_THREAD;
-	event.op = compat;
-	event.name.process = bpf_get_current_pid_tgid() >> 32;
-	event.name.own_tid = own_id((u64)task);
-	event.name.own_pid = own_process_id(task);
-	bpf_get_current_comm(event.name.text, 16);
+	event.thread.process = current_pid();
+	event.thread.own_tid = own_id((u64)task);
+	event.thread.own_pid = own_process_id(task);
+	event.thread.is_compat = compat;
+	bpf_get_current_comm(event.thread.name, THREAD_NAME_BYTES);
 	return emit(&event);
 }
 
@@ -195,14 +195,9 @@ __noinline bool announce_thread(bool compat, u64 time)
 
 #define name_thread(state, compat) name_thread_at(state, compat, bpf_ktime_get_ns())
 
-static __always_inline void emit_wake(enum cause cause, u32 woken, u64 asleep_since)
+static __noinline void emit_wake(enum cause cause, u32 woken, u64 asleep_since)
 {
-	struct event event = event_now(EV_WAKE, API_SYNC);
-
-	event.op = cause;
-	event.request.key = woken;
-	event.request.offset = asleep_since;
-	emit(&event);
+	write_event(EV_WAKE, API_SYNC, wake, asleep_since, woken, cause);
 }
 
 static __always_inline struct pt_regs *current_regs(void)

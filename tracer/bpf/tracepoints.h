@@ -46,7 +46,7 @@ int on_uring_unseen(u64 *args)
 SEC("tp_btf/io_uring_cqring_wait")
 int on_uring_sleep(u64 *args)
 {
-	return uring_sleeps(args[0]);
+	return uring_sleeps();
 }
 
 SEC("tp_btf/io_uring_create")

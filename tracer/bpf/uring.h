@@ -120,7 +120,7 @@ static __always_inline void name_request(struct event *event, struct io_ring_ctx
 
 	request->queue = address_of(ring);
 	request->key = address_of(req);
-	request->tag = BASIC_BPF ? FIELD(req, user_data) : FIELD(req, cqe.user_data);
+	request->user_data = BASIC_BPF ? FIELD(req, user_data) : FIELD(req, cqe.user_data);
 	if (BASIC_BPF && FIELD(ring, cached_sq_head) + FIELD(ring, cq_extra) - FIELD(ring, cached_cq_tail) == 1) {
 		request->flags |= F_ALONE;
 		/* It must sort behind the CQE that has just made it so. */
@@ -130,7 +130,7 @@ static __always_inline void name_request(struct event *event, struct io_ring_ctx
 
 static __noinline void report_unrecorded(u64 ring, u64 req)
 {
-	struct event event = event_now(EV_KEY_REUSED, API_URING);
+	struct event event = event_now(EV_UNRECORDED, API_URING);
 
 	event.request.queue = ring;
 	event.request.key = req;
@@ -175,12 +175,17 @@ static __always_inline void describe_uring_op(struct event *event, struct io_kio
 	}
 }
 
+static __noinline void emit_link(u64 ring, u64 req, u64 before, bool is_before_recorded)
+{
+	write_event(EV_LINKED, API_URING, link, ring, req, before, is_before_recorded);
+}
+
 /* Says what a request has to wait for, if anything, before the kernel will start it. */
 static __always_inline void report_link(struct io_ring_ctx *ring, struct io_kiocb *req, u32 flags)
 {
 	if (!FIELD(ring, submit_state.link.head)) {
 		if (flags & IOSQE_IO_DRAIN && is_marked((u64)ring, MIXED_RING))
-			emit_news(EV_LINKED, API_URING, (u64)ring, (u64)req, 0);
+			emit_link(address_of(ring), address_of(req), 0, false);
 		return;
 	}
 
@@ -194,7 +199,7 @@ static __always_inline void report_link(struct io_ring_ctx *ring, struct io_kioc
 
 	if (!is_recorded)
 		mark_queue((u64)ring, LINKING_RING);
-	emit_news(EV_LINKED, API_URING, (u64)ring, (u64)req, (u64)before + (is_recorded ? 0 : UNRECORDED));
+	emit_link(address_of(ring), address_of(req), (u64)before, is_recorded);
 }
 
 /* A request that is linked behind an open has a slot that is not filled yet. */
@@ -255,8 +260,7 @@ static __always_inline int uring_submits(struct io_kiocb *req)
 		count_other_opcode(ring, opcode);
 		if (!is_marked((u64)ring, RING))
 			return 0;
-		event.kind = EV_KEY_REUSED;
-		event.request.length = 0;
+		event.kind = EV_UNRECORDED;
 	}
 	emit(&event);
 	return 0;
@@ -284,7 +288,7 @@ static __always_inline int uring_news(enum kind kind, struct io_kiocb *req, s64 
 	u64 ring = recorded_ring(req);
 
 	if (ring)
-		emit_news(kind, API_URING, ring, (u64)req, result);
+		emit_outcome(kind, API_URING, ring, (u64)req, result);
 	return 0;
 }
 
@@ -294,19 +298,20 @@ static __always_inline int uring_posts_cqe(u64 ring, struct io_kiocb *req, s32 r
 		return 0;
 	if (!is_recorded(ring, req)) {
 		if (is_marked(ring, LINKING_RING) && BPF_CORE_READ(req, flags) & IOSQE_LINKS)
-			emit_news(EV_LINK_ENDS, API_URING, ring, (u64)req, 0);
+			emit_outcome(EV_LINK_ENDS, API_URING, ring, (u64)req, 0);
 	} else if (is_marked(ring, SETTLES_LATE)) {
-		struct event event = event_now(EV_CQE, API_URING);
+		struct event event = event_now(EV_SETTLED_CQE, API_URING);
+		struct outcome *outcome = &event.settled_cqe.outcome;
 		struct io_rw *rw = (void *)req;
 
-		event.request.queue = address_of((void *)ring);
-		event.request.key = address_of(req);
-		event.request.length = result;
-		event.request.offset = BPF_CORE_READ(rw, kiocb.ki_pos);
-		event.request.tag = BPF_CORE_READ(rw, len);
+		outcome->queue = address_of((void *)ring);
+		outcome->key = address_of(req);
+		outcome->result = result;
+		outcome->position = BPF_CORE_READ(rw, kiocb.ki_pos);
+		event.settled_cqe.length = BPF_CORE_READ(rw, len);
 		emit(&event);
 	} else {
-		write_news(EV_CQE, API_URING, ring, (u64)req, result, NO_POSITION);
+		write_outcome(EV_CQE, API_URING, ring, (u64)req, result, NO_POSITION);
 	}
 	return 0;
 }
@@ -316,26 +321,22 @@ static __always_inline int uring_overflows(u64 ring, u64 user_data, s32 result)
 	if (!is_marked(ring, RING))
 		return 0;
 
-	struct event event = event_now(EV_CQE_OVERFLOW, API_URING);
+	bool is_mixed = is_marked(ring, MIXED_RING);
 
-	event.op = is_marked(ring, MIXED_RING);
-	event.request.queue = address_of((void *)ring);
-	event.request.key = user_data;
-	event.request.length = result;
-	emit(&event);
+	write_event(EV_CQE_OVERFLOW, API_URING, bare_cqe, address_of((void *)ring), user_data, result, is_mixed);
 	return 0;
 }
 
 /* A request that could not be prepared gets a CQE without ever being submitted. */
 static __always_inline int uring_refuses(struct io_kiocb *req, s32 error)
 {
-	return uring_news(EV_KEY_REUSED, req, error);
+	return uring_news(EV_REFUSED, req, error);
 }
 
-static __always_inline int uring_sleeps(u64 ring)
+static __always_inline int uring_sleeps(void)
 {
 	if (*state_of(current_tid()) & THREAD_IN_CALL)
-		emit_news(EV_SLEEP, API_URING, ring, 0, 0);
+		emit_kind(EV_SLEEP, API_URING);
 	return 0;
 }
 
@@ -343,7 +344,7 @@ static __always_inline int uring_sleeps(u64 ring)
 static __always_inline int uring_is_created(u64 ring)
 {
 	if (is_marked(ring, RING))
-		emit_news(EV_QUEUE_GONE, API_URING, ring, 0, 0);
+		emit_outcome(EV_QUEUE_GONE, API_URING, ring, 0, 0);
 	return 0;
 }
 
@@ -353,7 +354,7 @@ static __always_inline bool uring_finished(struct io_kiocb *req, struct kiocb *t
 	u64 ring = recorded_ring(req);
 
 	if (ring)
-		write_news(EV_FINISHED, API_URING, ring, (u64)req, result, end_position(ring, transfer));
+		write_outcome(EV_FINISHED, API_URING, ring, (u64)req, result, end_position(ring, transfer));
 	return ring;
 }
 

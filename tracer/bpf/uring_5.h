@@ -18,7 +18,7 @@ SEC("tp_btf/io_uring_complete")
 int on_uring_cqe(u64 *args)
 {
 	if (is_marked(args[0], RING) && !(args[3] & IORING_CQE_F_MORE))
-		write_news(EV_CQE_OF_DATA, API_URING, args[0], args[1], (s32)args[2], NO_POSITION);
+		write_event(EV_BARE_CQE, API_URING, bare_cqe, address_of((void *)args[0]), args[1], (s32)args[2]);
 	return 0;
 }
 

@@ -22,6 +22,7 @@ int on_switch(u64 *args)
 	name_if_compat(state);
 	if (!fault)
 		audit_account(*state);
+	report_cpu_time(LEAST_CPU_NS);
 	if (args[0] || !(run_state(task) & TASK_SLEEPS))
 		return 0;
 
@@ -51,6 +52,9 @@ static __always_inline int mark_timer(bool is_running)
 SEC("tp_btf/hrtimer_expire_entry")
 int on_timer(u64 *args)
 {
+	/* The scheduler's tick finds a thread that never leaves its CPU. */
+	if (*state_of(current_tid()) & THREAD_TRACED)
+		report_cpu_time(LEAST_CPU_NS);
 	return mark_timer(true);
 }
 

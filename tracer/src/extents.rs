@@ -2,6 +2,7 @@
 //!
 //! Asking takes an open, so it is done only where nobody would notice one: see `bpf/opening.h`.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
@@ -18,8 +19,8 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use crate::clock::kernel_now;
 use crate::error::Error;
 use crate::folders::look_up;
-use crate::mapped::Mapped;
-use crate::wire::{FileFacts, LEASE_SLOTS};
+use crate::transport::mapped::{Mapped, take_count};
+use crate::transport::wire::{FILE_IS_LOCAL, FILE_IS_WATCHED, FileFacts, LEASE_SLOTS};
 
 /// A smaller file has too few blocks for their state to matter.
 const LEAST_BYTES: u64 = 128 << 10;
@@ -64,21 +65,21 @@ impl Leases {
 }
 
 pub struct Surveyor {
-    /// A file, and a thread that has used it, by its id here.
-    asked: SyncSender<(File, Option<u32>)>,
-    /// By the clock of the events, and with no file id yet.
-    pub found: Receiver<(Identity, Extents)>,
+    /// Takes a file, and a thread that has used it, by its id here. `None` once it has finished.
+    asked: Option<SyncSender<(File, Option<u32>)>>,
+    answers: Receiver<(Identity, Extents)>,
+    /// The answers, until their time comes.
+    found: VecDeque<(Identity, Extents)>,
     /// The files that it has been asked about.
-    pub known: FxHashSet<Identity>,
-    /// How many of them have had no answer, since this was last emptied.
-    pub unanswered: Arc<AtomicU64>,
+    known: FxHashSet<Identity>,
+    unanswered: Arc<AtomicU64>,
 }
 
 impl Surveyor {
     pub fn start(ebpf: &Ebpf) -> Result<Self, Error> {
         let leases = Leases(Mapped::new(ebpf, "leases", LEASE_SLOTS)?);
         let (asked, files) = mpsc::sync_channel::<(File, Option<u32>)>(MOST_WAITING);
-        let (tell, found) = mpsc::channel();
+        let (tell, answers) = mpsc::channel();
         let unanswered = Arc::new(AtomicU64::new(0));
         let failures = Arc::clone(&unanswered);
         let survey_all = move || {
@@ -100,21 +101,40 @@ impl Surveyor {
         };
         let thread = std::thread::Builder::new().name("iotape-extents".into());
         thread.spawn(survey_all).map_err(Error::while_trying_to("start a thread"))?;
-        Ok(Self { asked, found, known: FxHashSet::default(), unanswered })
+        let known = FxHashSet::default();
+        Ok(Self { asked: Some(asked), answers, found: VecDeque::new(), known, unanswered })
     }
 
-    /// What it has found, after a moment for the files that it is still looking at.
-    pub fn finish(self) -> impl Iterator<Item = (Identity, Extents)> {
-        let found = self.found;
+    /// Waits a moment for the files that it is still looking at.
+    pub fn finish(&mut self) {
+        self.asked = None;
         let deadline = Instant::now() + Duration::from_millis(200);
-        std::iter::from_fn(move || {
-            found.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
-        })
+        while let Ok(answer) =
+            self.answers.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        {
+            self.found.push_back(answer);
+        }
+    }
+
+    /// The next that was found by `time`. They go by the clock of the events, and have no file id yet.
+    pub fn next_until(&mut self, time: u64) -> Option<(Identity, Extents)> {
+        self.found.extend(self.answers.try_iter());
+        self.found.pop_front_if(|(_, extents)| extents.time_ns <= time)
+    }
+
+    /// How many files have had no answer since the last call.
+    pub fn take_unanswered(&self) -> u64 {
+        take_count(&self.unanswered)
+    }
+
+    /// It will look at the others again if it is asked.
+    pub fn remember_only(&mut self, is_kept: impl Fn(Identity) -> bool) {
+        self.known.retain(|&identity| is_kept(identity));
     }
 
     pub fn ask(&mut self, file: &File, facts: &FileFacts) {
         let is_worth_it = facts.size >= LEAST_BYTES
-            && facts.flags & FileFacts::IS_LOCAL != 0
+            && facts.flags & FILE_IS_LOCAL != 0
             && !file.block_device
             && !file.is_folder();
         if !file.identity.is_some_and(|identity| is_worth_it && self.known.insert(identity)) {
@@ -122,8 +142,8 @@ impl Surveyor {
         }
         let tid = (facts.own_tid > 0).then_some(facts.own_tid);
         // With too many waiting, the answer would come too late to be true.
-        if facts.flags & FileFacts::IS_WATCHED != 0
-            || self.asked.try_send((file.clone(), tid)).is_err()
+        if facts.flags & FILE_IS_WATCHED != 0
+            || self.asked.as_ref().is_none_or(|asked| asked.try_send((file.clone(), tid)).is_err())
         {
             self.unanswered.fetch_add(1, Ordering::Relaxed);
         }

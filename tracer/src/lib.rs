@@ -20,43 +20,22 @@
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
 mod background;
-mod calls;
 mod clock;
-mod descriptions;
-mod dialect;
-mod drain;
 mod error;
 mod extents;
-mod fault_events;
-mod files;
 mod folders;
-mod hooks;
-mod ids;
-mod mapped;
-mod merge;
-mod opcodes;
-mod open_files;
+mod kernel;
 mod options;
 mod pairing;
-mod preemption;
-mod probes;
-mod rehearsal;
-mod rings;
-mod skips;
-#[cfg(test)]
-mod stack;
 mod status;
 mod surroundings;
-mod tallies;
-mod titles;
 mod tracer;
+mod transport;
 mod trigger;
-mod uprobes;
-mod watch;
-mod wire;
 
 pub use background::Recording;
 pub use error::Error;
+pub use kernel::Capabilities;
 pub use options::{Options, ProbeSet, Target};
 pub use status::Status;
 pub use tracer::Tracer;

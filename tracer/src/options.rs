@@ -13,19 +13,6 @@ pub enum Target {
     Cgroup(PathBuf),
     /// Every process but this one.
     All,
-    /// Several running processes and their descendants.
-    Processes(Vec<u32>),
-}
-
-impl Target {
-    /// The running processes that it names.
-    pub fn processes(&self) -> &[u32] {
-        match self {
-            Self::Process(pid) => std::slice::from_ref(pid),
-            Self::Processes(pids) => pids,
-            _ => &[],
-        }
-    }
 }
 
 /// Which kinds of kernel hook to use.
@@ -48,6 +35,8 @@ pub enum ProbeSet {
 pub struct Options {
     /// Whose I/O.
     pub target: Target,
+    /// Other running processes, beside that of a [`Target::Process`].
+    pub further_processes: Vec<u32>,
     /// Whether to leave synchronous calls out.
     pub async_only: bool,
     /// Which hooks.
@@ -70,6 +59,7 @@ impl Options {
     pub fn new(target: Target) -> Self {
         Self {
             target,
+            further_processes: Vec::new(),
             async_only: false,
             probes: ProbeSet::Auto,
             posix: true,
@@ -78,5 +68,14 @@ impl Options {
             devices: Vec::new(),
             drain_threads: None,
         }
+    }
+
+    /// The running processes that it names.
+    pub(crate) fn processes(&self) -> impl Iterator<Item = u32> {
+        let (first, further) = match self.target {
+            Target::Process(pid) => (Some(pid), &self.further_processes[..]),
+            _ => (None, &[][..]),
+        };
+        first.into_iter().chain(further.iter().copied())
     }
 }

@@ -1,20 +1,26 @@
-//! Samples what goes on about the requests: the disks' load, and the kernel's own counts.
+//! Samples what goes on about the requests: the disks' load, the kernel's own counts, and stolen time.
 
-use iotape_traces::{Disk, DiskMeter, Event, IoCounts, Result, Sink, Unseen};
+use iotape_traces::{
+    CpuSample, Disk, DiskMeter, Event, Host, IoCounts, NoteKind, Result, Sink, Unseen,
+};
 
-use crate::pairing::Ledger;
-use crate::probes::Probes;
-use crate::wire::Source;
+use crate::kernel::{Probes, opcodes};
+use crate::pairing::Pairing;
+use crate::transport::wire::{OPCODE_UNKNOWN, Source, URING_OPCODES};
 
 pub struct Surroundings {
     meter: DiskMeter,
     /// The devices that recorded files have been on.
-    pub devices: Vec<(u32, u32)>,
+    devices: Vec<(u32, u32)>,
     /// The bytes read and written at the last sample, if there has been one.
     counted: Option<[u64; 2]>,
     /// The likeliest cause of unseen I/O that shows no other.
     usual_cause: &'static str,
     records_uring: bool,
+    steal_at_start: u64,
+    steal_ns: u64,
+    /// Of io_uring's requests that are not file I/O, as last reported.
+    opcode_counts: [u64; URING_OPCODES],
 }
 
 impl Surroundings {
@@ -23,23 +29,35 @@ impl Surroundings {
         for disk in &probes.watch.disks {
             meter.watch(disk.numbers[0], vec![disk.clone()]);
         }
-        let usual_cause = match (async_only, probes.hooks.faults.is_some()) {
+        let usual_cause = match (async_only, probes.hooks.capabilities.page_faults) {
             (true, _) => "synchronous calls and mapped files, which were left out on request",
             (false, false) => "mapped files, whose probes were refused",
             (false, true) => "calls that are not recorded, such as an ioctl or a change to folders",
         };
-        let records_uring = probes.hooks.names.contains(&"io_uring_complete");
-        Self { meter, devices: Vec::new(), counted: None, usual_cause, records_uring }
+        Self {
+            meter,
+            devices: Vec::new(),
+            counted: None,
+            usual_cause,
+            records_uring: probes.hooks.capabilities.io_uring,
+            steal_at_start: Host::steal_ns(),
+            steal_ns: 0,
+            opcode_counts: [0; URING_OPCODES],
+        }
+    }
+
+    pub fn devices(&self) -> &[(u32, u32)] {
+        &self.devices
     }
 
     pub fn sample(
         &mut self,
         now_ns: u64,
         probes: &Probes,
-        ledger: &mut Ledger,
+        pairing: &mut Pairing,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        for device in ledger.files.new_devices.drain(..) {
+        for device in pairing.take_new_devices() {
             if !self.devices.contains(&device) {
                 self.devices.push(device);
                 self.meter.watch(device, Disk::under(device));
@@ -47,24 +65,55 @@ impl Surroundings {
         }
         let [earlier, mut latest] = self.meter.sample(now_ns);
         probes.tallies.complete(&mut latest, &probes.watch.disks);
-        if probes.hooks.sees_wake_ups {
-            latest.counts = self.counts(probes.rings.counted(), ledger);
+        if probes.hooks.capabilities.wake_ups {
+            latest.counts = self.counts(probes.rings.counted(), pairing);
         }
-        let samples = [earlier, latest].into_iter().filter(|sample| !sample.is_empty());
-        samples.map(Event::Load).try_for_each(|event| sink.event(event))
+        for sample in [earlier, latest].into_iter().filter(|sample| !sample.is_empty()) {
+            sink.event(Event::Load(sample))?;
+        }
+        self.sample_steal(now_ns, sink)?;
+        self.note_other_opcodes(probes, sink)
+    }
+
+    fn sample_steal(&mut self, now_ns: u64, sink: &mut impl Sink) -> Result<()> {
+        let steal_ns = Host::steal_ns().saturating_sub(self.steal_at_start);
+        if std::mem::replace(&mut self.steal_ns, steal_ns) == steal_ns {
+            return Ok(());
+        }
+        let mut sample = CpuSample::default();
+        sample.time_ns = now_ns;
+        sample.steal_ns = steal_ns;
+        sink.event(Event::Cpu(sample))
+    }
+
+    fn note_other_opcodes(&mut self, probes: &Probes, sink: &mut impl Sink) -> Result<()> {
+        for (opcode, reported) in self.opcode_counts.iter_mut().enumerate() {
+            let total = probes.rings.other_opcode_count(opcode);
+            if total <= *reported {
+                continue;
+            }
+            let kind = match opcode {
+                OPCODE_UNKNOWN => NoteKind::UringUnseen,
+                _ => NoteKind::OtherOpcode { opcode: opcodes::name(opcode) },
+            };
+            if let Some(note) = kind.times(total - std::mem::replace(reported, total)) {
+                sink.event(Event::Note(note))?;
+            }
+        }
+        Ok(())
     }
 
     /// `None` if nothing has changed since an earlier sample.
-    fn counts(&mut self, now: [u64; 2], ledger: &mut Ledger) -> Option<IoCounts> {
+    fn counts(&mut self, now: [u64; 2], pairing: &mut Pairing) -> Option<IoCounts> {
         let before = self.counted.replace(now);
         let mut counts = IoCounts::default();
         counts.bytes_read = now[0] - before.unwrap_or_default()[0];
         counts.bytes_written = now[1] - before.unwrap_or_default()[1];
-        for (source, [read, written]) in std::mem::take(&mut ledger.unseen) {
+        for total in pairing.counts().take_unseen() {
             let mut unseen = Unseen::default();
-            unseen.cause = self.cause(source).into();
-            unseen.bytes_read = read;
-            unseen.bytes_written = written;
+            unseen.cause = self.cause(total.source).into();
+            unseen.bytes_read = total.read;
+            unseen.bytes_written = total.written;
             counts.unseen.push(unseen);
         }
         (before.is_none() || counts != IoCounts::default()).then_some(counts)
@@ -72,15 +121,15 @@ impl Surroundings {
 
     fn cause(&self, source: Source) -> &'static str {
         match source {
-            Source::Recorded | Source::Elsewhere => self.usual_cause,
-            Source::Compat => "the system calls of a 32-bit program",
-            Source::Populating => {
+            Source::FROM_RECORDED | Source::FROM_ELSEWHERE => self.usual_cause,
+            Source::FROM_COMPAT => "the system calls of a 32-bit program",
+            Source::FROM_POPULATING => {
                 "mappings that were filled at once, by MAP_POPULATE, madvise or mlock"
             }
-            Source::Lookups => "looking up names and reading folders",
-            Source::Swap => "pages coming back from swap",
-            Source::Uring if self.records_uring => "splices made through io_uring",
-            Source::Uring => "io_uring, which cannot be recorded on this kernel",
+            Source::FROM_LOOKUPS => "looking up names and reading folders",
+            Source::FROM_SWAP => "pages coming back from swap",
+            Source::FROM_URING if self.records_uring => "splices made through io_uring",
+            Source::FROM_URING => "io_uring, which cannot be recorded on this kernel",
         }
     }
 }

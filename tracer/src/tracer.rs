@@ -1,34 +1,22 @@
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use iotape_traces::{
-    CpuSample, Event, Extents, Gap, Header, Host, Identity, Note, NoteKind, Op, Origin, Sink,
-};
+use iotape_traces::{Event, Gap, Header, Note, NoteKind, Origin, Sink};
 
 use crate::clock::{self, kernel_now};
-use crate::dialect::Dialect;
-use crate::drain::Drain;
 use crate::error::{Error, describe};
 use crate::extents::Surveyor;
-use crate::mapped::take_count;
-use crate::merge::Merge;
-use crate::options::Options;
-use crate::pairing::Pairing;
-use crate::probes::Probes;
-use crate::rehearsal::{ProbeCost, Rehearsal};
+use crate::folders;
+use crate::kernel::{Calibration, Capabilities, Dialect, ProbeCost, Probes, Uprobes};
+use crate::options::{Options, Target};
+use crate::pairing::{Pairing, Setup};
 use crate::status::Status;
 use crate::surroundings::Surroundings;
-use crate::uprobes::Uprobes;
-use crate::wire::{Kind, OPCODE_UNKNOWN, RawEvent, URING_OPCODES};
-use crate::{folders, opcodes};
+use crate::transport::Intake;
 
-/// How long events wait before they are put in order. A CPU may be held up between reading the
-/// clock and sending its event, by an interrupt or by a hypervisor.
-const SETTLE_NS: u64 = 30_000_000;
 const HOUSEKEEPING_NS: u64 = 100_000_000;
-const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
 /// Attached probes, and the state that turns their events into a trace.
 ///
@@ -38,26 +26,19 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 pub struct Tracer {
     uprobes: Option<Uprobes>,
     probes: Probes,
-    drain: Drain,
-    merge: Merge<RawEvent>,
+    intake: Intake,
     pairing: Pairing,
     surveyor: Option<Surveyor>,
-    /// Its findings, until their time comes.
-    surveyed: VecDeque<(Identity, Extents)>,
-    header: Header,
-    /// Stretches in which events were lost, oldest first, that the merge has yet to reach.
-    blind: VecDeque<(u64, u64)>,
-    gaps: Vec<Gap>,
-    drained_at: u64,
-    horizon: u64,
-    housekept_at: u64,
-    pause: Duration,
-    oldest_submit: Option<u64>,
-    steal_at_start: u64,
-    steal_ns: u64,
-    opcode_counts: [u64; URING_OPCODES],
     surroundings: Surroundings,
+    header: Header,
     cost: Option<ProbeCost>,
+    /// When the recording began, by the clock of the events.
+    origin: u64,
+    /// The events up to here have been paired.
+    horizon: u64,
+    /// Stretches in which events were lost, oldest first, that the horizon has yet to reach.
+    blind: VecDeque<Range<u64>>,
+    housekept_at: u64,
     /// When the things that had been idle were last forgotten, in the trace's time.
     era_began: u64,
 }
@@ -65,72 +46,52 @@ pub struct Tracer {
 impl Tracer {
     /// Loads and attaches the probes. Events are buffered from this moment.
     pub fn attach(options: &Options) -> Result<Self, Error> {
-        let rehearsal = Rehearsal::before_probes();
+        let calibration = Calibration::before_probes();
         let mut probes = Probes::attach(options)?;
         let mut rings = std::mem::take(&mut probes.each_ring);
-        let cost = rehearsal.and_then(|rehearsal| rehearsal.with_probes(&probes.rings, &mut rings));
+        let cost = calibration.and_then(|own| own.with_probes(&probes.rings, &mut rings));
         for ring in &mut rings {
             ring.discard();
         }
-        let mut header = Header::here(Origin::Recording);
+        let mut header = describe_recording(&probes, options);
         let origin = kernel_now();
         header.started_monotonic_ns = Some(clock::as_monotonic(origin));
-        let drain = Drain::start(rings, options.drain_threads);
-        header.host.libc = libc_version();
-        header.probes = probes.hooks.names.iter().map(|&hook| hook.into()).collect();
-        let notes = [
-            (!probes.hooks.has_uring).then_some(NoteKind::NoUring),
-            options.async_only.then_some(NoteKind::AsyncOnly),
-            probes.left_preemptible.clone().map(|cause| NoteKind::PreemptibleProbes { cause }),
-            probes
-                .hooks
-                .prediction_refused
-                .clone()
-                .map(|cause| NoteKind::PredictionRefused { cause }),
-        ];
-        header.notes.extend(notes.into_iter().flatten().map(Note::from));
-        header.notes.extend(probes.hooks.absent.iter().cloned().map(Note::from));
-        header.needs_version =
-            Op::Create.needs_version().filter(|_| options.predicts && !options.async_only);
-        let mut pairing = Pairing::new(origin, options.async_only, probes.hooks.see_all_aio());
-        pairing.uring.goes_by_user_data = probes.dialect == Dialect::Basic;
-        pairing.ledger.wake_ups.are_seen = probes.hooks.sees_wake_ups;
-        pairing.ledger.cache.is_seen = probes.hooks.sees_cache;
-        pairing.ledger.block.locator = probes.hooks.sees_bios.then(|| probes.watch.locator());
-        pairing.ledger.descriptions.host_name.clone_from(&header.host.name);
-        pairing.sync.naming.resolver = Some(folders::resolve);
-        let surveyor =
-            probes.hooks.sees_leases.then(|| Surveyor::start(&probes.ebpf)).transpose()?;
+        let intake = Intake::start(rings, options.drain_threads, origin);
+        let capabilities = &probes.hooks.capabilities;
+        let pairing = Pairing::new(Setup {
+            origin,
+            async_only: options.async_only,
+            capabilities: capabilities.clone(),
+            has_bare_cqes: probes.dialect == Dialect::Basic,
+            host_name: header.host.name.clone(),
+            locator: capabilities.block_layer.then(|| probes.watch.locator()),
+            resolver: Some(folders::resolve),
+        });
         let mut tracer = Self {
-            surveyor,
-            surveyed: VecDeque::new(),
             uprobes: options.posix.then(|| Uprobes::new(probes.dialect)),
-            drain: drain.map_err(Error::while_trying_to("start a thread"))?,
-            merge: Merge::new(),
-            surroundings: Surroundings::start(kernel_now() - origin, &probes, options.async_only),
+            intake: intake.map_err(Error::while_trying_to("start a thread"))?,
             pairing,
+            surveyor: capabilities.leases.then(|| Surveyor::start(&probes.ebpf)).transpose()?,
+            surroundings: Surroundings::start(kernel_now() - origin, &probes, options.async_only),
             probes,
             header,
-            blind: VecDeque::new(),
-            gaps: Vec::new(),
-            drained_at: origin,
-            horizon: origin,
-            housekept_at: origin,
-            pause: Duration::ZERO,
-            oldest_submit: None,
-            steal_at_start: Host::steal_ns(),
-            steal_ns: 0,
-            opcode_counts: [0; URING_OPCODES],
             cost,
+            origin,
+            horizon: origin,
+            blind: VecDeque::new(),
+            housekept_at: origin,
             era_began: 0,
         };
-        let covered = tracer.with_uprobes(|uprobes, ebpf| match options.target.processes() {
-            [] => uprobes.cover_system(ebpf).map(|()| true),
-            pids => pids.iter().try_fold(true, |_, &pid| uprobes.cover_process(ebpf, pid)),
+        let covered = tracer.with_uprobes(|uprobes, ebpf| match options.target {
+            Target::Process(_) => {
+                options.processes().try_fold(true, |_, pid| uprobes.cover_process(ebpf, pid))
+            }
+            _ => uprobes.cover_system(ebpf).map(|()| true),
         });
         tracer.header.notes.extend(covered.err());
         if tracer.uprobes.as_ref().is_some_and(Uprobes::any_attached) {
             tracer.header.probes.push("uprobes".into());
+            tracer.probes.hooks.capabilities.posix_aio = true;
         }
         tracer.probes.rings.next_era();
         Ok(tracer)
@@ -148,32 +109,27 @@ impl Tracer {
         &self.header
     }
 
-    /// Why function probes were refused, if they were asked for and were.
-    pub fn function_probes_refused(&self) -> Option<&str> {
-        self.probes.hooks.functions_refused.as_deref()
+    /// What the probes can see here.
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.probes.hooks.capabilities
     }
 
-    /// Why every system call of every process pays for a probe, if each does. Otherwise only the
-    /// kinds that are recorded do.
-    pub fn probes_every_call(&self) -> Option<&str> {
-        self.probes.hooks.on_every_call.as_deref()
-    }
-
-    /// What the probes then add to each, as measured here when they were attached.
+    /// What the probes add to every system call, if [all are probed](Capabilities::every_call_probed),
+    /// as measured here when they were attached.
     pub fn added_to_every_call(&self) -> Option<Duration> {
-        let cost = self.probes_every_call().and(self.cost)?;
+        let cost = self.capabilities().every_call_probed.as_ref().and(self.cost)?;
         // A machine that has changed its speed meanwhile can hide it.
         (cost.to_any_call >= 1.0).then(|| Duration::from_nanos(cost.to_any_call as u64))
     }
 
     /// The major and minor number of each device that recorded files have been on.
     pub fn devices(&self) -> &[(u32, u32)] {
-        &self.surroundings.devices
+        self.surroundings.devices()
     }
 
     /// Sleeps for up to 10 ms, less when the buffers fill quickly, and gives `sink` what is new.
     pub fn poll(&mut self, sink: &mut impl Sink) -> Result<Status, Error> {
-        std::thread::sleep(self.pause);
+        std::thread::sleep(self.intake.pause());
         self.step(false, sink)
     }
 
@@ -185,39 +141,29 @@ impl Tracer {
     }
 
     fn step(&mut self, last: bool, sink: &mut impl Sink) -> Result<Status, Error> {
-        self.pairing.ledger.own_tid = rustix::thread::gettid().as_raw_nonzero().get() as u32;
+        self.pairing.leave_out(rustix::thread::gettid().as_raw_nonzero().get() as u32);
         let now = kernel_now();
-        let origin = self.pairing.ledger.origin;
-        if last {
+        let until = if last {
             // What helpers have ready is from before this moment.
-            self.drain();
-        }
-        let mut whole_until = self.drain();
-        if let Some(began) = self.pairing.ledger.descriptions.oldest_naming(now).filter(|_| !last) {
-            whole_until = whole_until.min(began - 1);
-        }
-        let settled = if last { now } else { self.drained_at - SETTLE_NS };
-        self.horizon = self.horizon.max(whole_until.min(settled));
-        for gap in self.gaps.drain(..) {
-            sink.event(self.pairing.ledger.meter.lost(gap))?;
-        }
-        while let Some((start, end)) = self.blind.pop_front_if(|(start, _)| *start <= self.horizon)
-        {
-            self.merge.release(start.saturating_sub(1), |event| self.pairing.take(event, sink))?;
-            self.pairing.go_blind(end, sink)?;
-        }
-        self.merge.release(self.horizon, |event| self.pairing.take(event, sink))?;
+            self.collect(sink)?;
+            self.collect(sink)?.min(now)
+        } else {
+            let whole_until = self.collect(sink)?.min(self.intake.settled_until());
+            self.pairing.oldest_naming(now).map_or(whole_until, |began| whole_until.min(began - 1))
+        };
+        self.pair_until(until, sink)?;
         self.cover_new_processes(sink)?;
         self.cover_new_cpus();
         self.pass_on_extents(last, sink)?;
+        let mut oldest_submit = None;
         if last || now >= self.housekept_at + HOUSEKEEPING_NS {
             self.housekept_at = now;
+            oldest_submit = self.pairing.oldest_in_flight();
             self.housekeep(sink)?;
         }
-        sink.advance(self.horizon - origin)?;
-        // Found at the last housekeeping, so its age is true only of that moment.
-        let mut status =
-            self.pairing.ledger.meter.read(self.horizon - origin, self.oldest_submit.take());
+        let elapsed_ns = self.horizon - self.origin;
+        sink.advance(elapsed_ns)?;
+        let mut status = self.pairing.counts().meter.read(elapsed_ns, oldest_submit);
         let sent = (status.events + status.overflowed_events) as f64;
         status.probe_time =
             self.cost.map(|cost| Duration::from_nanos((cost.to_an_event * sent) as u64));
@@ -225,72 +171,67 @@ impl Tracer {
     }
 
     /// Empties the rings, and returns the time up to which nothing more can be in them.
-    fn drain(&mut self) -> u64 {
-        let since = self.drained_at;
-        let ledger = &mut self.pairing.ledger;
-        let (mut started, mut whole_until) = (u64::MAX, u64::MAX);
-        let mut fullest = 0.0_f64;
+    fn collect(&mut self, sink: &mut impl Sink) -> Result<u64, Error> {
+        let since = self.intake.drained_at();
+        let pass = self.intake.collect();
+        for (cpu, event) in &pass.urgent {
+            let described = self.pairing.take_urgent(*cpu, event.stamp(), event.decode());
+            if let (Some((facts, file)), Some(surveyor)) = (described, &mut self.surveyor) {
+                surveyor.ask(&file, &facts);
+            }
+        }
+        let meter = &mut self.pairing.counts().meter;
+        meter.drained(pass.events);
         let mut losses = Vec::new();
-        for haul in self.drain.collect(&mut self.merge) {
-            for (cpu, event) in &haul.urgent {
-                if event.kind() == Kind::Naming {
-                    ledger.descriptions.naming_begins(event);
-                } else if let Some((facts, file)) = ledger.descriptions.add(*cpu, event) {
-                    if let Some(surveyor) = &mut self.surveyor {
-                        surveyor.ask(&file, &facts);
-                    }
-                    ledger.files.describe(facts.fingerprint, file);
-                }
-            }
-            ledger.meter.drained(haul.events);
-            started = started.min(haul.started);
-            whole_until = whole_until.min(haul.whole_until);
-            fullest = fullest.max(haul.fill);
-            for (lost, first_time) in haul.losses {
-                ledger.meter.overflowed(lost);
-                losses.push((first_time.unwrap_or(since), lost, "the event buffer was full"));
-            }
+        for overflow in pass.overflows {
+            meter.overflowed(overflow.events);
+            losses.push((
+                overflow.since.unwrap_or(since),
+                overflow.events,
+                "the event buffer was full",
+            ));
         }
         if let skipped @ 1.. = self.probes.hooks.skips.newly_missed() {
             losses.push((since, skipped, "the kernel skipped a probe"));
         }
-        let has_doubt = self.probes.hooks.block_skips.newly_missed() > 0;
+        let has_missed_bios = self.probes.hooks.block_skips.newly_missed() > 0;
         let end = kernel_now();
-        if has_doubt {
-            ledger.block.doubt(since..end);
-        }
         losses.sort_unstable();
         for (start, events, cause) in losses {
-            self.gaps.push(Gap::new(
-                start.saturating_sub(ledger.origin),
-                end - ledger.origin,
-                events,
-                cause,
-            ));
-            self.blind.push_back((start, end));
+            let gap = Gap::new(start.saturating_sub(self.origin), end - self.origin, events, cause);
+            sink.event(meter.lost(gap))?;
+            self.blind.push_back(start..end);
         }
-        self.drained_at = started;
-        // Aims to come back when the fullest ring is an eighth full.
-        let filled_in = Duration::from_nanos(started - since);
-        self.pause = filled_in.div_f64((8.0 * fullest).max(1e-3)).min(LONGEST_PAUSE);
-        whole_until
+        if has_missed_bios {
+            self.pairing.bios_were_missed(since..end);
+        }
+        Ok(pass.whole_until)
+    }
+
+    fn pair_until(&mut self, time: u64, sink: &mut impl Sink) -> Result<(), Error> {
+        self.horizon = self.horizon.max(time);
+        loop {
+            let blind = self.blind.pop_front_if(|blind| blind.start <= self.horizon);
+            let until = blind.as_ref().map_or(self.horizon, |blind| blind.start.saturating_sub(1));
+            self.intake.release(until, |at, message| self.pairing.take(at, message, sink))?;
+            match blind {
+                Some(blind) => self.pairing.go_blind(blind.end, sink)?,
+                None => return Ok(()),
+            }
+        }
     }
 
     fn pass_on_extents(&mut self, last: bool, sink: &mut impl Sink) -> Result<(), Error> {
-        let Some(surveyor) = &self.surveyor else { return Ok(()) };
-        let unanswered = Arc::clone(&surveyor.unanswered);
+        let Some(surveyor) = &mut self.surveyor else { return Ok(()) };
         if last {
-            self.surveyed.extend(self.surveyor.take().into_iter().flat_map(Surveyor::finish));
+            surveyor.finish();
         }
-        self.surveyed.extend(self.surveyor.iter().flat_map(|surveyor| surveyor.found.try_iter()));
-        let ledger = &mut self.pairing.ledger;
-        ledger.count_many(NoteKind::ExtentsUnknown, take_count(&unanswered));
-        while let Some((identity, mut extents)) =
-            self.surveyed.pop_front_if(|(_, extents)| last || extents.time_ns <= self.horizon)
-        {
-            if let Some(file) = ledger.files.first_entry(identity) {
+        self.pairing.counts().add_many(NoteKind::ExtentsUnknown, surveyor.take_unanswered());
+        let until = if last { u64::MAX } else { self.horizon };
+        while let Some((identity, mut extents)) = surveyor.next_until(until) {
+            if let Some(file) = self.pairing.file_with(identity) {
                 extents.file = file;
-                extents.time_ns -= ledger.origin;
+                extents.time_ns -= self.origin;
                 sink.event(Event::Extents(extents))?;
             }
         }
@@ -298,28 +239,9 @@ impl Tracer {
     }
 
     fn housekeep(&mut self, sink: &mut impl Sink) -> Result<(), Error> {
-        self.oldest_submit = self.pairing.oldest_in_flight();
-        let ledger = &mut self.pairing.ledger;
-        self.surroundings.sample(kernel_now() - ledger.origin, &self.probes, ledger, sink)?;
-        let steal_ns = Host::steal_ns().saturating_sub(self.steal_at_start);
-        if std::mem::replace(&mut self.steal_ns, steal_ns) != steal_ns {
-            let mut sample = CpuSample::default();
-            sample.time_ns = self.housekept_at - self.pairing.ledger.origin;
-            sample.steal_ns = steal_ns;
-            sink.event(Event::Cpu(sample))?;
-        }
-        for (opcode, reported) in self.opcode_counts.iter_mut().enumerate() {
-            let total = self.probes.rings.other_opcode_count(opcode);
-            if total > *reported {
-                let kind = match opcode {
-                    OPCODE_UNKNOWN => NoteKind::UringUnseen,
-                    _ => NoteKind::OtherOpcode { opcode: opcodes::name(opcode) },
-                };
-                let note = kind.times(total - std::mem::replace(reported, total));
-                note.map_or(Ok(()), |note| sink.event(Event::Note(note)))?;
-            }
-        }
-        for note in self.pairing.ledger.take_notes() {
+        let now_ns = kernel_now() - self.origin;
+        self.surroundings.sample(now_ns, &self.probes, &mut self.pairing, sink)?;
+        for note in self.pairing.take_notes() {
             sink.event(Event::Note(note))?;
         }
         if sink.dropped_before() > self.era_began {
@@ -331,20 +253,18 @@ impl Tracer {
     /// What has been idle for a whole era is in no row that the sink still has, and can be forgotten.
     fn next_era(&mut self) {
         self.pairing.forget_idle();
-        self.pairing.ledger.wake_ups.forget_quiet_since(self.era_began);
-        let ledger = &self.pairing.ledger;
         if let Some(surveyor) = &mut self.surveyor {
-            surveyor.known.retain(|&identity| ledger.files.knows_identity(identity));
+            surveyor.remember_only(|identity| self.pairing.knows_file(identity));
         }
         self.probes.rings.next_era();
-        self.era_began = kernel_now() - ledger.origin;
+        self.era_began = kernel_now() - self.origin;
     }
 
     fn cover_new_processes(&mut self, sink: &mut impl Sink) -> Result<(), Error> {
-        for pid in std::mem::take(&mut self.pairing.ledger.new_processes) {
+        for pid in self.pairing.take_new_processes() {
             match self.with_uprobes(|uprobes, ebpf| uprobes.cover_process(ebpf, pid)) {
                 Ok(false) => {}
-                Ok(true) => self.pairing.ledger.count(NoteKind::LateLibraries),
+                Ok(true) => self.pairing.counts().add(NoteKind::LateLibraries),
                 Err(note) => sink.event(Event::Note(note))?,
             }
         }
@@ -355,7 +275,7 @@ impl Tracer {
         let Probes { hooks, ebpf, rings, .. } = &mut self.probes;
         if let Some(events) = &mut hooks.faults {
             let newcomers = events.follow_hotplug(ebpf, rings);
-            self.pairing.ledger.count_many(NoteKind::CpusCameOnline, newcomers);
+            self.pairing.counts().add_many(NoteKind::CpusCameOnline, newcomers);
         }
     }
 
@@ -371,6 +291,18 @@ impl Tracer {
         }
         covered.map_err(|error| NoteKind::PosixAsSync { cause: describe(&error) }.into())
     }
+}
+
+fn describe_recording(probes: &Probes, options: &Options) -> Header {
+    let mut header = Header::here(Origin::Recording);
+    header.host.libc = libc_version();
+    header.has_wake_ups = probes.hooks.capabilities.wake_ups;
+    header.probes = probes.hooks.names.iter().map(|&hook| hook.into()).collect();
+    if options.async_only {
+        header.notes.push(NoteKind::AsyncOnly.into());
+    }
+    header.notes.extend(probes.hooks.absent.iter().cloned().map(Note::from));
+    header
 }
 
 fn libc_version() -> Option<String> {

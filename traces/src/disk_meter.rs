@@ -2,40 +2,42 @@
 
 use std::collections::BTreeMap;
 
+use procfs::DiskStat;
+
 use crate::{DeviceLoad, Disk, LoadSample, Work};
 
 /// `/proc/diskstats` at one time.
 #[derive(Clone, Default)]
 struct Reading {
     time_ns: u64,
-    table: String,
+    disks: Vec<DiskStat>,
 }
 
 impl Reading {
     fn take(time_ns: u64) -> Self {
-        Self { time_ns, table: std::fs::read_to_string("/proc/diskstats").unwrap_or_default() }
+        Self { time_ns, disks: procfs::diskstats().unwrap_or_default() }
     }
 
-    /// A disk's first fifteen counters.
-    fn of(&self, disk: &str) -> Option<[u64; 15]> {
-        let line = self.table.lines().find(|line| line.split_whitespace().nth(2) == Some(disk))?;
-        let counters = line.split_whitespace().skip(3).map_while(|counter| counter.parse().ok());
-        Vec::from_iter(counters.take(15)).try_into().ok()
+    fn of(&self, name: &str) -> Option<&DiskStat> {
+        self.disks.iter().find(|disk| disk.name == name)
     }
 }
 
-fn between(before: [u64; 15], after: [u64; 15]) -> (Work, u64) {
-    let count = |column: usize| after[column].saturating_sub(before[column]);
+/// The work that was done, and how long the disk was busy.
+fn between(before: &DiskStat, after: &DiskStat) -> (Work, u64) {
+    let count = |of: fn(&DiskStat) -> u64| of(after).saturating_sub(of(before));
     // Times are milliseconds, and wrap at 32 bits.
     let time =
-        |column: usize| u64::from(after[column].wrapping_sub(before[column]) as u32) * 1_000_000;
+        |of: fn(&DiskStat) -> u64| u64::from(of(after).wrapping_sub(of(before)) as u32) * 1_000_000;
     let work = Work {
-        requests: count(0) + count(4) + count(11),
-        time_ns: time(3) + time(7) + time(14),
-        bytes_read: count(2) * 512,
-        bytes_written: count(6) * 512,
+        requests: count(|disk| disk.reads + disk.writes + disk.discards.unwrap_or(0)),
+        time_ns: time(|disk| {
+            disk.time_reading + disk.time_writing + disk.time_discarding.unwrap_or(0)
+        }),
+        bytes_read: count(|disk| disk.sectors_read) * 512,
+        bytes_written: count(|disk| disk.sectors_written) * 512,
     };
-    (work, time(9))
+    (work, time(|disk| disk.time_in_progress))
 }
 
 struct Watched {
@@ -86,7 +88,9 @@ impl DiskMeter {
             self.stretch(&self.earlier, &self.latest, true),
             self.stretch(&self.latest, &now, false),
         ];
-        self.disks.values_mut().for_each(|watched| watched.is_new = false);
+        for watched in self.disks.values_mut() {
+            watched.is_new = false;
+        }
         self.earlier = std::mem::replace(&mut self.latest, now);
         samples
     }
@@ -95,7 +99,8 @@ impl DiskMeter {
         let mut sample = LoadSample::new(from.time_ns, to.time_ns);
         for (name, watched) in self.disks.iter().filter(|(_, watched)| watched.is_new || !only_new)
         {
-            let (mut all, mut busy_ns) = (Work::default(), 0);
+            let mut all = Work::default();
+            let mut busy_ns = 0;
             for (before, after) in
                 watched.lines.iter().filter_map(|line| from.of(line).zip(to.of(line)))
             {
@@ -124,13 +129,10 @@ mod tests {
 
     #[test]
     fn counters_become_work_even_across_a_wrap() {
-        let reading = |counters: &str| Reading {
-            time_ns: 0,
-            table: format!("8 0 sda 1 1\n 8 16 sdb {counters} 7 7\n"),
-        };
-        let before = reading("10 0 80 4294967295 5 0 40 7 0 100 0 0 0 0 0").of("sdb").unwrap();
-        let after = reading("12 9 96 2 6 9 48 8 3 150 9 1 0 64 2").of("sdb").unwrap();
+        let reading = |counters| DiskStat::from_line(&format!("8 16 sdb {counters} 7 7")).unwrap();
+        let before = reading("10 0 80 4294967295 5 0 40 7 0 100 0 0 0 0 0");
+        let after = reading("12 9 96 2 6 9 48 8 3 150 9 1 0 64 2");
         let work = Work { requests: 4, time_ns: 6_000_000, bytes_read: 8192, bytes_written: 4096 };
-        assert_eq!(between(before, after), (work, 50_000_000));
+        assert_eq!(between(&before, &after), (work, 50_000_000));
     }
 }

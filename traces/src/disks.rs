@@ -5,7 +5,9 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use crate::host::{number_in, read};
+use procfs::process::MountInfo;
+
+use crate::model::host::{number_in, read};
 
 /// A whole block device.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,28 +23,15 @@ pub struct Disk {
     pub paths: Vec<String>,
 }
 
-/// A line of `/proc/self/mountinfo`.
-struct Mount {
-    id: String,
-    number: (u32, u32),
-    kind: String,
-    source: String,
-    options: String,
+fn mounts() -> Vec<MountInfo> {
+    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    // One mount point that is not UTF-8 must not hide the others.
+    String::from_utf8_lossy(&table).lines().flat_map(MountInfo::from_line).collect()
 }
 
-fn mounts() -> Vec<Mount> {
-    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
-    let parse = |line: &str| {
-        let (front, back) = line.split_once(" - ")?;
-        let (front, back) = (Vec::from_iter(front.split(' ')), Vec::from_iter(back.split(' ')));
-        let ([id, _, number, ..], [kind, source, options, ..]) = (&front[..], &back[..]) else {
-            return None;
-        };
-        let [id, kind, source, options] =
-            [id, kind, source, options].map(|word| word.replace("\\040", " "));
-        Some(Mount { id, number: number_in(number)?, kind, source, options })
-    };
-    String::from_utf8_lossy(&table).lines().filter_map(parse).collect()
+/// A path of `/proc/self/mountinfo`'s.
+fn unescaped(path: &str) -> PathBuf {
+    path.replace("\\040", " ").into()
 }
 
 fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
@@ -70,9 +59,10 @@ impl Disk {
             return Ok((major(found.rdev()), minor(found.rdev())));
         }
         // btrfs and overlayfs show user space other numbers than their own.
-        let id = statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID)?.stx_mnt_id.to_string();
-        let mount = mounts().into_iter().find(|mount| mount.id == id);
-        Ok(mount.map_or((major(found.dev()), minor(found.dev())), |mount| mount.number))
+        let id = statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID)?.stx_mnt_id;
+        let mount = mounts().into_iter().find(|mount| mount.mnt_id as u64 == id);
+        let number = mount.and_then(|mount| number_in(&mount.majmin));
+        Ok(number.unwrap_or((major(found.dev()), minor(found.dev()))))
     }
 
     /// The disks of a device or a file system, each before those that it is stacked on. There are none
@@ -89,20 +79,20 @@ impl Disk {
         if major != 0 {
             return vec![format!("/sys/dev/block/{major}:{minor}").into()];
         }
-        let Some(mount) = mounts().into_iter().find(|mount| mount.number == (0, minor)) else {
+        let own = Some((0, minor));
+        let Some(mount) = mounts().into_iter().find(|mount| number_in(&mount.majmin) == own) else {
             return Vec::new();
         };
-        if mount.kind == "overlay" {
-            let upper =
-                mount.options.split(',').find_map(|option| option.strip_prefix("upperdir="));
-            let number = upper.and_then(|upper| Self::number_at(upper.as_ref()).ok());
+        if let Some(Some(upper)) = mount.super_options.get("upperdir") {
+            let number = Self::number_at(&unescaped(upper)).ok();
             return number
-                .filter(|&number| number != mount.number)
+                .filter(|&number| Some(number) != own)
                 .map(Self::links)
                 .unwrap_or_default();
         }
-        let source = fs::canonicalize(&mount.source).unwrap_or(mount.source.into());
-        let Some(name) = source.file_name().filter(|_| mount.kind == "btrfs") else {
+        let source = unescaped(&mount.mount_source.unwrap_or_default());
+        let source = fs::canonicalize(&source).unwrap_or(source);
+        let (Some(name), "btrfs") = (source.file_name(), &*mount.fs_type) else {
             return Vec::new();
         };
         let mut sets = entries("/sys/fs/btrfs").map(|one| one.join("devices"));
@@ -137,7 +127,10 @@ impl Disk {
     /// The numbers that the kernel has given to any btrfs that is mounted from it.
     pub fn btrfs_numbers(&self) -> Vec<(u32, u32)> {
         let mut numbers = Vec::from_iter(
-            mounts().iter().filter(|mount| mount.kind == "btrfs").map(|mount| mount.number),
+            mounts()
+                .iter()
+                .filter(|mount| mount.fs_type == "btrfs")
+                .filter_map(|mount| number_in(&mount.majmin)),
         );
         numbers.sort_unstable();
         numbers.dedup();

@@ -27,7 +27,7 @@ pub enum Error {
     NewerVersion(u32),
     /// A chunk fails its checksum or makes no sense.
     #[error(
-        "the trace is damaged at byte {offset}: {cause}; copy it again, or pass --salvage to read the other chunks"
+        "the trace is damaged at byte {offset}: {cause}; copy it again, or salvage the other chunks"
     )]
     #[non_exhaustive]
     Damaged {
@@ -47,14 +47,59 @@ pub enum Error {
     /// The writer reached the size that it was told to keep under.
     #[error("the trace reached its size cap")]
     SizeCap,
-    /// The caller gave an event or an option that cannot be right.
+    /// The caller gave a writer an event that cannot be right.
+    #[error("cannot write the trace: {0}")]
+    BadEvent(String),
+    /// A synthetic workload makes no sense.
+    #[error(transparent)]
+    Workload(#[from] crate::synth::Flaw),
+    /// A stretch of a trace ends before it starts.
+    #[error("the stretch must start earlier than it ends")]
+    EmptyWindow,
+    /// A [`Variation`](crate::Variation) has no copies, or too many.
+    #[error("there can be 1 to {} copies", crate::Variation::MOST_COPIES)]
+    Copies,
+    /// The crate was built without its `parquet` feature.
+    #[error("this build has no Parquet support; build with the `parquet` feature")]
+    NoParquet,
+    /// fio cannot read the names of files in this folder.
     #[error("{0}")]
-    Invalid(String),
+    FioFolder(&'static str),
+    /// The text is not a baseline, for this reason.
+    #[error("this is no baseline ({0}); make one with `iotape baseline`")]
+    NotBaseline(String),
+    /// Another thread that was reading the trace has failed.
+    #[error("the reading was stopped")]
+    Stopped,
+    /// An input cannot be opened.
+    #[error("cannot open {name}: {cause}; check the path, or make a trace with `iotape record`")]
+    #[non_exhaustive]
+    Open {
+        /// Its name, fit to print.
+        name: String,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// An input is a folder.
+    #[error("{0} is a folder; name one of the traces in it")]
+    Folder(String),
+    /// The inputs of an import cannot make one trace.
+    #[error("{0}")]
+    Incoherent(String),
+    /// A file holds more of fio's logs than can be jobs that ran together.
+    #[error("it holds over {0} logs, which is the limit for jobs; import them as runs")]
+    TooManyLogs(u64),
+    /// A file could be in any of several formats.
+    #[error("{0}")]
+    AmbiguousFormat(String),
+    /// A pattern for paths is no glob.
+    #[error("{0}")]
+    Glob(String),
     /// A file is in none of the formats that can be imported.
     #[error("{0}")]
     Unrecognised(String),
     /// A line or record of an imported file is damaged or ambiguous.
-    #[error("{place}: {cause}; mend it, or pass --skip-bad to leave it out and count it")]
+    #[error("{place}: {cause}; mend it, or have bad records left out and counted")]
     #[non_exhaustive]
     BadRecord {
         /// The file, and the line or byte.

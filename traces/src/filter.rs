@@ -1,16 +1,18 @@
 //! Copies part of a trace, or all of it without its names.
 
-use std::hash::Hash;
 use std::io::Write;
+use std::ops::Range;
 use std::time::Duration;
 
+use globset::{Glob, GlobSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::splice::Splice;
+use crate::anonymize::{self, Aliases};
+use crate::rewrite::{self, Copier, Edit, Extent};
 use crate::window::Window;
 use crate::{
-    Catalog, Caveats, Error, Event, File, FileId, Flags, Header, LoadSample, NoteKind, Op, QueueId,
-    Request, Result, Sink, Thread, ThreadId, Trace, Writer,
+    Catalog, Caveats, Error, File, FileId, Flags, Gap, Header, LoadSample, Note, NoteKind, Op,
+    QueueId, Request, Result, Thread, ThreadId, Trace, Wait, Writer,
 };
 
 /// Which requests to keep. An empty list keeps all.
@@ -44,77 +46,46 @@ pub struct Kept {
     pub caveats: Caveats,
 }
 
-/// Numbers values from 1, in the order that they are first seen.
-fn alias<T: Hash + Eq>(aliases: &mut FxHashMap<T, u32>, value: T) -> u32 {
-    let next = aliases.len() as u32 + 1;
-    *aliases.entry(value).or_insert(next)
-}
-
-/// Defines files, threads and queues in the output as they are first used.
-#[derive(Default)]
-struct Definitions {
-    anonymize: bool,
-    files: FxHashSet<FileId>,
-    threads: FxHashSet<ThreadId>,
-    queues: FxHashSet<QueueId>,
-    paths: FxHashMap<String, u32>,
-    containers: FxHashMap<String, u32>,
-    inodes: FxHashMap<(u64, u32), u32>,
-    tasks: FxHashMap<u32, u32>,
-}
-
-impl Definitions {
-    fn file(&mut self, id: FileId, catalog: &Catalog, sink: &mut impl Sink) -> Result<()> {
-        if !self.files.insert(id) {
-            return Ok(());
-        }
-        let mut file: File = catalog[id].clone();
-        if self.anonymize {
-            file.path = format!("file{}", alias(&mut self.paths, file.path));
-            file.container = file
-                .container
-                .map(|name| format!("container{}", alias(&mut self.containers, name)));
-            if let Some(identity) = &mut file.identity {
-                (identity.inode, identity.generation) =
-                    (alias(&mut self.inodes, (identity.inode, identity.generation)).into(), 0);
-            }
-        }
-        sink.event(Event::File(id, file))
-    }
-
-    fn user(
-        &mut self,
-        id: ThreadId,
-        queue: Option<QueueId>,
-        catalog: &Catalog,
-        sink: &mut impl Sink,
-    ) -> Result<()> {
-        if self.threads.insert(id) {
-            let mut thread: Thread = catalog[id].clone();
-            if self.anonymize {
-                let [pid, tid] = [thread.pid, thread.tid]
-                    .map(|task| task.map(|task| alias(&mut self.tasks, task)));
-                thread = Thread { pid, tid, name: String::new() };
-            }
-            sink.event(Event::Thread(id, thread))?;
-        }
-        queue
-            .filter(|&queue| self.queues.insert(queue))
-            .map_or(Ok(()), |queue| sink.event(Event::Queue(queue, catalog[queue].clone())))
-    }
-}
-
 impl Filter {
+    /// Writes what it keeps of `trace` to `out`. Times stay as they are.
+    pub fn apply(&self, trace: &Trace, out: impl Write) -> Result<Kept> {
+        let invalid = |error: globset::Error| Error::Glob(error.to_string());
+        let globs: Result<Vec<Glob>, _> = self.paths.iter().map(|glob| Glob::new(glob)).collect();
+        let window = Window::of(trace, self.from, self.to)?;
+        let mut copier = Copier::new(Selection {
+            filter: self,
+            times: window.times.clone(),
+            globs: globs.and_then(GlobSet::new).map_err(invalid)?,
+            matching: FxHashMap::default(),
+            queues: FxHashSet::default(),
+            aliases: Aliases::default(),
+            requests: 0,
+        });
+        let mut writer = Writer::new(out, &self.header(trace.header().clone()))?;
+        let mut reader = copier.prepare(window.reader(trace));
+        let mut requests_read = 0_u64;
+        while let Some(chunk) = reader.next_chunk()? {
+            copier.chunk(&chunk, &mut writer)?;
+            requests_read += chunk.requests.len() as u64;
+        }
+        let out_of = requests_read.saturating_add(reader.passed_over());
+        let caveats = reader.into_parts().1;
+        let extent = if self.cuts() { Extent::Until(window.times.end) } else { Extent::Whole };
+        rewrite::finish(writer, trace, &caveats, extent)?;
+        Ok(Kept { requests: copier.edit.requests, out_of, caveats })
+    }
+
+    /// Whether it leaves out any requests of the times that it keeps.
+    fn selects(&self) -> bool {
+        !self.pids.is_empty() || !self.paths.is_empty() || !self.ops.is_empty()
+    }
+
     fn cuts(&self) -> bool {
-        self.from.is_some()
-            || self.to.is_some()
-            || !self.pids.is_empty()
-            || !self.paths.is_empty()
-            || !self.ops.is_empty()
+        self.from.is_some() || self.to.is_some() || self.selects()
     }
 
     /// Advice goes with the reads that it is about, and a clone's source with the clone.
-    fn keeps(&self, op: Op) -> bool {
+    fn keeps_op(&self, op: Op) -> bool {
         let principal = match op {
             Op::Advise => Op::Read,
             Op::CloneSource => Op::Clone,
@@ -123,15 +94,8 @@ impl Filter {
         self.ops.is_empty() || self.ops.contains(&op) || self.ops.contains(&principal)
     }
 
-    /// The kernel's counts are for all the traced processes and their files, and say nothing of a part.
-    fn load(&self, mut sample: LoadSample) -> LoadSample {
-        if self.anonymize {
-            sample.neighbours.clear();
-        }
-        sample
-            .counts
-            .take_if(|_| !self.pids.is_empty() || !self.paths.is_empty() || !self.ops.is_empty());
-        sample
+    fn keeps_thread(&self, thread: &Thread) -> bool {
+        self.pids.is_empty() || thread.pid.is_some_and(|pid| self.pids.contains(&pid))
     }
 
     fn header(&self, mut header: Header) -> Header {
@@ -139,107 +103,84 @@ impl Filter {
             header.notes.push(NoteKind::PartOfLargerTrace.into());
             header.recorded = None;
         }
-        if self.anonymize {
-            (header.host.name, header.started_unix_ns, header.started_monotonic_ns) =
-                (None, None, None);
-            header.command.clear();
-            header.notes.retain(|note| !note.private);
+        if self.anonymize { anonymize::header(header) } else { header }
+    }
+}
+
+/// A filter at work on one trace.
+struct Selection<'a> {
+    filter: &'a Filter,
+    times: Range<u64>,
+    globs: GlobSet,
+    matching: FxHashMap<FileId, bool>,
+    /// Those that a request has been kept on.
+    queues: FxHashSet<QueueId>,
+    aliases: Aliases,
+    requests: u64,
+}
+
+impl Selection<'_> {
+    fn keeps_file(&mut self, file: FileId, catalog: &Catalog) -> bool {
+        let matches = || self.globs.is_match(&catalog[file].path);
+        self.globs.is_empty() || *self.matching.entry(file).or_insert_with(matches)
+    }
+}
+
+impl Edit for Selection<'_> {
+    fn request(&mut self, row: Request, catalog: &Catalog) -> Result<Option<Request>> {
+        let is_kept = self.covers(row.submit)
+            && !row.flags.contains(Flags::REJECTED)
+            && self.filter.keeps_op(row.op)
+            && self.filter.keeps_thread(&catalog[row.thread])
+            && self.keeps_file(row.file, catalog);
+        if !is_kept {
+            return Ok(None);
         }
-        header
+        self.requests += u64::from(row.counts());
+        self.queues.extend(row.queue);
+        Ok(Some(row))
     }
 
-    /// Writes what it keeps of `trace` to `out`. Times stay as they are.
-    pub fn apply(&self, trace: &Trace, out: impl Write) -> Result<Kept> {
-        let invalid = |error: globset::Error| Error::Invalid(format!("--path: {error}"));
-        let globs = self
-            .paths
-            .iter()
-            .map(|glob| globset::Glob::new(glob))
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(invalid)?;
-        let globs = globset::GlobSet::new(globs).map_err(invalid)?;
-        let window = Window::of(trace, self.from, self.to)?;
-        let times = &window.times;
-        let has_process = |thread: &Thread| {
-            self.pids.is_empty() || thread.pid.is_some_and(|pid| self.pids.contains(&pid))
-        };
+    fn file(&mut self, id: FileId, catalog: &Catalog) -> File {
+        if self.filter.anonymize { self.aliases.file(&catalog[id]) } else { catalog[id].clone() }
+    }
 
-        let mut writer = Writer::new(out, &self.header(trace.header().clone()))?;
-        let mut reader = window.reader(trace).with_dependencies();
-        let mut splice = None;
-        // Extents may come a chunk before their file's first request.
-        let mut unclaimed = Vec::new();
-        let mut kept = Kept::default();
-        let mut matching = FxHashMap::default();
-        let mut defined = Definitions { anonymize: self.anonymize, ..Definitions::default() };
-        while let Some(chunk) = reader.next_chunk()? {
-            let catalog = chunk.catalog;
-            let mut is_wanted = |request: &Request| {
-                times.contains(&request.submit)
-                    && !request.flags.contains(Flags::REJECTED)
-                    && self.keeps(request.op)
-                    && has_process(&catalog[request.thread])
-                    && *matching.entry(request.file).or_insert_with(|| {
-                        globs.is_empty() || globs.is_match(&catalog[request.file].path)
-                    })
-            };
-            if chunk.steps.have_dependencies() {
-                splice.get_or_insert_with(Splice::default);
-            }
-            for (id, request, dependencies) in chunk.steps.iter() {
-                let mut copy = None;
-                if is_wanted(request) {
-                    defined.file(request.file, catalog, &mut writer)?;
-                    defined.user(request.thread, request.queue, catalog, &mut writer)?;
-                    copy = Some(writer.request(request)?);
-                    kept.requests += u64::from(request.counts());
-                }
-                let Some(splice) = &mut splice else { continue };
-                for dependency in splice.next(id, request, dependencies, copy) {
-                    writer.event(Event::Dependency(dependency))?;
-                }
-            }
-            // Extents are as they were at the start, and a later part has written over them.
-            unclaimed.extend(chunk.extents.iter().filter(|_| self.from.is_none()).cloned());
-            for extents in unclaimed.extract_if(.., |own| defined.files.contains(&own.file)) {
-                writer.event(Event::Extents(extents))?;
-            }
-            unclaimed.drain(..unclaimed.len().saturating_sub(256));
-            kept.out_of += chunk.requests.len() as u64;
-            for wait in chunk
-                .waits
-                .iter()
-                .filter(|wait| times.contains(&wait.end) && has_process(&catalog[wait.thread]))
-            {
-                if defined.queues.contains(&wait.queue) {
-                    defined.user(wait.thread, None, catalog, &mut writer)?;
-                    writer.event(Event::Wait(*wait))?;
-                }
-            }
-            let gaps = chunk
-                .gaps
-                .iter()
-                .filter(|gap| gap.end_ns >= times.start && gap.start_ns < times.end)
-                .cloned()
-                .map(Event::Gap);
-            let notes = chunk
-                .notes
-                .iter()
-                .filter(|note| !(self.anonymize && note.private))
-                .cloned()
-                .map(Event::Note);
-            let loads = chunk
-                .loads
-                .iter()
-                .filter(|load| load.end_ns > times.start && load.start_ns < times.end);
-            gaps.chain(notes)
-                .chain(loads.map(|load| Event::Load(self.load(load.clone()))))
-                .chain(chunk.cpu.iter().copied().map(Event::Cpu))
-                .try_for_each(|event| writer.event(event))?;
+    fn thread(&mut self, id: ThreadId, catalog: &Catalog) -> Thread {
+        if self.filter.anonymize { self.aliases.thread(&catalog[id]) } else { catalog[id].clone() }
+    }
+
+    fn wait(&mut self, wait: Wait, catalog: &Catalog) -> Option<Wait> {
+        let is_kept = self.covers(wait.end)
+            && self.filter.keeps_thread(&catalog[wait.thread])
+            && (!self.filter.cuts() || self.queues.contains(&wait.queue));
+        is_kept.then_some(wait)
+    }
+
+    fn covers(&self, time_ns: u64) -> bool {
+        self.times.contains(&time_ns)
+    }
+
+    /// They are as they were at the start, and a later part has written over them.
+    fn keeps_extents(&self) -> bool {
+        self.filter.from.is_none()
+    }
+
+    fn gap(&mut self, gap: Gap) -> Option<Gap> {
+        (gap.end_ns >= self.times.start && gap.start_ns < self.times.end).then_some(gap)
+    }
+
+    fn note(&mut self, note: Note) -> Option<Note> {
+        (!(self.filter.anonymize && note.private)).then_some(note)
+    }
+
+    fn load(&mut self, mut sample: LoadSample) -> Option<LoadSample> {
+        if sample.end_ns <= self.times.start || sample.start_ns >= self.times.end {
+            return None;
         }
-        kept.out_of = kept.out_of.saturating_add(reader.passed_over());
-        kept.caveats = reader.into_parts().1;
-        writer.finish_like(trace, &kept.caveats, self.cuts(), times.end)?;
-        Ok(kept)
+        // The kernel's counts are for all the traced processes and their files, and say nothing of a part.
+        if self.filter.selects() {
+            sample.counts = None;
+        }
+        Some(if self.filter.anonymize { anonymize::load(sample) } else { sample })
     }
 }

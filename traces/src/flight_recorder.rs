@@ -46,7 +46,6 @@ impl FlightRecorder {
             false => NoteKind::WindowOfTime { kept_ns: self.keep_ns },
         };
         header.notes.push(kept.into());
-        header.needs_version = self.window.iter().filter_map(|chunk| chunk.needs_version).max();
         let opening = self.encoder.opening(&header)?;
         out.write_all(&opening)?;
         let mut indexer = Indexer::starting_at(opening.len() as u64);
@@ -54,8 +53,7 @@ impl FlightRecorder {
             out.write_all(&chunk.bytes)?;
             indexer.add(&chunk.span, chunk.bytes.len());
         }
-        let summary = Summary { needs_version: header.needs_version, ..Summary::default() };
-        out.write_all(&self.encoder.closing(indexer, &summary)?)?;
+        out.write_all(&self.encoder.closing(indexer, &Summary::default())?)?;
         Ok(out.flush()?)
     }
 

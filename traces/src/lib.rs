@@ -21,29 +21,22 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
-mod catalog;
-mod caveats;
+mod anonymize;
 pub mod compare;
-mod dependency;
 mod disk_meter;
 mod disks;
 mod error;
-mod event;
 pub mod export;
 pub mod filter;
 mod flight_recorder;
 mod format;
-mod header;
-mod host;
+pub mod graph;
 pub mod import;
 pub mod limits;
-mod load;
-mod note;
-mod op;
+mod model;
 mod privacy;
 mod reader;
-mod request;
-mod splice;
+pub mod rewrite;
 pub mod stats;
 pub mod synth;
 pub mod text;
@@ -52,30 +45,31 @@ mod variation;
 mod window;
 mod writer;
 
-pub use catalog::{Catalog, File, FileId, Identity, Queue, QueueId, Thread, ThreadId};
-pub use caveats::Caveats;
-pub use dependency::{Dependency, Milestone, Steps};
 pub use disk_meter::DiskMeter;
 pub use disks::Disk;
 pub use error::{Error, Result};
-pub use event::{CpuSample, Event, Extents, Gap, Sink};
 pub use flight_recorder::FlightRecorder;
-pub use header::{
+pub use graph::{Dependency, Milestone, Step, Steps};
+pub use model::catalog::{Catalog, File, FileId, Identity, Queue, QueueId, Thread, ThreadId};
+pub use model::caveats::Caveats;
+pub use model::event::{CpuSample, Event, Extents, Gap, Sink};
+pub use model::header::{
     Cost, Header, MachineCost, Origin, Recorded, RecordedOp, ReplaySettings, Soak, Summary,
 };
-pub use host::{Device, Host};
-pub use load::{DeviceLoad, IoCounts, LoadSample, Neighbour, Shares, Unseen, Work};
-pub use note::{Note, NoteKind};
-pub use op::{Api, Op};
+pub use model::host::{Device, Host};
+pub use model::load::{DeviceLoad, IoCounts, LoadSample, Neighbour, Shares, Unseen, Work};
+pub use model::note::{Note, NoteKind};
+pub use model::op::{Api, Op};
+pub use model::request::{BlockTime, Flags, Request, RequestId, Update, Wait};
+pub use model::wake_up::{ClientId, CpuTime, Delivery, Sleeper, WakeUp, Waker};
 pub use privacy::Privacy;
 pub use reader::{Chunk, Reader};
-pub use request::{BlockTime, Flags, Request, RequestId, Update, Wait};
 pub use trace::Trace;
 pub use variation::Variation;
-pub use writer::{Writer, settle_version};
+pub use writer::Writer;
 
-/// The newest version of the file format. A trace is written in the oldest that can hold it.
-pub const FORMAT_VERSION: u32 = 2;
+/// The version of the file format that is written. Every earlier one is read.
+pub const FORMAT_VERSION: u32 = 3;
 
 /// The `schema` number in JSON output. Keys are added without changing it.
 pub const JSON_SCHEMA: u32 = 1;

@@ -2,9 +2,9 @@
 //! file can claim.
 
 /// Bytes in one chunk, compressed or not.
-pub const CHUNK_BYTES: usize = 16 << 20;
+pub(crate) const CHUNK_BYTES: usize = 16 << 20;
 /// Requests, waits or updates in one chunk.
-pub const CHUNK_ROWS: usize = 1 << 16;
+pub(crate) const CHUNK_ROWS: usize = 1 << 16;
 /// Files in one trace. Threads and queues each have the same limit.
 pub const NAMES: usize = 1 << 20;
 /// Bytes of memory for all of a trace's files, threads, queues and notes together.
@@ -18,9 +18,9 @@ pub const IN_FLIGHT: usize = 1 << 20;
 /// Nanoseconds from a trace's start: 36 years.
 pub const TIME_NS: u64 = 1 << 60;
 /// Bytes in one line of an imported text file.
-pub const LINE_BYTES: usize = 64 << 10;
+pub(crate) const LINE_BYTES: usize = 64 << 10;
 /// Dependencies of one request.
-pub const DEPENDENCIES: usize = 6;
+pub(crate) const DEPENDENCIES: usize = 6;
 /// How many requests back a dependency may lie.
 pub const REACH: u64 = 1 << 15;
 /// Holes and unwritten extents of one file.

@@ -32,7 +32,7 @@ impl Privacy {
     }
 
     /// That of several files together. One that cannot be looked at is taken to be private.
-    pub fn of_paths<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) -> Self {
+    pub(crate) fn of_paths<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) -> Self {
         let of_path = |path: P| fs::metadata(path).map_or(Self::OWNER_ONLY, |file| Self::of(&file));
         paths.into_iter().map(of_path).fold(Self::default(), Self::and)
     }

@@ -29,7 +29,7 @@ impl Trace {
     }
 
     /// Like [`salvage`](Self::salvage), for a regular file that is already open.
-    pub fn salvage_file(file: fs::File) -> Result<Self> {
+    pub(crate) fn salvage_file(file: fs::File) -> Result<Self> {
         Self::load(Bytes::File(file), true)
     }
 

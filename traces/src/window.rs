@@ -19,7 +19,7 @@ pub struct Window {
 impl Window {
     pub fn of(trace: &Trace, from: Option<Duration>, to: Option<Duration>) -> Result<Self> {
         if from.zip(to).is_some_and(|(from, to)| from >= to) {
-            return Err(Error::Invalid("--from must be earlier than --to".into()));
+            return Err(Error::EmptyWindow);
         }
         let origin = trace.requests().next().transpose()?.map_or(0, |first| first.submit);
         let start = origin + from.map_or(0, nanoseconds);

@@ -8,7 +8,7 @@ fn dependencies(trace: &Trace) -> Vec<Dependency> {
     let mut reader = trace.reader().with_dependencies();
     let mut found = Vec::new();
     while let Some(chunk) = reader.next_chunk().unwrap() {
-        found.extend(chunk.steps.iter().flat_map(|(_, _, own)| own));
+        found.extend(chunk.steps.iter().flat_map(|step| step.dependencies));
     }
     found
 }
@@ -122,13 +122,9 @@ fn two_files_with_one_path_are_told_apart() {
 }
 
 #[test]
-fn advice_is_no_request_and_a_trace_has_the_oldest_version_that_holds_it() {
-    for (op, requests, version) in [(Op::Write, 1, 1), (Op::Unlink, 1, 2), (Op::Advise, 0, 2)] {
-        let path = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&path, life(&[(op, "f", 1)])).unwrap();
-        settle_version(path.as_file()).unwrap();
-        assert_eq!(std::fs::read(&path).unwrap()[8], version);
-        assert_eq!(Trace::open(&path).unwrap().requests().count(), requests);
+fn advice_is_no_request() {
+    for (op, requests) in [(Op::Write, 1), (Op::Unlink, 1), (Op::Advise, 0)] {
+        assert_eq!(Trace::from_bytes(life(&[(op, "f", 1)])).unwrap().requests().count(), requests);
     }
 }
 

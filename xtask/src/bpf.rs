@@ -1,4 +1,4 @@
-//! Builds the committed BPF objects, and checks that they are fresh.
+//! Builds the committed BPF objects and the Rust for what they send, and checks that those are fresh.
 
 use std::path::Path;
 
@@ -33,17 +33,27 @@ fn compile(folder: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
+/// `tracer/src/transport/wire.rs` includes this, and says what a `shared_u64` is.
+fn translate_events() -> Result<()> {
+    let flags = "--no-layout-tests --no-doc-comments --ctypes-prefix ::std::ffi \
+        --rustified-enum 'kind|cause|source' --no-prepend-enum-name --blocklist-type shared_u64 \
+        --allowlist-file 'event.h' --anon-fields-prefix member --disable-header-comment";
+    read(&format!("env -C tracer/bpf bindgen {flags} event.h -o objects/event.rs")).map(drop)
+}
+
 fn compiler() -> Result<String> {
     Ok(format!("# {}\n", read("clang --version")?.lines().next().unwrap_or_default()))
 }
 
 fn checksums() -> Result<String> {
-    read("env -C tracer/bpf LC_ALL=C sh -c 'sha256sum *.c *.h objects/*.o'")
+    read("env -C tracer/bpf LC_ALL=C sh -c 'sha256sum *.c *.h objects/*'")
 }
 
 pub fn rebuild() -> Result<()> {
     setup::packages(setup::FOR_PROBES)?;
+    setup::packages(setup::FOR_BINDINGS)?;
     compile(&std::path::absolute(FOLDER)?)?;
+    translate_events()?;
     Ok(std::fs::write(STAMP, compiler()? + &checksums()?)?)
 }
 

@@ -1,6 +1,5 @@
 //! `cargo xtask`: the project's chores.
 
-mod api;
 mod arm;
 mod bench;
 mod bpf;
@@ -15,7 +14,7 @@ mod test;
 
 use anyhow::{Result, bail};
 
-const USAGE: &str = "usage: cargo xtask test [NAME] | arm [NAME] | api | circles | bpf | bench [GROUP]... | samples | dist | valgrind | fuzz [SECONDS [NAME]...]";
+const USAGE: &str = "usage: cargo xtask test [NAME] | arm [NAME] | circles | bpf | bench [GROUP]... | samples | dist | valgrind | fuzz [SECONDS [NAME]...]";
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -29,7 +28,6 @@ fn main() -> Result<()> {
         ["test", filter] => test::system(filter),
         ["arm"] => arm::test("arm::"),
         ["arm", filter] => arm::test(filter),
-        ["api"] => api::check(),
         ["circles"] => circles::check(),
         ["bpf"] => bpf::rebuild(),
         ["bench", ref groups @ ..] => bench::run(groups),

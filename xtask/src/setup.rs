@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::shell::{as_root, quoted, read, run, target};
 
 pub const FOR_PROBES: &str = "clang libbpf-dev llvm";
+pub const FOR_BINDINGS: &str = "bindgen";
 pub const FOR_TESTS: &str = "blktrace btrfs-progs dmsetup e2fsprogs fio fonts-wqy-microhei linux-perf mariadb-client \
     mariadb-server-core mdadm mount openssh-client openssh-server python3-venv qemu-system-x86 qemu-utils rpm strace trace-cmd \
     util-linux xfsprogs zstd";

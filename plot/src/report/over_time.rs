@@ -22,7 +22,7 @@ const TOUCHES: [(&str, Color); 2] = [("read", rgb(0x0072b2)), ("written", rgb(0x
 const MOST_DOTS: usize = 4000;
 
 #[derive(Clone, Copy)]
-enum Row {
+enum Strip {
     Heat(Class),
     Line(Chart),
     /// With the disk's place among its trace's.
@@ -34,7 +34,7 @@ enum Row {
 /// What every column has in common.
 pub struct Scales {
     time: Axis,
-    rows: Vec<(Row, Axis)>,
+    rows: Vec<(Strip, Axis)>,
     /// The most requests in any cell of a heat map.
     densest: u64,
     has_unfinished: bool,
@@ -80,10 +80,10 @@ impl Scales {
                         bands(class)
                             .any(|band| !band.rows.is_empty() || band.unfinished_ns.is_some())
                     });
-                    rows.extend(classes.map(|class| (Row::Heat(class), latency.clone())));
+                    rows.extend(classes.map(|class| (Strip::Heat(class), latency.clone())));
                     rows.extend(
                         (rows.is_empty() && charts.len() == 1)
-                            .then_some((Row::Heat(Class::Read), latency.clone())),
+                            .then_some((Strip::Heat(Class::Read), latency.clone())),
                     );
                     continue;
                 }
@@ -93,10 +93,10 @@ impl Scales {
                     {
                         let axis = measure
                             .axis(analyses().filter_map(|analysis| analysis.devices.get(place)));
-                        rows.extend(axis.map(|axis| (Row::Device(place, measure), axis)));
+                        rows.extend(axis.map(|axis| (Strip::Device(place, measure), axis)));
                     }
                     let nothing =
-                        (Row::Device(0, Measure::Bandwidth), Axis::linear([], Unit::ByteRate));
+                        (Strip::Device(0, Measure::Bandwidth), Axis::linear([], Unit::ByteRate));
                     rows.extend((rows.is_empty() && charts.len() == 1).then_some(nothing));
                     continue;
                 }
@@ -107,7 +107,7 @@ impl Scales {
                         let is_wanted = offsets.iter().any(|&offset| offset > 0.0)
                             || place == 0 && charts.len() == 1;
                         let axis = Axis::linear(offsets, Unit::Bytes);
-                        rows.extend(is_wanted.then_some((Row::Offsets(place), axis)));
+                        rows.extend(is_wanted.then_some((Strip::Offsets(place), axis)));
                     }
                     continue;
                 }
@@ -120,10 +120,10 @@ impl Scales {
             };
             rows.extend(
                 (charts.len() == 1 || found().any(|value| value > 0.0))
-                    .then_some((Row::Line(chart), axis)),
+                    .then_some((Strip::Line(chart), axis)),
             );
         }
-        let has_devices = rows.iter().any(|(row, _)| matches!(row, Row::Device(..)));
+        let has_devices = rows.iter().any(|(row, _)| matches!(row, Strip::Device(..)));
         let starts = || {
             analyses().flat_map(|analysis| {
                 slices(analysis)
@@ -137,7 +137,7 @@ impl Scales {
             .map(|step| (step.at_ns as f64, (step.at_ns + step.duration_ns) as f64));
         let zooms = analyses().filter_map(|analysis| analysis.zoom_ns);
         let zooms = zooms.map(|(from, to)| (from as f64, to as f64));
-        let has_offsets = rows.iter().any(|(row, _)| matches!(row, Row::Offsets(_)));
+        let has_offsets = rows.iter().any(|(row, _)| matches!(row, Strip::Offsets(_)));
         let (first, last) = starts()
             .chain(steps)
             .chain(zooms)
@@ -165,13 +165,13 @@ impl Scales {
     pub fn draw(&self, canvas: &Canvas, column: Area, subject: &Subject) -> f32 {
         let analysis = subject.analysis;
         let mut y = column.y;
-        let heat_maps = self.rows.iter().filter(|(row, _)| matches!(row, Row::Heat(_))).count();
+        let heat_maps = self.rows.iter().filter(|(row, _)| matches!(row, Strip::Heat(_))).count();
         for (index, &(row, ref axis)) in self.rows.iter().enumerate() {
             let (title, height) = match row {
-                Row::Heat(class) => {
+                Strip::Heat(class) => {
                     (format!("Latency of {}", class.name()), [300.0, 220.0, 190.0][heat_maps - 1])
                 }
-                Row::Line(chart) => {
+                Strip::Line(chart) => {
                     let title = match chart {
                         Chart::Iops => "IOPS",
                         Chart::Bandwidth => "Bandwidth",
@@ -183,8 +183,10 @@ impl Scales {
                     };
                     (title.into(), if self.rows.len() == 1 { 300.0 } else { 100.0 })
                 }
-                Row::Device(place, measure) => (measure.title(analysis.devices.get(place)), 100.0),
-                Row::Offsets(place) => {
+                Strip::Device(place, measure) => {
+                    (measure.title(analysis.devices.get(place)), 100.0)
+                }
+                Strip::Offsets(place) => {
                     let file = analysis.footprint.files.get(place);
                     let path = file.map_or("a file", |file| &analysis.catalog[file.0].path);
                     (format!("Offsets in {path}"), if self.rows.len() <= 2 { 300.0 } else { 120.0 })
@@ -199,16 +201,16 @@ impl Scales {
                 frame.band(from, to, color);
             }
             match row {
-                Row::Heat(class) => self.heat_map(canvas, &mut frame, analysis, class),
-                Row::Line(chart) if values(chart, analysis).iter().all(Option::is_none) => {
+                Strip::Heat(class) => self.heat_map(canvas, &mut frame, analysis, class),
+                Strip::Line(chart) if values(chart, analysis).iter().all(Option::is_none) => {
                     frame.excuse("not known for this trace")
                 }
-                Row::Line(chart) => frame.curve(values(chart, analysis), 1.5, subject.color),
-                Row::Device(place, measure) => match analysis.devices.get(place) {
+                Strip::Line(chart) => frame.curve(values(chart, analysis), 1.5, subject.color),
+                Strip::Device(place, measure) => match analysis.devices.get(place) {
                     Some(disk) => measure.draw(&mut frame, disk),
                     None => frame.excuse("not known for this trace"),
                 },
-                Row::Offsets(place) => {
+                Strip::Offsets(place) => {
                     let all = touches(analysis, place);
                     for touch in all.iter().step_by(all.len().div_ceil(MOST_DOTS).max(1)) {
                         let time = touch.time_ns.saturating_sub(analysis.origin_ns) as f64;
@@ -278,7 +280,7 @@ impl Scales {
         let mut x =
             canvas.text((MARGIN + GUTTER, middle), "Time since the first request.", SMALL) + 24.0;
         let mut entries = Vec::new();
-        if matches!(self.rows[0].0, Row::Heat(_)) {
+        if matches!(self.rows[0].0, Strip::Heat(_)) {
             x = canvas.text((x, middle), "Requests in a cell: 1", SMALL) + 6.0;
             for step in 0..40_u8 {
                 canvas.fill(

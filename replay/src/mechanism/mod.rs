@@ -31,7 +31,7 @@ use crate::{Error, Mechanism};
 
 /// What the queues of one run share.
 #[derive(Default)]
-pub(crate) struct Kin {
+pub(crate) struct SharedPoller {
     /// A ring whose polling thread the others join, so that pollers do not fill the CPUs.
     sqpoll_ring: Option<RawFd>,
 }
@@ -52,7 +52,7 @@ impl Mechanism {
     pub fn check(self) -> Result<(), Error> {
         match self {
             Self::Recorded => Ok(()),
-            _ => self.open(1, &mut Kin::default()).map(drop),
+            _ => self.open(1, &mut SharedPoller::default()).map(drop),
         }
     }
 
@@ -61,7 +61,11 @@ impl Mechanism {
         matches!(self, Self::UringDefer | Self::PosixSuspend | Self::Sync | Self::Null)
     }
 
-    pub(crate) fn open(self, depth: u32, kin: &mut Kin) -> Result<Box<dyn Queue>, Error> {
+    pub(crate) fn open(
+        self,
+        depth: u32,
+        poller: &mut SharedPoller,
+    ) -> Result<Box<dyn Queue>, Error> {
         fn boxed(queue: io::Result<impl Queue + 'static>) -> io::Result<Box<dyn Queue>> {
             Ok(Box::new(queue?))
         }
@@ -71,7 +75,7 @@ impl Mechanism {
             Self::AioRing => boxed(aio::Aio::<aio_ring::Ring>::open(depth)),
             Self::Recorded | Self::UringWait => boxed(uring_wait::plain(depth)),
             Self::UringDefer => boxed(uring_wait::deferred(depth)),
-            Self::UringSqpoll => boxed(uring_wait::sqpoll(depth, &mut kin.sqpoll_ring)),
+            Self::UringSqpoll => boxed(uring_wait::sqpoll(depth, &mut poller.sqpoll_ring)),
             Self::UringEventfd => boxed(uring_eventfd::open(depth)),
             Self::UringPoll => boxed(uring_poll::open(depth)),
             Self::UringIopoll => boxed(uring_iopoll::open(depth)),
@@ -90,14 +94,14 @@ impl Mechanism {
             (Api::Uring, Some(libc::EPERM)) => {
                 "check kernel.io_uring_disabled, and a container's seccomp profile"
             }
-            (Api::Aio, Some(libc::EAGAIN)) => "raise fs.aio-max-nr, or lower --depth",
+            (Api::Aio, Some(libc::EAGAIN)) => "raise fs.aio-max-nr, or lower the depth",
             (_, Some(libc::ENOMEM)) => {
-                "raise the locked-memory limit (ulimit -l), or lower --depth"
+                "raise the locked-memory limit (ulimit -l), or lower the depth"
             }
             (_, Some(libc::ENOSYS | libc::EINVAL)) => {
-                "this kernel lacks it; choose another --mechanism"
+                "this kernel lacks it; choose another mechanism"
             }
-            _ => "choose another --mechanism",
+            _ => "choose another mechanism",
         };
         Error::Unsupported { mechanism: self.name().into(), reason: format!("{cause}; {remedy}") }
     }

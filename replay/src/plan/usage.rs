@@ -39,7 +39,6 @@ pub struct Usage {
     /// Whether any request failed with `EAGAIN`.
     pub has_eagain: bool,
     pub has_dependencies: bool,
-    pub needs_version: Option<u32>,
     /// Whether anything is created, renamed or unlinked.
     pub has_naming: bool,
     /// Whether its buffered requests say if the page cache served them.
@@ -116,8 +115,10 @@ pub struct QueueUse {
 #[derive(Clone, Copy, Default)]
 pub struct FileUse {
     pub modified: bool,
-    /// How many requests came before its first, and whether that one made it.
-    pub first: (u64, bool),
+    /// How many requests came before its first.
+    pub first_request: u64,
+    /// Whether that one made it.
+    pub is_created: bool,
     /// Whether it is created, renamed or unlinked.
     pub is_named: bool,
     /// All its rows, and those that a replay needs it open for.
@@ -138,8 +139,12 @@ pub struct FileUse {
 
 impl Usage {
     pub fn of(trace: &Trace) -> Result<Self, Error> {
-        let mut usage = Self { untimed: trace.header().untimed, ..Self::default() };
-        let mut reader = trace.reader().with_dependencies();
+        let mut usage = Self {
+            untimed: trace.header().untimed,
+            has_dependencies: trace.header().has_wake_ups,
+            ..Self::default()
+        };
+        let mut reader = trace.reader().with_wake_ups();
         let mut ranges = 0;
         let mut waiters = FxHashMap::<QueueId, BTreeSet<ThreadId>>::default();
         while let Some(chunk) = reader.next_chunk()? {
@@ -191,8 +196,11 @@ impl Usage {
         self.last_submit = run[run.len() - 1].submit;
         self.pairs.insert((first.file, Lane::of(first)));
         let active = self.threads.entry(first.thread).or_insert((first.submit, first.submit));
-        let first_use =
-            FileUse { first: (self.requests, first.op == Op::Create), ..FileUse::default() };
+        let first_use = FileUse {
+            first_request: self.requests,
+            is_created: first.op == Op::Create,
+            ..FileUse::default()
+        };
         let file = self.files.entry(first.file).or_insert(first_use);
         let mut queue = Lane::of(first).map(|lane| self.queues.entry(lane).or_default());
         if let Some(queue) = &mut queue {
@@ -210,7 +218,6 @@ impl Usage {
                 && request.bytes() > 0
                 && !request.flags.contains(Flags::CACHE_HIT);
             self.has_eagain |= request.result == Some(-i64::from(libc::EAGAIN));
-            self.needs_version = self.needs_version.max(request.needs_version());
             if request.counts() {
                 self.requests += 1;
                 self.survey.add(request);

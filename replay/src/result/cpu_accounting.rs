@@ -4,6 +4,9 @@
 
 use std::fs;
 
+use procfs::FromRead;
+use procfs::process::{Process, Status};
+
 use crate::run::threads::IO_THREAD;
 
 /// The kinds of CPU clock, as `clock_getcpuclockid` encodes them.
@@ -48,11 +51,10 @@ impl Usage {
 
     fn of_thread(tid: i32) -> Option<Self> {
         let status = fs::read(format!("/proc/self/task/{tid}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let counts = status.lines().filter_map(|line| {
-            line.split_once("voluntary_ctxt_switches:")?.1.trim().parse::<u64>().ok()
-        });
-        Self::from_clocks(tid, PER_THREAD, counts.sum())
+        // Its name may be any bytes.
+        let status = Status::from_read(String::from_utf8_lossy(&status).as_bytes()).ok()?;
+        let switches = status.voluntary_ctxt_switches? + status.nonvoluntary_ctxt_switches?;
+        Self::from_clocks(tid, PER_THREAD, switches)
     }
 
     pub fn less(self, other: Self) -> Self {
@@ -86,12 +88,10 @@ pub struct Accountant {
 impl Accountant {
     /// Every thread that exists now and is not an I/O thread is left out of the count.
     pub fn new(bookkeepers: [i32; 2]) -> Self {
-        let tasks = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
-        let bystanders = tasks.filter_map(|task| {
-            let name = fs::read(task.path().join("comm")).ok()?;
-            let does_io = name.starts_with(IO_THREAD.as_bytes()) || name.starts_with(b"iou-");
-            Some((task.file_name().to_str().filter(|_| !does_io)?.parse().ok()?, Usage::default()))
-        });
+        let tasks = Process::myself().and_then(|own| own.tasks()).into_iter().flatten().flatten();
+        let does_io = |name: &str| name.starts_with(IO_THREAD) || name.starts_with("iou-");
+        let others = tasks.filter(|task| task.stat().is_ok_and(|stat| !does_io(&stat.comm)));
+        let bystanders = others.map(|task| (task.tid, Usage::default()));
         Self { bystanders: bystanders.collect(), bookkeepers }
     }
 

@@ -56,8 +56,7 @@ impl Recorder<'_> {
             let read = move || {
                 let _ = tell.send(tid());
                 let fed = catch_unwind(AssertUnwindSafe(|| self.feeder.feed(run, inboxes)));
-                let fed = fed
-                    .unwrap_or_else(|_| Err(Error::Invalid("the trace's reader panicked".into())));
+                let fed = fed.unwrap_or(Err(Error::Panicked));
                 let fed = fed.map_err(|error| run.fail(error));
                 tally.get_or_init(|| fed.unwrap_or_default());
                 run.wake_all_workers();
@@ -151,10 +150,7 @@ impl Recorder<'_> {
             return Err(error);
         }
         if !is_warm && !run.state.stopping.load(Ordering::SeqCst) {
-            let length = text::duration(clock.now());
-            return Err(Error::Invalid(format!(
-                "--warmup is longer than the whole replay, which took {length}; shorten it"
-            )));
+            return Err(Error::WarmupTooLong(clock.now()));
         }
 
         let mut summary = Summary::default();

@@ -1,11 +1,9 @@
 //! What every thread of the machine did, the kernel's own among them.
 
 use iotape_traces::MachineCost;
+use procfs::{CurrentSI, KernelStats};
 
 use crate::clock::monotonic_ns;
-
-/// `/proc/stat` counts in `USER_HZ`, which is 100 wherever iotape runs.
-const TICK_NS: u64 = 10_000_000;
 
 #[derive(Clone, Copy)]
 pub struct MachineReading {
@@ -18,21 +16,18 @@ pub struct MachineReading {
 
 impl MachineReading {
     pub fn now() -> Option<Self> {
-        Self::parse(&std::fs::read_to_string("/proc/stat").ok()?, monotonic_ns())
+        Some(Self::of(&KernelStats::current().ok()?, monotonic_ns()))
     }
 
-    fn parse(stat: &str, time_ns: u64) -> Option<Self> {
-        let numbers = |name: &str| -> Option<Vec<u64>> {
-            let line = stat.lines().find_map(|line| line.strip_prefix(name))?;
-            line.split_whitespace().map(|number| number.parse().ok()).collect()
-        };
-        let [_, _, _, idle, waiting, _, _, stolen, ..] = numbers("cpu ")?[..] else { return None };
-        Some(Self {
+    fn of(stats: &KernelStats, time_ns: u64) -> Self {
+        let all = &stats.total;
+        let unused_ms = all.idle_ms() + all.iowait_ms().unwrap_or(0) + all.steal_ms().unwrap_or(0);
+        Self {
             time_ns,
-            cpus: stat.lines().filter(|line| line.starts_with("cpu")).count() as u64 - 1,
-            unused_ns: (idle + waiting + stolen) * TICK_NS,
-            switches: *numbers("ctxt ")?.first()?,
-        })
+            cpus: stats.cpu_time.len() as u64,
+            unused_ns: unused_ms * 1_000_000,
+            switches: stats.ctxt,
+        }
     }
 
     pub fn since(self, earlier: Self) -> MachineCost {
@@ -46,13 +41,17 @@ impl MachineReading {
 
 #[cfg(test)]
 mod tests {
-    use super::MachineReading;
+    use procfs::FromReadSI;
+
+    use super::*;
 
     #[test]
     fn busy_time_is_what_was_not_idle_waiting_or_stolen() {
         let at = |seconds: u64, ticks: &str, switches: u64| {
-            let stat = format!("cpu  {ticks} 0 0\ncpu0 0\ncpu1 0\nintr 9\nctxt {switches}\n");
-            MachineReading::parse(&stat, seconds * 1_000_000_000).unwrap()
+            let each = "cpu0 0 0 0 0\ncpu1 0 0 0 0";
+            let text = format!("cpu  {ticks} 0 0\n{each}\nctxt {switches}\nbtime 1\nprocesses 1\n");
+            let stats = KernelStats::from_read(text.as_bytes(), procfs::current_system_info());
+            MachineReading::of(&stats.unwrap(), seconds * 1_000_000_000)
         };
         let cost = at(12, "7 0 7 1200 80 0 0 25", 900).since(at(10, "5 0 5 1000 30 0 0 5", 200));
         assert_eq!((cost.cpu_ns, cost.context_switches), (1_300_000_000, 700));

@@ -4,13 +4,13 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use iotape_traces::{Dependency, Flags, Op, Request, RequestId, Trace};
+use iotape_traces::{Dependency, Flags, Op, Request, RequestId, Step, Trace};
 
-use super::job::{Job, Manner};
+use super::job::{Job, Transfer};
 use super::router::{Router, Tally};
 use super::shared::Run;
 use crate::plan::assignment::Assignment;
-use crate::plan::schedule::{Schedule, Step};
+use crate::plan::schedule::Schedule;
 use crate::plan::usage::Usage;
 use crate::scratch::Layout;
 use crate::{Error, Options, Pace};
@@ -36,14 +36,18 @@ impl Feeder<'_> {
         router.lowers_real_time = self.lowers_real_time;
         router.sample_one_in = self.sample_one_in;
         let mut parcels: Vec<Vec<Job>> = inboxes.iter().map(|_| Vec::new()).collect();
-        // Whatever the pace, so that a salvage passes over the same chunks as it did for the plan.
-        let mut reader = self.trace.reader().with_dependencies();
+        // The plan's reader checked the wake-ups too, and a salvage must pass over the same chunks.
+        let mut reader = match self.options.pace {
+            Pace::Causal => self.trace.reader().with_dependencies(),
+            _ => self.trace.reader().with_wake_ups(),
+        };
         // A chunk's last row, if the next chunk may start with its other end.
         let mut held = None;
         loop {
             let chunk = reader.next_chunk()?;
             let carried: Option<(RequestId, Request, Vec<Dependency>)> = held.take();
-            let carried = carried.iter().map(|(id, row, needs)| (*id, row, needs.as_slice()));
+            let carried =
+                carried.iter().map(|(id, row, needs)| Step { id: *id, row, dependencies: needs });
             let mut steps =
                 carried.chain(chunk.iter().flat_map(|chunk| chunk.steps.iter())).peekable();
             while steps.peek().is_some() {
@@ -52,40 +56,18 @@ impl Feeder<'_> {
                 }
                 for _ in 0..PARCEL {
                     let Some(step) = steps.next() else { break };
-                    if may_be_source(step.1) && steps.peek().is_none() && chunk.is_some() {
-                        held = Some((step.0, *step.1, step.2.to_vec()));
+                    if may_be_source(step.row) && steps.peek().is_none() && chunk.is_some() {
+                        held = Some((step.id, *step.row, step.dependencies.to_vec()));
                         break;
                     }
-                    let destination = steps.next_if(|next| step.1.is_source_of(next.1));
-                    let source =
-                        job_for(step, destination.is_some(), run, &mut router, &mut schedule);
-                    match (
-                        source,
-                        destination
-                            .and_then(|step| job_for(step, true, run, &mut router, &mut schedule)),
-                    ) {
-                        (Some((worker, mut job)), Some((_, destination))) => {
-                            job.manner = Some(Box::new(Manner::CopiedTo(destination)));
-                            parcels[worker].push(job);
-                        }
-                        (Some((worker, job)), None) | (None, Some((worker, job))) => {
-                            parcels[worker].push(job)
-                        }
-                        (None, None) => {}
+                    let destination = steps.next_if(|next| step.row.is_source_of(next.row));
+                    if let Some((worker, job)) =
+                        job_for(step, destination, &mut router, &mut schedule)
+                    {
+                        parcels[worker].push(job);
                     }
                 }
-                for (worker, parcel) in
-                    parcels.iter_mut().enumerate().filter(|(_, parcel)| !parcel.is_empty())
-                {
-                    run.state.fed.fetch_add(parcel.len() as u64, Ordering::Relaxed);
-                    // Room is kept only where it is sure to be filled, or many workers would hoard it.
-                    let next = Vec::with_capacity(if parcel.len() == PARCEL { PARCEL } else { 0 });
-                    // A worker hangs up only when the run is stopping.
-                    let _ = inboxes[worker].send(std::mem::replace(parcel, next));
-                    if run.posts[worker].is_starved.swap(false, Ordering::SeqCst) {
-                        run.posts[worker].bell.ring();
-                    }
-                }
+                send(&mut parcels, &inboxes, run);
             }
             if chunk.is_none() {
                 return Ok(router.tally);
@@ -119,21 +101,41 @@ fn may_be_source(row: &Request) -> bool {
     row.op == Op::CloneSource || row.op == Op::Read && row.flags.intersects(Flags::COPIES)
 }
 
-/// A row's worker and its job, unless it is left out.
+/// A row's worker and its job, unless it is left out. A copy's `destination` goes in the same job.
 #[inline]
 fn job_for(
     step: Step,
-    is_paired: bool,
-    run: &Run,
+    destination: Option<Step>,
     router: &mut Router,
     schedule: &mut Schedule,
 ) -> Option<(usize, Job)> {
-    let Some(route) = router.route(step.1, is_paired) else {
-        schedule.leave_out(step);
-        return None;
+    let mut job_of = |step: Step| {
+        let Some(route) = router.route(step.row, destination.is_some()) else {
+            schedule.leave_out(step);
+            return None;
+        };
+        let timing = schedule.next(step, route.worker, route.target);
+        Some((route.worker, router.job(step.row, route, timing)))
     };
-    let timing = schedule.next(step, route.worker, route.target);
-    let job = router.job(step.1, route, timing);
-    run.expect(job.memberships());
-    Some((route.worker, job))
+    match (job_of(step), destination.and_then(job_of)) {
+        (Some((worker, mut source)), Some((_, destination))) => {
+            source.transfer = Some(Box::new(Transfer::CopiedTo(destination)));
+            Some((worker, source))
+        }
+        (source, destination) => source.or(destination),
+    }
+}
+
+fn send(parcels: &mut [Vec<Job>], inboxes: &[Sender<Vec<Job>>], run: &Run) {
+    for (worker, parcel) in parcels.iter_mut().enumerate().filter(|(_, parcel)| !parcel.is_empty())
+    {
+        run.state.fed.fetch_add(parcel.len() as u64, Ordering::Relaxed);
+        // Room is kept only where it is sure to be filled, or many workers would hoard it.
+        let next = Vec::with_capacity(if parcel.len() == PARCEL { PARCEL } else { 0 });
+        // A worker hangs up only when the run is stopping.
+        let _ = inboxes[worker].send(std::mem::replace(parcel, next));
+        if run.posts[worker].is_starved.swap(false, Ordering::SeqCst) {
+            run.posts[worker].bell.ring();
+        }
+    }
 }

@@ -4,14 +4,13 @@ use std::os::fd::RawFd;
 
 use iotape_traces::{Flags, Op, Request};
 
+use super::cue::Cue;
 use super::descriptors::Descriptor;
 use super::expected::Expected;
-use super::gates::Memberships;
 use super::registration::{FOR_READS, FOR_WRITES};
 use crate::buffers::Vectors;
 use crate::mechanism::Io;
 use crate::plan::schedule::Timing;
-use crate::plan::sizes::SizeOrder;
 
 pub struct Job {
     /// The result's row, with no times yet and with the recorded batch.
@@ -31,13 +30,14 @@ pub struct Job {
     pub replaces: Option<u32>,
     pub expected: Expected,
     pub timing: Timing,
-    pub size_order: Option<Box<SizeOrder>>,
-    pub manner: Option<Box<Manner>>,
+    /// Its part in the order of [sizes](crate::plan::sizes).
+    pub size_order: Option<Box<Cue>>,
+    pub transfer: Option<Box<Transfer>>,
 }
 
 /// For a request that is not made by reading or writing.
 #[expect(clippy::large_enum_variant, reason = "a job holds it boxed")]
-pub enum Manner {
+pub enum Transfer {
     /// It is the source of a copy to this.
     CopiedTo(Job),
     /// It goes through a mapping: the offset that it touches, if any, and the bytes that it is taken to move.
@@ -48,21 +48,15 @@ impl Job {
     /// The same job, which takes over all that others wait for.
     pub fn split_off(&mut self) -> Self {
         let timing = std::mem::replace(&mut self.timing, Timing::AtOnce);
-        Self { timing, size_order: self.size_order.take(), manner: self.manner.take(), ..*self }
+        Self { timing, size_order: self.size_order.take(), transfer: self.transfer.take(), ..*self }
     }
 
     /// The other end, if it is the source of a copy.
     pub fn destination(&self) -> Option<&Self> {
-        match self.manner.as_deref() {
-            Some(Manner::CopiedTo(destination)) => Some(destination),
+        match self.transfer.as_deref() {
+            Some(Transfer::CopiedTo(destination)) => Some(destination),
             _ => None,
         }
-    }
-
-    #[inline]
-    pub fn memberships(&self) -> Memberships {
-        let of_size = self.size_order.as_ref().and_then(|order| order.member);
-        Memberships { causal: self.timing.membership(), of_size }
     }
 
     /// The request as a mechanism takes it. `vectors` must stay as they are until it is over.

@@ -6,10 +6,10 @@
 
 pub mod batcher;
 pub mod copies;
+pub mod cue;
 pub mod descriptors;
 pub mod expected;
 pub mod feeder;
-pub mod gates;
 pub mod guard;
 pub mod job;
 pub mod journal;

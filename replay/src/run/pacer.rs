@@ -14,8 +14,8 @@ pub enum Turn {
     /// It may go, and was due then.
     Now(Option<u64>),
     NotBefore(u64),
-    /// It waits for another request, which may be known to be a worker's.
-    Gated(Option<usize>),
+    /// It waits for a request of this worker's.
+    After(usize),
 }
 
 /// Who made a request late.
@@ -26,7 +26,7 @@ pub enum Blame {
 }
 
 pub struct Pacer {
-    /// When the next request is due, once its gate has opened.
+    /// When the next request is due, once its cue has said.
     due: Option<u64>,
     /// When the previous request was done with submitting: think time counts from there.
     free_at: u64,
@@ -42,24 +42,15 @@ impl Pacer {
         Self { due: None, free_at: LEAD_NS, blame: Blame::Replayer, margin }
     }
 
-    /// `ready` says when what a causal request waits for lets it go, or whose request is still awaited.
     #[inline]
-    pub fn turn(
-        &mut self,
-        timing: &Timing,
-        now: u64,
-        ready: impl FnOnce() -> Result<u64, Option<usize>>,
-    ) -> Turn {
+    pub fn turn(&mut self, timing: &Timing, now: u64, worker: usize) -> Turn {
         let due = match (self.due, timing) {
             (_, Timing::AtOnce) => return Turn::Now(None),
             (Some(due), _) | (_, &Timing::At(due)) => due,
-            (None, causal) => {
-                let think_ns = if let Timing::After(gate) = causal { gate.0.think_ns } else { 0 };
-                match ready() {
-                    Ok(ready) => *self.due.insert(ready.max(self.free_at) + think_ns),
-                    Err(awaited) => return Turn::Gated(awaited),
-                }
-            }
+            (None, Timing::Causal(causal)) => match causal.cue.ready(worker) {
+                Ok(ready) => *self.due.insert(ready.max(self.free_at) + causal.think_ns),
+                Err(other) => return Turn::After(other),
+            },
         };
         if due > now { Turn::NotBefore(due) } else { Turn::Now(Some(due)) }
     }
@@ -112,27 +103,33 @@ impl Pacer {
 
 #[cfg(test)]
 mod tests {
+    use iotape_traces::Milestone;
+
     use super::*;
-    use crate::plan::dependencies::Precondition;
+    use crate::plan::schedule::Causal;
+    use crate::run::cue::{Awaited, Cue, Marks};
 
     const MS: u64 = 1_000_000;
 
     #[test]
-    fn think_time_counts_from_the_gate_or_from_the_last_submit_whichever_is_later() {
-        let timing = Timing::After(Box::new((
-            Precondition { began: (0, 0), streams: [None; 3], think_ns: MS },
-            None,
-        )));
+    fn think_time_counts_from_the_cue_or_from_the_last_submit_whichever_is_later() {
+        let other = Marks::of(1);
+        let awaited = vec![Awaited::Milestone {
+            marks: other.clone(),
+            milestone: Milestone::End,
+            delay_ns: 0,
+        }];
+        let cue = Cue { own: Marks::of(0), awaited };
+        let timing =
+            Timing::Causal(Box::new(Causal { cue, think_ns: MS, rank: None, reaped_before: None }));
         let mut pacer = Pacer::new(Timer::Sleep);
-        assert_eq!(pacer.turn(&timing, 5 * MS, || Err(None)), Turn::Gated(None));
-        assert_eq!(pacer.turn(&timing, 9 * MS, || Ok(9 * MS)), Turn::NotBefore(10 * MS));
-        assert_eq!(
-            pacer.turn(&timing, 10 * MS, || panic!("asked twice")),
-            Turn::Now(Some(10 * MS))
-        );
+        assert_eq!(pacer.turn(&timing, 5 * MS, 0), Turn::After(1));
+        assert_eq!(other.reach(Milestone::End, 9 * MS), [0]);
+        assert_eq!(pacer.turn(&timing, 9 * MS, 0), Turn::NotBefore(10 * MS));
+        assert_eq!(pacer.turn(&timing, 10 * MS, 0), Turn::Now(Some(10 * MS)));
         pacer.taken(Some(10 * MS), 10 * MS);
         pacer.submitted(10 * MS, 12 * MS);
-        assert_eq!(pacer.turn(&timing, 12 * MS, || Ok(9 * MS)), Turn::NotBefore(13 * MS));
+        assert_eq!(pacer.turn(&timing, 12 * MS, 0), Turn::NotBefore(13 * MS));
     }
 
     #[test]

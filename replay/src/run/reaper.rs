@@ -172,7 +172,6 @@ pub fn settle(
                 update.reap_minimum = minimum;
             });
             ticket.expected.check(completion.result, &run.state.shortfalls);
-            run.finish(ticket.memberships, time);
         }
     }
     for completion in done.drain(..) {
@@ -183,7 +182,7 @@ pub fn settle(
             Ending::Own(marks) => Some(marks),
             Ending::Ranked => tickets.ranked.pop_first().map(|(_, marks)| marks),
         };
-        if let Some(marks) = marks {
+        for marks in marks.into_iter().chain(ticket.size_marks.take()) {
             run.reach(&marks, Milestone::End, time, by);
         }
         tickets.free.push(completion.token);

@@ -4,7 +4,7 @@ use iotape_traces::{Api, FileId, Flags, Op, QueueId, Request, ThreadId};
 
 use super::descriptors::Descriptor;
 use super::expected::Expected;
-use super::job::{Job, Manner};
+use super::job::{Job, Transfer};
 use super::mapped::touched;
 use super::shared::Run;
 use crate::plan::assignment::Assignment;
@@ -187,22 +187,22 @@ impl<'a> Router<'a> {
         self.tally.syncs_narrowed += u64::from(request.op == Op::Sync);
         row.api = if is_mapped { Api::Mmap } else { Api::Sync };
         let size_order = route.place.filter(|target| target.has_racing_size()).map(|target| {
-            let mut as_sent = *request;
+            let mut as_sent = request.at(offset, length);
             as_sent.flags = row.flags;
             Box::new(self.sizes.next(
                 &as_sent,
+                route.worker,
                 (route.target, target),
                 route.open_flags,
-                (offset, length),
             ))
         });
         Job {
             size_order,
             expected: Expected::of(request, length, self.usage.has_eagain),
-            manner: is_mapped.then(|| {
+            transfer: is_mapped.then(|| {
                 let touched =
                     touched(request).map(|distance| offset.saturating_add_signed(distance));
-                Box::new(Manner::Mapped { touched, bytes: request.bytes().min(length) })
+                Box::new(Transfer::Mapped { touched, bytes: request.bytes().min(length) })
             }),
             slot: route.slot.map(|slot| slot as u16),
             descriptor: route.descriptor,

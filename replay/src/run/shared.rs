@@ -6,18 +6,16 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering}
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
-use iotape_traces::{Api, Milestone, text};
+use iotape_traces::{Api, Milestone};
 use parking_lot::Mutex;
 
+use super::cue::Marks;
 use super::descriptors::{Descriptors, Hold};
 use super::expected::{Expected, Shortfalls};
-use super::gates::{Gates, Memberships};
 use super::journal::{Counters, Journal};
 use crate::buffers::{Arena, Vectors};
 use crate::mechanism::Queue;
 use crate::plan::assignment::{Assignment, QueuePlan};
-use crate::plan::dependencies::Membership;
-use crate::plan::milestones::Marks;
 use crate::plan::usage::Usage;
 use crate::policy::Policy;
 use crate::{Error, Mechanism, Options, Timer};
@@ -94,7 +92,8 @@ pub enum Ending {
 pub struct Ticket {
     pub worker: usize,
     pub sequence: u64,
-    pub memberships: Memberships,
+    /// Those of its part in the order of sizes.
+    pub size_marks: Option<Arc<Marks>>,
     pub expected: Expected,
     pub ending: Ending,
     pub vectors: Vectors,
@@ -128,9 +127,6 @@ pub struct Run {
 
 #[derive(Default)]
 pub struct State {
-    pub gates: Mutex<Gates>,
-    /// For the order of [sizes](crate::plan::sizes).
-    pub size_gates: Mutex<Gates>,
     pub shortfalls: Shortfalls,
     /// `CLOCK_MONOTONIC` at time zero. Setting it starts the run.
     pub origin: OnceLock<u64>,
@@ -167,10 +163,7 @@ impl Run {
         let longest_read = |plan: &QueuePlan| plan.longest.min(usage.longest_read);
         let needed = assignment.slots.iter().map(longest_read).sum();
         if needed > MOST_BUFFER_BYTES {
-            return Err(Error::Invalid(format!(
-                "the trace's queues need {} of buffers, and the limit is 8 GiB; cut it with `iotape filter`",
-                text::bytes(needed)
-            )));
+            return Err(Error::TooManyBuffers(needed));
         }
         let mut slots = Vec::new();
         for plan in &assignment.slots {
@@ -246,31 +239,6 @@ impl Run {
         for post in &self.posts {
             post.bell.ring();
         }
-    }
-
-    /// A request is on its way, and its gates are to stay shut until it is over.
-    #[inline]
-    pub fn expect(&self, memberships: Memberships) {
-        for (gates, member) in self.gates_of(memberships) {
-            gates.lock().expect(&member);
-        }
-    }
-
-    /// Wakes the workers whose next request waited only for this one.
-    #[inline]
-    pub fn finish(&self, memberships: Memberships, now: u64) {
-        for (gates, member) in self.gates_of(memberships) {
-            let workers = gates.lock().finish(&member, now);
-            for worker in workers {
-                self.posts[worker].bell.ring();
-            }
-        }
-    }
-
-    #[inline]
-    fn gates_of(&self, own: Memberships) -> impl Iterator<Item = (&Mutex<Gates>, Membership)> {
-        let causal = own.causal.map(|member| (&self.state.gates, member));
-        causal.into_iter().chain(own.of_size.map(|member| (&self.state.size_gates, member)))
     }
 
     pub fn stop(&self) {

@@ -8,7 +8,7 @@ use iotape_traces::{Api, Flags, Milestone, Op};
 use super::copies::{self, End};
 use super::descriptors::{Descriptor, Hold};
 use super::expected::Expected;
-use super::job::{Job, Manner};
+use super::job::{Job, Transfer};
 use super::journal::Counters;
 use super::mapped::{FAULT_FAILED, Mapping};
 use super::open_file::OpenFile;
@@ -110,8 +110,8 @@ impl<'a> Submitter<'a> {
 
     #[inline]
     fn reach(&self, jobs: &[Job], milestone: Milestone, now: u64) {
-        for cue in jobs.iter().map_while(|job| job.timing.cue()) {
-            self.run.reach(&cue.own, milestone, now, Some(self.worker));
+        for causal in jobs.iter().map_while(|job| job.timing.causal()) {
+            self.run.reach(&causal.cue.own, milestone, now, Some(self.worker));
         }
     }
 
@@ -160,7 +160,7 @@ impl<'a> Submitter<'a> {
             let (fd, file) = self.run.descriptors.hold(job.descriptor)?;
             self.sample(job, &file);
             flags |= job.row.flags;
-            let ending = match job.timing.cue().map(|cue| (Arc::clone(&cue.own), cue.rank)) {
+            let ending = match job.timing.causal().map(|own| (Arc::clone(&own.cue.own), own.rank)) {
                 None => Ending::Unmarked,
                 Some((marks, None)) => Ending::Own(marks),
                 Some((marks, Some(rank))) => {
@@ -172,7 +172,7 @@ impl<'a> Submitter<'a> {
             ticket.ending = ending;
             ticket.worker = self.worker;
             ticket.sequence = sequence;
-            ticket.memberships = job.memberships();
+            ticket.size_marks = job.size_order.as_ref().map(|cue| Arc::clone(&cue.own));
             ticket.expected = job.expected;
             ticket.file = file;
             let buffer = self.buffer(job, &slot.reads, u64::from(token) * slot.stride, sequence);
@@ -226,7 +226,9 @@ impl<'a> Submitter<'a> {
         self.reach(jobs, Milestone::End, now);
         for job in jobs {
             job.expected.check(result, &self.run.state.shortfalls);
-            self.run.finish(job.memberships(), now);
+            if let Some(cue) = &job.size_order {
+                self.run.reach(&cue.own, Milestone::End, now, Some(self.worker));
+            }
         }
         now
     }
@@ -295,10 +297,10 @@ impl<'a> Submitter<'a> {
             run.descriptors.lives.change(job.row.op, view, replaced, &mut |call| {
                 now = self.time(std::slice::from_ref(job), clock, call)
             })?;
-        } else if let Some(manner) = job.manner.take() {
-            now = match *manner {
-                Manner::CopiedTo(destination) => self.copy(job, destination, clock)?,
-                Manner::Mapped { touched, bytes } => self.touch(job, touched, bytes, clock)?,
+        } else if let Some(transfer) = job.transfer.take() {
+            now = match *transfer {
+                Transfer::CopiedTo(destination) => self.copy(job, destination, clock)?,
+                Transfer::Mapped { touched, bytes } => self.touch(job, touched, bytes, clock)?,
             };
         } else {
             let (fd, file) = run.descriptors.hold(job.descriptor)?;

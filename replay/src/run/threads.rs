@@ -98,9 +98,7 @@ impl Threads {
         let run = Arc::clone(&self.run);
         let body = move || {
             let played = catch_unwind(AssertUnwindSafe(|| role.play(&run)));
-            if let Err(error) =
-                played.unwrap_or_else(|_| Err(Error::Invalid("a replay thread panicked".into())))
-            {
+            if let Err(error) = played.unwrap_or(Err(Error::Panicked)) {
                 run.fail(error);
                 run.end();
             }

@@ -14,7 +14,6 @@ use super::shared::{Run, Slot};
 use super::submitter::Submitter;
 use crate::Error;
 use crate::clock::{Clock, NEVER, Spinning};
-use crate::plan::schedule::Timing;
 
 /// A thread that is blocked in the kernel cannot be woken by another, so it looks up this often.
 const GLANCE_NS: u64 = 200_000;
@@ -23,8 +22,8 @@ const GLANCE_NS: u64 = 200_000;
 #[derive(Clone, Copy, PartialEq)]
 enum Obstacle {
     NotDue(u64),
-    /// It waits for another request, which may be known to be a worker's.
-    Gated(Option<usize>),
+    /// It waits for a request of this worker's.
+    Cued(usize),
     QueueFull(u16),
     /// The feeder has not brought it yet.
     Starved,
@@ -100,7 +99,7 @@ impl<'a, C: Clock> Worker<'a, C> {
     fn only_submitting_helps(&self, obstacle: Obstacle) -> bool {
         self.batcher.queue().is_some_and(|queue| match obstacle {
             Obstacle::NotDue(_) => false,
-            Obstacle::Gated(_) | Obstacle::QueueFull(_) => self.slot(queue).in_flight() == 0,
+            Obstacle::Cued(_) | Obstacle::QueueFull(_) => self.slot(queue).in_flight() == 0,
             Obstacle::Starved => self.run.lookahead_is_full(),
             Obstacle::NoMoreJobs => true,
         })
@@ -133,38 +132,27 @@ impl<'a, C: Clock> Worker<'a, C> {
             return Err(Obstacle::NoMoreJobs);
         }
         self.refill()?;
-        let timing = &self.jobs[0].timing;
-        let ready = || match timing {
-            Timing::Cued(cue) => cue.due(self.index).map_err(Some),
-            Timing::After(gate) => state.gates.lock().pass(self.index, &gate.0).ok_or(None),
-            _ => Ok(0),
-        };
-        match self.pacer.turn(timing, self.now, ready) {
-            Turn::Now(_) if !self.file_is_sized() => {
-                self.pacer.held_up();
-                Err(Obstacle::Gated(None))
-            }
-            Turn::Now(due) => Ok(due),
-            Turn::NotBefore(due) => Err(Obstacle::NotDue(due)),
-            Turn::Gated(awaited) => Err(Obstacle::Gated(awaited)),
-        }
-    }
-
-    /// Whether the requests are over that give the next job's files the sizes that it needs.
-    #[inline]
-    fn file_is_sized(&self) -> bool {
         let job = &self.jobs[0];
-        let orders =
-            [Some(job), job.destination()].into_iter().flatten().flat_map(|end| &end.size_order);
-        let mut conditions = orders.flat_map(|order| &order.awaits);
-        conditions.all(|condition| self.run.state.size_gates.lock().is_open(self.index, condition))
+        let due = match self.pacer.turn(&job.timing, self.now, self.index) {
+            Turn::Now(due) => due,
+            Turn::NotBefore(due) => return Err(Obstacle::NotDue(due)),
+            Turn::After(worker) => return Err(Obstacle::Cued(worker)),
+        };
+        let ends = [Some(job), job.destination()].into_iter().flatten();
+        for size_order in ends.flat_map(|end| &end.size_order) {
+            if let Err(worker) = size_order.ready(self.index) {
+                self.pacer.held_up();
+                return Err(Obstacle::Cued(worker));
+            }
+        }
+        Ok(due)
     }
 
     /// How many more completions the application had reaped when it made the next request. One that
     /// leaves some in its queue sees them late, and so must its replay.
     #[inline]
     fn reaps_owed(&self) -> u64 {
-        let recorded = self.jobs.front().and_then(|job| job.timing.cue()?.reaped_before);
+        let recorded = self.jobs.front().and_then(|job| job.timing.causal()?.reaped_before);
         match (recorded, &self.reaper) {
             (Some(recorded), Some(reaper)) if self.reaps_as_recorded => {
                 recorded.saturating_sub(reaper.reaped)
@@ -248,15 +236,34 @@ impl<'a, C: Clock> Worker<'a, C> {
         Ok(true)
     }
 
+    /// Whether no other thread submits or reaps.
+    fn is_alone(&self) -> bool {
+        self.run.posts.len() == 1 && self.run.slots.len() == 1 && self.reaper.is_some()
+    }
+
+    /// Whether it needs to hear of each completion that another thread reaps. A cue wakes its own
+    /// worker, but a held batch must go as soon as its queue runs empty.
+    fn watches_queue(&self, obstacle: Obstacle) -> bool {
+        match obstacle {
+            Obstacle::QueueFull(_) => !self.is_alone(),
+            Obstacle::Cued(_) => !self.is_alone() && self.batcher.queue().is_some(),
+            _ => false,
+        }
+    }
+
+    fn another_thread_can_clear(&self, obstacle: Obstacle) -> bool {
+        match obstacle {
+            Obstacle::Starved => !self.run.lookahead_is_full(),
+            Obstacle::Cued(worker) if worker == self.index => self.has_other_queues,
+            Obstacle::Cued(_) => true,
+            Obstacle::QueueFull(queue) => self.slot(queue).plan.inline.is_none(),
+            Obstacle::NotDue(_) | Obstacle::NoMoreJobs => false,
+        }
+    }
+
     /// Waits, reaping meanwhile, until the obstacle may have gone.
     fn wait(&mut self, obstacle: Obstacle) -> Result<(), Error> {
-        let is_holding = self.batcher.queue().is_some();
-        let is_alone =
-            self.run.posts.len() == 1 && self.run.slots.len() == 1 && self.reaper.is_some();
-        // A gate wakes its own worker. But a held batch must go as soon as its queue runs empty.
-        let watches_queue = matches!(obstacle, Obstacle::QueueFull(_))
-            || matches!(obstacle, Obstacle::Gated(_)) && is_holding;
-        if watches_queue && !is_alone && self.run.set_blocked(self.index, true) {
+        if self.watches_queue(obstacle) && self.run.set_blocked(self.index, true) {
             // Look once more after raising the flag, or a wake-up just before it would be lost.
             return Ok(());
         }
@@ -269,23 +276,13 @@ impl<'a, C: Clock> Worker<'a, C> {
 
         let wake_at = planned.min(self.now + 20 * PATIENCE_NS);
         let glance_at = wake_at.min(self.now + GLANCE_NS);
-        let awaits_another_thread = match obstacle {
-            Obstacle::Starved => !self.run.lookahead_is_full(),
-            Obstacle::Gated(Some(awaited)) if awaited == self.index => self.has_other_queues,
-            Obstacle::Gated(_) => !is_alone,
-            Obstacle::QueueFull(queue) => self.slot(queue).plan.inline.is_none(),
-            _ => false,
-        };
+        let reap_until = if self.another_thread_can_clear(obstacle) { glance_at } else { wake_at };
         // Only time is sure to pass without a completion.
         let least = u64::from(!matches!(obstacle, Obstacle::NotDue(_)));
-        let most = self.reaps_owed().max(least);
-        if !self.reap_until(if awaits_another_thread { glance_at } else { wake_at }, most)? {
-            // Nobody announces that the feeder has run out of room.
-            self.clock.sleep_until(if obstacle == Obstacle::Starved && is_holding {
-                glance_at
-            } else {
-                wake_at
-            });
+        if !self.reap_until(reap_until, self.reaps_owed().max(least))? {
+            // Nobody announces that the feeder has run out of room, and then a held batch must go.
+            let must_look = obstacle == Obstacle::Starved && self.batcher.queue().is_some();
+            self.clock.sleep_until(if must_look { glance_at } else { wake_at });
             self.now = self.clock.now();
         }
         self.pacer.woke(planned, self.now);

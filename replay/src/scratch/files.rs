@@ -35,15 +35,11 @@ impl Source {
     }
 
     pub fn open(&self, path: &Path) -> Result<fs::File, Error> {
-        let opened = rustix::fs::open(path, self.flags, Mode::empty()).map(fs::File::from);
-        let remedy = match opened {
-            Err(rustix::io::Errno::INVAL) => " for direct I/O (try --io buffered)",
-            Err(rustix::io::Errno::MFILE) => {
-                " (raise the limit on open files with ulimit -n, or lower --depth)"
-            }
-            _ => "",
-        };
-        opened.doing(format_args!("open {path:?}{remedy}"))
+        match rustix::fs::open(path, self.flags, Mode::empty()) {
+            Err(rustix::io::Errno::INVAL) => Err(Error::NoDirectIo(path.into())),
+            Err(rustix::io::Errno::MFILE) => Err(Error::OpenFiles(path.into())),
+            opened => opened.map(fs::File::from).doing(format_args!("open {path:?}")),
+        }
     }
 }
 
@@ -173,11 +169,9 @@ impl Scratch {
             Some((target.existing.clone()?, target.size.min(target.used.extent)))
         });
         for (path, needed) in mapped.chain(stacked) {
-            if needed > self.claims[&path].size {
-                let [size, needed] = [self.claims[&path].size, needed].map(text::bytes);
-                return Err(Error::Invalid(format!(
-                    "{path:?} holds {size}, and the trace reaches {needed} into it; use a larger one, or --fold SIZE"
-                )));
+            let size = self.claims[&path].size;
+            if needed > size {
+                return Err(Error::TooSmall { path, size, needed });
             }
         }
         Ok(())
@@ -248,7 +242,7 @@ impl Scratch {
         let host = Host::detect();
         targets.into_iter().find_map(|(target, flags)| {
             if flags & libc::O_DIRECT == 0 {
-                return Some("it needs direct I/O; pass --io direct".into());
+                return Some("it needs direct I/O; have the files opened for that".into());
             }
             let path = self.path(target);
             let found =

@@ -22,7 +22,7 @@ pub struct Folder {
 impl Folder {
     pub fn temporary(dir: &Path) -> Result<Self, Error> {
         let temporary = TemporaryFolder::new(dir, "iotape-scratch-")
-            .doing(format_args!("make scratch files in {dir:?} (choose another --dir)"))?;
+            .map_err(|cause| Error::Folder { dir: dir.into(), cause })?;
         Ok(Self { path: temporary.path().into(), _temporary: Some(temporary), _lock: None })
     }
 
@@ -46,15 +46,11 @@ impl Folder {
             || found.uid() != rustix::process::geteuid().as_raw()
             || found.mode() & 0o022 != 0
         {
-            return Err(Error::Invalid(format!(
-                "{path:?} is not a private folder of yours; remove it, or choose another --dir"
-            )));
+            return Err(Error::FolderNotPrivate(path));
         }
         let lock = fs::File::open(&path).doing(format_args!("open {path:?}"))?;
         if lock.try_lock().is_err() {
-            return Err(Error::Invalid(format!(
-                "another replay is using {path:?}; wait for it, or choose another --dir"
-            )));
+            return Err(Error::FolderInUse(path));
         }
         Ok(Self { path, _temporary: None, _lock: Some(lock) })
     }

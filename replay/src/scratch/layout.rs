@@ -84,7 +84,7 @@ impl Layout {
         let mut by_identity = FxHashMap::default();
         let mut mapping_used = vec![false; placement.map.len()];
         let mut files = Vec::from_iter(&usage.files);
-        files.sort_by_key(|(_, used)| used.first.0);
+        files.sort_by_key(|(_, used)| used.first_request);
         let inode = |id: FileId| {
             let file = &usage.catalog[id];
             (file.identity, file.identity.is_none().then_some(&file.path))
@@ -96,18 +96,18 @@ impl Layout {
             let is_named = named.contains(&inode(id));
             let mut existing = mapped(&file.path, &placement.map, &mut mapping_used)?;
             // The user's copy cannot be expected to have what the recording made or only removed.
-            let may_be_absent = used.first.1 || is_named && used.uses == 0;
+            let may_be_absent = used.is_created || is_named && used.uses == 0;
             existing.take_if(|path| file.is_folder() || may_be_absent && !path.exists());
             let key = (inode(id), existing.clone().filter(|_| !is_named));
             let index = *by_identity.entry(key).or_insert(layout.targets.len());
             if index == layout.targets.len() {
                 let is_scratch = existing.is_none() && placement.raw.is_none();
                 let is_living = is_named && is_scratch && !file.is_folder();
-                let is_unnamed = is_living && used.first.1 && file.deleted;
+                let is_unnamed = is_living && used.is_created && file.deleted;
                 layout.targets.push(Target {
                     is_folder: file.is_folder(),
                     is_living,
-                    is_born: is_living && used.first.1,
+                    is_born: is_living && used.is_created,
                     is_unnamed,
                     is_removed: is_unnamed,
                     recorded_path: file.path.clone(),
@@ -137,9 +137,7 @@ impl Layout {
         }
         if let Some(((old, _), _)) = placement.map.iter().zip(mapping_used).find(|(_, used)| !used)
         {
-            return Err(Error::Invalid(format!(
-                "--map {old:?} matches no path in the trace; `iotape stats` lists them"
-            )));
+            return Err(Error::UnusedMapping(old.clone()));
         }
         if let Some(bytes) = placement.fold {
             layout.fold_into(bytes);
@@ -178,7 +176,7 @@ impl Layout {
         let mut rows_left: Vec<_> = self.targets.iter().map(|target| target.used.rows).collect();
         let mut namespace = Namespace::new(&usage.catalog);
         let mut grown = 0_u64;
-        let mut reader = trace.reader().with_dependencies();
+        let mut reader = trace.reader().with_wake_ups();
         while let Some(chunk) = reader.next_chunk()? {
             for request in chunk.steps.rows().iter().filter(|row| !did_nothing(row)) {
                 let (index, flags) = self.files[&request.file];
@@ -457,9 +455,7 @@ fn mapped(
         .is_some_and(|(real, root)| !real.starts_with(root));
     if climbs || links_out {
         let path = text::shortened(path, 200);
-        return Err(Error::Invalid(format!(
-            "the trace's path \"{path}\" leads out of {new:?}; give it a --map of its own"
-        )));
+        return Err(Error::PathEscapes { path, folder: new.into() });
     }
     Ok(Some(inside))
 }

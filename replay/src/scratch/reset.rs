@@ -115,8 +115,10 @@ impl Scratch {
             let file = self.open(index, 0)?;
             if file.metadata().is_ok_and(|found| found.len() != target.size) {
                 let size = text::bytes(target.size);
-                file.set_len(target.size)
-                    .doing(format_args!("make a file of {size} (try --fold SIZE)"))?;
+                file.set_len(target.size).map_err(|cause| Error::Filling {
+                    doing: format!("make a file of {size}"),
+                    cause,
+                })?;
             }
         }
         Ok(is_stale)
@@ -227,11 +229,11 @@ impl Scratch {
                 for offset in range.clone().step_by(STEP_BYTES as usize) {
                     let length = (range.end - offset).min(STEP_BYTES);
                     monitor(Progress::Filling { done, total })?;
-                    act(&file, self.layout.targets[target].base + offset, length as usize).doing(
-                        format_args!(
-                            "{verb} {path:?} at byte {offset} (try --fold SIZE, or another --dir)"
-                        ),
-                    )?;
+                    act(&file, self.layout.targets[target].base + offset, length as usize)
+                        .map_err(|cause| Error::Filling {
+                            doing: format!("{verb} {path:?} at byte {offset}"),
+                            cause,
+                        })?;
                     done += length;
                 }
             }

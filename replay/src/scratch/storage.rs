@@ -30,9 +30,7 @@ impl Facts {
         let found = fs::metadata(path).doing(format_args!("use {path:?}"))?;
         let block_device = found.file_type().is_block_device();
         if !block_device && !found.is_file() {
-            return Err(Error::Invalid(format!(
-                "{path:?} is neither a regular file nor a block device"
-            )));
+            return Err(Error::NotStorage(path.into()));
         }
         let (device, inode) =
             if block_device { (found.rdev(), 0) } else { (found.dev(), found.ino()) };

@@ -115,7 +115,7 @@ pub fn run(args: Args) -> Result<u8> {
         let (outcome, result) = replay_into(
             &mut replayer,
             &options,
-            false,
+            None,
             Some(&args.output.join(format!("{mechanism}.iotape"))),
         )?;
         if outcome.interrupted {

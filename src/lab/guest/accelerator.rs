@@ -1,6 +1,8 @@
 //! Whether a guest runs under KVM, and why not.
 
-use std::fs::{self, File};
+use std::fs::File;
+
+use procfs::{CpuInfo, Current};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Accelerator {
@@ -15,8 +17,9 @@ impl Accelerator {
 
     /// The best that this machine seems to have.
     pub fn available() -> Self {
-        let flags = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        let has_flag = flags.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm"));
+        let cpuinfo = CpuInfo::current().ok();
+        let flags = cpuinfo.as_ref().and_then(|cpuinfo| cpuinfo.flags(0)).unwrap_or_default();
+        let has_flag = flags.iter().any(|&flag| matches!(flag, "vmx" | "svm"));
         if cfg!(target_arch = "x86_64") && !has_flag {
             return Self::emulator(
                 "this CPU shows neither VMX nor SVM; enable virtualization in the firmware, or nesting in the hypervisor",

@@ -93,12 +93,8 @@ fn serve() -> Result<()> {
             refusals += &format!("; loading {name} gave {error}");
         }
     }
-    let lacking = |what: &str| {
-        Error::Invalid(format!(
-            "the kernel lacks a driver for {what}; build it in, or give its modules with --modules{refusals}"
-        ))
-    };
-    let (mailbox, mut disk) = find_disks().ok_or_else(|| lacking("the disk (see --bus)"))?;
+    let lacking = |what: &str| Error::NoDriver { device: what.into(), refusals: refusals.clone() };
+    let (mailbox, mut disk) = find_disks().ok_or_else(|| lacking("the disk's bus"))?;
     match plan.disk {
         Disk::Ext4 | Disk::Xfs | Disk::Btrfs => {
             mount(&disk, "/scratch", plan.disk.name(), MountFlags::NOATIME, None)
@@ -132,7 +128,7 @@ fn serve() -> Result<()> {
         match told.recv_timeout(Duration::from_secs(1)) {
             Err(RecvTimeoutError::Timeout) => say(&watch.status(plan.timeout)),
             outcome => {
-                return outcome.unwrap_or_else(|_| Err(Error::Invalid("init failed".into())));
+                return outcome.unwrap_or_else(|_| Err(Error::Program("init failed".into())));
             }
         }
     }
@@ -181,7 +177,7 @@ fn execute(command: &[String]) -> Result<()> {
     if status.success() {
         Ok(())
     } else {
-        Err(Error::Invalid(format!("{program} ended with {status}")))
+        Err(Error::Program(format!("{program} ended with {status}")))
     }
 }
 

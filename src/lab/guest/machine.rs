@@ -40,7 +40,7 @@ impl Disk {
     }
 
     /// Whether it has a file system.
-    pub fn is_mounted(self) -> bool {
+    pub(crate) fn is_mounted(self) -> bool {
         matches!(self, Self::Ext4 | Self::Xfs | Self::Btrfs)
     }
 }

@@ -63,5 +63,5 @@ pub fn format(disk: Disk, folder: &Path, image: &str) -> Result<()> {
         return Ok(());
     }
     let complaint = String::from_utf8_lossy(&made.stderr);
-    Err(Error::Invalid(format!("{} failed: {}", mkfs.program, complaint.trim())))
+    Err(Error::Program(format!("{} failed: {}", mkfs.program, complaint.trim())))
 }

@@ -30,7 +30,7 @@ pub use self::console::Ending;
 use self::initramfs::Initramfs;
 pub use self::kernel::Kernel;
 pub use self::machine::{DEVICE, Disk, EXECUTABLE, Machine, Payload};
-use self::processor::Processor;
+pub use self::processor::Processor;
 use super::failure::FailureKind;
 use super::{Error, Output, Result, Watcher, cannot, protocol};
 
@@ -67,10 +67,11 @@ impl Guest {
         if let Ok(Some(other)) = libraries::processor_of(executable)
             && other != processor
         {
-            return Err(Error::Invalid(format!(
-                "a kernel is for {processor}, and {executable:?} is for {other}; compare kernels \
-                 for one processor, and name an iotape built for it with --binary"
-            )));
+            return Err(Error::WrongProcessor {
+                kernel: processor,
+                executable: executable.into(),
+                built_for: other,
+            });
         }
         let folder =
             fs::create_dir_all(dir).and_then(|()| TemporaryFolder::new(dir, "iotape-guest-"));
@@ -153,7 +154,7 @@ impl Guest {
         };
         File::create(self.path("disk"))
             .and_then(|image| image.set_len(bytes))
-            .map_err(cannot("make the guest's disk (try --fold SIZE)"))?;
+            .map_err(Error::GuestDisk)?;
         mkfs::format(self.machine.disk, self.folder.path(), "disk")
     }
 

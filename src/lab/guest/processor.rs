@@ -2,17 +2,21 @@
 
 use std::fmt;
 
+/// What a kernel or an executable is built for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Processor {
+    /// Also called amd64.
     X86_64,
+    /// Also called arm64.
     Aarch64,
 }
 
 impl Processor {
-    pub const OWN: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
+    pub(crate) const OWN: Self =
+        if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
 
     /// By the first bytes of an ELF file.
-    pub fn of_elf(head: &[u8]) -> Option<Self> {
+    pub(crate) fn of_elf(head: &[u8]) -> Option<Self> {
         let machine = head.get(0x12..).filter(|_| head.starts_with(b"\x7fELF"))?.first_chunk()?;
         match u16::from_le_bytes(*machine) {
             libc::EM_X86_64 => Some(Self::X86_64),
@@ -22,7 +26,7 @@ impl Processor {
     }
 
     /// QEMU's program, and the Debian package that has it.
-    pub fn qemu(self) -> (&'static str, &'static str) {
+    pub(crate) fn qemu(self) -> (&'static str, &'static str) {
         match self {
             Self::X86_64 => ("qemu-system-x86_64", "qemu-system-x86"),
             Self::Aarch64 => ("qemu-system-aarch64", "qemu-system-arm"),
@@ -30,7 +34,7 @@ impl Processor {
     }
 
     /// QEMU's `-machine` and `-cpu`. An emulated CPU is one that `Host::detect` knows as such.
-    pub fn model(self, is_emulated: bool) -> [&'static str; 2] {
+    pub(crate) fn model(self, is_emulated: bool) -> [&'static str; 2] {
         match (self, is_emulated) {
             (Self::X86_64, false) => ["pc", "host"],
             (Self::X86_64, true) => ["pc", "Nehalem,model-id=QEMU TCG CPU"],
@@ -40,7 +44,7 @@ impl Processor {
         }
     }
 
-    pub fn boot_options(self, is_emulated: bool) -> &'static str {
+    pub(crate) fn boot_options(self, is_emulated: bool) -> &'static str {
         match (self, is_emulated) {
             (Self::X86_64, false) => "console=ttyS0",
             (Self::X86_64, true) => "console=ttyS0 tsc=reliable no_timer_check",

@@ -25,18 +25,10 @@ pub struct Watch {
 
 /// The CPU time of every process but init and the kernel's own threads.
 fn cpu_ticks() -> u64 {
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let is_program = |process: &PathBuf| {
-        let is_other =
-            process.file_name().and_then(|name| name.to_str()?.parse::<u32>().ok()) > Some(1);
-        is_other && process.join("exe").exists()
-    };
-    let ticks = |process: PathBuf| {
-        let status = fs::read_to_string(process.join("stat")).ok()?;
-        let fields = status.rsplit_once(')')?.1.split_whitespace();
-        Some(fields.skip(11).take(4).filter_map(|field| field.parse::<u64>().ok()).sum::<u64>())
-    };
-    processes.map(|process| process.path()).filter(is_program).filter_map(ticks).sum()
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    let programs = processes.filter(|process| process.pid > 1 && process.exe().is_ok());
+    let stats = programs.flat_map(|process| process.stat());
+    stats.map(|own| own.utime + own.stime + (own.cutime + own.cstime) as u64).sum()
 }
 
 impl Watch {

@@ -2,8 +2,8 @@
 
 use iotape_plot::{Panel, Spread, Unit};
 use iotape_traces::text::{self, duration, number};
-use serde_json::json;
 
+use super::Outcome;
 use super::points::{Limit, Point, bracket, is_falling, uncertainty};
 use crate::lab::Experiment;
 use crate::lab::experiment::{IOPS, Measure};
@@ -50,7 +50,7 @@ impl Answer {
             let factor = format!("{each}{}", number(lightest.factor));
             return match is_falling(&self.points) {
                 true => format!(
-                    "Even {factor}× today's load {figure}, and lighter ones would take too long to try; one of them may keep {within}. Use a shorter trace, or `replay --speed`.{reason}"
+                    "Even {factor}× today's load {figure}, and lighter ones would take too long to try; one of them may keep {within}. Use a shorter trace, or replay it at a lower speed.{reason}"
                 ),
                 false => {
                     format!("No load keeps {within}: even {factor}× today's {figure}.{reason}")
@@ -82,25 +82,25 @@ impl Answer {
             + match limit {
                 Some(Limit::Storage) => " The storage is the limit.",
                 Some(Limit::Replayer) => {
-                    " The replayer was the limit, and not the storage: it could not send requests faster. More CPUs, with --copies, would find the storage's."
+                    " The replayer was the limit, and not the storage: it could not send requests faster. More CPUs, with more copies of the trace, would find the storage's."
                 }
                 Some(Limit::Threads) => {
-                    " Requests then wait their turn in the recorded threads and queues, while the storage still answers in time; --copies, --depth or --sync-calls convert adds more."
+                    " Requests then wait their turn in the recorded threads and queues, while the storage still answers in time; more copies, more depth, or converting the synchronous calls adds more."
                 }
                 None => " The trace is too short to show a limit; record a longer one.",
             }
     }
 
-    /// Fills in the table, the picture and the details.
-    pub fn present(&self, experiment: &mut Experiment) {
-        let Self { points, limit, limit_ns, requests, tenants } = self;
+    /// Fills in the table and the picture.
+    pub fn present(self, mut experiment: Experiment) -> Outcome {
+        let Self { points, limit, limit_ns, requests, tenants } = &self;
         let conclusion = self.sentence();
         let factor = bracket(&self.points).0.map(|kept| kept.factor);
         let [low, high] = uncertainty(&self.points);
         // Kleinrock's power: beyond this, more load costs a greater share in time than it gains.
         let power = |point: &&Point| point.factor / point.mean_ns.max(1.0);
         let knee = self.points.iter().max_by(|a, b| power(a).total_cmp(&power(b)));
-        let knee = knee.map(|point| point.factor).filter(|_| limit.is_some());
+        let knee = limit.and(knee).map(|point| point.factor);
 
         let tried = std::mem::take(&mut experiment.candidates);
         experiment.candidates = points.iter().map(|point| tried[point.place].clone()).collect();
@@ -132,8 +132,9 @@ impl Answer {
             ("limit".into(), *limit_ns as f64),
         );
         let sheet = &mut experiment.sheet;
-        (sheet.title, sheet.conclusion, sheet.panels) =
-            ("Headroom".into(), conclusion, vec![panel]);
+        sheet.title = "Headroom".into();
+        sheet.conclusion = conclusion;
+        sheet.panels = vec![panel];
         sheet.notes.push(format!(
             "{} · whiskers span the lowest and the highest run; a load that fell hopelessly behind is not drawn",
             tried[0].runs[0].description().into_iter().take(3).collect::<Vec<_>>().join(" · ")
@@ -142,15 +143,16 @@ impl Answer {
             sheet.conclusion +=
                 &format!(" With only {}, the p99 is rough.", text::plural(*requests, "request"));
         }
-        experiment.details.extend([
-            ("factor".into(), json!(factor)),
-            ("factor_low".into(), json!(low)),
-            ("factor_high".into(), json!(high)),
-            ("tenants".into(), json!(tenants)),
-            ("knee".into(), json!(knee)),
-            ("limit_ns".into(), json!(limit_ns)),
-            ("limited_by".into(), json!(limit)),
-            ("points".into(), json!(points)),
-        ]);
+        Outcome {
+            experiment,
+            factor,
+            factor_low: low,
+            factor_high: high,
+            tenants: self.tenants,
+            knee,
+            limit_ns: self.limit_ns,
+            limited_by: self.limit,
+            points: self.points,
+        }
     }
 }

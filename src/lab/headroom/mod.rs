@@ -9,13 +9,15 @@ use std::time::Duration;
 use iotape_replay::{Mechanism, Options, Pace, Replayer};
 use iotape_traces::NoteKind;
 use iotape_traces::stats::Analysis;
-use iotape_traces::text;
+use iotape_traces::text::plural;
+use serde::Serialize;
 
 use self::answer::Answer;
-use self::points::{Limit, Point, bracket, is_falling};
+pub use self::points::{Limit, Point};
+use self::points::{bracket, is_falling};
 use super::experiment::IOPS;
 use super::runner::Runner;
-use super::{Candidate, Error, Experiment, Result, Watcher, replay_into};
+use super::{Candidate, Experiment, Result, Watcher, replay_into};
 
 const LIGHTEST: f64 = 1.0 / 16.0;
 const HEAVIEST: f64 = 65_536.0;
@@ -23,6 +25,7 @@ const HEAVIEST: f64 = 65_536.0;
 const PRECISION: f64 = 1.05;
 /// A lighter load is not tried if one run of it would take longer than this.
 const LONGEST_RUN: Duration = Duration::from_secs(600);
+
 /// What to search for.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -35,6 +38,55 @@ pub struct Headroom {
     pub runs: u32,
     /// Whether to run the tracer beside each replay.
     pub observe: bool,
+}
+
+/// What a search found. Each load is a multiple of the recorded one.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// Its runs, its table and its picture.
+    #[serde(skip)]
+    pub experiment: Experiment,
+    /// The greatest load that kept the limit, if any did.
+    pub factor: Option<f64>,
+    /// Up to this, every run did.
+    pub factor_low: Option<f64>,
+    /// From this on, none did.
+    pub factor_high: Option<f64>,
+    /// How many copies of the application the trace holds. Each has that load.
+    pub tenants: u32,
+    /// Beyond this, more load costs a greater share in time than it gains.
+    pub knee: Option<f64>,
+    /// The limit on p99.
+    pub limit_ns: u64,
+    /// Why more load broke it, if any did.
+    pub limited_by: Option<Limit>,
+    /// The loads that were tried, the lightest first.
+    pub points: Vec<Point>,
+}
+
+/// Why a search cannot be made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each has its message")]
+pub enum Flaw {
+    #[error("headroom sets the pace and the speed itself; drop them")]
+    PaceOrSpeed,
+    #[error("the soaker would take from the headroom; drop it")]
+    Soaker,
+    #[error("the limit must be longer than zero")]
+    ZeroLimit,
+    #[error(
+        "the trace has no times, and so no load to multiply; a replay at the max pace gives the most that it can do"
+    )]
+    Untimed,
+    #[error(
+        "{} failed or fell short that had not in the trace, so the times mean nothing; `iotape replay` says why",
+        plural(*.0, "request")
+    )]
+    Spoiled(u64),
+    #[error("no request was timed; shorten the warm-up")]
+    AllWarmup,
 }
 
 struct Search<'a> {
@@ -55,7 +107,7 @@ fn median_run(candidate: &Candidate) -> &Analysis {
     runs[runs.len() / 2]
 }
 
-/// To three significant digits, so that `--speed` can repeat it.
+/// To three significant digits, so that a user can repeat it.
 fn rounded(factor: f64) -> f64 {
     format!("{factor:.2e}").parse().unwrap_or(factor)
 }
@@ -70,29 +122,23 @@ impl Headroom {
         self.p99.as_nanos().min(u64::MAX.into()) as u64
     }
 
-    /// Runs the search, with its traces under `out`. The details hold `factor`, the greatest load that
-    /// kept the limit, if any did; `factor_low`, up to which every run did; `factor_high`, from which
-    /// none did; `knee`; `limited_by`; and the `points`.
-    pub fn run(
-        &self,
-        replayer: &mut Replayer,
-        out: &Path,
-        watcher: &Watcher,
-    ) -> Result<Experiment> {
-        let problem = if self.options.pace != Pace::Recorded || self.options.speed != 1.0 {
-            "headroom sets the pace and the speed itself; drop --pace and --speed"
+    fn check(&self, replayer: &Replayer) -> Result<(), Flaw> {
+        if self.options.pace != Pace::Recorded || self.options.speed != 1.0 {
+            Err(Flaw::PaceOrSpeed)
         } else if self.options.soak {
-            "the soaker would take from the headroom; drop --soak"
+            Err(Flaw::Soaker)
         } else if self.p99.is_zero() {
-            "--p99 must be longer than zero"
+            Err(Flaw::ZeroLimit)
         } else if replayer.trace().header().untimed || replayer.recorded_span().is_zero() {
-            "the trace has no times, and so no load to multiply; `replay --pace max` gives the most that it can do"
+            Err(Flaw::Untimed)
         } else {
-            ""
-        };
-        if !problem.is_empty() {
-            return Err(Error::Invalid(problem.into()));
+            Ok(())
         }
+    }
+
+    /// Runs the search, with its traces under `out`.
+    pub fn run(&self, replayer: &mut Replayer, out: &Path, watcher: &Watcher) -> Result<Outcome> {
+        self.check(replayer)?;
         replayer.check(&self.options)?;
         replayer.stop_on(watcher.stop.clone());
         let total = 4 + 5 * u64::from(self.runs);
@@ -102,7 +148,7 @@ impl Headroom {
         search.close_in()?;
         let limit = search.limit()?;
         let Search { points, runner, replayer, .. } = search;
-        let mut experiment = runner.finish()?;
+        let experiment = runner.finish()?;
         let tenants = replayer.trace().header().notes.iter().filter_map(|note| match note.kind {
             Some(NoteKind::Tenants { copies }) => Some(copies),
             _ => None,
@@ -110,8 +156,7 @@ impl Headroom {
         let tenants = tenants.fold(1, u32::saturating_mul);
         let requests = replayer.requests();
         let answer = Answer { points, limit, limit_ns: self.limit_ns(), requests, tenants };
-        answer.present(&mut experiment);
-        Ok(experiment)
+        Ok(answer.present(experiment))
     }
 }
 
@@ -127,17 +172,15 @@ impl Search<'_> {
     /// Whether a load keeps the limit. One run is enough where it lies far from that.
     fn attempt(&mut self, factor: f64) -> Result<bool> {
         let place = self.runner.enter(&format!("{factor}×"));
-        let (options, limit) = (self.options(factor), self.headroom.limit_ns());
+        let options = self.options(factor);
+        let limit = self.headroom.limit_ns();
         for _ in 0..self.headroom.runs.max(1) {
             self.runner.replay(self.replayer, &options, place)?;
             let runs = &self.runner.experiment.candidates[place].runs;
             if let Some(failed) =
                 runs.iter().find(|run| run.caveats.spoiled_requests() > run.totals.requests / 100)
             {
-                let errors = text::plural(failed.caveats.spoiled_requests(), "request");
-                return Err(Error::Invalid(format!(
-                    "{errors} failed or fell short that had not in the trace, so the times mean nothing; `iotape replay` says why"
-                )));
+                return Err(Flaw::Spoiled(failed.caveats.spoiled_requests()).into());
             }
             // A busy machine only ever adds time, so a failure is confirmed and an easy success is not.
             if runs.iter().all(|run| p99(run) <= limit / 2)
@@ -148,9 +191,7 @@ impl Search<'_> {
         }
         let candidate = &self.runner.experiment.candidates[place];
         let run = median_run(candidate);
-        let Some(times) = run.response.percentiles() else {
-            return Err(Error::Invalid("no request was timed; shorten --warmup".into()));
-        };
+        let times = run.response.percentiles().ok_or(Flaw::AllWarmup)?;
         self.points.push(Point {
             factor,
             iops: candidate.median(IOPS),
@@ -217,7 +258,7 @@ impl Search<'_> {
         let is_busy = working as f64 > 0.6 * run.duration_ns as f64 * cpus as f64;
         let mut idle = self.options(broken.factor);
         idle.mechanism = Mechanism::Null;
-        let without_io = Analysis::of(&replay_into(self.replayer, &idle, false, None)?.1)?;
+        let without_io = Analysis::of(&replay_into(self.replayer, &idle, None, None)?.1)?;
         self.runner.watcher.check()?;
         let is_replayer = is_busy
             || p99(&without_io) > limit / 2

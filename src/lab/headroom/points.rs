@@ -3,33 +3,42 @@
 use serde::Serialize;
 
 /// What stood in the way of more load.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Limit {
+    /// Requests took too long once they were sent.
     Storage,
-    /// It could not send the requests fast enough.
+    /// The replayer could not send the requests fast enough.
     Replayer,
     /// Requests waited their turn in the threads and queues that were recorded.
     Threads,
 }
 
 /// One load that was tried.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Point {
+    /// As a multiple of the recorded load.
     pub factor: f64,
+    /// The median over its runs.
     pub iops: f64,
-    /// Of the median run.
+    /// The response time of the median run.
     pub p50_ns: u64,
+    /// Likewise.
     pub p99_ns: u64,
+    /// How often it ran.
     pub runs: usize,
+    /// How many of those runs kept the limit.
     pub runs_within: usize,
+    /// Whether the median run did.
     pub within: bool,
     /// Whether its times are only backlog.
     pub behind: bool,
     #[serde(skip)]
-    pub mean_ns: f64,
+    pub(super) mean_ns: f64,
     #[serde(skip)]
-    pub place: usize,
+    pub(super) place: usize,
 }
 
 /// The heaviest load that kept the limit, and the next above it.

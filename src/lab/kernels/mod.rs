@@ -12,16 +12,16 @@ use iotape_traces::Trace;
 use iotape_traces::filter::Filter;
 
 use self::session::Session;
-pub use self::trial::{Contender, Trial, Venue};
+pub use self::trial::{Contender, Outcome, Testbed, Trial};
 pub use super::failure::{Failure, FailureKind};
 use super::{Error, Result, Watcher, cannot};
 
 impl Trial {
     /// Runs every candidate, with their traces and logs under `out`. One that fails does not stop the others.
-    pub fn run(&self, trace: &Trace, out: &Path, watcher: &Watcher) -> Result<Vec<Contender>> {
+    pub fn run(&self, trace: &Trace, out: &Path, watcher: &Watcher) -> Result<Outcome> {
         self.options.check()?;
-        if self.budget.is_some() && self.venues.len() < 2 {
-            return Err(Error::Invalid("a verdict needs two candidates to compare".into()));
+        if self.budget.is_some() && self.testbeds.len() < 2 {
+            return Err(Error::NothingToCompare);
         }
         let staging = TemporaryFolder::new(&std::env::temp_dir(), "iotape-staging-")
             .map_err(cannot("make a temporary folder"))?;
@@ -42,17 +42,17 @@ impl Trial {
             span_bytes,
             watcher,
             done: AtomicU64::new(0),
-            total: AtomicU64::new(u64::from(self.runs) * self.venues.len() as u64),
+            total: AtomicU64::new(u64::from(self.runs) * self.testbeds.len() as u64),
         };
         let mut contenders = self.name_contenders(out);
         session.run(&mut contenders)?;
         watcher.check()?;
         if let [baseline, candidates @ ..] = &mut contenders[..] {
-            let has_hosts = self.venues.iter().any(|venue| matches!(venue, Venue::Host(_)));
+            let has_hosts = self.testbeds.iter().any(|testbed| matches!(testbed, Testbed::Host(_)));
             for candidate in candidates {
                 candidate.comparison = Some(self.judge(baseline, candidate, has_hosts));
             }
         }
-        Ok(contenders)
+        Ok(Outcome { contenders })
     }
 }

@@ -8,10 +8,10 @@ use iotape_replay::Placement;
 use iotape_traces::stats::Analysis;
 use iotape_traces::{Privacy, Trace};
 
-use super::trial::{Contender, Trial, Venue};
+use super::trial::{Contender, Testbed, Trial};
 use crate::lab::failure::{Failure, FailureKind};
 use crate::lab::guest::accelerator::Accelerator;
-use crate::lab::guest::{self, Disk, Guest, Kernel, Payload};
+use crate::lab::guest::{self, Disk, Guest, Kernel, Machine, Payload};
 use crate::lab::host::Host;
 use crate::lab::protocol::{self, Job};
 use crate::lab::turns::Turns;
@@ -79,7 +79,7 @@ impl<'a> Session<'a> {
         placement: Placement,
         is_tethered: bool,
     ) -> Result<PathBuf> {
-        let (mut options, observe) = (self.trial.options.clone(), self.trial.observe);
+        let mut options = self.trial.options.clone();
         // Only in a guest does nothing else run.
         options.whole_machine |= !is_tethered;
         let job = Job {
@@ -87,7 +87,7 @@ impl<'a> Session<'a> {
             result: "result.iotape".into(),
             options,
             placement,
-            observe,
+            observe: self.trial.observe,
             is_tethered,
         };
         let path = self
@@ -100,15 +100,20 @@ impl<'a> Session<'a> {
     }
 
     /// `None` if the kernel is unusable, which is then the contender's failure.
-    fn prepare_guest(&self, venue: &Venue, contender: &mut Contender) -> Result<Option<Guest>> {
-        let Some((path, modules, machine)) = venue.guest() else { return Ok(None) };
-        let (mut placement, mut machine) = (self.trial.placement.clone(), machine.clone());
+    fn prepare_guest(
+        &self,
+        kernel: &Path,
+        modules: &[PathBuf],
+        mut machine: Machine,
+        contender: &mut Contender,
+    ) -> Result<Option<Guest>> {
+        let mut placement = self.trial.placement.clone();
         if !placement.map.is_empty() || placement.raw.is_some() {
-            return Err(Error::Invalid(
-                "--map and --raw name files that a guest does not have; use --disk raw".into(),
-            ));
+            return Err(Error::FilesInGuest);
         }
-        (placement.dir, placement.keep, placement.allow_writes) = ("/scratch".into(), true, true);
+        placement.dir = "/scratch".into();
+        placement.keep = true;
+        placement.allow_writes = true;
         placement.raw = (!machine.disk.is_mounted()).then(|| guest::DEVICE.into());
         // btrfs writes each change to a new place.
         let eighths = if machine.disk == Disk::Btrfs { 24 } else { 9 };
@@ -117,7 +122,7 @@ impl<'a> Session<'a> {
         let files = vec![("/job.json".into(), job), ("/trace.iotape".into(), self.trace.into())];
         let commands =
             vec![[guest::EXECUTABLE, protocol::REPLAY, "/job.json"].map(String::from).into()];
-        let kernel = match Kernel::open_split(path, modules) {
+        let kernel = match Kernel::open(kernel, modules) {
             Ok(kernel) => kernel,
             Err(error) if is_a_slip(&error) => return Err(error),
             Err(error) => {
@@ -144,15 +149,17 @@ impl<'a> Session<'a> {
         contenders: &mut [Contender],
         stations: &mut Vec<Station<'a>>,
     ) -> Result<()> {
-        for (venue, contender) in self.trial.venues.iter().zip(&mut *contenders) {
+        for (testbed, contender) in self.trial.testbeds.iter().zip(&mut *contenders) {
             self.watcher.check()?;
             let began = Instant::now();
-            stations.push(match venue {
-                Venue::Host(name) => self.prepare_host(name, contender)?,
-                _ => match self.prepare_guest(venue, contender)? {
-                    Some(guest) => Station::Guest(Box::new(guest), began.elapsed()),
-                    None => Station::Unusable,
-                },
+            stations.push(match testbed {
+                Testbed::Host(name) => self.prepare_host(name, contender)?,
+                Testbed::Guest { kernel, modules, machine } => {
+                    match self.prepare_guest(kernel, modules, machine.clone(), contender)? {
+                        Some(guest) => Station::Guest(Box::new(guest), began.elapsed()),
+                        None => Station::Unusable,
+                    }
+                }
             });
         }
         let is_open = |contenders: &[Contender]| {

@@ -15,29 +15,25 @@ use crate::lab::runs::folder_name;
 /// Where a candidate runs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub enum Venue {
-    /// A guest: its kernel, perhaps a package or folder of modules, and the hardware.
-    Guest(PathBuf, Option<PathBuf>, Machine),
+pub enum Testbed {
+    /// A guest under QEMU.
+    Guest {
+        /// Anything that [`Kernel::open`](crate::lab::guest::Kernel::open) takes.
+        kernel: PathBuf,
+        /// Further packages or folders of its modules.
+        modules: Vec<PathBuf>,
+        /// The hardware.
+        machine: Machine,
+    },
     /// A machine that `ssh` can reach without asking for anything.
     Host(String),
-    /// A guest whose modules are in any number of packages or folders.
-    SplitGuest(PathBuf, Vec<PathBuf>, Machine),
 }
 
-impl Venue {
-    /// A guest's kernel, modules and hardware.
-    pub(super) fn guest(&self) -> Option<(&Path, &[PathBuf], &Machine)> {
-        match self {
-            Self::Guest(kernel, modules, machine) => Some((kernel, modules.as_slice(), machine)),
-            Self::SplitGuest(kernel, modules, machine) => Some((kernel, modules, machine)),
-            Self::Host(_) => None,
-        }
-    }
-
+impl Testbed {
     fn name(&self) -> String {
         let path = match self {
             Self::Host(name) => return name.clone(),
-            Self::Guest(path, ..) | Self::SplitGuest(path, ..) => path,
+            Self::Guest { kernel, .. } => kernel,
         };
         // `.` has a name only once it is resolved.
         let resolved = path.canonicalize().unwrap_or_default();
@@ -72,12 +68,29 @@ pub struct Contender {
     pub comparison: Option<Comparison>,
 }
 
+/// What a trial found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// In the order of the testbeds, so the baseline is first.
+    pub contenders: Vec<Contender>,
+}
+
+impl Outcome {
+    /// The first comparison that has the gravest verdict. There is none with a single candidate.
+    pub fn gravest(&self) -> Option<&Comparison> {
+        let comparisons = || self.contenders.iter().filter_map(|own| own.comparison.as_ref());
+        let verdict = Verdict::gravest(comparisons().map(|own| own.verdict))?;
+        comparisons().find(|own| own.verdict == verdict)
+    }
+}
+
 /// What to try, and how.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Trial {
     /// The candidates. The first is the baseline.
-    pub venues: Vec<Venue>,
+    pub testbeds: Vec<Testbed>,
     /// The executable to ship, which must call [`agent::serve`](crate::lab::agent::serve).
     pub executable: PathBuf,
     /// How to replay.
@@ -98,11 +111,11 @@ pub struct Trial {
 
 impl Trial {
     /// Ten runs each, with the sleeping timer.
-    pub fn new(venues: Vec<Venue>, executable: PathBuf) -> Self {
+    pub fn new(testbeds: Vec<Testbed>, executable: PathBuf) -> Self {
         let mut options = Options::default();
         options.timer = iotape_replay::Timer::Sleep;
         Self {
-            venues,
+            testbeds,
             executable,
             options,
             placement: Placement::under("."),
@@ -116,8 +129,8 @@ impl Trial {
 
     pub(super) fn name_contenders(&self, out: &Path) -> Vec<Contender> {
         let mut contenders: Vec<Contender> = Vec::new();
-        for venue in &self.venues {
-            let plain = venue.name();
+        for testbed in &self.testbeds {
+            let plain = testbed.name();
             let is_taken =
                 contenders.iter().any(|other| other.folder == out.join(folder_name(&plain)));
             let name = if is_taken { format!("{}-{plain}", contenders.len() + 1) } else { plain };
@@ -144,7 +157,7 @@ impl Trial {
     ) -> Comparison {
         let runs = |contender: &Contender| contender.runs.iter().map(Run::from).collect::<Vec<_>>();
         let mut options = self.compare.clone();
-        options.candidates = self.venues.len() - 1;
+        options.candidates = self.testbeds.len() - 1;
         options.is_watched = self.budget.is_some();
         let mut comparison = Comparison::new(&runs(baseline), &runs(candidate), &options);
         comparison.warnings.extend(has_hosts.then(|| {

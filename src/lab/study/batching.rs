@@ -3,6 +3,7 @@ use iotape_replay::{Batch, Cache, Mechanism};
 use iotape_traces::stats::Analysis;
 use iotape_traces::synth::{Pattern, Workload};
 
+use super::Figures;
 use super::design::{Design, Trial, change};
 use crate::lab::experiment::{CPU, IOPS, Measure, SYSTEM, rounds};
 use crate::lab::{Candidate, Experiment, Result};
@@ -63,7 +64,7 @@ fn workload_of(candidate: &Candidate) -> &str {
     candidate.name.split(',').next().unwrap_or_default()
 }
 
-pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
+pub(super) fn conclude(experiment: &mut Experiment) -> Result<Figures> {
     experiment.tabulate(&[IOPS, CPU, SYSTEM, SLAT, CLAT, SWING]);
     let groups: Vec<_> =
         experiment.candidates.chunk_by(|a, b| workload_of(a) == workload_of(b)).collect();
@@ -118,10 +119,10 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
     let opening = "Batching raised IOPS by more than chance would in";
     experiment.sheet.conclusion = match paying.len() {
         0 => format!(
-            "{opening} none of the {} workloads. More --runs would show smaller gains.",
+            "{opening} none of the {} workloads. More runs would show smaller gains.",
             groups.len()
         ),
         count => format!("{opening} {count} of {} workloads: {}.", groups.len(), paying.join("; ")),
     };
-    Ok(())
+    Ok(Figures::new())
 }

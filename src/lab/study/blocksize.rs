@@ -6,6 +6,7 @@ use iotape_traces::synth::{Pattern, Workload};
 use iotape_traces::text::{bytes, number};
 use serde_json::json;
 
+use super::Figures;
 use super::design::{Design, Trial, stretches};
 use super::fit::Fit;
 use crate::lab::experiment::{IOPS, Measure};
@@ -66,7 +67,8 @@ fn gain(before: &Candidate, after: &Candidate) -> Option<f64> {
     matches!(row.verdict, Verdict::Regression | Verdict::Improvement).then_some(row.ratio)
 }
 
-pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
+pub(super) fn conclude(experiment: &mut Experiment) -> Result<Figures> {
+    let mut figures = Figures::new();
     experiment.tabulate(&[IOPS, TIME, TOTAL]);
     let each_reader = |candidate| {
         let runs = stretches(candidate, |request| request.thread)?;
@@ -144,9 +146,9 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
         };
         sentences.push(format!("{mode}, {model}, and a second reader {second} at 64 KiB"));
     }
-    experiment.details.insert("fits".into(), fits.into());
+    figures.insert("fits".into(), fits.into());
     experiment.sheet.panels = [rates, times].concat();
     experiment.sheet.title = "How does throughput grow with the size of a read?".into();
     experiment.sheet.conclusion = format!("Reading {}.", sentences.join("; reading "));
-    Ok(())
+    Ok(figures)
 }

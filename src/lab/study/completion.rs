@@ -5,6 +5,7 @@ use iotape_traces::synth::{Pattern, Workload};
 use iotape_traces::text::number;
 use serde_json::json;
 
+use super::Figures;
 use super::design::{Design, Trial, stretches};
 use crate::lab::experiment::{CPU, Measure, pairs_among, rounds};
 use crate::lab::{Candidate, Experiment, Result};
@@ -34,7 +35,8 @@ pub(super) fn trials(study: Design) -> Vec<Trial> {
     vec![Trial { name: "write then read".into(), workload, settings }]
 }
 
-pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
+pub(super) fn conclude(experiment: &mut Experiment) -> Result<Figures> {
+    let mut figures = Figures::new();
     experiment.tabulate(&[TOTAL]);
     let phases = experiment
         .candidates
@@ -66,7 +68,7 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
             .iter()
             .cloned()
             .zip(times.iter().map(|time| json!(time.map(|time| time.middle as u64))));
-        experiment.details.insert(format!("{op}_time_ns"), medians.collect());
+        figures.insert(format!("{op}_time_ns"), medians.collect());
         for (heading, title, spreads) in [
             (format!("{op}s"), format!("Time for all the {op}s"), times),
             (format!("worst {op}"), format!("Worst {op}"), worst),
@@ -84,7 +86,7 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
 
     experiment.sheet.title = "Which way of learning of a completion is fastest?".into();
     experiment.sheet.conclusion = sentence(&experiment.candidates).unwrap_or_default();
-    Ok(())
+    Ok(figures)
 }
 
 fn sentence(candidates: &[Candidate]) -> Option<String> {
@@ -105,7 +107,7 @@ fn sentence(candidates: &[Candidate]) -> Option<String> {
     let mut sentence = match leaders[..] {
         _ if slower.is_empty() => {
             return Some(
-                "These runs show no mechanism to be faster than another. More --runs may.".into(),
+                "These runs show no mechanism to be faster than another. More may.".into(),
             );
         }
         [only] => format!("{only} was fastest, at {time}."),

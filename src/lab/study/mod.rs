@@ -44,6 +44,19 @@ impl Question {
     }
 }
 
+/// Figures that are particular to one question, under their keys in JSON.
+pub type Figures = serde_json::Map<String, serde_json::Value>;
+
+/// What a study found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// Its runs, its table and its picture, whose conclusion is the answer.
+    pub experiment: Experiment,
+    /// See `docs/studies.md`.
+    pub figures: Figures,
+}
+
 /// How to run a study.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -66,8 +79,8 @@ impl Study {
 
     /// Runs it on scratch files under `dir`. Its traces go under `out`, with the workloads in
     /// `out/workloads`.
-    pub fn run(&self, dir: &Path, out: &Path, watcher: &Watcher) -> Result<Experiment> {
-        type Parts = (fn(Design) -> Vec<Trial>, fn(&mut Experiment) -> Result<()>);
+    pub fn run(&self, dir: &Path, out: &Path, watcher: &Watcher) -> Result<Outcome> {
+        type Parts = (fn(Design) -> Vec<Trial>, fn(&mut Experiment) -> Result<Figures>);
         let (trials, conclude): Parts = match self.question {
             Question::Completion => (completion::trials, completion::conclude),
             Question::Batching => (batching::trials, batching::conclude),
@@ -91,8 +104,8 @@ impl Study {
             runner.interleave(&mut replayer, &settings)?;
         }
         let mut experiment = runner.finish()?;
-        conclude(&mut experiment)?;
+        let figures = conclude(&mut experiment)?;
         experiment.annotate();
-        Ok(experiment)
+        Ok(Outcome { experiment, figures })
     }
 }

@@ -2,6 +2,7 @@ use iotape_plot::{Panel, Unit};
 use iotape_replay::{Batch, Cache, Mechanism};
 use iotape_traces::synth::Workload;
 
+use super::Figures;
 use super::design::{Design, Trial, change};
 use crate::lab::experiment::{CPU, IOPS, Measure, SOAKED, SWITCHES, SYSTEM, each, rounds, sampled};
 use crate::lab::{Candidate, Experiment, Result};
@@ -38,7 +39,7 @@ pub(super) fn trials(study: Design) -> Vec<Trial> {
     [10, 20].map(trial).into()
 }
 
-pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
+pub(super) fn conclude(experiment: &mut Experiment) -> Result<Figures> {
     experiment.tabulate(&[RESPONSE, IOPS, USER, SYSTEM, CALLS, SWITCHES]);
     let titles = [
         (RESPONSE, "Mean response time"),
@@ -76,8 +77,8 @@ pub(super) fn conclude(experiment: &mut Experiment) -> Result<()> {
     };
     experiment.sheet.title = "Should a wait ask for one completion, or for all?".into();
     experiment.sheet.conclusion = format!(
-        "Waiting for all, against one: {}. Level means that these runs show no more than chance would; more --runs may.",
+        "Waiting for all, against one: {}. Level means that these runs show no more than chance would; more runs may.",
         experiment.candidates.chunks_exact(2).map(effect).collect::<Vec<_>>().join("; ")
     );
-    Ok(())
+    Ok(Figures::new())
 }

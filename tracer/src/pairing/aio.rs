@@ -1,11 +1,11 @@
 //! Native AIO: submitted, perhaps seen to finish, and then reaped by a call or from the ring.
 
-use iotape_traces::{Event, Flags, NoteKind, QueueId, RequestId, Result, Sink};
+use iotape_traces::{Event, FileId, Flags, NoteKind, QueueId, RequestId, Result, Sink};
 use rustc_hash::FxHashMap;
 
-use super::in_flight::{Flying, InFlight, Key};
+use super::in_flight::{Flying, InFlight};
 use super::ledger::Ledger;
-use crate::wire::{Kind, RawEvent};
+use crate::transport::message::{AioEvent, Key, Outcome, Stamp, Submission};
 
 #[derive(Default)]
 struct Context {
@@ -22,6 +22,8 @@ pub struct Aio {
     in_flight: InFlight,
     /// By thread: the first place in its batch that the probe could not read.
     unreadable_from: FxHashMap<u32, u64>,
+    /// By file: how many requests were finished where no probe could see.
+    unhooked: FxHashMap<FileId, u64>,
 }
 
 impl Aio {
@@ -29,135 +31,161 @@ impl Aio {
         Self { sees_all, ..Self::default() }
     }
 
+    #[inline]
     pub fn take(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        event: AioEvent,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        match event.kind() {
-            Kind::Submit => self.submit(event, ledger, sink),
-            Kind::Return => self.call_returns(event, ledger, sink),
-            Kind::Reaped | Kind::RingReaped => self.reap(event, ledger, sink),
-            Kind::Finished => match self.in_flight.requests.get_mut(&event.key()) {
-                Some(flying) if flying.namesakes.is_none() => {
-                    flying.finish(event, ledger, sink)?;
-                    if !flying.is_over && !is_waited_on(&self.contexts, event.body.queue) {
-                        flying.post(flying.submitter, flying.finished_at, event, ledger);
-                    }
-                    Ok(())
-                }
-                _ => Ok(()),
-            },
-            Kind::Wait => {
-                ledger.begin_wait(event);
-                self.contexts.entry(event.body.queue).or_default().is_waited_on = true;
+        match event {
+            AioEvent::Submit(submission) => self.submit(at, &submission, ledger, sink),
+            AioEvent::Return { result } => self.call_returns(at, result, ledger, sink),
+            AioEvent::Finished(key, outcome) => self.finished(at, key, outcome, ledger, sink),
+            AioEvent::Reaped(key, outcome) => self.reap(at, key, outcome, true, ledger, sink),
+            AioEvent::RingReaped(key, outcome) => self.reap(at, key, outcome, false, ledger, sink),
+            AioEvent::Wait(call) => {
+                ledger.begin_wait(at, call);
+                self.contexts.entry(call.queue).or_default().is_waited_on = true;
                 Ok(())
             }
-            Kind::Unreadable if event.body.key == 0 => {
+            AioEvent::Unreadable(submission) if submission.key.request == 0 => {
                 // The kernel will most likely refuse it; the call's result will tell.
-                self.unreadable_from.insert(event.tid, event.body.tag);
+                self.unreadable_from.insert(at.tid, submission.tag);
                 Ok(())
             }
-            Kind::Unreadable => {
-                ledger.unreadable(event, 1, sink)?;
-                self.in_flight.forget(event.key(), ledger, sink)
+            AioEvent::Unreadable(submission) => {
+                ledger.unreadable(at, 1, sink)?;
+                self.in_flight.forget(submission.key, ledger, sink)
             }
-            Kind::QueueGone if self.contexts.remove(&event.body.queue).is_some() => {
-                self.in_flight.forget_queue(event.body.queue, ledger, sink)
-            }
-            _ => Ok(()),
+            AioEvent::QueueGone { queue } => match self.contexts.remove(&queue) {
+                Some(_) => self.in_flight.forget_queue(queue, ledger, sink),
+                None => Ok(()),
+            },
         }
     }
 
     fn submit(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        submission: &Submission,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let Some(mut request) = ledger.describe(event, sink)? else { return Ok(()) };
-        let context = self.contexts.entry(event.body.queue).or_default();
-        request.queue = Some(ledger.queue_id(&mut context.id, event, sink)?);
-        let cursor = ledger.place(&mut request, event, event.body.file);
+        let Some(mut request) = ledger.describe(at, submission, sink)? else { return Ok(()) };
+        let context = self.contexts.entry(submission.key.queue).or_default();
+        request.queue = Some(ledger.queue_id(&mut context.id, submission, sink)?);
+        let cursor = ledger.place(at, &mut request, submission);
         // The kernel copies an iocb, so one can be in flight twice. Then neither can be paired.
-        let namesake = self.in_flight.requests.get(&event.key()).filter(|old| !old.is_over);
+        let namesake = self.in_flight.requests.get(&submission.key).filter(|old| !old.is_over);
         let namesakes = namesake.map(|old| old.namesakes.unwrap_or(1) + 1);
         if namesakes.is_some() {
             request.flags |= Flags::END_UNSEEN;
-            ledger.count(NoteKind::SharedIocbs);
+            ledger.counts.add(NoteKind::SharedIocbs);
         }
-        let opened = ledger.open_in_call(&mut request, event, sink)?;
+        let opened = ledger.open_in_call(at, &mut request, submission, sink)?;
         if opened.is_blind {
             return Ok(());
         }
-        let flying = Flying { namesakes, ..Flying::new(&opened, &request, event, cursor) };
-        self.in_flight.insert(event.key(), flying, ledger, sink)
+        let mut flying = Flying::new(at, &opened, &request, submission, cursor);
+        flying.namesakes = namesakes;
+        self.in_flight.insert(submission.key, flying, ledger, sink)
     }
 
     /// Of `io_submit` or of `io_getevents`.
     fn call_returns(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        result: i64,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let taken = event.body.value.max(0) as u64;
+        let taken = result.max(0) as u64;
         if let Some(missed @ 1..) =
-            self.unreadable_from.remove(&event.tid).and_then(|from| taken.checked_sub(from))
+            self.unreadable_from.remove(&at.tid).and_then(|from| taken.checked_sub(from))
         {
-            ledger.unreadable(event, missed, sink)?;
+            ledger.unreadable(at, missed, sink)?;
         }
-        ledger.accept(
-            event.tid,
-            Some(ledger.time_of(event)),
-            sink,
-            |ledger, request, update| {
-                let is_refused = request.tag >= taken;
-                if is_refused {
-                    update.flags = Flags::REJECTED;
-                    ledger.meter.rejected(true);
+        let now = ledger.timeline.time_of(at);
+        ledger.accept(at.tid, Some(now), sink, |ledger, request, update| {
+            let is_refused = request.place >= taken;
+            if is_refused {
+                update.flags = Flags::REJECTED;
+                ledger.counts.meter.rejected(true);
+            }
+            if let Some(flying) = self.in_flight.requests.get_mut(&request.key) {
+                // An append has its place by the time that the call returns.
+                ledger.unplace(flying.cursor.take(), update);
+                if is_refused && !flying.outlives_a_namesake() {
+                    flying.is_over = true;
                 }
-                if let Some(flying) = self.in_flight.requests.get_mut(&request.key) {
-                    // An append has its place by the time that the call returns.
-                    ledger.unplace(flying.cursor.take(), update);
-                    if is_refused && !flying.outlives_a_namesake() {
-                        flying.is_over = true;
-                    }
-                }
-            },
-        )?;
-        ledger.end_wait(event, |queue| self.contexts.get(&queue)?.id, Some(taken as u32), sink)
+            }
+        })?;
+        ledger.end_wait(at, |queue| self.contexts.get(&queue)?.id, Some(taken as u32), sink)
     }
 
-    fn reap(&mut self, event: &RawEvent, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
-        let Some(flying) = self.in_flight.requests.get_mut(&event.key()) else { return Ok(()) };
+    fn finished(
+        &mut self,
+        at: Stamp,
+        key: Key,
+        outcome: Outcome,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        if let Some(flying) = self.in_flight.requests.get_mut(&key)
+            && flying.namesakes.is_none()
+            && let Some(mut update) = flying.finish(at, outcome, ledger)
+        {
+            if !is_waited_on(&self.contexts, key.queue) {
+                flying.deliver(at, flying.submitter, &mut update, ledger);
+            }
+            sink.event(Event::Update(update))?;
+        }
+        Ok(())
+    }
+
+    /// `by_call` says that `io_getevents` returned it. Otherwise it was found behind the ring's head.
+    fn reap(
+        &mut self,
+        at: Stamp,
+        key: Key,
+        outcome: Outcome,
+        by_call: bool,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let Some(flying) = self.in_flight.requests.get_mut(&key) else { return Ok(()) };
         if flying.namesakes.is_some() {
             flying.is_over = !flying.outlives_a_namesake();
             return Ok(());
         }
-        if flying.finished.is_none() && !flying.is_over {
-            match self.sees_all {
-                true => ledger.count(NoteKind::CompletionProbeSkipped),
-                false => *ledger.unhooked.entry(flying.file).or_default() += 1,
-            }
+        let is_first_news = flying.finished.is_none() && !flying.is_over;
+        if is_first_news && self.sees_all {
+            ledger.counts.add(NoteKind::CompletionProbeSkipped);
+        } else if is_first_news {
+            *self.unhooked.entry(flying.file).or_default() += 1;
         }
-        let mut update = flying.ends(event, ledger);
+        let mut update = flying.ends(at, outcome.result, ledger);
         ledger.unplace(flying.cursor.take(), &mut update);
-        if event.kind() == Kind::RingReaped {
-            // A thread that is returning from `io_getevents` may look the same for a moment.
-            if !flying.is_over && flying.finished.is_none() {
-                flying.post(event.tid, None, event, ledger);
-            }
-            flying.is_over = true;
-            update.flags.set(Flags::RING_REAPED, !is_waited_on(&self.contexts, event.body.queue));
+        if by_call {
+            update.reap = Some(ledger.timeline.time_of(at));
+            update.reap_minimum = ledger.threads.caller(at.tid).wait.map_or(0, |wait| wait.minimum);
+            flying.deliver(at, at.tid, &mut update, ledger);
+            self.in_flight.requests.remove(&key);
         } else {
-            update.reap = Some(ledger.time_of(event));
-            flying.post(event.tid, None, event, ledger);
-            update.reap_minimum = ledger.caller(event.tid).wait.map_or(0, |wait| wait.minimum);
-            self.in_flight.requests.remove(&event.key());
+            if is_first_news {
+                flying.deliver(at, at.tid, &mut update, ledger);
+            }
+            // It stays, as a thread that is returning from `io_getevents` may look the same for a moment.
+            flying.is_over = true;
+            update.flags.set(Flags::RING_REAPED, !is_waited_on(&self.contexts, key.queue));
         }
         sink.event(Event::Update(update))
+    }
+
+    pub fn take_unhooked(&mut self) -> FxHashMap<FileId, u64> {
+        std::mem::take(&mut self.unhooked)
     }
 
     pub fn id_of(&self, key: Key) -> Option<RequestId> {

@@ -9,8 +9,11 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use iotape_traces::{Api, BlockTime, Flags, Op, Request, RequestId};
 use rustc_hash::FxHashMap;
 
-use crate::files::Entry;
-use crate::wire::{Kind, RawEvent, STACKED, bio};
+use super::files::Entry;
+use crate::transport::message::Stamp;
+use crate::transport::wire::{
+    BIO_FLUSHES, BIO_FOR_SYNCS, BIO_REMAPPED, BIO_WRITES, QueuedBio, STACKED, ServedBio, Turn,
+};
 
 /// Beyond this many, the oldest requests and bios are taken to have ended unseen.
 const MOST_FOLLOWED: usize = 1 << 18;
@@ -71,14 +74,14 @@ impl Tie {
         if bio.place & STACKED == 0 {
             match issued >= bio.queued {
                 true => self.at_device(issued, now),
-                false => self.is_unsure |= bio.flags & bio::FLUSHES == 0,
+                false => self.is_unsure |= bio.flags & BIO_FLUSHES == 0,
             }
         }
         if !is_over {
             return;
         }
         self.in_block.add(bio.queued.max(self.began)..now);
-        match (bio.place & STACKED != 0, bio.flags & bio::REMAPPED != 0) {
+        match (bio.place & STACKED != 0, bio.flags & BIO_REMAPPED != 0) {
             (true, false) => *self.stacked_bytes.get_or_insert(0) += bio.bytes,
             (false, true) => self.bytes_beneath += bio.bytes,
             _ => {}
@@ -98,7 +101,7 @@ struct Bio {
     queued: u64,
     bytes: u64,
     place: u8,
-    flags: u16,
+    flags: u32,
 }
 
 /// What a thread is doing.
@@ -117,7 +120,7 @@ struct Context {
 #[derive(Default)]
 pub struct Block {
     /// `None` unless some disk is probed.
-    pub locator: Option<Locator>,
+    locator: Option<Locator>,
     places: FxHashMap<(u32, u32), u32>,
     ties: FxHashMap<RequestId, Tie>,
     syncs: Vec<RequestId>,
@@ -126,20 +129,24 @@ pub struct Block {
     flushing: Vec<u64>,
     contexts: FxHashMap<u32, Context>,
     /// Times in which the kernel skipped a probe.
-    doubts: Vec<Range<u64>>,
+    skips: Vec<Range<u64>>,
     pub untied: u64,
     pub undivided: u64,
 }
 
 impl Block {
+    pub fn new(locator: Option<Locator>) -> Self {
+        Self { locator, ..Self::default() }
+    }
+
     /// A request has begun. `is_in_hand` says that the thread is now working on it.
     #[inline]
     pub fn opened(
         &mut self,
+        at: Stamp,
         id: RequestId,
         request: &Request,
         file: Entry,
-        event: &RawEvent,
         is_in_hand: bool,
     ) {
         let Some(locator) = &self.locator else { return };
@@ -161,10 +168,10 @@ impl Block {
         let awaits_all = is_direct || syncs;
         self.ties.insert(
             id,
-            Tie { began: event.time, places, is_read, is_direct, awaits_all, ..Tie::default() },
+            Tie { began: at.time, places, is_read, is_direct, awaits_all, ..Tie::default() },
         );
 
-        let context = self.contexts.entry(event.tid).or_default();
+        let context = self.contexts.entry(at.tid).or_default();
         if is_fault {
             context.fault = Some(id);
         } else if is_in_hand || context.batch == Some(request.batch) {
@@ -192,58 +199,49 @@ impl Block {
         self.contexts.remove(&tid);
     }
 
-    /// `named` is the request that the event names, if it names one.
-    pub fn take(&mut self, event: &RawEvent, named: Option<RequestId>) {
-        match event.kind() {
-            Kind::Queued => self.queued(event, named),
-            Kind::Served => self.served(event),
-            Kind::Flushed => self.flushed(event),
-            _ => {
-                if let Some(context) = self.contexts.get_mut(&event.tid) {
-                    context.reaches(event.body.key, event.body.offset);
-                }
-            }
+    pub fn turn(&mut self, tid: u32, turn: Turn) {
+        if let Some(context) = self.contexts.get_mut(&tid) {
+            context.reaches(turn.inode, turn.offset);
         }
     }
 
-    fn queued(&mut self, event: &RawEvent, named: Option<RequestId>) {
-        let body = &event.body;
-        let parent = self.bios.get(&body.tag).copied();
-        let context = self.contexts.entry(event.tid).or_default();
+    /// `named` is the request that the bio names, if it names one.
+    pub fn queued(&mut self, at: Stamp, new: &QueuedBio, named: Option<RequestId>) {
+        let flags = u32::from(new.flags);
+        let parent = self.bios.get(&new.parent).copied();
+        let context = self.contexts.entry(at.tid).or_default();
         let is_open = |id: &RequestId| self.ties.contains_key(id);
-        let owner = match body.flags {
-            _ if body.tag != 0 => parent.map(|parent| parent.owner),
-            flags if flags & bio::FOR_SYNCS != 0 => Some(Owner::Syncs),
-            flags if flags & bio::REMAPPED != 0 => context.passing_on,
+        let owner = match flags {
+            _ if new.parent != 0 => parent.map(|parent| parent.owner),
+            flags if flags & BIO_FOR_SYNCS != 0 => Some(Owner::Syncs),
+            flags if flags & BIO_REMAPPED != 0 => context.passing_on,
             _ => {
-                let in_hand =
-                    context.fault.filter(is_open).or(context.turn[usize::from(body.op_flags != 0)]);
+                let in_hand = context
+                    .fault
+                    .filter(is_open)
+                    .or(context.turn[usize::from(flags & BIO_WRITES != 0)]);
                 named.or(in_hand).filter(is_open).map(Owner::Request)
             }
         };
-        if event.op & STACKED != 0 {
+        if new.place & STACKED != 0 {
             context.passing_on = owner;
         }
         if self.bios.len() >= MOST_FOLLOWED {
             self.bios.clear();
         }
-        self.flushing.retain(|&address| address != body.file && self.bios.contains_key(&address));
+        self.flushing.retain(|&address| address != new.bio && self.bios.contains_key(&address));
         let Some(owner) = owner else {
-            self.bios.remove(&body.file);
+            self.bios.remove(&new.bio);
             return;
         };
         if let Some(tie) = self.own_tie(owner) {
             tie.pending += 1;
         }
-        self.flushing.extend((body.flags & bio::FLUSHES != 0).then_some(body.file));
-        let bio = Bio {
-            owner,
-            queued: event.time,
-            bytes: body.value as u64,
-            place: event.op,
-            flags: body.flags,
-        };
-        self.bios.insert(body.file, bio);
+        if flags & BIO_FLUSHES != 0 {
+            self.flushing.push(new.bio);
+        }
+        let bio = Bio { owner, queued: at.time, bytes: new.bytes.into(), place: new.place, flags };
+        self.bios.insert(new.bio, bio);
     }
 
     fn own_tie(&mut self, owner: Owner) -> Option<&mut Tie> {
@@ -252,36 +250,39 @@ impl Block {
     }
 
     fn for_each_waiter(&mut self, bio: &Bio, act: impl Fn(&mut Tie)) {
-        if bio.owner != Owner::Syncs {
-            return self.own_tie(bio.owner).into_iter().for_each(act);
-        }
-        for id in &self.syncs {
-            let on_that_disk =
-                self.ties.get_mut(id).filter(|tie| tie.places >> (bio.place & !STACKED) & 1 != 0);
-            on_that_disk.into_iter().for_each(&act);
+        if let Some(tie) = self.own_tie(bio.owner) {
+            act(tie);
+        } else if bio.owner == Owner::Syncs {
+            for id in &self.syncs {
+                if let Some(tie) = self.ties.get_mut(id)
+                    && tie.places >> (bio.place & !STACKED) & 1 != 0
+                {
+                    act(tie);
+                }
+            }
         }
     }
 
-    fn served(&mut self, event: &RawEvent) {
-        let is_over = event.body.flags & bio::GOES_ON == 0;
+    pub fn served(&mut self, now: u64, served: &ServedBio) {
+        let is_over = !served.goes_on;
         let bio = match is_over {
-            true => self.bios.remove(&event.body.file),
-            false => self.bios.get(&event.body.file).copied(),
+            true => self.bios.remove(&served.bio),
+            false => self.bios.get(&served.bio).copied(),
         };
         let Some(bio) = bio else { return };
-        self.for_each_waiter(&bio, |tie| tie.served(&bio, event.body.offset, event.time, is_over));
-        if let Some(tie) = self.own_tie(bio.owner).filter(|_| is_over) {
+        self.for_each_waiter(&bio, |tie| tie.served(&bio, served.issued, now, is_over));
+        if is_over && let Some(tie) = self.own_tie(bio.owner) {
             tie.pending -= 1;
         }
     }
 
     /// One flush serves every bio that was waiting for one when it was issued.
-    fn flushed(&mut self, event: &RawEvent) {
-        let issued = event.body.offset;
+    pub fn flushed(&mut self, now: u64, flush: &ServedBio) {
+        let issued = flush.issued;
         for index in 0..self.flushing.len() {
             let bio = self.bios.get(&self.flushing[index]).copied();
-            if let Some(bio) = bio.filter(|bio| bio.place == event.op && bio.queued <= issued) {
-                self.for_each_waiter(&bio, |tie| tie.at_device(issued, event.time));
+            if let Some(bio) = bio.filter(|bio| bio.place == flush.place && bio.queued <= issued) {
+                self.for_each_waiter(&bio, |tie| tie.at_device(issued, now));
             }
         }
     }
@@ -298,7 +299,7 @@ impl Block {
         let is_unsure = tie.is_unsure
             || tie.awaits_all && tie.pending > 0
             || in_block > 0
-                && self.doubts.iter().any(|doubt| doubt.start < now && doubt.end > tie.began);
+                && self.skips.iter().any(|skip| skip.start < now && skip.end > tie.began);
         if is_unsure || in_block == 0 {
             self.untied += u64::from(is_unsure || is_expected && tie.places != 0);
             return None;
@@ -312,14 +313,14 @@ impl Block {
     }
 
     /// Some bios in these times may have been missed.
-    pub fn doubt(&mut self, times: Range<u64>) {
-        if let [first, second, ..] = &mut self.doubts[..]
+    pub fn missed(&mut self, times: Range<u64>) {
+        if let [first, second, ..] = &mut self.skips[..]
             && first.end + 1_000_000_000 < times.start
         {
             second.start = first.start;
-            self.doubts.remove(0);
+            self.skips.remove(0);
         }
-        self.doubts.push(times);
+        self.skips.push(times);
     }
 
     /// Events were lost.

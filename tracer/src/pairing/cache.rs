@@ -8,7 +8,7 @@ use std::ops::Range;
 use iotape_traces::{Api, Flags, Op, Request};
 use rustc_hash::FxHashMap;
 
-use crate::files::Entry;
+use super::files::Entry;
 
 /// The pages that nobody has read are forgotten once this many words have come after them.
 const WORDS: usize = 1 << 16;
@@ -24,7 +24,7 @@ pub struct Pages {
 
 #[derive(Default)]
 pub struct Cache {
-    pub is_seen: bool,
+    is_seen: bool,
     /// A bit for each page, by inode and word. The newer generation is first.
     unread: [FxHashMap<(u64, u64), u64>; 2],
 }
@@ -38,6 +38,10 @@ fn words(pages: Range<u64>) -> impl Iterator<Item = (u64, u64)> {
 }
 
 impl Cache {
+    pub fn new(is_seen: bool) -> Self {
+        Self { is_seen, ..Self::default() }
+    }
+
     pub fn filled(&mut self, inode: u64, pages: Range<u64>) {
         if self.unread[0].len() >= WORDS {
             self.unread.swap(0, 1);
@@ -100,10 +104,10 @@ impl Cache {
     /// `has_missed` says that the probes saw it wait for a device, or write to a page that was not there.
     #[inline]
     pub fn end(&mut self, pages: Option<Pages>, result: i64, has_missed: bool) -> Flags {
-        match pages.filter(|_| result > 0) {
-            None => Flags::empty(),
-            Some(pages) if self.take(pages) || has_missed => Flags::CACHE_MISS,
-            Some(_) => Flags::CACHE_HIT,
+        match pages {
+            Some(pages) if result > 0 && (self.take(pages) || has_missed) => Flags::CACHE_MISS,
+            Some(_) if result > 0 => Flags::CACHE_HIT,
+            _ => Flags::empty(),
         }
     }
 }

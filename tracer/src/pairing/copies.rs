@@ -2,13 +2,12 @@
 //! share their times.
 
 use arrayvec::ArrayVec;
-use iotape_traces::{
-    Event, Flags, Milestone, NoteKind, Op, Request, RequestId, Result, Sink, Update,
-};
+use iotape_traces::{Event, Flags, NoteKind, Op, Request, RequestId, Result, Sink, Update};
 use rustc_hash::FxHashMap;
 
 use super::ledger::Ledger;
-use crate::wire::RawEvent;
+use crate::transport::message::Stamp;
+use crate::transport::wire::CopyCall;
 
 /// The errors that are the storage's. Any other is a pipe's or a socket's, or says to copy another way.
 const STORAGE_ERRORS: [i32; 4] = [libc::EIO, libc::ENOSPC, libc::EDQUOT, libc::EFBIG];
@@ -27,37 +26,34 @@ pub struct Copies(FxHashMap<u32, Copy>);
 impl Copies {
     pub fn begin(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        is_clone: bool,
+        call: &CopyCall,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let Some(thread) = ledger.thread_id(event.tid, sink)? else { return Ok(()) };
-        let body = &event.body;
-        let is_clone = event.op == Op::Clone as u8;
+        let Some(thread) = ledger.thread_id(at, sink)? else { return Ok(()) };
         // A copy often asks for all that there is, so only its result gives its length.
         let (ops, length) = match is_clone {
-            true => ([Op::CloneSource, Op::Clone], body.value.max(0) as u64),
+            true => ([Op::CloneSource, Op::Clone], call.length.max(0) as u64),
             false => ([Op::Read, Op::Write], 0),
         };
         let batch = ledger.new_batch();
         let mut copy = Copy::default();
-        for (op, (file, offset)) in
-            ops.into_iter().zip([(body.file, body.offset), (body.key, body.tag)])
-        {
-            if file == 0 {
+        for (op, end) in ops.into_iter().zip([call.from, call.to]) {
+            if end.file == 0 {
                 continue;
             }
-            let file = ledger.files.id(file, sink)?;
+            let file = ledger.files.id(end.file, sink)?;
             let mut request =
-                Request::new(0, thread, op, file).at(offset.min(i64::MAX as u64), length);
-            request.flags = Flags::from_bits_retain(body.setup_flags);
+                Request::new(0, thread, op, file).at(end.offset.min(i64::MAX as u64), length);
+            request.flags = Flags::from_bits_retain(call.flags);
             request.batch = batch;
-            let opened = ledger.open(&mut request, event, copy.ends.is_empty(), sink)?;
-            request.submit = opened.submit;
+            let opened = ledger.open(at, &mut request, copy.ends.is_empty(), sink)?;
             copy.ends.push((opened.id, request));
         }
-        if !ledger.is_blind(event) {
-            self.0.insert(event.tid, copy);
+        if !ledger.timeline.is_blind(at) {
+            self.0.insert(at.tid, copy);
         }
         Ok(())
     }
@@ -73,41 +69,38 @@ impl Copies {
     #[inline]
     pub fn end(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        result: i64,
+        has_missed: bool,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
         if self.0.is_empty() {
             return Ok(());
         }
-        let Some(Copy { ends, has_waited }) = self.0.remove(&event.tid) else { return Ok(()) };
-        let (time, result) = (ledger.time_of(event), event.body.value);
+        let Some(Copy { ends, has_waited }) = self.0.remove(&at.tid) else { return Ok(()) };
+        let time = ledger.timeline.time_of(at);
         let is_refused = result < 0 && !STORAGE_ERRORS.contains(&(-result as i32));
         for &(id, mut request) in &ends {
             let mut update = Update::new(id);
             update.result = Some(result);
             if request.op.transfers() {
                 request.length = *update.length.insert(result.max(0) as u64);
-                let file = ledger.files.entry(request.file);
-                update.flags = ledger.cache.copied(&request, file, event.body.key != 0);
+                update.flags = ledger.cache_flags_of_copy(&request, has_missed);
             }
-            update.block = ledger.block.end(id, event.time, result, update.flags);
+            update.block = ledger.block.end(id, at.time, result, update.flags);
             if is_refused {
                 update.flags |= Flags::REJECTED;
-                ledger.meter.rejected(request.counts());
+                ledger.counts.meter.rejected(request.counts());
             } else if has_waited {
                 update.flags |= Flags::END_UNSEEN;
-                ledger.count(NoteKind::CopiesThatWaited);
+                ledger.counts.add(NoteKind::CopiesThatWaited);
             } else {
                 update.accept = Some(time);
                 update.reap = Some(time);
-                ledger.meter.ended(time - request.submit);
+                ledger.counts.meter.ended(time - request.submit);
             }
             sink.event(Event::Update(update))?;
-        }
-        // After a wait the thread is where its waker has put it.
-        if let Some(&(last, _)) = ends.last().filter(|_| !has_waited && !is_refused) {
-            ledger.wake_ups.end_call(event.tid, last, Milestone::End, time);
         }
         Ok(())
     }

@@ -1,10 +1,11 @@
 //! Page faults on mapped files. One may come in the middle of a call, which then goes on.
 
-use iotape_traces::{Event, Flags, Milestone, Op, RequestId, Result, Sink, Update, limits};
+use iotape_traces::{Api, Event, Flags, Op, Request, RequestId, Result, Sink, Update, limits};
 use rustc_hash::FxHashMap;
 
 use super::ledger::Ledger;
-use crate::wire::{Kind, RawEvent};
+use crate::transport::message::Stamp;
+use crate::transport::wire::{FaultEnd, FaultStart};
 
 struct Fault {
     id: RequestId,
@@ -16,58 +17,61 @@ struct Fault {
 pub struct Faults(FxHashMap<u32, Fault>);
 
 impl Faults {
-    pub fn take(
+    pub fn begin(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        op: Op,
+        fault: &FaultStart,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        if event.kind() == Kind::FaultEnds {
-            return self.end(event, ledger, sink);
-        }
-        self.abandon(event.tid, sink)?;
-        if event.kind() != Kind::Fault {
-            return Ok(());
-        }
-        let Some(mut request) = ledger.describe(event, sink)? else { return Ok(()) };
-        let is_store = request.op == Op::Write;
+        self.abandon(at.tid, sink)?;
+        let Some(thread) = ledger.thread_id(at, sink)? else { return Ok(()) };
+        let file = ledger.files.id(fault.file, sink)?;
+        let mut request = Request::new(0, thread, op, file)
+            .at(fault.span.offset.min(i64::MAX as u64), fault.span.length);
+        request.api = Api::Mmap;
+        request.op_flags = fault.page;
+        let is_store = op == Op::Write;
         request.flags.set(Flags::CACHE_MISS, !is_store);
-        request.flags.set(Flags::CACHE_HIT, is_store && event.body.key == 0);
-        request.flags.set(Flags::READ_AHEAD, event.body.tag != 0);
-        let opened = ledger.open_alone(&mut request, event, true, sink)?;
+        request.flags.set(Flags::CACHE_HIT, is_store && !fault.has_brought_in);
+        request.flags.set(Flags::READ_AHEAD, fault.is_advice);
+        let opened = ledger.open_alone(at, &mut request, sink)?;
         if !opened.is_blind {
-            self.0.insert(event.tid, Fault { id: opened.id, submit: opened.submit });
+            self.0.insert(at.tid, Fault { id: opened.id, submit: opened.submit });
         }
         Ok(())
     }
 
-    fn end(&mut self, event: &RawEvent, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
-        let Some(Fault { id, submit }) = self.0.remove(&event.tid) else { return Ok(()) };
-        let time = ledger.time_of(event);
-        let spanned = (event.body.value as u64).min(limits::TRANSFER_BYTES);
+    pub fn end(
+        &mut self,
+        at: Stamp,
+        end: &FaultEnd,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let Some(Fault { id, submit }) = self.0.remove(&at.tid) else { return Ok(()) };
+        let spanned = end.span.length.min(limits::TRANSFER_BYTES);
         // The thread's count has the file system's own blocks in it too.
-        let result = event.body.tag.min(spanned) as i64;
-        let mut update = Update::new(id);
-        update.result = Some(result);
+        let result = end.bytes_moved.min(spanned) as i64;
+        let mut update = ledger.close(at, id, None, result, false);
         if spanned > 0 {
-            update.offset = event.position();
+            update.offset = Some(end.span.offset.min(i64::MAX as u64));
             update.length = Some(spanned);
         }
-        let block = ledger.block.end(id, event.time, result, Flags::empty());
-        let was_cut_short = event.op != 0;
-        if was_cut_short {
+        if end.is_cut_short {
             update.flags = Flags::END_UNSEEN;
+            update.block = None;
         } else {
+            let time = ledger.timeline.time_of(at);
             update.accept = Some(time);
             update.reap = Some(time);
-            update.block = block;
-            ledger.meter.ended(time - submit);
-            ledger.wake_ups.end_call(event.tid, id, Milestone::End, time);
+            ledger.counts.meter.ended(time - submit);
         }
         sink.event(Event::Update(update))
     }
 
-    fn abandon(&mut self, tid: u32, sink: &mut impl Sink) -> Result<()> {
+    pub fn abandon(&mut self, tid: u32, sink: &mut impl Sink) -> Result<()> {
         let Some(fault) = self.0.remove(&tid) else { return Ok(()) };
         let mut update = Update::flagged(fault.id, Flags::END_UNSEEN);
         update.result = Some(0);

@@ -1,16 +1,14 @@
 //! One interface's requests in flight, by the key that their completion will carry.
 
-use iotape_traces::{Event, FileId, Flags, Milestone, Request, RequestId, Result, Sink, Update};
+use iotape_traces::{
+    Delivery, Event, FileId, Flags, Request, RequestId, Result, Sink, ThreadId, Update,
+};
 use rustc_hash::FxHashMap;
 
 use super::cache::Pages;
-use super::frontier::{Anchor, Stream};
 use super::ledger::{Ledger, Opened};
 use super::offsets::Cursor;
-use crate::wire::{RawEvent, flag};
-
-/// A queue's kernel address, and a request's key within it.
-pub type Key = (u64, u64);
+use crate::transport::message::{Key, Outcome, Stamp, Submission};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Flying {
@@ -18,12 +16,13 @@ pub struct Flying {
     pub submit: u64,
     pub file: FileId,
     pub submitter: u32,
-    pub stream: Stream,
+    /// POSIX AIO: the thread that carried it out.
+    pub helper: Option<ThreadId>,
     pub pages: Option<Pages>,
-    /// The event's flags.
-    pub flags: u16,
-    /// The event's `tag`: an io_uring request's `user_data`.
-    pub tag: u64,
+    has_implied_offset: bool,
+    /// These two are io_uring's.
+    pub has_chosen_buffer: bool,
+    pub user_data: u64,
     /// What its offset came from, until the true one is known.
     pub cursor: Option<Cursor>,
     /// The result with which the kernel was seen to finish it.
@@ -38,27 +37,27 @@ pub struct Flying {
 }
 
 impl Flying {
+    #[inline]
     pub fn new(
+        at: Stamp,
         opened: &Opened,
         request: &Request,
-        event: &RawEvent,
+        submission: &Submission,
         cursor: Option<Cursor>,
     ) -> Self {
         Self {
             id: opened.id,
             submit: opened.submit,
             file: request.file,
-            submitter: event.tid,
-            stream: match request.queue {
-                Some(queue) if request.is_one_of_many() => Stream::Queue(queue.0),
-                _ => Stream::Alone,
-            },
+            submitter: at.tid,
+            helper: None,
             pages: opened.pages,
-            finished_at: None,
-            flags: event.body.flags,
-            tag: event.body.tag,
+            has_implied_offset: request.flags.contains(Flags::IMPLIED_OFFSET),
+            has_chosen_buffer: submission.has_chosen_buffer,
+            user_data: submission.tag,
             cursor,
             finished: None,
+            finished_at: None,
             may_end_unseen: request.flags.contains(Flags::END_UNSEEN),
             is_over: false,
             namesakes: None,
@@ -67,73 +66,54 @@ impl Flying {
 
     /// Starts the news of its end, and times it if this is the first.
     #[inline]
-    pub fn ends(&mut self, event: &RawEvent, ledger: &mut Ledger) -> Update {
+    pub fn ends(&mut self, at: Stamp, result: i64, ledger: &mut Ledger) -> Update {
         if self.finished.is_none() && !self.is_over {
-            ledger.meter.ended(ledger.time_of(event) - self.submit);
+            ledger.counts.meter.ended(ledger.timeline.time_of(at) - self.submit);
         }
-        let mut update = Update::new(self.id);
-        update.result = Some(event.body.value);
-        update.flags = ledger.cache.end(self.pages.take(), event.body.value, false);
-        update.block = ledger.block.end(self.id, event.time, event.body.value, update.flags);
-        update
+        ledger.close(at, self.id, self.pages.take(), result, false)
     }
 
-    /// Its end, at the time that the trace gives for that.
-    pub fn anchor(&self, time: u64) -> Anchor {
-        Anchor { request: self.id.0, milestone: Milestone::End, time, stream: self.stream }
+    /// Its end is now there for a thread to find. `update` has its other times already.
+    #[inline]
+    pub fn deliver(&self, at: Stamp, to: u32, update: &mut Update, ledger: &mut Ledger) {
+        let Some(receiver) = ledger.threads.receiver(to) else { return };
+        let end = update.reap.or(update.complete).or(self.finished_at).unwrap_or(self.submit);
+        let delay_ns = ledger.timeline.time_of(at).saturating_sub(end);
+        update.delivery = Some(Delivery::new(receiver, delay_ns).through(self.helper));
     }
 
-    /// Its end is now there for a thread to find.
-    pub fn post(&self, finder: u32, end: Option<u64>, event: &RawEvent, ledger: &mut Ledger) {
-        let now = ledger.time_of(event);
-        ledger.wake_ups.post(
-            self.submitter,
-            finder,
-            self.anchor(end.unwrap_or(now)),
-            self.finished_at,
-            now,
-        );
-    }
-
-    /// Takes its true offset from the file position that the kernel left, where the event has that.
-    pub fn settle_offset(&mut self, event: &RawEvent, update: &mut Update, ledger: &mut Ledger) {
-        if self.flags & flag::IMPLIED_OFFSET != 0 {
-            let moved = u64::try_from(event.body.value).ok();
+    /// Takes its true offset from the file position that the kernel left, where that was read.
+    #[inline]
+    pub fn settle_offset(&mut self, outcome: Outcome, update: &mut Update, ledger: &mut Ledger) {
+        if self.has_implied_offset {
+            let moved = u64::try_from(outcome.result).ok();
             update.offset =
-                event.position().zip(moved).and_then(|(end, moved)| end.checked_sub(moved));
+                outcome.position.zip(moved).and_then(|(end, moved)| end.checked_sub(moved));
             ledger.unplace(self.cursor.take(), update);
         }
     }
 
-    /// The kernel has finished it. A repeat, from a second probe on the same hook, is dropped.
-    pub fn finish(
-        &mut self,
-        event: &RawEvent,
-        ledger: &mut Ledger,
-        sink: &mut impl Sink,
-    ) -> Result<()> {
-        if self.is_over || self.finished == Some(event.body.value) {
-            return Ok(());
+    /// The kernel has finished it. A repeat, from a second probe on the same hook, is no news.
+    #[inline]
+    pub fn finish(&mut self, at: Stamp, outcome: Outcome, ledger: &mut Ledger) -> Option<Update> {
+        if self.is_over || self.finished == Some(outcome.result) {
+            return None;
         }
-        let mut update = self.ends(event, ledger);
-        update.complete = Some(ledger.time_of(event));
+        let mut update = self.ends(at, outcome.result, ledger);
+        update.complete = Some(ledger.timeline.time_of(at));
         self.finished = update.result;
         self.finished_at = update.complete;
-        self.settle_offset(event, &mut update, ledger);
-        sink.event(Event::Update(update))
+        self.settle_offset(outcome, &mut update, ledger);
+        Some(update)
     }
 
     /// It stays pairable by address, but may be over without a sign.
-    pub fn doubt_end(&mut self, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
+    pub fn lose_sight(&mut self, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
         self.may_end_unseen = true;
         let mut update = Update::flagged(self.id, Flags::END_UNSEEN);
         // One whose call is still under way keeps its place until that returns.
-        if ledger
-            .caller(self.submitter)
-            .submitted
-            .first()
-            .is_none_or(|first| first.id.0 > self.id.0)
-        {
+        let in_call = &ledger.threads.caller(self.submitter).submitted;
+        if in_call.first().is_none_or(|first| first.id > self.id) {
             ledger.unplace(self.cursor.take(), &mut update);
         }
         sink.event(Event::Update(update))
@@ -187,7 +167,7 @@ impl InFlight {
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        for (_, old) in self.requests.extract_if(|key, _| key.0 == queue) {
+        for (_, old) in self.requests.extract_if(|key, _| key.queue == queue) {
             old.abandon(ledger, sink)?;
         }
         Ok(())
@@ -195,7 +175,8 @@ impl InFlight {
 
     /// Flags the requests on some queues as having no visible end, and forgets them.
     pub fn give_up(&mut self, on: impl Fn(u64) -> bool, sink: &mut impl Sink) -> Result<()> {
-        for (_, old) in self.requests.extract_if(|key, _| on(key.0)).filter(|(_, old)| !old.is_over)
+        for (_, old) in
+            self.requests.extract_if(|key, _| on(key.queue)).filter(|(_, old)| !old.is_over)
         {
             sink.event(Event::Update(Update::flagged(old.id, Flags::END_UNSEEN)))?;
         }
@@ -205,7 +186,7 @@ impl InFlight {
     /// The earliest submit of those on some queues that are in flight, as far as anything can show.
     pub fn oldest(&self, on: impl Fn(u64) -> bool) -> Option<u64> {
         let pending = self.requests.iter().filter(|(key, flying)| {
-            !flying.is_over && flying.finished.is_none() && !flying.may_end_unseen && on(key.0)
+            !flying.is_over && flying.finished.is_none() && !flying.may_end_unseen && on(key.queue)
         });
         pending.map(|(_, flying)| flying.submit).min()
     }

@@ -1,70 +1,24 @@
-//! What the interfaces share: threads and their calls, the numbering of things, and the tallies.
-
-use std::collections::BTreeMap;
+//! Writes requests and waits for all the interfaces, with their ids, batches, offsets and layers.
 
 use iotape_traces::{
-    Api, Event, FileId, Flags, Gap, Milestone, Note, NoteKind, Op, Queue, QueueId, Request,
-    RequestId, Result, Sink, Thread, ThreadId, Update, Wait, limits, text,
+    Api, Event, Flags, Gap, NoteKind, Op, Queue, QueueId, Request, RequestId, Result, Sink,
+    ThreadId, Update, Wait, limits,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::block::Block;
+use super::block::{Block, Locator};
 use super::cache::{Cache, Pages};
+use super::counts::Counts;
+use super::files::Files;
+use super::ids::Ids;
 use super::offsets::{Cursor, Offsets};
-use super::wake_ups::WakeUps;
-use crate::descriptions::Descriptions;
-use crate::files::Files;
-use crate::ids::Ids;
-use crate::status::Meter;
-use crate::titles::best_name;
-use crate::wire::{Cause, Name, RawEvent, Source, flag};
+use super::threads::{OpenBatch, OpenWait, Submitted, Threads};
+use super::timeline::Timeline;
+use crate::kernel::Capabilities;
+use crate::transport::message::{Stamp, Submission};
+use crate::transport::wire::{Fill, WaitCall};
 
 /// With a call's return lost, requests further apart than this are taken for another call's.
 const BLIND_BATCH_NS: u64 = 100_000;
-
-/// A traced thread, and the asynchronous call that it is in.
-#[derive(Default)]
-pub struct Caller {
-    thread: Thread,
-    /// Given when it first appears in the trace.
-    id: Option<ThreadId>,
-    pub process: u64,
-    is_recorder: bool,
-    /// The call's batch, and when it last added to it.
-    batch: Option<(u64, u64)>,
-    batches: u64,
-    pub submitted: Vec<Submitted>,
-    pub wait: Option<OpenWait>,
-    /// The inode of its latest request, if the cache knows that one's pages by another number.
-    stacked_inode: Option<u64>,
-    uses_uring: bool,
-}
-
-impl Caller {
-    pub fn pid(&self) -> Option<u32> {
-        self.thread.pid
-    }
-
-    pub fn has_submitted(&self) -> bool {
-        self.batches > 0
-    }
-}
-
-/// A request of the call in progress.
-#[derive(Clone, Copy)]
-pub struct Submitted {
-    pub id: RequestId,
-    pub key: (u64, u64),
-    /// The event's `tag`.
-    pub tag: u64,
-}
-
-#[derive(Clone, Copy)]
-pub struct OpenWait {
-    pub start: u64,
-    pub queue: u64,
-    pub minimum: u32,
-}
 
 /// A request that is now in the trace.
 pub struct Opened {
@@ -75,176 +29,66 @@ pub struct Opened {
     pub pages: Option<Pages>,
 }
 
-#[derive(Default)]
 pub struct Ledger {
-    pub origin: u64,
-    /// The recording thread, whose own I/O stays out.
-    pub own_tid: u32,
-    pub descriptions: Descriptions,
+    pub timeline: Timeline,
+    pub threads: Threads,
     pub files: Files,
-    pub cache: Cache,
+    pub counts: Counts,
     pub block: Block,
-    /// The bytes read and written that no request accounts for, since this was last emptied.
-    pub unseen: BTreeMap<Source, [u64; 2]>,
-    /// By thread, until it is named.
-    titles: FxHashMap<u32, Name>,
-    pub wake_ups: WakeUps,
-    pub meter: Meter,
-    pub offsets: Offsets,
-    /// Processes first heard of, or renamed, since this was last emptied.
-    pub new_processes: FxHashSet<u32>,
-    counted: BTreeMap<NoteKind, u64>,
-    /// By file: native AIO requests whose completion no probe could see.
-    pub unhooked: FxHashMap<FileId, u64>,
-    callers: FxHashMap<u32, Caller>,
-    /// Until then events may be missing.
-    blind_until: u64,
-    has_stacked_files: bool,
-    last_submit: u64,
+    cache: Cache,
+    offsets: Offsets,
+    queues: Ids,
     batches: u64,
-    threads: Ids,
-    pub queues: Ids,
+    has_stacked_files: bool,
 }
 
 impl Ledger {
-    pub fn new(origin: u64) -> Self {
-        Self { origin, ..Self::default() }
-    }
-
-    /// An event's time in the trace. It is never before the last submit, which may itself have
-    /// been moved up to keep the order.
-    pub fn time_of(&self, event: &RawEvent) -> u64 {
-        event.time.saturating_sub(self.origin).max(self.last_submit)
-    }
-
-    /// The last submit, by the clock of the events.
-    pub fn latest_time(&self) -> u64 {
-        self.origin + self.last_submit
-    }
-
-    pub fn is_blind(&self, event: &RawEvent) -> bool {
-        event.time.saturating_sub(self.origin) <= self.blind_until
+    pub fn new(origin: u64, capabilities: &Capabilities, locator: Option<Locator>) -> Self {
+        Self {
+            timeline: Timeline::starting_at(origin),
+            threads: Threads::new(capabilities.wake_ups),
+            files: Files::default(),
+            counts: Counts::default(),
+            block: Block::new(locator),
+            cache: Cache::new(capabilities.page_cache),
+            offsets: Offsets::default(),
+            queues: Ids::default(),
+            batches: 0,
+            has_stacked_files: false,
+        }
     }
 
     pub fn go_blind(&mut self, until: u64) {
-        self.blind_until = self.blind_until.max(until.saturating_sub(self.origin));
+        self.timeline.go_blind(until);
         self.offsets = Offsets::default();
-        self.wake_ups.forget();
         self.block.forget();
-        for caller in self.callers.values_mut() {
-            caller.wait = None;
-            caller.submitted.clear();
-        }
+        self.threads.leave_calls();
     }
 
-    pub fn wake(&mut self, event: &RawEvent) {
-        if let Some(cause) = Cause::from_repr(event.op).filter(|_| !self.is_blind(event)) {
-            let now = self.time_of(event);
-            let since = event.body.offset.checked_sub(self.origin).map(|since| since.min(now));
-            self.wake_ups.wake(cause, event.tid, event.body.key as u32, since, now);
-        }
+    pub fn filled(&mut self, at: Stamp, fill: Fill) {
+        let inode = self.threads.caller(at.tid).stacked_inode.unwrap_or(fill.inode);
+        self.cache.filled(inode, fill.first..fill.first.saturating_add(fill.pages));
     }
 
-    pub fn filled(&mut self, event: &RawEvent) {
-        let stacked = self.callers.get(&event.tid).and_then(|caller| caller.stacked_inode);
-        let pages = event.body.offset..event.body.offset.saturating_add(event.body.value as u64);
-        self.cache.filled(stacked.unwrap_or(event.body.key), pages);
-    }
-
-    pub fn count_unseen(&mut self, event: &RawEvent) {
-        let source = Source::from_repr(event.op).unwrap_or(Source::Elsewhere);
-        // io_uring goes on with recorded requests whenever their thread leaves the kernel.
-        let may_be_recorded = self.callers.get(&event.tid).is_some_and(|caller| caller.uses_uring);
-        if source != Source::Elsewhere || !may_be_recorded {
-            let [read, written] = self.unseen.entry(source).or_default();
-            *read += event.body.offset;
-            *written += event.body.value as u64;
-        }
-    }
-
-    pub fn count(&mut self, kind: NoteKind) {
-        self.count_many(kind, 1);
-    }
-
-    pub fn count_many(&mut self, kind: NoteKind, times: u64) {
-        *self.counted.entry(kind).or_default() += times;
-    }
-
-    /// What has been counted since the last call.
-    pub fn take_notes(&mut self) -> impl Iterator<Item = Note> + use<> {
-        for (file, count) in self.unhooked.drain() {
-            let place = self.files.place(file).into();
-            *self.counted.entry(NoteKind::NoCompletionHook { place }).or_default() += count;
-        }
-        for (kind, count) in [
-            (NoteKind::Untied, &mut self.block.untied),
-            (NoteKind::Undivided, &mut self.block.undivided),
-        ] {
-            *self.counted.entry(kind).or_default() += std::mem::take(count);
-        }
-        std::mem::take(&mut self.counted).into_iter().filter_map(|(kind, count)| kind.times(count))
-    }
-
-    pub fn entitle(&mut self, event: &RawEvent) {
-        self.titles.insert(event.tid, bytemuck::cast(event.body));
-    }
-
-    pub fn name_thread(&mut self, event: &RawEvent) {
-        let name: Name = bytemuck::cast(event.body);
-        let mut thread = Thread::default();
-        thread.pid = (name.own_pid > 0).then_some(name.own_pid);
-        thread.tid = (name.own_tid > 0).then_some(name.own_tid);
-        let title = self.titles.remove(&event.tid);
-        thread.name =
-            text::from_bytes(best_name(name.text(), title.as_ref().map_or(&[], Name::text)));
-        self.new_processes.extend(thread.pid);
-        if event.op != 0 {
-            self.count(NoteKind::CompatThreads);
-        }
-        let is_recorder = name.own_tid == self.own_tid;
-        let caller = self.caller(event.tid);
-        if caller.thread != thread {
-            *caller = Caller { thread, process: name.process, is_recorder, ..Caller::default() };
-        }
-    }
-
-    /// Returns the thread's process, if it was that process's first.
-    pub fn remove_thread(&mut self, tid: u32) -> Option<u64> {
-        self.block.thread_gone(tid);
-        self.callers
-            .remove(&tid)
-            .map(|caller| caller.process)
-            .filter(|&process| process == u64::from(tid))
-    }
-
+    /// The id of an event's thread, which is defined in `sink` on first use. `None` for the recorder's own.
     #[inline]
-    pub fn caller(&mut self, tid: u32) -> &mut Caller {
-        self.callers.entry(tid).or_default()
+    pub fn thread_id(&mut self, at: Stamp, sink: &mut impl Sink) -> Result<Option<ThreadId>> {
+        self.threads.defined_id(at.tid, self.timeline.time_of(at), sink)
     }
 
-    #[inline]
-    pub fn thread_id(&mut self, tid: u32, sink: &mut impl Sink) -> Result<Option<ThreadId>> {
-        let caller = self.callers.entry(tid).or_default();
-        if caller.id.is_none() && !caller.is_recorder {
-            let id = *caller.id.insert(ThreadId(self.threads.take()));
-            sink.event(Event::Thread(id, caller.thread.clone()))?;
-        }
-        Ok(caller.id)
-    }
-
-    /// A queue's id, which is defined in `sink` on first use.
+    /// A queue's id, likewise.
     pub fn queue_id(
         &mut self,
         known: &mut Option<QueueId>,
-        event: &RawEvent,
+        submission: &Submission,
         sink: &mut impl Sink,
     ) -> Result<QueueId> {
         if let Some(id) = *known {
             return Ok(id);
         }
         let id = *known.insert(QueueId(self.queues.take()));
-        let mut queue = Queue::new(event.api());
-        queue.setup_flags = event.body.setup_flags;
+        let mut queue = Queue::new(submission.api);
+        queue.setup_flags = submission.setup_flags;
         sink.event(Event::Queue(id, queue)).map(|()| id)
     }
 
@@ -252,83 +96,100 @@ impl Ledger {
     #[inline]
     pub fn touch(&mut self, request: &Request) {
         self.files.touch(request.file);
-        self.threads.touch(request.thread.0);
+        self.threads.touch(request.thread);
         if let Some(queue) = request.queue {
             self.queues.touch(queue.0);
         }
     }
 
-    pub fn forget_idle(&mut self) {
+    /// Ends an era, and takes their ids from those of `queues` that were idle.
+    pub fn forget_idle<'a>(&mut self, queues: impl Iterator<Item = &'a mut Option<QueueId>>) {
         self.files.forget_idle();
-        self.threads.sweep();
+        self.threads.forget_idle();
         self.queues.sweep();
-        for caller in self.callers.values_mut() {
-            caller.id.take_if(|id| self.threads.is_free(id.0));
+        for id in queues {
+            id.take_if(|id| self.queues.is_free(id.0));
         }
     }
 
-    /// The request that an event describes, with no time or batch yet. `None` for the recorder's own.
+    /// The request that was submitted, with no time or batch yet. `None` for the recorder's own.
     #[inline(always)]
-    pub fn describe(&mut self, event: &RawEvent, sink: &mut impl Sink) -> Result<Option<Request>> {
-        let Some(thread) = self.thread_id(event.tid, sink)? else { return Ok(None) };
-        let body = &event.body;
-        let op = Op::ALL[usize::from(event.op)];
+    pub fn describe(
+        &mut self,
+        at: Stamp,
+        submission: &Submission,
+        sink: &mut impl Sink,
+    ) -> Result<Option<Request>> {
+        let Some(thread) = self.thread_id(at, sink)? else { return Ok(None) };
+        let op = submission.op;
         let longest = if op.transfers() { limits::TRANSFER_BYTES } else { i64::MAX as u64 };
-        let file = if op == Op::Sync {
-            self.files.everything(sink)?
-        } else {
-            self.files.id(body.file, sink)?
+        let file = match op {
+            Op::Sync => self.files.everything(sink)?,
+            _ => self.files.id(submission.file, sink)?,
         };
         let mut request = Request::new(0, thread, op, file);
-        request.offset = body.offset.min(i64::MAX as u64);
-        request.length = (body.value as u64).min(longest);
-        request.api = event.api();
-        request.flags = Flags::from_bits_retain((body.flags & !flag::OWN).into());
-        request.op_flags = body.op_flags;
-        request.segments = body.segments;
-        request.priority = body.priority;
+        request.offset = submission.offset.min(i64::MAX as u64);
+        request.length = submission.length.min(longest);
+        request.api = submission.api;
+        request.flags = submission.flags;
+        request.op_flags = submission.op_flags;
+        request.segments = submission.segments;
+        request.priority = submission.priority;
         Ok(Some(request))
     }
 
-    /// Gives a request that names no offset its likeliest. `position` stands for its open file.
+    /// Gives a request that names no offset its likeliest.
+    #[inline]
     pub fn place(
         &mut self,
+        at: Stamp,
         request: &mut Request,
-        event: &RawEvent,
-        position: u64,
+        submission: &Submission,
     ) -> Option<Cursor> {
-        if !request.flags.contains(Flags::IMPLIED_OFFSET) || self.is_blind(event) {
+        if !request.flags.contains(Flags::IMPLIED_OFFSET) || self.timeline.is_blind(at) {
             return None;
         }
-        let cursor = match event.body.flags & flag::APPENDS {
-            0 => Cursor::Position(position),
-            _ => Cursor::End(self.files.entry(request.file).inode),
+        let cursor = match submission.api {
+            _ if submission.appends => Cursor::End(self.files.entry(request.file).inode),
+            Api::Sync => Cursor::Position(submission.key.request),
+            _ => Cursor::Position(submission.file),
         };
-        let thread = (event.api() != Api::Uring).then_some(event.tid);
+        let thread = (submission.api != Api::Uring).then_some(at.tid);
         request.offset = self.offsets.join(cursor, request.offset, request.length, thread);
         Some(cursor)
     }
 
+    /// The cursor and the likeliest offset of an append that is no request of its own.
+    pub fn place_append(
+        &mut self,
+        at: Stamp,
+        call: &Submission,
+        sink: &mut impl Sink,
+    ) -> Result<(Cursor, u64)> {
+        let file = self.files.id(call.file, sink)?;
+        let end = Cursor::End(self.files.entry(file).inode);
+        Ok((end, self.offsets.join(end, call.offset, call.length, Some(at.tid))))
+    }
+
     /// Takes a request off its cursor, and flags it if its offset is still a guess.
+    #[inline]
     pub fn unplace(&mut self, cursor: Option<Cursor>, update: &mut Update) {
-        let is_certain = cursor.is_none_or(|cursor| self.offsets.leave(cursor));
-        if !is_certain && update.offset.is_none() {
+        if !self.leave(cursor) && update.offset.is_none() {
             update.flags |= Flags::OFFSET_INFERRED;
-            self.count(NoteKind::InferredOffsets);
+            self.counts.add(NoteKind::InferredOffsets);
         }
     }
 
-    /// Writes a request that is a batch of its own, at the time of `event`. It is not its thread's
-    /// own doing if the kernel had held it back.
-    pub fn open_alone(
-        &mut self,
-        request: &mut Request,
-        event: &RawEvent,
-        is_own_doing: bool,
-        sink: &mut impl Sink,
-    ) -> Result<Opened> {
-        request.batch = self.new_batch();
-        self.open(request, event, is_own_doing, sink)
+    /// Whether the offset that was got from a cursor is certain.
+    #[inline]
+    pub fn leave(&mut self, cursor: Option<Cursor>) -> bool {
+        cursor.is_none_or(|cursor| self.offsets.leave(cursor))
+    }
+
+    /// Whether any request is on a cursor.
+    #[inline]
+    pub fn has_placed_any(&self) -> bool {
+        !self.offsets.is_empty()
     }
 
     pub fn new_batch(&mut self) -> u64 {
@@ -336,71 +197,99 @@ impl Ledger {
         self.batches - 1
     }
 
+    /// Writes a request that is a batch of its own.
+    #[inline]
+    pub fn open_alone(
+        &mut self,
+        at: Stamp,
+        request: &mut Request,
+        sink: &mut impl Sink,
+    ) -> Result<Opened> {
+        request.batch = self.new_batch();
+        self.open(at, request, !request.flags.contains(Flags::HELD_BACK), sink)
+    }
+
     /// Writes a request as part of its thread's call.
     pub fn open_in_call(
         &mut self,
+        at: Stamp,
         request: &mut Request,
-        event: &RawEvent,
+        submission: &Submission,
         sink: &mut impl Sink,
     ) -> Result<Opened> {
-        let blind_until = self.origin + self.blind_until;
-        let caller = self.callers.entry(event.tid).or_default();
+        let caller = self.threads.caller(at.tid);
         // The requests of a list share one time. io_uring stamps each.
-        let reach = if event.api() == Api::Uring { BLIND_BATCH_NS } else { 0 };
-        let open =
-            caller.batch.filter(|&(_, last)| last > blind_until || event.time <= last + reach);
-        request.batch = open.map_or(self.batches, |(batch, _)| batch);
+        let reach = if submission.api == Api::Uring { BLIND_BATCH_NS } else { 0 };
+        let open = caller.batch.filter(|open| {
+            !self.timeline.was_blind_at(open.added_to_at) || at.time <= open.added_to_at + reach
+        });
+        request.batch = open.map_or(self.batches, |open| open.number);
         if open.is_none() {
             self.batches += 1;
-            caller.batches += 1;
         }
-        caller.uses_uring |= event.api() == Api::Uring;
-        caller.batch = Some((request.batch, event.time));
-        if event.time > blind_until {
-            caller.submitted.push(Submitted {
-                id: self.meter.next_id(),
-                key: event.key(),
-                tag: event.body.tag,
-            });
+        caller.has_submitted = true;
+        caller.uses_uring |= submission.api == Api::Uring;
+        caller.batch = Some(OpenBatch { number: request.batch, added_to_at: at.time });
+        if !self.timeline.is_blind(at) {
+            let id = self.counts.meter.next_id();
+            caller.submitted.push(Submitted { id, key: submission.key, place: submission.tag });
         }
-        self.open(request, event, open.is_none(), sink)
+        self.open(at, request, open.is_none(), sink)
     }
 
     /// Writes a request that has its batch.
     pub fn open(
         &mut self,
+        at: Stamp,
         request: &mut Request,
-        event: &RawEvent,
         begins_call: bool,
         sink: &mut impl Sink,
     ) -> Result<Opened> {
-        if event.time.saturating_sub(self.origin) < self.last_submit {
-            self.count(NoteKind::DelayedSubmits);
+        if self.timeline.is_late(at) {
+            self.counts.add(NoteKind::DelayedSubmits);
         }
-        request.submit = self.time_of(event);
-        self.last_submit = request.submit;
+        request.submit = self.timeline.submit(at);
         self.touch(request);
         let file = self.files.entry(request.file);
         self.has_stacked_files |= file.is_stacked;
         if self.has_stacked_files {
-            self.caller(event.tid).stacked_inode = file.is_stacked.then_some(file.number);
+            self.threads.caller(at.tid).stacked_inode = file.is_stacked.then_some(file.number);
         }
         let opened = Opened {
-            id: self.meter.next_request(request.counts()),
+            id: self.counts.meter.next_request(request.counts()),
             submit: request.submit,
-            is_blind: self.is_blind(event),
+            is_blind: self.timeline.is_blind(at),
             pages: self.cache.begin(request, file),
         };
         if opened.is_blind {
             request.flags |= Flags::END_UNSEEN;
         } else {
-            self.block.opened(opened.id, request, file, event, begins_call);
+            self.block.opened(at, opened.id, request, file, begins_call);
         }
         sink.event(Event::Request(*request))?;
-        if begins_call && !opened.is_blind {
-            self.wake_ups.begin_call(event.tid, opened.id, opened.submit, sink)?;
-        }
         Ok(opened)
+    }
+
+    /// Starts the news of a request's end, with what the page cache and the block layer did for it.
+    #[inline]
+    pub fn close(
+        &mut self,
+        at: Stamp,
+        id: RequestId,
+        pages: Option<Pages>,
+        result: i64,
+        has_missed: bool,
+    ) -> Update {
+        let mut update = Update::new(id);
+        update.result = Some(result);
+        update.flags = self.cache.end(pages, result, has_missed);
+        update.block = self.block.end(id, at.time, result, update.flags);
+        update
+    }
+
+    /// What the page cache did for one end of a copy, whose length is known only when it is over.
+    pub fn cache_flags_of_copy(&mut self, request: &Request, has_missed: bool) -> Flags {
+        self.cache.copied(request, self.files.entry(request.file), has_missed)
     }
 
     /// The submitting part of a thread's call ended, at `time` if that is known. `amend` may add
@@ -413,7 +302,7 @@ impl Ledger {
         mut amend: impl FnMut(&mut Self, Submitted, &mut Update),
     ) -> Result<()> {
         self.block.accepted(tid);
-        let caller = self.caller(tid);
+        let caller = self.threads.caller(tid);
         caller.batch = None;
         if caller.submitted.is_empty() {
             return Ok(());
@@ -422,29 +311,22 @@ impl Ledger {
             wait.start = time;
         }
         let mut submitted = std::mem::take(&mut caller.submitted);
-        if let Some((last, time)) = submitted.last().zip(time) {
-            self.wake_ups.end_call(tid, last.id, Milestone::Accept, time);
-        }
         for request in submitted.drain(..) {
             let mut update = Update::new(request.id);
             update.accept = time;
             amend(self, request, &mut update);
             sink.event(Event::Update(update))?;
         }
-        self.caller(tid).submitted = submitted;
+        self.threads.caller(tid).submitted = submitted;
         Ok(())
     }
 
     /// Returns the wait's minimum.
-    pub fn begin_wait(&mut self, event: &RawEvent) -> u32 {
-        let minimum = event.body.value.clamp(0, u32::MAX.into()) as u32;
-        if !self.is_blind(event) {
-            let start = event.time.saturating_sub(self.origin);
-            self.caller(event.tid).wait =
-                Some(OpenWait { start, queue: event.body.queue, minimum });
-            if minimum > 0 && self.wake_ups.are_seen {
-                self.wake_ups.strand(event.tid, start).begin_wait(start);
-            }
+    pub fn begin_wait(&mut self, at: Stamp, call: WaitCall) -> u32 {
+        let minimum = call.minimum.clamp(0, u32::MAX.into()) as u32;
+        if !self.timeline.is_blind(at) {
+            let start = self.timeline.place(at.time).unwrap_or(0);
+            self.threads.caller(at.tid).wait = Some(OpenWait { start, queue: call.queue, minimum });
         }
         minimum
     }
@@ -453,20 +335,16 @@ impl Ledger {
     /// I/O has no id, and no place in the trace.
     pub fn end_wait(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
         id_of: impl FnOnce(u64) -> Option<QueueId>,
         reaped: Option<u32>,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let open = self.caller(event.tid).wait.take();
-        if self.wake_ups.are_seen {
-            let now = self.time_of(event);
-            self.wake_ups.strand(event.tid, now).end_wait(now);
-        }
-        if let Some(open) = open.filter(|open| open.minimum > 0 || reaped > Some(0))
+        if let Some(open) = self.threads.caller(at.tid).wait.take()
+            && (open.minimum > 0 || reaped > Some(0))
             && let Some(queue) = id_of(open.queue)
         {
-            self.write_wait(event.tid, open, self.time_of(event), queue, reaped, sink)?;
+            self.write_wait(at.tid, open, self.timeline.time_of(at), queue, reaped, sink)?;
         }
         Ok(())
     }
@@ -480,27 +358,18 @@ impl Ledger {
         reaped: Option<u32>,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let Some(thread) = self.thread_id(tid, sink)? else { return Ok(()) };
+        let Some(thread) = self.threads.defined_id(tid, end, sink)? else { return Ok(()) };
         let mut wait = Wait::new(open.start, end, thread, queue, open.minimum);
         wait.reaped = reaped;
-        self.threads.touch(thread.0);
+        self.threads.touch(thread);
         self.queues.touch(queue.0);
         sink.event(Event::Wait(wait))
     }
 
     /// Some requests were made, and the probe could not read what they were.
-    pub fn unreadable(
-        &mut self,
-        event: &RawEvent,
-        requests: u64,
-        sink: &mut impl Sink,
-    ) -> Result<()> {
-        let time = self.time_of(event);
-        sink.event(self.meter.lost(Gap::new(
-            time,
-            time,
-            requests,
-            "a request's details could not be read",
-        )))
+    pub fn unreadable(&mut self, at: Stamp, requests: u64, sink: &mut impl Sink) -> Result<()> {
+        let time = self.timeline.time_of(at);
+        let gap = Gap::new(time, time, requests, "a request's details could not be read");
+        sink.event(self.counts.meter.lost(gap))
     }
 }

@@ -3,9 +3,10 @@
 use iotape_traces::{NoteKind, Op, Request, Result, Sink};
 use rustc_hash::FxHashMap;
 
+use super::descriptions::{Named, printable_path};
 use super::ledger::Ledger;
-use crate::descriptions::{Named, printable_path};
 use crate::folders::Folder;
+use crate::transport::message::Stamp;
 
 const MOST_FOLDERS: usize = 4096;
 /// After this long a folder is looked up again, in case a link has been changed.
@@ -16,7 +17,7 @@ pub type Resolver = fn(Option<u32>, &[u8]) -> Option<Folder>;
 
 #[derive(Default)]
 pub struct Naming {
-    pub resolver: Option<Resolver>,
+    resolver: Option<Resolver>,
     /// By process and spelling.
     folders: FxHashMap<(Option<u32>, Vec<u8>), Folder>,
     cleared_at: u64,
@@ -36,6 +37,10 @@ fn tidy(path: &[u8]) -> Vec<u8> {
 }
 
 impl Naming {
+    pub fn new(resolver: Option<Resolver>) -> Self {
+        Self { resolver, ..Self::default() }
+    }
+
     /// A path as the probes would have found it from the open file, and its device.
     fn locate(&mut self, pid: Option<u32>, spelled: &[u8]) -> (String, (u32, u32)) {
         let end = spelled.iter().rposition(|&byte| byte != b'/').map_or(0, |last| last + 1);
@@ -52,35 +57,36 @@ impl Naming {
     /// The request, with no time yet, if the call did anything that is recorded.
     pub fn request(
         &mut self,
-        Named { event, paths, container }: &Named,
+        at: Stamp,
+        Named { op, deed, paths, container, .. }: &Named,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<Option<Request>> {
-        if event.body.value == 0 {
+        if !deed.has_acted {
             return Ok(None);
         }
-        let Some(thread) = ledger.thread_id(event.tid, sink)? else { return Ok(None) };
-        if self.folders.len() >= MOST_FOLDERS || event.time > self.cleared_at + TRUST_NS {
+        let Some(thread) = ledger.thread_id(at, sink)? else { return Ok(None) };
+        if self.folders.len() >= MOST_FOLDERS || at.time > self.cleared_at + TRUST_NS {
             self.folders.clear();
-            self.cleared_at = event.time;
+            self.cleared_at = at.time;
         }
-        let pid = ledger.caller(event.tid).pid();
+        let pid = ledger.threads.caller(at.tid).pid();
         let paths: Vec<_> = paths
             .iter()
             .map(|path| self.locate(pid, path))
             .map(|(path, device)| ((path, container.clone()), device))
             .collect();
-        let op = Op::ALL[usize::from(event.op)];
+        let op = *op;
         let needs_name =
             op == Op::Rename || paths.iter().any(|(path, _)| !ledger.files.knows(path));
         if needs_name && !ledger.files.has_room_for_names() {
-            ledger.count(NoteKind::TooManyNames);
+            ledger.counts.add(NoteKind::TooManyNames);
             return Ok(None);
         }
         let files = &mut ledger.files;
         let file = match (op, &paths[..]) {
-            (Op::Create, _) => files.created(event.body.file, sink)?,
-            (Op::Truncate, _) if event.body.file != 0 => files.id(event.body.file, sink)?,
+            (Op::Create, _) => files.created(deed.file, sink)?,
+            (Op::Truncate, _) if deed.file != 0 => files.id(deed.file, sink)?,
             (Op::Truncate, [.., (path, device)]) => files.named(op, path, *device, sink)?,
             (Op::Unlink, [.., (path, device)]) => {
                 let file = files.named(op, path, *device, sink)?;
@@ -88,14 +94,13 @@ impl Naming {
                 file
             }
             (Op::Rename, [.., (from, _), (to, device)]) => {
-                files.renamed(from, to, *device, event.body.op_flags & libc::RENAME_EXCHANGE != 0);
+                files.renamed(from, to, *device, deed.op_flags & libc::RENAME_EXCHANGE != 0);
                 files.named(op, to, *device, sink)?
             }
             _ => return Ok(None),
         };
-        let mut request =
-            Request::new(0, thread, op, file).at(event.body.offset.min(i64::MAX as u64), 0);
-        request.op_flags = event.body.op_flags;
+        let mut request = Request::new(0, thread, op, file).at(deed.size.min(i64::MAX as u64), 0);
+        request.op_flags = deed.op_flags;
         Ok(Some(request))
     }
 }

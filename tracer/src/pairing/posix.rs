@@ -4,12 +4,14 @@
 
 use std::collections::VecDeque;
 
-use iotape_traces::{Event, QueueId, RequestId, Result, Sink, Update};
+use iotape_traces::{Event, Flags, Op, QueueId, RequestId, Result, Sink, Update};
 use rustc_hash::FxHashMap;
 
-use super::in_flight::{Flying, InFlight, Key};
-use super::ledger::{Ledger, OpenWait};
-use crate::wire::{Kind, RawEvent, flag};
+use super::in_flight::{Flying, InFlight};
+use super::ledger::Ledger;
+use super::threads::OpenWait;
+use crate::transport::message::{Key, PosixEvent, Stamp, Submission};
+use crate::transport::wire::Wake;
 
 /// A sleep that begins later than this after `aio_suspend` did is no part of it.
 const FALLING_ASLEEP_NS: u64 = 1_000_000;
@@ -18,7 +20,7 @@ const FALLING_ASLEEP_NS: u64 = 1_000_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct WorkerCall {
     process: u64,
-    op: u8,
+    op: Op,
     file: u64,
     buffer: u64,
     /// `None` for an append, whose offset is settled later.
@@ -26,9 +28,9 @@ struct WorkerCall {
 }
 
 impl WorkerCall {
-    fn of(event: &RawEvent, process: u64, buffer: u64) -> Self {
-        let offset = (event.body.flags & flag::IMPLIED_OFFSET == 0).then_some(event.body.offset);
-        Self { process, op: event.op, file: event.body.file, buffer, offset }
+    fn of(call: &Submission, process: u64) -> Self {
+        let offset = (!call.flags.contains(Flags::IMPLIED_OFFSET)).then_some(call.offset);
+        Self { process, op: call.op, file: call.file, buffer: call.tag, offset }
     }
 }
 
@@ -59,71 +61,69 @@ pub struct Posix {
 impl Posix {
     pub fn take(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        event: PosixEvent,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        self.end_suspension(event.tid, None, ledger, sink)?;
-        match event.kind() {
-            Kind::Submit => self.submit(event, ledger, sink),
-            Kind::Reaped => self.reap(event, ledger, sink),
-            Kind::Wait if !ledger.is_blind(event) => {
-                let start = ledger.time_of(event);
-                let wait = OpenWait { start, queue: event.body.queue, minimum: 1 };
-                self.suspended.insert(event.tid, wait);
+        self.end_suspension(at.tid, None, ledger, sink)?;
+        match event {
+            PosixEvent::Submit(submission) => self.submit(at, &submission, ledger, sink),
+            PosixEvent::Reaped(key, outcome) => self.reap(at, key, outcome.result, ledger, sink),
+            PosixEvent::Suspend { process } => {
+                if !ledger.timeline.is_blind(at) {
+                    let start = ledger.timeline.time_of(at);
+                    self.suspended.insert(at.tid, OpenWait { start, queue: process, minimum: 1 });
+                }
                 Ok(())
             }
-            Kind::Unreadable => {
-                ledger.unreadable(event, 1, sink)?;
-                self.in_flight.forget(event.key(), ledger, sink)
+            PosixEvent::Unreadable(key) => {
+                ledger.unreadable(at, 1, sink)?;
+                self.in_flight.forget(key, ledger, sink)
             }
-            _ => Ok(()),
         }
     }
 
     fn submit(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        submission: &Submission,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let Some(mut request) = ledger.describe(event, sink)? else { return Ok(()) };
-        let process = event.body.queue;
-        request.queue =
-            Some(ledger.queue_id(self.queues.entry(process).or_default(), event, sink)?);
-        let same =
-            self.last_call.take().filter(|call| (call.tid, call.time) == (event.tid, event.time));
+        let Some(mut request) = ledger.describe(at, submission, sink)? else { return Ok(()) };
+        let key = submission.key;
+        let queue = self.queues.entry(key.queue).or_default();
+        request.queue = Some(ledger.queue_id(queue, submission, sink)?);
+        let same = self.last_call.take().filter(|call| call.tid == at.tid && call.time == at.time);
         let begins_call = same.is_none();
         request.batch = same.map_or_else(|| ledger.new_batch(), |call| call.batch);
-        self.last_call = Some(Call { tid: event.tid, time: event.time, batch: request.batch });
-        let opened = ledger.open(&mut request, event, begins_call, sink)?;
-        ledger.block.accepted(event.tid);
+        self.last_call = Some(Call { tid: at.tid, time: at.time, batch: request.batch });
+        let opened = ledger.open(at, &mut request, begins_call, sink)?;
+        ledger.block.accepted(at.tid);
         if opened.is_blind {
             return Ok(());
         }
         let waiting =
-            self.awaiting_worker.entry(WorkerCall::of(event, process, event.body.tag)).or_default();
-        waiting.push_back(Unclaimed { key: event.key(), id: opened.id, submitter: event.tid });
-        self.in_flight.insert(
-            event.key(),
-            Flying::new(&opened, &request, event, None),
-            ledger,
-            sink,
-        )
+            self.awaiting_worker.entry(WorkerCall::of(submission, key.queue)).or_default();
+        waiting.push_back(Unclaimed { key, id: opened.id, submitter: at.tid });
+        let flying = Flying::new(at, &opened, &request, submission, None);
+        self.in_flight.insert(key, flying, ledger, sink)
     }
 
     /// A thread's first wake-up ends its `aio_suspend`, if that is where it slept.
     pub fn woken(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        wake: Wake,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let tid = event.body.key as u32;
-        let Some(wait) = self.suspended.get(&tid) else { return Ok(()) };
-        let asleep_since = event.body.offset.min(event.time).saturating_sub(ledger.origin);
+        let Some(wait) = self.suspended.get(&wake.woken) else { return Ok(()) };
+        let asleep_since = ledger.timeline.place(wake.asleep_since.min(at.time)).unwrap_or(0);
         let slept_there = asleep_since <= wait.start + FALLING_ASLEEP_NS;
-        self.end_suspension(tid, slept_there.then(|| ledger.time_of(event)), ledger, sink)
+        let woken_at = slept_there.then(|| ledger.timeline.time_of(at));
+        self.end_suspension(wake.woken, woken_at, ledger, sink)
     }
 
     /// With no `woken_at`, the call found a request over and returned at once.
@@ -139,32 +139,39 @@ impl Posix {
         ledger.write_wait(tid, wait, woken_at.unwrap_or(wait.start), queue, None, sink)
     }
 
-    fn reap(&mut self, event: &RawEvent, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
-        let Some(mut flying) = self.in_flight.requests.remove(&event.key()) else { return Ok(()) };
-        let mut update = flying.ends(event, ledger);
+    fn reap(
+        &mut self,
+        at: Stamp,
+        key: Key,
+        result: i64,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let Some(mut flying) = self.in_flight.requests.remove(&key) else { return Ok(()) };
+        let mut update = flying.ends(at, result, ledger);
         // `aio_return` says only -1 where the worker's call gave the error's number.
-        update.result = update.result.filter(|&result| result != -1 || flying.finished.is_none());
-        let now = *update.reap.insert(ledger.time_of(event));
-        flying.post(event.tid, None, event, ledger);
-        if ledger.wake_ups.are_seen {
-            ledger.wake_ups.strand(event.tid, now).learn(now);
+        if result == -1 && flying.finished.is_some() {
+            update.result = None;
         }
+        update.reap = Some(ledger.timeline.time_of(at));
+        flying.deliver(at, at.tid, &mut update, ledger);
         sink.event(Event::Update(update))
     }
 
     /// The request, if any, that a thread's system call is carrying out.
-    pub fn claim(&mut self, event: &RawEvent, ledger: &mut Ledger) -> Option<Key> {
+    #[inline]
+    pub fn claim(&mut self, at: Stamp, call: &Submission, ledger: &mut Ledger) -> Option<Key> {
         if self.awaiting_worker.is_empty() {
             return None;
         }
-        let call = WorkerCall::of(event, ledger.caller(event.tid).process, event.body.key);
+        let call = WorkerCall::of(call, ledger.threads.caller(at.tid).process);
         let waiting = self.awaiting_worker.get_mut(&call)?;
         // A cancelled request never reaches a worker.
         waiting.retain(|request| {
             let flying = self.in_flight.requests.get(&request.key);
             flying.is_some_and(|flying| flying.id == request.id && !flying.is_over)
         });
-        let claimed = waiting.pop_front_if(|request| request.submitter != event.tid);
+        let claimed = waiting.pop_front_if(|request| request.submitter != at.tid);
         if waiting.is_empty() {
             self.awaiting_worker.remove(&call);
         }
@@ -174,16 +181,18 @@ impl Posix {
     /// A worker's system call has returned. Gives the news of its request, for the caller to add to.
     pub fn worker_returns(
         &mut self,
+        at: Stamp,
         key: Key,
-        event: &RawEvent,
+        result: i64,
         ledger: &mut Ledger,
     ) -> Option<Update> {
         let flying = self.in_flight.requests.get_mut(&key).filter(|flying| !flying.is_over)?;
-        let mut update = flying.ends(event, ledger);
-        let now = *update.complete.insert(ledger.time_of(event));
-        ledger.wake_ups.served(event.tid, flying.anchor(now));
+        let mut update = flying.ends(at, result, ledger);
+        update.complete = Some(ledger.timeline.time_of(at));
         flying.finished = update.result;
-        flying.finished_at = Some(now);
+        flying.finished_at = update.complete;
+        flying.helper = ledger.threads.receiver(at.tid);
+        flying.deliver(at, flying.submitter, &mut update, ledger);
         Some(update)
     }
 

@@ -1,15 +1,15 @@
 //! Synchronous calls: each begins and returns. Some are POSIX AIO's workers, doing its requests.
 
-use iotape_traces::{Event, Flags, Milestone, NoteKind, RequestId, Result, Sink, Update};
+use iotape_traces::{Event, Flags, NoteKind, RequestId, Result, Sink, Update};
 use rustc_hash::FxHashMap;
 
 use super::cache::Pages;
-use super::in_flight::Key;
+use super::descriptions::Descriptions;
 use super::ledger::{Ledger, Opened};
-use super::naming::Naming;
+use super::naming::{Naming, Resolver};
 use super::offsets::Cursor;
 use super::posix::Posix;
-use crate::wire::{Kind, RawEvent, flag};
+use crate::transport::message::{Key, Outcome, Stamp, Submission};
 
 #[derive(Clone, Copy)]
 enum Purpose {
@@ -18,10 +18,6 @@ enum Purpose {
         submit: u64,
         pages: Option<Pages>,
     },
-    /// It names a file, and has been too slow to show which.
-    Unknown {
-        began: u64,
-    },
     /// With the offset that the worker's call is taken to have.
     ForPosix {
         key: Key,
@@ -29,161 +25,148 @@ enum Purpose {
     },
 }
 
-#[derive(Default)]
+struct Call {
+    purpose: Purpose,
+    cursor: Option<Cursor>,
+}
+
 pub struct Synchronous {
     /// Whether only POSIX AIO's workers are of interest.
     async_only: bool,
-    pub naming: Naming,
+    naming: Naming,
     /// By thread.
-    calls: FxHashMap<u32, (Purpose, Option<Cursor>)>,
+    calls: FxHashMap<u32, Call>,
+    /// By thread: when it began a call that names a file, and has been too slow to show which.
+    slow_namings: FxHashMap<u32, u64>,
 }
 
 impl Synchronous {
-    pub fn new(async_only: bool) -> Self {
-        Self { async_only, ..Self::default() }
-    }
-
-    pub fn take(
-        &mut self,
-        event: &RawEvent,
-        posix: &mut Posix,
-        ledger: &mut Ledger,
-        sink: &mut impl Sink,
-    ) -> Result<()> {
-        match event.kind() {
-            Kind::Call => self.begin(event, posix, ledger, sink),
-            Kind::Naming => self.begin_naming(event, ledger, sink),
-            Kind::Return => self.end(event, posix, ledger, sink),
-            Kind::Unreadable => ledger.unreadable(event, 1, sink),
-            _ => Ok(()),
+    pub fn new(async_only: bool, resolver: Option<Resolver>) -> Self {
+        Self {
+            async_only,
+            naming: Naming::new(resolver),
+            calls: FxHashMap::default(),
+            slow_namings: FxHashMap::default(),
         }
     }
 
-    fn begin(
+    #[inline]
+    pub fn begin(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        call: &Submission,
         posix: &mut Posix,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        if let Some(key) = posix.claim(event, ledger) {
+        if let Some(key) = posix.claim(at, call, ledger) {
             if let Some(id) = posix.id_of(key) {
-                ledger.block.works_for(event.tid, id);
+                ledger.block.works_for(at.tid, id);
             }
-            let mut offset = None;
-            let mut cursor = None;
-            if event.body.flags & flag::APPENDS != 0 {
-                let file = ledger.files.id(event.body.file, sink)?;
-                let end = *cursor.insert(Cursor::End(ledger.files.entry(file).inode));
-                offset = Some(ledger.offsets.join(
-                    end,
-                    event.body.offset,
-                    event.body.value as u64,
-                    Some(event.tid),
-                ));
-            }
-            self.calls.insert(event.tid, (Purpose::ForPosix { key, offset }, cursor));
+            let append = call.appends.then(|| ledger.place_append(at, call, sink)).transpose()?;
+            let (cursor, offset) = append.unzip();
+            self.calls.insert(at.tid, Call { purpose: Purpose::ForPosix { key, offset }, cursor });
         } else if !self.async_only
-            && let Some(mut request) = ledger.describe(event, sink)?
+            && let Some(mut request) = ledger.describe(at, call, sink)?
         {
-            let cursor = ledger.place(&mut request, event, event.body.queue);
-            self.follow(event.tid, &ledger.open_alone(&mut request, event, true, sink)?, cursor);
+            let cursor = ledger.place(at, &mut request, call);
+            self.follow(at.tid, &ledger.open_alone(at, &mut request, sink)?, cursor);
         }
         Ok(())
     }
 
+    #[inline]
     fn follow(&mut self, tid: u32, opened: &Opened, cursor: Option<Cursor>) {
         let &Opened { id, submit, pages, is_blind } = opened;
         if !is_blind {
-            self.calls.insert(tid, (Purpose::Own { id, submit, pages }, cursor));
+            self.calls.insert(tid, Call { purpose: Purpose::Own { id, submit, pages }, cursor });
         }
     }
 
-    fn begin_naming(
+    pub fn begin_naming(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        descriptions: &mut Descriptions,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let named = ledger.descriptions.take_named(event.tid, event.time);
-        match named {
-            _ if ledger.is_blind(event) => {}
+        match descriptions.take_named(at) {
+            _ if ledger.timeline.is_blind(at) => {}
             Some(named) => {
-                if let Some(mut request) = self.naming.request(&named, ledger, sink)? {
-                    self.follow(
-                        event.tid,
-                        &ledger.open_alone(&mut request, event, true, sink)?,
-                        None,
-                    );
+                if let Some(mut request) = self.naming.request(at, &named, ledger, sink)? {
+                    self.follow(at.tid, &ledger.open_alone(at, &mut request, sink)?, None);
                 }
             }
-            None => drop(
-                self.calls
-                    .insert(event.tid, (Purpose::Unknown { began: ledger.time_of(event) }, None)),
-            ),
+            None => _ = self.slow_namings.insert(at.tid, ledger.timeline.time_of(at)),
         }
         Ok(())
     }
 
-    /// Later requests are in the trace already, so it goes in at its end, with no latency.
-    fn end_slow_naming(
+    /// Takes the return of any call. Later requests are in the trace already, so a slow one that
+    /// named a file goes in at its end, with no latency.
+    #[inline]
+    pub fn end_slow_naming(
         &mut self,
-        began: u64,
-        event: &RawEvent,
+        at: Stamp,
+        descriptions: &mut Descriptions,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let Some(named) = ledger.descriptions.take_named(event.tid, event.time) else {
-            return Ok(());
-        };
-        let Some(mut request) = self.naming.request(&named, ledger, sink)? else { return Ok(()) };
-        request.result = Some(0);
-        request.flags |= Flags::END_UNSEEN;
-        ledger.count(NoteKind::SlowNaming);
-        let now = ledger.time_of(event);
-        ledger.wake_ups.strand(event.tid, now).frontier.waited(now - began);
-        let opened = ledger.open_alone(&mut request, event, true, sink)?;
-        ledger.wake_ups.end_call(event.tid, opened.id, Milestone::End, now);
+        if !self.slow_namings.is_empty()
+            && let Some(began) = self.slow_namings.remove(&at.tid)
+            && let Some(named) = descriptions.take_named(at)
+            && let Some(mut request) = self.naming.request(at, &named, ledger, sink)?
+        {
+            request.result = Some(0);
+            request.flags |= Flags::END_UNSEEN;
+            ledger.counts.add(NoteKind::SlowNaming);
+            let now = ledger.timeline.time_of(at);
+            ledger.threads.was_in_request(request.thread, began, now, sink)?;
+            ledger.open_alone(at, &mut request, sink)?;
+        }
         Ok(())
     }
 
-    fn end(
+    #[inline]
+    pub fn end(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        outcome: Outcome,
+        has_missed: bool,
         posix: &mut Posix,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let Some((purpose, cursor)) = self.calls.remove(&event.tid) else { return Ok(()) };
-        let time = ledger.time_of(event);
-        let (news, likeliest) = match purpose {
-            Purpose::Unknown { began } => return self.end_slow_naming(began, event, ledger, sink),
+        let Some(Call { purpose, cursor }) = self.calls.remove(&at.tid) else { return Ok(()) };
+        let mut likeliest_offset = None;
+        let mut update = match purpose {
             Purpose::Own { id, submit, pages } => {
-                ledger.meter.ended(time - submit);
-                ledger.wake_ups.end_call(event.tid, id, Milestone::End, time);
-                let mut update = Update::reaped(id, time, event.body.value);
+                let time = ledger.timeline.time_of(at);
+                ledger.counts.meter.ended(time - submit);
+                let mut update = ledger.close(at, id, pages, outcome.result, has_missed);
                 update.accept = Some(time);
-                update.flags = ledger.cache.end(pages, event.body.value, event.body.key != 0);
-                update.block = ledger.block.end(id, event.time, event.body.value, update.flags);
-                (Some(update), None)
+                update.reap = Some(time);
+                update
             }
-            Purpose::ForPosix { key, offset } => (posix.worker_returns(key, event, ledger), offset),
-        };
-        let Some(mut update) = news else {
-            if let Some(cursor) = cursor {
-                ledger.offsets.leave(cursor);
+            Purpose::ForPosix { key, offset } => {
+                let Some(update) = posix.worker_returns(at, key, outcome.result, ledger) else {
+                    ledger.leave(cursor);
+                    return Ok(());
+                };
+                likeliest_offset = offset;
+                update
             }
-            return Ok(());
         };
-        update.offset = cursor.and(event.position());
+        update.offset = cursor.and(outcome.position);
         ledger.unplace(cursor, &mut update);
-        update.offset = update.offset.or(likeliest);
+        update.offset = update.offset.or(likeliest_offset);
         sink.event(Event::Update(update))
     }
 
     pub fn give_up(&mut self, sink: &mut impl Sink) -> Result<()> {
-        for (_, (purpose, _)) in self.calls.drain() {
-            if let Purpose::Own { id, .. } = purpose {
+        self.slow_namings.clear();
+        for (_, call) in self.calls.drain() {
+            if let Purpose::Own { id, .. } = call.purpose {
                 sink.event(Event::Update(Update::flagged(id, Flags::END_UNSEEN)))?;
             }
         }
@@ -191,9 +174,9 @@ impl Synchronous {
     }
 
     pub fn oldest(&self) -> Option<u64> {
-        let own = self.calls.values().filter_map(|(purpose, _)| match *purpose {
+        let own = self.calls.values().filter_map(|call| match call.purpose {
             Purpose::Own { submit, .. } => Some(submit),
-            _ => None,
+            Purpose::ForPosix { .. } => None,
         });
         own.min()
     }

@@ -1,12 +1,15 @@
 //! io_uring: prepared, perhaps held behind another request, perhaps seen to finish, and given a CQE.
 
-use iotape_traces::{Event, Flags, NoteKind, QueueId, Request, RequestId, Result, Sink, Update};
+use iotape_traces::{
+    Event, Flags, NoteKind, QueueId, Request, RequestId, Result, Sink, Update, limits,
+};
 use rustc_hash::FxHashMap;
 
-use super::in_flight::{Flying, InFlight, Key};
+use super::in_flight::{Flying, InFlight};
 use super::ledger::Ledger;
 use super::user_data::{Holders, Match};
-use crate::wire::{Body, Kind, RawEvent, UNRECORDED, flag};
+use crate::transport::message::{Key, Outcome, Stamp, Submission, UringEvent};
+use crate::transport::wire::{BareCqe, Link};
 
 const SETUP_IOPOLL: u32 = 1 << 0;
 const SETUP_SQPOLL: u32 = 1 << 1;
@@ -20,7 +23,7 @@ struct Ring {
     /// The thread that last made such a wait.
     waiter: Option<u32>,
     /// The next request, and what it waits for.
-    link: Option<(u64, u64)>,
+    link: Option<Link>,
     /// The request that the ring drains for, while it is held.
     draining: Option<u64>,
     holders: Holders,
@@ -29,166 +32,191 @@ struct Ring {
 /// A request behind something that is not file I/O, such as a timeout. The wait is none of the
 /// storage's doing, so it enters the trace when the kernel picks it up.
 struct Held {
+    at: Stamp,
     request: Request,
-    event: RawEvent,
-}
-
-/// How the kernel came to start a request.
-#[derive(Clone, Copy, PartialEq)]
-enum Start {
-    InCall,
-    Polled,
-    Released,
+    submission: Submission,
 }
 
 impl Ring {
     /// The thread that will act on a CQE. Only the poller is seen to act on those of a polled ring.
-    fn finder(&self, submitter: u32, ledger: &mut Ledger) -> u32 {
-        let only_reaps = |&waiter: &u32| {
-            waiter != submitter
-                && self.setup_flags & SETUP_SQPOLL == 0
-                && (ledger.wake_ups.is_waiting(waiter) || !ledger.caller(waiter).has_submitted())
-        };
-        self.waiter.filter(only_reaps).unwrap_or(submitter)
+    fn receiver(&self, submitter: u32, ledger: &mut Ledger) -> u32 {
+        match self.waiter {
+            Some(waiter) if waiter != submitter && self.setup_flags & SETUP_SQPOLL == 0 => {
+                let caller = ledger.threads.caller(waiter);
+                if caller.is_reaping() || !caller.has_submitted { waiter } else { submitter }
+            }
+            _ => submitter,
+        }
     }
 }
 
 #[derive(Default)]
 pub struct Uring {
     /// Whether a CQE comes with its `user_data` alone.
-    pub goes_by_user_data: bool,
+    has_bare_cqes: bool,
     rings: FxHashMap<u64, Ring>,
     in_flight: InFlight,
     held: FxHashMap<Key, Held>,
-    /// For a request that has a held one behind it, that one's address.
-    followers: FxHashMap<Key, u64>,
+    /// For a request that has a held one behind it, that one.
+    followers: FxHashMap<Key, Key>,
 }
 
 impl Uring {
+    pub fn new(has_bare_cqes: bool) -> Self {
+        Self { has_bare_cqes, ..Self::default() }
+    }
+
+    #[inline]
     pub fn take(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        event: UringEvent,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let (queue, address) = event.key();
-        match event.kind() {
-            Kind::Submit => {
-                self.submit(event, ledger, sink)?;
-                self.note_user_data(event, ledger, sink)
+        match event {
+            UringEvent::Submit(submission) => {
+                self.submit(at, &submission, ledger, sink)?;
+                self.note_user_data(at, &submission, ledger, sink)
             }
-            Kind::CqeOfData => self.cqe_of_data(event, ledger, sink),
-            Kind::Finished | Kind::Cqe | Kind::IoWq => self.news(event, ledger, sink),
-            Kind::LinkEnds => self.release_follower(event, ledger, sink),
-            Kind::CqeOverflow => self.overflow(event, ledger, sink),
-            Kind::Sleep => self.accept(event.tid, Some(ledger.time_of(event)), ledger, sink),
-            Kind::Return => self.call_returns(event, ledger, sink),
-            Kind::Linked => {
-                self.rings.entry(queue).or_default().link =
-                    Some((address, event.body.value as u64));
+            UringEvent::Unreadable(submission) => {
+                ledger.unreadable(at, 1, sink)?;
+                self.reuse_key(submission.key, ledger, sink)?;
+                self.note_user_data(at, &submission, ledger, sink)
+            }
+            UringEvent::Unrecorded(submission) => {
+                self.reuse_key(submission.key, ledger, sink)?;
+                self.note_user_data(at, &submission, ledger, sink)
+            }
+            UringEvent::Refused(key) => {
+                ledger.counts.add(NoteKind::RefusedSqes);
+                self.reuse_key(key, ledger, sink)
+            }
+            UringEvent::Linked(link) => {
+                self.rings.entry(link.queue).or_default().link = Some(link);
                 Ok(())
             }
-            Kind::Wait => {
-                if let minimum @ 1.. = ledger.begin_wait(event) {
-                    let ring = self.rings.entry(queue).or_default();
+            UringEvent::LinkEnds(key) => self.release_follower(at, key, ledger, sink),
+            UringEvent::IoWq(key) => {
+                self.release_if_held(at, key, Flags::empty(), ledger, sink)?;
+                let Some(flying) = self.in_flight.requests.get(&key) else { return Ok(()) };
+                sink.event(Event::Update(Update::flagged(flying.id, Flags::IO_WQ)))
+            }
+            UringEvent::Finished(key, outcome) if self.held.contains_key(&key) => {
+                self.end(at, key, outcome, None, ledger, sink)
+            }
+            UringEvent::Finished(key, outcome) => {
+                let flying = self.in_flight.requests.get_mut(&key);
+                let news = flying.and_then(|flying| flying.finish(at, outcome, ledger));
+                news.map_or(Ok(()), |update| sink.event(Event::Update(update)))
+            }
+            UringEvent::Cqe(key, outcome, length) => {
+                self.end(at, key, outcome, length, ledger, sink)
+            }
+            UringEvent::BareCqe(cqe) => self.bare_cqe(at, &cqe, ledger, sink),
+            UringEvent::Overflow(cqe) => self.overflow(at, &cqe, ledger, sink),
+            UringEvent::Wait(call) => {
+                if let minimum @ 1.. = ledger.begin_wait(at, call) {
+                    let ring = self.rings.entry(call.queue).or_default();
                     ring.minimum = minimum;
-                    ring.waiter = Some(event.tid);
+                    ring.waiter = Some(at.tid);
                 }
                 Ok(())
             }
-            Kind::KeyReused | Kind::Unreadable => {
-                if event.kind() == Kind::Unreadable {
-                    ledger.unreadable(event, 1, sink)?;
-                } else if event.body.value < 0 {
-                    ledger.count(NoteKind::RefusedSqes);
-                }
-                if let Some(ring) = self.rings.get_mut(&queue) {
-                    ring.link = None;
-                }
-                self.in_flight.forget(event.key(), ledger, sink)?;
-                self.note_user_data(event, ledger, sink)
+            UringEvent::Sleep => {
+                self.accept(at.tid, Some(ledger.timeline.time_of(at)), ledger, sink)
             }
-            Kind::QueueGone if self.rings.remove(&queue).is_some() => {
-                self.held.retain(|key, _| key.0 != queue);
-                self.followers.retain(|key, _| key.0 != queue);
+            UringEvent::Return => self.call_returns(at, ledger, sink),
+            UringEvent::QueueGone { queue } => {
+                if self.rings.remove(&queue).is_none() {
+                    return Ok(());
+                }
+                self.held.retain(|key, _| key.queue != queue);
+                self.followers.retain(|key, _| key.queue != queue);
                 self.in_flight.forget_queue(queue, ledger, sink)
             }
-            _ => Ok(()),
         }
+    }
+
+    /// A key now belongs to something that is not recorded.
+    fn reuse_key(&mut self, key: Key, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
+        if let Some(ring) = self.rings.get_mut(&key.queue) {
+            ring.link = None;
+        }
+        self.in_flight.forget(key, ledger, sink)
     }
 
     fn submit(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        submission: &Submission,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let Some(mut request) = ledger.describe(event, sink)? else { return Ok(()) };
-        let (queue, address) = event.key();
-        let ring = self.rings.entry(queue).or_default();
-        ring.setup_flags = event.body.setup_flags;
-        request.queue = Some(ledger.queue_id(&mut ring.id, event, sink)?);
+        let Some(mut request) = ledger.describe(at, submission, sink)? else { return Ok(()) };
+        let key = submission.key;
+        let ring = self.rings.entry(key.queue).or_default();
+        ring.setup_flags = submission.setup_flags;
+        request.queue = Some(ledger.queue_id(&mut ring.id, submission, sink)?);
         request.flags.set(Flags::END_UNSEEN, request.flags.contains(Flags::SKIP_CQE));
 
-        let awaited = ring.link.take().filter(|link| link.0 == address).map(|link| link.1);
-        let is_held = match awaited {
-            _ if ledger.is_blind(event) => false,
-            Some(0) => {
-                ring.draining = Some(address);
+        let is_held = match ring.link.take().filter(|link| link.key == key.request) {
+            _ if ledger.timeline.is_blind(at) => false,
+            Some(Link { before: 0, .. }) => {
+                ring.draining = Some(key.request);
                 true
             }
-            Some(before) if self.in_flight.requests.contains_key(&(queue, before)) => {
-                request.flags |= Flags::AFTER_LINK;
-                false
-            }
-            Some(before) => {
-                request.flags.set(Flags::AFTER_LINK, self.held.contains_key(&(queue, before)));
-                self.followers.insert((queue, before & !UNRECORDED), address);
-                true
+            Some(Link { before, is_before_recorded, .. }) => {
+                let before = Key { request: before, ..key };
+                let is_in_flight =
+                    is_before_recorded && self.in_flight.requests.contains_key(&before);
+                if is_in_flight || is_before_recorded && self.held.contains_key(&before) {
+                    request.flags |= Flags::AFTER_LINK;
+                }
+                if !is_in_flight {
+                    self.followers.insert(before, key);
+                }
+                !is_in_flight
             }
             // The kernel makes whatever follows a drain go to io-wq, once the drain is over.
             None => ring.draining.is_some() && request.flags.contains(Flags::FORCE_ASYNC),
         };
         if is_held {
-            self.held.insert(event.key(), Held { request, event: *event });
-            return self.in_flight.forget(event.key(), ledger, sink);
+            request.flags |= Flags::HELD_BACK;
+            self.held.insert(key, Held { at, request, submission: *submission });
+            return self.in_flight.forget(key, ledger, sink);
         }
-        // No call surrounds what a polling kernel thread picks up.
-        let start =
-            if event.body.setup_flags & SETUP_SQPOLL == 0 { Start::InCall } else { Start::Polled };
-        self.start(&mut request, event, start, ledger, sink)
+        self.start(at, &mut request, submission, ledger, sink)
     }
 
     fn start(
         &mut self,
+        at: Stamp,
         request: &mut Request,
-        event: &RawEvent,
-        start: Start,
+        submission: &Submission,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
+        // No call surrounds what a polling kernel thread picks up, or what was held back.
+        let is_in_call =
+            submission.setup_flags & SETUP_SQPOLL == 0 && !request.flags.contains(Flags::HELD_BACK);
         // With no CQE and no return to come, nothing would ever take it off a cursor.
-        let cursor = if request.flags.contains(Flags::END_UNSEEN) && start != Start::InCall {
-            request
-                .flags
-                .set(Flags::OFFSET_INFERRED, request.flags.contains(Flags::IMPLIED_OFFSET));
+        let cursor = if request.flags.contains(Flags::END_UNSEEN) && !is_in_call {
+            let is_implied = request.flags.contains(Flags::IMPLIED_OFFSET);
+            request.flags.set(Flags::OFFSET_INFERRED, is_implied);
             None
         } else {
-            ledger.place(request, event, event.body.file)
+            ledger.place(at, request, submission)
         };
-        let opened = match start {
-            Start::InCall => ledger.open_in_call(request, event, sink)?,
-            _ => ledger.open_alone(request, event, start == Start::Polled, sink)?,
+        let opened = match is_in_call {
+            true => ledger.open_in_call(at, request, submission, sink)?,
+            false => ledger.open_alone(at, request, sink)?,
         };
         if opened.is_blind {
             return Ok(());
         }
-        self.in_flight.insert(
-            event.key(),
-            Flying::new(&opened, request, event, cursor),
-            ledger,
-            sink,
-        )
+        let flying = Flying::new(at, &opened, request, submission, cursor);
+        self.in_flight.insert(submission.key, flying, ledger, sink)
     }
 
     /// Lets a held request go at `time`, with those linked behind it.
@@ -200,111 +228,121 @@ impl Uring {
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        if let Some(ring) = self.rings.get_mut(&key.0) {
-            ring.draining.take_if(|address| *address == key.1);
+        if let Some(ring) = self.rings.get_mut(&key.queue) {
+            ring.draining.take_if(|address| *address == key.request);
         }
-        while let Some(Held { mut request, event }) = self.held.remove(&key) {
+        while let Some(Held { at, mut request, submission }) = self.held.remove(&key) {
             request.flags |= flags;
-            self.start(&mut request, &RawEvent { time, ..event }, Start::Released, ledger, sink)?;
+            self.start(Stamp { time, ..at }, &mut request, &submission, ledger, sink)?;
             let Some(follower) = self.followers.remove(&key) else { break };
-            key.1 = follower;
+            key = follower;
         }
         Ok(())
     }
 
     fn release_follower(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        key: Key,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        match self.followers.remove(&event.key()) {
-            Some(follower) => {
-                self.release((event.body.queue, follower), event.time, Flags::empty(), ledger, sink)
-            }
+        match self.followers.remove(&key) {
+            Some(follower) => self.release(follower, at.time, Flags::empty(), ledger, sink),
             None => Ok(()),
         }
     }
 
-    fn news(&mut self, event: &RawEvent, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
-        let key = event.key();
-        // What it waited for left no CQE. If this is its end already, it has no known latency.
-        let is_untimed = self.held.contains_key(&key) && event.kind() != Kind::IoWq;
-        if self.held.contains_key(&key) {
-            self.followers.retain(|before, follower| (before.0, *follower) != key);
-            self.release(key, event.time, Flags::empty(), ledger, sink)?;
+    /// There is news of a request, so whatever it waited for has ended with no CQE. Says whether it was held.
+    #[inline]
+    fn release_if_held(
+        &mut self,
+        at: Stamp,
+        key: Key,
+        flags: Flags,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<bool> {
+        let is_held = self.held.contains_key(&key);
+        if is_held {
+            self.followers.retain(|_, follower| *follower != key);
+            self.release(key, at.time, flags, ledger, sink)?;
         }
-        let Some(flying) = self.in_flight.requests.get_mut(&key) else {
+        Ok(is_held)
+    }
+
+    /// `length` is the one that the kernel used, if that was read.
+    fn end(
+        &mut self,
+        at: Stamp,
+        key: Key,
+        outcome: Outcome,
+        length: Option<u64>,
+        ledger: &mut Ledger,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let is_untimed = self.release_if_held(at, key, Flags::empty(), ledger, sink)?;
+        let Some(mut flying) = self.in_flight.requests.remove(&key) else {
             // A read of a pipe or a socket.
-            return if event.kind() == Kind::Cqe {
-                self.release_follower(event, ledger, sink)
-            } else {
-                Ok(())
-            };
+            return self.release_follower(at, key, ledger, sink);
         };
-        match event.kind() {
-            Kind::IoWq => {
-                return sink.event(Event::Update(Update::flagged(flying.id, Flags::IO_WQ)));
-            }
-            Kind::Finished if !is_untimed => return flying.finish(event, ledger, sink),
-            _ => {}
-        }
-        let mut update = flying.ends(event, ledger);
-        flying.settle_offset(event, &mut update, ledger);
+        let mut update = flying.ends(at, outcome.result, ledger);
+        flying.settle_offset(outcome, &mut update, ledger);
         if is_untimed {
             update.flags |= Flags::END_UNSEEN;
         } else if flying.finished.is_none() {
-            update.complete = Some(ledger.time_of(event));
+            update.complete = Some(ledger.timeline.time_of(at));
             update.flags |= Flags::CQE_TIME;
         }
-        if flying.flags & flag::CHOSEN_BUFFER != 0 && event.kind() == Kind::Cqe {
-            update.length = match event.position() {
-                Some(_) => Some(event.body.tag.min(iotape_traces::limits::TRANSFER_BYTES)),
-                None => u64::try_from(event.body.value).ok(),
-            };
+        if flying.has_chosen_buffer {
+            let used = outcome.position.and(length).or(u64::try_from(outcome.result).ok());
+            update.length = used.map(|length| length.min(limits::TRANSFER_BYTES));
         }
-        if let Some(ring) = self.rings.get(&key.0) {
+        if let Some(ring) = self.rings.get(&key.queue) {
             update.reap_minimum = ring.minimum;
-            let finder = ring.finder(flying.submitter, ledger);
-            flying.post(finder, flying.finished_at, event, ledger);
+            flying.deliver(at, ring.receiver(flying.submitter, ledger), &mut update, ledger);
         }
-        self.in_flight.requests.remove(&key);
         sink.event(Event::Update(update))
     }
 
+    #[inline]
     fn note_user_data(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        submission: &Submission,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        if !self.goes_by_user_data || ledger.is_blind(event) {
+        if !self.has_bare_cqes || ledger.timeline.is_blind(at) {
             return Ok(());
         }
-        let (queue, address) = event.key();
-        let ring = self.rings.entry(queue).or_default();
-        let is_alone = event.body.flags & flag::ALONE != 0;
-        let mut orphans = ring.holders.submit(event.body.tag, address, is_alone);
+        let key = submission.key;
+        let ring = self.rings.entry(key.queue).or_default();
+        let mut orphans = ring.holders.submit(submission.tag, key.request, submission.is_alone);
         // Most of Linux 5 fills a polled ring's CQEs without passing the tracepoint.
         if ring.setup_flags & SETUP_IOPOLL != 0 && !ring.holders.has_posted {
-            orphans.push(address);
+            orphans.push(key.request);
         }
-        orphans.into_iter().try_for_each(|old| self.orphan((queue, old), event, ledger, sink))
+        for request in orphans {
+            self.orphan(at, Key { request, ..key }, ledger, sink)?;
+        }
+        Ok(())
     }
 
-    fn cqe_of_data(
+    fn bare_cqe(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        cqe: &BareCqe,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let (queue, user_data) = event.key();
-        match self.rings.get_mut(&queue).and_then(|ring| ring.holders.post(user_data)) {
-            Some(Match::Sure(key)) => {
-                let body = Body { key, ..event.body };
-                self.news(&RawEvent { kind: Kind::Cqe as u8, body, ..*event }, ledger, sink)
+        let queue = cqe.queue;
+        match self.rings.get_mut(&queue).and_then(|ring| ring.holders.post(cqe.user_data)) {
+            Some(Match::Sure(request)) => {
+                let outcome = Outcome { result: cqe.result, position: None };
+                self.end(at, Key { queue, request }, outcome, None, ledger, sink)
             }
-            Some(Match::Unsure(address)) => self.orphan((queue, address), event, ledger, sink),
+            Some(Match::Unsure(request)) => self.orphan(at, Key { queue, request }, ledger, sink),
             None => Ok(()),
         }
     }
@@ -312,28 +350,29 @@ impl Uring {
     /// A request's CQE will not be recognised.
     fn orphan(
         &mut self,
+        at: Stamp,
         key: Key,
-        event: &RawEvent,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
         if self.held.contains_key(&key) {
             // Its start will not be seen either, so no end may be paired with it or its followers.
-            let follower = |before: &Key| Some((key.0, *self.followers.get(before)?));
-            let chain = std::iter::successors(Some(key), follower).take(self.held.len());
-            let chain = Vec::from_iter(chain);
-            self.followers.retain(|before, follower| (before.0, *follower) != key);
-            self.release(key, event.time, Flags::END_UNSEEN, ledger, sink)?;
-            return chain.into_iter().try_for_each(|key| {
-                ledger.count(NoteKind::UnpairedCqes);
-                self.in_flight.forget(key, ledger, sink)
-            });
+            let chain = std::iter::successors(Some(key), |key| self.followers.get(key).copied());
+            let chain = Vec::from_iter(chain.take(self.held.len()));
+            self.release_if_held(at, key, Flags::END_UNSEEN, ledger, sink)?;
+            for key in chain {
+                ledger.counts.add(NoteKind::UnpairedCqes);
+                self.in_flight.forget(key, ledger, sink)?;
+            }
+            return Ok(());
         }
         match self.in_flight.requests.get_mut(&key) {
-            Some(flying) if flying.finished.is_some() => flying.is_over = true,
+            Some(flying) if flying.finished.is_some() => {
+                flying.is_over = true;
+            }
             Some(flying) if !flying.may_end_unseen => {
-                ledger.count(NoteKind::UnpairedCqes);
-                flying.doubt_end(ledger, sink)?;
+                ledger.counts.add(NoteKind::UnpairedCqes);
+                flying.lose_sight(ledger, sink)?;
             }
             _ => {}
         }
@@ -343,32 +382,33 @@ impl Uring {
     /// An overflowed CQE has only its `user_data` to go by, which an unrecorded request may share.
     fn overflow(
         &mut self,
-        event: &RawEvent,
+        at: Stamp,
+        cqe: &BareCqe,
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let (queue, user_data) = event.key();
-        let requests = self.in_flight.requests.iter_mut();
-        let mut matches: Vec<_> = requests
-            .filter(|(key, flying)| key.0 == queue && flying.tag == user_data && !flying.is_over)
-            .collect();
-        let is_mixed = event.op != 0;
-        if let ([(_, flying)], false) = (&mut matches[..], is_mixed) {
-            let mut update = flying.ends(event, ledger);
+        let mut matches = Vec::new();
+        for (key, flying) in &mut self.in_flight.requests {
+            if key.queue == cqe.queue && flying.user_data == cqe.user_data && !flying.is_over {
+                matches.push(flying);
+            }
+        }
+        if let ([flying], false) = (&mut matches[..], cqe.is_mixed) {
+            let mut update = flying.ends(at, cqe.result, ledger);
             update.flags |= Flags::CQE_OVERFLOW;
-            flying.post(flying.submitter, flying.finished_at, event, ledger);
             if flying.finished.is_none() {
-                update.complete = Some(ledger.time_of(event));
+                update.complete = Some(ledger.timeline.time_of(at));
                 update.flags |= Flags::CQE_TIME;
             }
-            if flying.flags & flag::CHOSEN_BUFFER != 0 {
-                update.length = u64::try_from(event.body.value).ok();
+            if flying.has_chosen_buffer {
+                update.length = u64::try_from(cqe.result).ok();
             }
+            flying.deliver(at, flying.submitter, &mut update, ledger);
             ledger.unplace(flying.cursor.take(), &mut update);
             flying.is_over = true;
             return sink.event(Event::Update(update));
         }
-        matches.into_iter().try_for_each(|(_, flying)| flying.doubt_end(ledger, sink))
+        matches.into_iter().try_for_each(|flying| flying.lose_sight(ledger, sink))
     }
 
     fn accept(
@@ -379,7 +419,7 @@ impl Uring {
         sink: &mut impl Sink,
     ) -> Result<()> {
         ledger.accept(tid, time, sink, |ledger, request, update| {
-            if !ledger.offsets.is_empty()
+            if ledger.has_placed_any()
                 && let Some(flying) = self.in_flight.requests.get_mut(&request.key)
                 && flying.may_end_unseen
             {
@@ -388,18 +428,14 @@ impl Uring {
         })
     }
 
-    fn call_returns(
-        &mut self,
-        event: &RawEvent,
-        ledger: &mut Ledger,
-        sink: &mut impl Sink,
-    ) -> Result<()> {
+    fn call_returns(&mut self, at: Stamp, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
         // A polled ring waits without a tracepoint, so the end of its submitting is not seen.
-        let waited_on = ledger.caller(event.tid).wait.and_then(|wait| self.rings.get(&wait.queue));
+        let waited_on =
+            ledger.threads.caller(at.tid).wait.and_then(|wait| self.rings.get(&wait.queue));
         let has_polled = waited_on.is_some_and(|ring| ring.setup_flags & SETUP_IOPOLL != 0);
-        let accept = (!has_polled).then(|| ledger.time_of(event));
-        self.accept(event.tid, accept, ledger, sink)?;
-        ledger.end_wait(event, |queue| self.rings.get(&queue)?.id, None, sink)
+        let accept = (!has_polled).then(|| ledger.timeline.time_of(at));
+        self.accept(at.tid, accept, ledger, sink)?;
+        ledger.end_wait(at, |queue| self.rings.get(&queue)?.id, None, sink)
     }
 
     pub fn id_of(&self, key: Key) -> Option<RequestId> {
@@ -408,12 +444,13 @@ impl Uring {
 
     pub fn give_up(&mut self, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
         self.followers.clear();
-        self.rings.values_mut().for_each(|ring| ring.holders = Holders::default());
-        let mut held: Vec<_> =
-            self.held.iter().map(|(&key, held)| (held.event.time, key)).collect();
+        for ring in self.rings.values_mut() {
+            ring.holders = Holders::default();
+        }
+        let mut held: Vec<_> = self.held.iter().map(|(&key, held)| (held.at.time, key)).collect();
         held.sort_unstable();
         for (_, key) in held {
-            self.release(key, ledger.latest_time(), Flags::END_UNSEEN, ledger, sink)?;
+            self.release(key, ledger.timeline.last_submit_time(), Flags::END_UNSEEN, ledger, sink)?;
         }
         self.in_flight.give_up(|_| true, sink)
     }

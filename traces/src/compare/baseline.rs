@@ -47,9 +47,7 @@ impl Baseline {
     pub fn read(input: impl Read) -> Result<Self> {
         let mut text = String::new();
         encoding_rs_io::DecodeReaderBytes::new(input.take(MOST_BYTES)).read_to_string(&mut text)?;
-        let invalid = |why: String| {
-            Error::Invalid(format!("this is no baseline ({why}); make one with `iotape baseline`"))
-        };
+        let invalid = |why: String| Error::NotBaseline(why);
         let read: Self = serde_json::from_str(text.trim_start_matches('\u{feff}'))
             .map_err(|error| invalid(crate::text::shortened(&error.to_string(), 120)))?;
         match read.iotape_baseline {

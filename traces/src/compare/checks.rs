@@ -31,7 +31,7 @@ pub fn obstacle(baseline: &[Run], candidate: &[Run], is_by_work: bool) -> Option
     let first = ends.next()?;
     let other = ends.find(|&end| end != first)?;
     Some(format!(
-        "latency ends at different points ({} and {}); replay with --observe and compare with --end-at-complete",
+        "latency ends at different points ({} and {}); observe the replay, and end both at the kernel's completion",
         first.name(),
         other.name()
     ))

@@ -1,7 +1,7 @@
 //! From two sets of runs to a verdict.
 
 use super::checks::{backlog, differences, new_stall, new_trouble, obstacle};
-use super::outcome::{Comparison, Row, Side, Verdict};
+use super::outcome::{Comparison, Difference, Side, Verdict};
 use super::rule::{GROSS_RATIO, Rule};
 use super::run::{Figure, GROUPS, MAIN_GROUPS, Run};
 use super::schedule::Schedule;
@@ -12,7 +12,7 @@ const FEWEST_RUNS: usize = 3;
 /// Where every pair is looked at, the first stall or error would otherwise end the runs.
 const PAIRS_FOR_TROUBLE: usize = 6;
 const TOO_FEW_RUNS: &str =
-    "there were too few runs to tell anything; raise --budget, or use a shorter trace";
+    "there were too few runs to tell anything; raise the budget, or use a shorter trace";
 /// Under emulation even counts move with the host's load.
 const EMULATED_THRESHOLD: f64 = 0.5;
 
@@ -55,7 +55,7 @@ impl Sides<'_> {
     }
 
     /// One figure of all requests, or of one of the [`GROUPS`], if every run has it.
-    fn row(&self, figure: Figure, group: Option<usize>) -> Option<Row> {
+    fn row(&self, figure: Figure, group: Option<usize>) -> Option<Difference> {
         let value = |run: &&Run| match group {
             Some(group) => run.group_value(group, figure, self.by_response),
             None => run.value(figure, self.by_response),
@@ -67,7 +67,7 @@ impl Sides<'_> {
         let candidate_runs = values(&self.runs[1])?;
         let contrast = self.rule.contrast(figure, &baseline_runs, &candidate_runs);
         let [baseline, candidate] = contrast.centres();
-        Some(Row {
+        Some(Difference {
             figure,
             op: group.map(|group| GROUPS[group].0),
             baseline,
@@ -191,7 +191,7 @@ impl Comparison {
             let decides = deciding.contains(&figure) && !(is_split && figure.is_a_percentile());
             let only_group = groups.first().filter(|_| !is_split && figure.is_a_percentile());
             match sides.row(figure, None) {
-                Some(row) => self.figures.push(Row {
+                Some(row) => self.figures.push(Difference {
                     decides,
                     op: only_group.map(|&group| GROUPS[group].0),
                     ..row
@@ -206,12 +206,14 @@ impl Comparison {
             // one needs a gross change even for that, or a microsecond would outvote a faster disk.
             let is_slight = sides.is_slight(group);
             let is_main = !is_slight && (group < MAIN_GROUPS || !has_main);
-            let objects = |row: &Row| {
+            let objects = |row: &Difference| {
                 row.verdict == Verdict::Regression && (!is_slight || row.ratio >= GROSS_RATIO)
             };
             for &figure in deciding.iter().filter(|figure| figure.is_a_percentile()) {
                 match sides.row(figure, Some(group)) {
-                    Some(row) => self.by_op.push(Row { decides: is_main || objects(&row), ..row }),
+                    Some(row) => {
+                        self.by_op.push(Difference { decides: is_main || objects(&row), ..row })
+                    }
                     None if is_main => {
                         missing = Some(format!("{} of {}", figure.label(), GROUPS[group].0))
                     }
@@ -239,7 +241,7 @@ impl Comparison {
         } else if rule.counts_only {
             let counts: Vec<_> = rows.iter().map(describe).collect();
             self.reason = format!(
-                "{}, and under emulation a count must clearly change by over {} to decide; there are no new errors or stalls, and emulated times decide nothing unless asked for with --times",
+                "{}, and under emulation a count must clearly change by over {} to decide; there are no new errors or stalls, and emulated times decide nothing unless times are asked for",
                 counts.join(", and "),
                 rule.percent()
             );
@@ -254,7 +256,7 @@ impl Comparison {
         }
     }
 
-    fn settle(&mut self, verdict: Verdict, reason: String, rows: &[Row]) {
+    fn settle(&mut self, verdict: Verdict, reason: String, rows: &[Difference]) {
         self.verdict = verdict;
         self.reason = reason;
         let agreeing = || rows.iter().filter(|row| row.verdict == verdict);
@@ -265,7 +267,7 @@ impl Comparison {
         self.decided_by_op.dedup();
     }
 
-    fn ask_for_three_runs(&mut self, rule: Rule, rows: &[Row]) {
+    fn ask_for_three_runs(&mut self, rule: Rule, rows: &[Difference]) {
         let more = FEWEST_RUNS - self.baseline.runs.min(self.candidate.runs);
         self.smallest_detectable = Some(GROSS_RATIO - 1.0);
         self.more_runs = Some(more as u32);
@@ -274,15 +276,15 @@ impl Comparison {
             Some(worse) if !gains.is_empty() => format!("{gains}, but {}", describe(worse)),
             _ => "with fewer than three runs a side only a fivefold change shows".into(),
         };
-        self.reason = format!("{doubt}; make at least {more} more with --runs");
+        self.reason = format!("{doubt}; make at least {more} more");
     }
 
-    fn explain_doubt(&mut self, rule: Rule, rows: &[Row]) {
+    fn explain_doubt(&mut self, rule: Rule, rows: &[Difference]) {
         let gains = changes(rows, Verdict::Improvement);
-        let is_open = |row: &&Row| {
+        let is_open = |row: &&Difference| {
             row.verdict == Verdict::Inconclusive && (gains.is_empty() || rule.may_be_worse(row, 0))
         };
-        let margin = |row: &Row| rule.margin(row).unwrap_or(f64::INFINITY);
+        let margin = |row: &Difference| rule.margin(row).unwrap_or(f64::INFINITY);
         let Some(noisiest) =
             rows.iter().filter(is_open).max_by(|a, b| margin(a).total_cmp(&margin(b)))
         else {
@@ -313,10 +315,8 @@ impl Comparison {
             Some(more) => {
                 format!("about {} a side would help", text::plural(more.into(), "more run"))
             }
-            None => {
-                "even 500 more runs would not settle it; try longer runs or a wider --threshold"
-                    .into()
-            }
+            None => "even 500 more runs would not settle it; try longer runs or a wider threshold"
+                .into(),
         };
         self.reason = format!(
             "{gains}{}{}, and may or may not be within {}: the smallest change that these runs could show is {smallest}; {advice}",
@@ -327,7 +327,7 @@ impl Comparison {
     }
 }
 
-fn describe(row: &Row) -> String {
+fn describe(row: &Difference) -> String {
     let [before, after] = row.shown();
     if row.figure.is_work() {
         format!("{} went from {before} to {after}", row.label())
@@ -338,7 +338,7 @@ fn describe(row: &Row) -> String {
     }
 }
 
-fn changes(rows: &[Row], verdict: Verdict) -> String {
+fn changes(rows: &[Difference], verdict: Verdict) -> String {
     let changed: Vec<_> = rows.iter().filter(|row| row.verdict == verdict).map(describe).collect();
     changed.join(", and ")
 }

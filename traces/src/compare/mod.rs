@@ -17,7 +17,7 @@ mod tests;
 
 pub use baseline::Baseline;
 pub use decision::Options;
-pub use outcome::{Comparison, Row, Side, Verdict};
+pub use outcome::{Comparison, Difference, Side, Verdict};
 pub use rounds::Rounds;
 pub use run::{Figure, Run};
 pub use schedule::Schedule;

@@ -36,7 +36,7 @@ impl Verdict {
 /// One figure, compared.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Row {
+pub struct Difference {
     /// Which figure.
     pub figure: Figure,
     /// The requests that a percentile is of, if they are of one kind: `reads`, `writes`, `syncs`, or
@@ -104,9 +104,9 @@ pub struct Comparison {
     /// How the runs were spread over time.
     pub schedule: Schedule,
     /// Each figure that both sides have, of all requests together.
-    pub figures: Vec<Row>,
+    pub figures: Vec<Difference>,
     /// The percentiles of each operation, if there are several. These then decide, and not those above.
-    pub by_op: Vec<Row>,
+    pub by_op: Vec<Difference>,
     /// The baseline's worst.
     pub baseline: Side,
     /// The candidate's worst.
@@ -121,7 +121,7 @@ pub struct Comparison {
     pub warnings: Vec<String>,
 }
 
-impl Row {
+impl Difference {
     /// The baseline's and the candidate's values, with their unit.
     pub fn shown(&self) -> [String; 2] {
         let values = [self.baseline, self.candidate];
@@ -142,7 +142,7 @@ impl Row {
 
 impl Comparison {
     /// Every row: those of each operation, and then those of all requests together.
-    pub fn rows(&self) -> impl Iterator<Item = &Row> {
+    pub fn rows(&self) -> impl Iterator<Item = &Difference> {
         self.by_op.iter().chain(&self.figures)
     }
 

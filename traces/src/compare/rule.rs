@@ -1,7 +1,7 @@
 //! The rule that each figure is held to.
 
 use super::interval::Contrast;
-use super::outcome::{Row, Verdict};
+use super::outcome::{Difference, Verdict};
 use super::run::Figure;
 use super::schedule::Schedule;
 
@@ -30,7 +30,7 @@ impl Rule {
         }
     }
 
-    fn contrast_of(self, row: &Row) -> Contrast {
+    fn contrast_of(self, row: &Difference) -> Contrast {
         self.contrast(row.figure, &row.baseline_runs, &row.candidate_runs)
     }
 
@@ -44,7 +44,7 @@ impl Rule {
     }
 
     /// Half the width of a row's interval, in logarithms.
-    pub fn margin(self, row: &Row) -> Option<f64> {
+    pub fn margin(self, row: &Difference) -> Option<f64> {
         self.contrast_of(row).ends(self.confidence, 0).map(|[low, high]| (high - low) / 2.0)
     }
 
@@ -70,14 +70,14 @@ impl Rule {
         }
     }
 
-    pub fn may_be_worse(self, row: &Row, more: u32) -> bool {
+    pub fn may_be_worse(self, row: &Difference, more: u32) -> bool {
         let [least, most] = self.bounds(&self.contrast_of(row), more);
         let worst = if row.figure == Figure::Throughput { -least } else { most };
         worst > self.threshold
     }
 
     /// What the deciding figures would say together.
-    pub fn judge_all(self, rows: &[Row], more: u32) -> Verdict {
+    pub fn judge_all(self, rows: &[Difference], more: u32) -> Verdict {
         let verdicts: Vec<_> =
             rows.iter().map(|row| self.judge(row.figure, &self.contrast_of(row), more)).collect();
         if verdicts.contains(&Verdict::Regression) {

@@ -39,7 +39,7 @@ impl IologFiles<'_> {
                 let path =
                     paths.get(&id).and_then(|path| path.to_str()).filter(|path| fits_iolog(path));
                 let fault = "fio cannot read a scratch file's path; choose a folder whose own is short, and has no spaces";
-                return path.map(Into::into).ok_or_else(|| Error::Invalid(fault.into()));
+                return path.map(Into::into).ok_or(Error::FioFolder(fault));
             }
             Self::Recorded if fits_iolog(&file.path) => return Ok(file.path.clone()),
             Self::Recorded => *renamed += 1,

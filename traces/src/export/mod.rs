@@ -45,9 +45,7 @@ pub fn export(trace: &Trace, format: Format, out: impl Write + Send) -> Result<C
         #[cfg(feature = "parquet")]
         Format::Parquet => parquet::write(trace.header(), reader, out).map(|()| Vec::new()),
         #[cfg(not(feature = "parquet"))]
-        Format::Parquet => Err(crate::Error::Invalid(
-            "this build has no Parquet support; build with the `parquet` feature".into(),
-        )),
+        Format::Parquet => Err(crate::Error::NoParquet),
     })
 }
 

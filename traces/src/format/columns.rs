@@ -10,6 +10,18 @@ pub trait Row<const N: usize>: Sized {
     fn unpack(cells: [u64; N]) -> Result<Self, Malformed>;
 }
 
+impl<const N: usize> Row<N> for [u64; N] {
+    #[inline]
+    fn pack(&self) -> [u64; N] {
+        *self
+    }
+
+    #[inline]
+    fn unpack(cells: [u64; N]) -> Result<Self, Malformed> {
+        Ok(cells)
+    }
+}
+
 const OFFSETS: u8 = 0;
 const DELTAS: u8 = 1;
 
@@ -160,16 +172,6 @@ impl Column<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    impl<const N: usize> Row<N> for [u64; N] {
-        fn pack(&self) -> [u64; N] {
-            *self
-        }
-
-        fn unpack(cells: [u64; N]) -> Result<Self, Malformed> {
-            Ok(cells)
-        }
-    }
 
     fn recode<const N: usize, const M: usize>(rows: &[[u64; N]]) -> Vec<[u64; M]> {
         let (mut payload, mut back) = (Payload::default(), Vec::new());

@@ -8,18 +8,21 @@ use rustc_hash::FxHashSet;
 use super::frame::{Payload, Sealer, kind};
 use super::index::{Indexer, Span, hull};
 use super::payload::{
-    Codec, Context, JSON_BYTES, check_dependency, check_ends, check_extents, check_load,
-    check_request, check_wait,
+    Codec, Context, JSON_BYTES, Opening, Tables, check_dependency, check_ends, check_extents,
+    check_load, check_request, check_wait,
 };
+use super::thread_rows::{check_cpu_time, check_wake_up};
 use crate::{
-    Catalog, Dependency, Error, Event, Flags, Header, LoadSample, Request, RequestId, Result,
-    Summary, Update, Wait, limits,
+    Catalog, CpuTime, Dependency, Error, Event, FORMAT_VERSION, Flags, Header, LoadSample, Request,
+    RequestId, Result, Summary, Update, Wait, WakeUp, limits,
 };
 
 /// Rows in a full chunk. Its columns then fit a second-level cache.
 const ROWS: usize = 8192;
 /// Requests that stay behind when a full chunk is sealed, as the likeliest to be in flight.
 const SPARED_ROWS: usize = 2048;
+/// Wake-ups in a full chunk. They are smaller than requests, and their first in a chunk cost most.
+const WAKE_UPS: usize = 4 * ROWS;
 /// A live trace is sealed this often, which bounds what a crash can lose.
 const SEAL_EVERY_NS: u64 = 600_000_000;
 /// Requests younger than this stay behind then.
@@ -30,7 +33,6 @@ const MOST_UNFINISHED: usize = 1 << 16;
 pub struct Sealed {
     pub bytes: Vec<u8>,
     pub span: Span,
-    pub needs_version: Option<u32>,
 }
 
 pub struct Encoder {
@@ -42,6 +44,9 @@ pub struct Encoder {
     last_submit: u64,
     waits: Vec<Wait>,
     dependencies: Vec<Dependency>,
+    wake_ups: Vec<WakeUp>,
+    last_wake_up: u64,
+    cpu_times: Vec<CpuTime>,
     late: Vec<Update>,
     /// Requests that were sealed in flight and have not ended since.
     unfinished: FxHashSet<u64>,
@@ -59,7 +64,6 @@ struct Survey {
     rows: usize,
     reach_ns: u64,
     has_refusals: bool,
-    needs_version: Option<u32>,
 }
 
 impl Survey {
@@ -68,12 +72,11 @@ impl Survey {
         self.rows += 1;
         self.reach_ns = self.reach_ns.max(request.last_time());
         self.has_refusals |= request.flags.contains(Flags::REJECTED);
-        self.needs_version = self.needs_version.max(request.needs_version());
     }
 }
 
 fn invalid(cause: &str) -> Error {
-    Error::Invalid(format!("cannot write the trace: {cause}"))
+    Error::BadEvent(cause.to_string())
 }
 
 impl Encoder {
@@ -86,6 +89,9 @@ impl Encoder {
             last_submit: 0,
             waits: Vec::new(),
             dependencies: Vec::new(),
+            wake_ups: Vec::new(),
+            last_wake_up: 0,
+            cpu_times: Vec::new(),
             late: Vec::new(),
             unfinished: FxHashSet::default(),
             context: Context::default(),
@@ -98,11 +104,8 @@ impl Encoder {
 
     /// The bytes that open a file.
     pub fn opening(&mut self, header: &Header) -> Result<Vec<u8>> {
-        Ok([
-            super::frame::preamble(header.needs_version),
-            self.sealer.seal_json(kind::HEADER, &header.without_arguments())?,
-        ]
-        .concat())
+        let opening = Opening { format: Some(FORMAT_VERSION), header: header.without_arguments() };
+        Ok([super::frame::preamble(), self.sealer.seal_json(kind::HEADER, &opening)?].concat())
     }
 
     /// The bytes that close it.
@@ -117,7 +120,7 @@ impl Encoder {
         self.requests.len()
             + self.waits.len()
             + self.late.len()
-            + self.dependencies.len() / 2
+            + (self.dependencies.len() + self.wake_ups.len() + self.cpu_times.len()) / 2
             + self.context.loads.iter().map(LoadSample::weight).sum::<usize>()
             + self.context.extents.iter().map(|extents| extents.count() / 2).sum::<usize>()
     }
@@ -166,6 +169,19 @@ impl Encoder {
         Ok(())
     }
 
+    #[inline]
+    fn wake_up(&mut self, wake_up: WakeUp) -> Result<()> {
+        check_wake_up(&wake_up, self.last_wake_up).map_err(invalid)?;
+        self.last_wake_up = wake_up.time_ns;
+        self.wake_ups.push(wake_up);
+        if self.wake_ups.len() < WAKE_UPS {
+            return Ok(());
+        }
+        // No wake-up can go before an earlier request has, so those go too.
+        let cut = self.wake_ups[WAKE_UPS - SPARED_ROWS].time_ns;
+        self.seal(self.requests.partition_point(|request| request.submit <= cut))
+    }
+
     /// Inlined, so that the common kinds go from their maker to their row without a copy.
     #[inline(always)]
     pub fn event(&mut self, event: Event) -> Result<()> {
@@ -173,6 +189,11 @@ impl Encoder {
             Event::Request(request) => return self.request(&request).map(drop),
             Event::Update(update) => return self.update(&update),
             Event::Dependency(dependency) => return self.dependency(dependency),
+            Event::WakeUp(wake_up) => return self.wake_up(wake_up),
+            Event::CpuTime(reading) => {
+                check_cpu_time(&reading).map_err(invalid)?;
+                self.cpu_times.push(reading);
+            }
             Event::Extents(extents) => {
                 check_extents(&extents).map_err(invalid)?;
                 self.context.extents.push(extents);
@@ -196,7 +217,9 @@ impl Encoder {
     }
 
     fn seal_if_crowded(&mut self) -> Result<()> {
-        if self.waits.len() >= ROWS + SPARED_ROWS || self.rare_events() >= 256 {
+        if self.waits.len().max(self.cpu_times.len()) >= ROWS + SPARED_ROWS
+            || self.rare_events() >= 256
+        {
             self.seal(self.requests.len().saturating_sub(SPARED_ROWS))?;
         }
         Ok(())
@@ -225,39 +248,56 @@ impl Encoder {
         self.seal(self.requests.len())
     }
 
-    /// Seals the first `count` requests, and everything else that is waiting.
+    /// How many wake-ups come before the request that has this place among those waiting.
+    fn wake_ups_before(&self, place: usize) -> usize {
+        let cut = self.requests.get(place).map_or(u64::MAX, |request| request.submit);
+        self.wake_ups.partition_point(|wake_up| wake_up.time_ns <= cut)
+    }
+
+    /// Seals the first `count` requests, the wake-ups up to the next, and everything else that is waiting.
     fn seal(&mut self, mut count: usize) -> Result<()> {
         // The two ends of a copy stay together.
         if let Some([last, next]) = self.requests.get(count.saturating_sub(1)..count + 1) {
             count += usize::from(last.is_source_of(next));
         }
-        while count + self.waits.len() + self.rare_events() > 0 {
+        let mut others = self.waits.len() + self.cpu_times.len() + self.rare_events();
+        while count + others + self.wake_ups_before(count) > 0 {
             let survey = self.define_what_is_used(count);
-            let rows = survey.rows;
-            let (requests, context) = (&self.requests[..rows], std::mem::take(&mut self.context));
-            let span = self.span_of(&survey, &context);
-            let own = self.dependencies.partition_point(|own| own.request.0 < span.requests.end);
-            let dependencies = &self.dependencies[..own];
-            let payload = self.codec.write_events(
-                &context,
-                self.first_id,
-                requests,
-                &self.waits,
-                dependencies,
-            )?;
-            let bytes = self.sealer.seal(kind::EVENTS, span.reach_ns, &payload)?;
-            self.sealed.push(Sealed { bytes, span, needs_version: survey.needs_version });
-            self.dependencies.drain(..own);
-            self.requests.drain(..rows);
-            self.waits.clear();
-            self.first_id += rows as u64;
-            count -= rows;
+            self.seal_events(&survey)?;
+            count -= survey.rows;
+            others = 0;
         }
         self.seal_updates()
     }
 
-    fn span_of(&self, survey: &Survey, context: &Context) -> Span {
-        let requests = &self.requests[..survey.rows];
+    fn seal_events(&mut self, survey: &Survey) -> Result<()> {
+        let context = std::mem::take(&mut self.context);
+        let end_id = self.first_id + survey.rows as u64;
+        let dependencies = self.dependencies.partition_point(|own| own.request.0 < end_id);
+        let wake_ups = self.wake_ups_before(survey.rows);
+        let tables = Tables {
+            first_id: self.first_id,
+            requests: &self.requests[..survey.rows],
+            waits: &self.waits,
+            dependencies: &self.dependencies[..dependencies],
+            wake_ups: &self.wake_ups[..wake_ups],
+            cpu_times: &self.cpu_times,
+        };
+        let span = self.span_of(survey, &context, &tables);
+        let payload = self.codec.write_events(&context, tables)?;
+        let bytes = self.sealer.seal(kind::EVENTS, span.reach_ns, &payload)?;
+        self.sealed.push(Sealed { bytes, span });
+        self.requests.drain(..survey.rows);
+        self.waits.clear();
+        self.dependencies.drain(..dependencies);
+        self.wake_ups.drain(..wake_ups);
+        self.cpu_times.clear();
+        self.first_id = end_id;
+        Ok(())
+    }
+
+    fn span_of(&self, survey: &Survey, context: &Context, tables: &Tables) -> Span {
+        let requests = tables.requests;
         let mut span = Span {
             requests: self.first_id..self.first_id + requests.len() as u64,
             first_ns: requests.first().map_or(u64::MAX, |first| first.submit),
@@ -271,9 +311,13 @@ impl Encoder {
         for sample in &context.loads {
             span.first_ns = span.first_ns.min(sample.start_ns);
         }
-        for wait in &self.waits {
-            span.first_ns = span.first_ns.min(wait.end);
-            span.reach_ns = span.reach_ns.max(wait.end);
+        let wake_ups = [tables.wake_ups.first(), tables.wake_ups.last()].into_iter().flatten();
+        let times = (tables.waits.iter().map(|wait| wait.end))
+            .chain(tables.cpu_times.iter().map(|reading| reading.time_ns))
+            .chain(wake_ups.map(|wake_up| wake_up.time_ns));
+        for time in times {
+            span.first_ns = span.first_ns.min(time);
+            span.reach_ns = span.reach_ns.max(time);
         }
         span
     }
@@ -290,7 +334,7 @@ impl Encoder {
         }
         let payload = self.codec.write_updates(&self.late);
         let bytes = self.sealer.seal(kind::UPDATES, span.reach_ns, &payload)?;
-        self.sealed.push(Sealed { bytes, span, needs_version: None });
+        self.sealed.push(Sealed { bytes, span });
         self.late.clear();
         Ok(())
     }

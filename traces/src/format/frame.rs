@@ -18,9 +18,8 @@ pub mod kind {
     pub const INDEX: u32 = 5;
 }
 
-pub fn preamble(needs_version: Option<u32>) -> Vec<u8> {
-    let version = needs_version.unwrap_or(1).clamp(1, crate::FORMAT_VERSION);
-    [FILE_MAGIC.as_slice(), &version.to_le_bytes()].concat()
+pub fn preamble() -> Vec<u8> {
+    [FILE_MAGIC.as_slice(), &crate::FORMAT_VERSION.to_le_bytes()].concat()
 }
 
 /// What precedes a chunk's compressed payload.

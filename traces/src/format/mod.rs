@@ -7,7 +7,9 @@ pub(crate) mod index;
 pub(crate) mod outline;
 pub(crate) mod payload;
 mod rows;
+mod sections;
 pub(crate) mod source;
+mod thread_rows;
 
 /// Why some bytes make no sense.
 pub(crate) type Malformed = &'static str;

@@ -2,7 +2,7 @@
 
 use super::frame::kind;
 use super::index::Index;
-use super::payload::read_json;
+use super::payload::{Opening, read_json};
 use super::source::{Cursor, Source};
 use crate::{Error, Header, NoteKind, Result, Summary};
 
@@ -19,7 +19,7 @@ pub struct Outline {
 
 impl Outline {
     pub fn of(source: Source) -> Result<Self> {
-        let mut header = None;
+        let mut opening = None;
         let mut summary = None;
         let mut index = None;
         let mut update_chunks = Vec::new();
@@ -30,7 +30,7 @@ impl Outline {
                 cursor.tolerate(&source, "another chunk follows the last one")?;
             }
             match frame.kind {
-                kind::HEADER => header = cursor.decode(&source, &frame, read_json)?,
+                kind::HEADER => opening = cursor.decode(&source, &frame, read_json)?,
                 kind::END => summary = cursor.decode(&source, &frame, read_json)?,
                 kind::UPDATES => update_chunks.push(cursor.offset),
                 // A salvage has to open every chunk, to count the damaged ones.
@@ -43,12 +43,16 @@ impl Outline {
             }
             last_ns = frame.last_ns.max(last_ns);
         }
-        let mut header = match header {
-            Some(header) => header,
+        let header = match opening {
+            Some(Opening { format, header }) => {
+                if format != Some(source.version()?).filter(|&version| version >= 3) {
+                    source.tolerate(0, "its version is not the one that its header gives")?;
+                }
+                header
+            }
             None if cursor.damaged == 0 => return Err(Error::NoHeader),
             None => Header { notes: vec![NoteKind::HeaderDamaged.into()], ..Header::default() },
         };
-        header.needs_version = Some(source.version).filter(|&version| version > 1);
         Ok(Self { source, header, summary, index, update_chunks, last_ns })
     }
 }

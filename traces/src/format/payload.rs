@@ -5,16 +5,20 @@ use serde::{Deserialize, Serialize};
 use super::columns::{Table, read_table};
 use super::frame::Payload;
 use super::rows::{DependencyRow, WaitRow};
-use super::{Malformed, take, take_slice};
+use super::sections::{section, take_section};
+use super::thread_rows::{read_wake_ups, write_wake_ups};
+use super::{Malformed, take};
 use crate::{
-    Catalog, CpuSample, Dependency, Extents, File, FileId, Gap, LoadSample, Note, Queue, QueueId,
-    Request, Thread, ThreadId, Update, Wait, limits,
+    Catalog, CpuSample, CpuTime, Dependency, Extents, File, FileId, Gap, Header, LoadSample, Note,
+    Queue, QueueId, Request, Thread, ThreadId, Update, Wait, WakeUp, limits,
 };
 
 const CONTEXT: u8 = 1;
 const REQUESTS: u8 = 2;
 const WAITS: u8 = 3;
 const DEPENDENCIES: u8 = 4;
+const WAKE_UPS: u8 = 5;
+const CPU_TIMES: u8 = 6;
 
 /// JSON is small next to what it decodes to, so it has a lower limit than the chunk.
 pub const JSON_BYTES: usize = 4 << 20;
@@ -48,8 +52,30 @@ pub struct Events {
     pub first_id: u64,
     pub requests: Vec<Request>,
     pub waits: Vec<Wait>,
-    /// `None` if they are not wanted.
-    pub dependencies: Option<Vec<Dependency>>,
+    /// Whether the tables below are wanted.
+    pub wants_causes: bool,
+    pub dependencies: Vec<Dependency>,
+    pub wake_ups: Vec<WakeUp>,
+    pub cpu_times: Vec<CpuTime>,
+}
+
+/// A header chunk's JSON.
+#[derive(Serialize, Deserialize)]
+pub struct Opening {
+    /// From version 3: the preamble's version again, since that has no checksum.
+    pub format: Option<u32>,
+    #[serde(flatten)]
+    pub header: Header,
+}
+
+/// The tables of a chunk that is being written.
+pub struct Tables<'a> {
+    pub first_id: u64,
+    pub requests: &'a [Request],
+    pub waits: &'a [Wait],
+    pub dependencies: &'a [Dependency],
+    pub wake_ups: &'a [WakeUp],
+    pub cpu_times: &'a [CpuTime],
 }
 
 /// Encodes payloads, reusing its memory.
@@ -59,14 +85,8 @@ pub struct Codec {
 }
 
 impl Codec {
-    pub fn write_events(
-        &mut self,
-        context: &Context,
-        first_id: u64,
-        requests: &[Request],
-        waits: &[Wait],
-        dependencies: &[Dependency],
-    ) -> crate::Result<Payload> {
+    pub fn write_events(&mut self, context: &Context, tables: Tables) -> crate::Result<Payload> {
+        let Tables { first_id, requests, waits, dependencies, wake_ups, cpu_times } = tables;
         let mut out = Payload::default();
         let json = serde_json::to_vec(context).map_err(std::io::Error::from)?;
         if json.len() > JSON_BYTES {
@@ -85,6 +105,12 @@ impl Codec {
             let rows: Vec<_> = dependencies.iter().map(row).collect();
             section(&mut out, DEPENDENCIES, |out| self.table.write(rows.iter(), out));
         }
+        if !wake_ups.is_empty() {
+            section(&mut out, WAKE_UPS, |out| write_wake_ups(wake_ups, &mut self.table, out));
+        }
+        if !cpu_times.is_empty() {
+            section(&mut out, CPU_TIMES, |out| self.table.write(cpu_times.iter(), out));
+        }
         Ok(out)
     }
 
@@ -99,12 +125,13 @@ pub fn read_events(mut bytes: &[u8], events: &mut Events) -> Result<(), Malforme
     events.context = Context::default();
     events.requests.clear();
     events.waits.clear();
+    events.dependencies.clear();
+    events.wake_ups.clear();
+    events.cpu_times.clear();
     let mut waits: Vec<WaitRow> = Vec::new();
     let mut dependencies: Vec<DependencyRow> = Vec::new();
     while !bytes.is_empty() {
-        let [tag] = take(&mut bytes)?;
-        let length = u32::from_le_bytes(take(&mut bytes)?);
-        let mut body = take_slice(&mut bytes, length as usize)?;
+        let (tag, mut body) = take_section(&mut bytes)?;
         match tag {
             CONTEXT => events.context = read_json(body)?,
             REQUESTS => {
@@ -112,21 +139,20 @@ pub fn read_events(mut bytes: &[u8], events: &mut Events) -> Result<(), Malforme
                 read_table(body, &mut events.requests)?;
             }
             WAITS => read_table(body, &mut waits)?,
-            DEPENDENCIES if events.dependencies.is_some() => read_table(body, &mut dependencies)?,
+            DEPENDENCIES if events.wants_causes => read_table(body, &mut dependencies)?,
+            WAKE_UPS if events.wants_causes => read_wake_ups(body, &mut events.wake_ups)?,
+            CPU_TIMES if events.wants_causes => read_table(body, &mut events.cpu_times)?,
             _ => {}
         }
     }
     for row in &waits {
         events.waits.push(row.resolve(&events.requests)?);
     }
-    if let Some(resolved) = &mut events.dependencies {
-        resolved.clear();
-        for row in &dependencies {
-            let dependency = row.resolve(events.first_id, &events.requests);
-            let dependency = dependency.ok_or("a dependency refers to no request")?;
-            check_dependency(&dependency, resolved)?;
-            resolved.push(dependency);
-        }
+    for row in &dependencies {
+        let dependency = row.resolve(events.first_id, &events.requests);
+        let dependency = dependency.ok_or("a dependency refers to no request")?;
+        check_dependency(&dependency, &events.dependencies)?;
+        events.dependencies.push(dependency);
     }
     events.context.loads.iter().try_for_each(check_load)?;
     events.context.extents.iter().try_for_each(check_extents)
@@ -136,14 +162,6 @@ pub fn read_updates(bytes: &[u8]) -> Result<Vec<Update>, Malformed> {
     let mut updates = Vec::new();
     read_table(bytes, &mut updates)?;
     Ok(updates)
-}
-
-fn section(out: &mut Payload, tag: u8, body: impl FnOnce(&mut Payload)) {
-    out.bytes.extend([tag, 0, 0, 0, 0]);
-    let start = out.bytes.len();
-    body(out);
-    let length = (out.bytes.len() - start) as u32;
-    out.bytes[start - 4..start].copy_from_slice(&length.to_le_bytes());
 }
 
 pub fn read_json<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {

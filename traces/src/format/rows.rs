@@ -3,11 +3,11 @@
 use super::Malformed;
 use super::columns::{Row, unzigzag, zigzag};
 use crate::{
-    Api, BlockTime, Dependency, FileId, Flags, Milestone, Op, QueueId, Request, RequestId,
-    ThreadId, Update, Wait,
+    Api, BlockTime, Delivery, Dependency, FileId, Flags, Milestone, Op, QueueId, Request,
+    RequestId, ThreadId, Update, Wait,
 };
 
-fn narrow<T: TryFrom<u64>>(cell: u64) -> Result<T, Malformed> {
+pub fn narrow<T: TryFrom<u64>>(cell: u64) -> Result<T, Malformed> {
     T::try_from(cell).map_err(|_| "a number is too large for its column")
 }
 
@@ -28,9 +28,30 @@ fn full_result(op: Op, length: u64) -> u64 {
     if op.transfers() { length } else { 0 }
 }
 
-impl Row<21> for Request {
+/// Its threads are counted from `base`, which they mostly are.
+#[inline]
+fn pack_delivery(delivery: Option<Delivery>, base: u64) -> [u64; 3] {
+    let Some(delivery) = delivery else { return [0; 3] };
+    [
+        relative(Some(delivery.receiver().0.into()), base),
+        delivery.delay_ns() / Delivery::TICK_NS,
+        optional(delivery.helper().map(|helper| helper.0.into())),
+    ]
+}
+
+#[inline]
+fn unpack_delivery(cells: [u64; 3], base: u64) -> Result<Option<Delivery>, Malformed> {
+    let [receiver, delay_ticks, helper] = cells;
+    let Some(receiver) = absolute(receiver, base) else { return Ok(None) };
+    let helper = helper.checked_sub(1).map(narrow).transpose()?.map(ThreadId);
+    let delay_ns = delay_ticks.saturating_mul(Delivery::TICK_NS);
+    Ok(Some(Delivery::new(ThreadId(narrow(receiver)?), delay_ns).through(helper)))
+}
+
+impl Row<24> for Request {
     #[inline]
-    fn pack(&self) -> [u64; 21] {
+    fn pack(&self) -> [u64; 24] {
+        let [receiver, delay, helper] = pack_delivery(self.delivery, self.thread.0.into());
         [
             self.submit,
             relative(self.due, self.submit),
@@ -53,14 +74,17 @@ impl Row<21> for Request {
             self.reap_minimum.into(),
             self.block.map_or(0, BlockTime::queue_ns),
             self.block.map_or(0, BlockTime::device_ns),
+            receiver,
+            delay,
+            helper,
         ]
     }
 
     #[inline]
-    fn unpack(cells: [u64; 21]) -> Result<Self, Malformed> {
+    fn unpack(cells: [u64; 24]) -> Result<Self, Malformed> {
         let [submit, due, accept, complete, reap, thread, queue, batch, api, op, rest @ ..] = cells;
         let [file, offset, length, result, flags, op_flags, segments, priority, rest @ ..] = rest;
-        let [minimum, queue_ns, device_ns] = rest;
+        let [minimum, queue_ns, device_ns, delivery @ ..] = rest;
         let op = Op::from_code(op).ok_or("a request has an unknown operation")?;
         let complete = absolute(complete, submit);
         Ok(Self {
@@ -84,12 +108,14 @@ impl Row<21> for Request {
             priority: narrow(priority)?,
             reap_minimum: narrow(minimum)?,
             block: BlockTime::new(queue_ns, device_ns),
+            delivery: unpack_delivery(delivery, thread)?,
         })
     }
 }
 
-impl Row<11> for Update {
-    fn pack(&self) -> [u64; 11] {
+impl Row<14> for Update {
+    fn pack(&self) -> [u64; 14] {
+        let [receiver, delay, helper] = pack_delivery(self.delivery, 0);
         [
             self.id.0,
             optional(self.accept),
@@ -102,13 +128,16 @@ impl Row<11> for Update {
             optional(self.length),
             self.block.map_or(0, BlockTime::queue_ns),
             self.block.map_or(0, BlockTime::device_ns),
+            receiver,
+            delay,
+            helper,
         ]
     }
 
-    fn unpack(cells: [u64; 11]) -> Result<Self, Malformed> {
+    fn unpack(cells: [u64; 14]) -> Result<Self, Malformed> {
         let [id, accept, complete, reap, result, flags, reap_minimum, offset, length, rest @ ..] =
             cells;
-        let [queue_ns, device_ns] = rest;
+        let [queue_ns, device_ns, delivery @ ..] = rest;
         Ok(Self {
             id: RequestId(id),
             accept: accept.checked_sub(1),
@@ -120,6 +149,7 @@ impl Row<11> for Update {
             offset: offset.checked_sub(1),
             length: length.checked_sub(1),
             block: BlockTime::new(queue_ns, device_ns),
+            delivery: unpack_delivery(delivery, 0)?,
         })
     }
 }

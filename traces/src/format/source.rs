@@ -20,7 +20,6 @@ pub struct Source {
     pub length: u64,
     /// Whether damage is passed over.
     pub salvage: bool,
-    pub version: u32,
 }
 
 impl Source {
@@ -29,8 +28,8 @@ impl Source {
             Bytes::File(file) => file.metadata()?.len(),
             Bytes::Memory(bytes) => bytes.len() as u64,
         };
-        let source = Self { bytes, length, salvage, version: 0 };
-        source.read_version().map(|version| Self { version, ..source })
+        let source = Self { bytes, length, salvage };
+        source.version().map(|_| source)
     }
 
     pub fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
@@ -48,7 +47,7 @@ impl Source {
         if self.salvage { Ok(()) } else { Err(Error::Damaged { offset, cause: cause.into() }) }
     }
 
-    fn read_version(&self) -> Result<u32> {
+    pub fn version(&self) -> Result<u32> {
         let mut preamble = vec![0; self.length.min(PREAMBLE_BYTES as u64) as usize];
         self.read(0, &mut preamble)?;
         let (magic, version) = preamble.split_at(preamble.len().min(FILE_MAGIC.len()));

@@ -61,7 +61,7 @@ impl Backdated {
         }
         self.stalled.push(entry);
         if self.stalled.len() > limits::IN_FLIGHT {
-            return Err(Error::Invalid(
+            return Err(Error::Incoherent(
                 "over a million requests were each overtaken by 65,536 others, which is past the limit; check the unit of the latencies".into(),
             ));
         }

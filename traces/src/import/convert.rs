@@ -44,7 +44,7 @@ fn assumptions(format: Format, untimed: bool, options: &Options) -> Vec<Note> {
         Format::Msr => "times are 100 ns ticks; offsets and sizes are bytes".into(),
         Format::Alibaba => "times are microseconds; offsets and lengths are bytes".into(),
         Format::Tencent => "times are whole seconds, so each second's requests arrive together; sectors are 512 bytes".into(),
-        Format::Spc => format!("times are seconds; sizes are bytes; blocks are {} bytes (see --block-size)", options.block_size),
+        Format::Spc => format!("times are seconds; sizes are bytes; blocks are {} bytes, unless another size is given", options.block_size),
         Format::Biosnoop => "a request starts at its issue, LAT before its TIME; BCC's biosnoop rounds LAT to 10 µs, and prints a discard as a read".into(),
         Format::FioLatency => "latencies are nanoseconds, as since fio 3; unless the log has issue times, ends are whole milliseconds, and are spread evenly over each".into(),
         Format::Disksim => "times are milliseconds; sectors are 512 bytes".into(),
@@ -101,7 +101,7 @@ pub fn import(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<
             continue;
         };
         if let Some(other) = found.replace(format).filter(|&other| other != format) {
-            return Err(named(Error::Invalid(format!(
+            return Err(named(Error::Incoherent(format!(
                 "it is {}, and the files before it are {}; import them apart",
                 format.name(),
                 other.name()

@@ -151,10 +151,10 @@ impl<'a> Sample<'a> {
             Format::FioLatency => "fio_latency (milliseconds, latency, direction, bytes)",
             other => other.name(),
         });
-        refuse(format!(
-            "it could be {}, or another table of that shape; say which with `iotape import --format`",
+        Err(Error::AmbiguousFormat(format!(
+            "it could be {}, or another table of that shape; say which",
             Vec::from_iter(described).join(" or ")
-        ))
+        )))
     }
 
     fn is_borne_out(&self, trial: &Trial) -> bool {

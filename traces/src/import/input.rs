@@ -35,8 +35,9 @@ impl Input {
         };
         for path in paths.iter().flat_map(with_siblings) {
             let name = path.to_string_lossy();
-            let file = std::fs::File::open(&path).map_err(|error| {
-                Error::Invalid(format!("cannot open {}: {error}", text::printable(&name)))
+            let file = std::fs::File::open(&path).map_err(|error| Error::Open {
+                name: text::printable(&name).to_string(),
+                cause: error,
             })?;
             let real = path.canonicalize().unwrap_or_else(|_| path.clone());
             if !seen.contains(&real) {

@@ -73,14 +73,10 @@ pub fn privacy_of(path: &Path) -> Privacy {
 /// A trace is read more than once, so what comes through a pipe is kept.
 fn rereadable(path: &Path, name: &str) -> Result<File> {
     if path.is_dir() {
-        return Err(Error::Invalid(format!("{name} is a folder; name one of the traces in it")));
+        return Err(Error::Folder(name.to_string()));
     }
-    let mut file =
-        File::open(if name == "-" { "/dev/stdin".as_ref() } else { path }).map_err(|error| {
-            Error::Invalid(format!(
-                "cannot open {name}: {error}; check the path, or make a trace with `iotape record`"
-            ))
-        })?;
+    let mut file = File::open(if name == "-" { "/dev/stdin".as_ref() } else { path })
+        .map_err(|cause| Error::Open { name: name.to_string(), cause })?;
     if file.metadata()?.is_file() {
         return Ok(file);
     }

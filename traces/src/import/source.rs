@@ -87,9 +87,7 @@ impl Source {
                 Err(Trouble::Fatal(error)) => return Err(error),
             }
             if headers > MOST_JOBS {
-                return Err(Error::Invalid(format!(
-                    "it holds over {MOST_JOBS} logs, which is the limit for jobs; import it with --logs runs"
-                )));
+                return Err(Error::TooManyLogs(MOST_JOBS as u64));
             }
         }
         let part = |index: usize, parser| -> Box<dyn Records> {

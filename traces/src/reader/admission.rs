@@ -7,6 +7,7 @@ use crate::format::Malformed;
 use crate::format::outline::Outline;
 use crate::format::payload::{Context, Events, check_request, check_wait};
 use crate::format::source::Source;
+use crate::graph::{Derivation, Facts};
 use crate::{Catalog, Caveats, Flags, NoteKind, Op, Request, Result};
 
 pub struct Admission {
@@ -15,6 +16,8 @@ pub struct Admission {
     pub caveats: Caveats,
     /// Requests that were not needed.
     pub passed_over: u64,
+    /// If dependencies are wanted, and come from wake-ups.
+    pub derivation: Option<Box<Derivation>>,
     last_submit: u64,
     next_id: u64,
 }
@@ -26,6 +29,7 @@ impl Admission {
             catalog: Catalog::default(),
             caveats: Caveats::of(&outline.header, outline.summary.as_ref()),
             passed_over: 0,
+            derivation: None,
             last_submit: 0,
             next_id: 0,
         }
@@ -56,6 +60,21 @@ impl Admission {
             rows.counted = None;
             rows.events.requests.clear();
             rows.events.waits.clear();
+            rows.events.wake_ups.clear();
+            rows.events.cpu_times.clear();
+        } else if let Some(derivation) = &mut self.derivation {
+            let Events { first_id, requests, waits, wake_ups, context, dependencies, .. } =
+                &mut rows.events;
+            let facts = Facts {
+                first_id: *first_id,
+                rows: requests,
+                wake_ups,
+                waits,
+                gaps: &context.gaps,
+                catalog: &self.catalog,
+            };
+            dependencies.clear();
+            derivation.take(&facts, dependencies);
         }
         for gap in &rows.events.context.gaps {
             self.caveats.add_gap(gap);
@@ -92,7 +111,8 @@ impl Admission {
             all_count &= request.counts();
         }
         waits.iter().try_for_each(|wait| check_wait(wait, &self.catalog))?;
-        (self.last_submit, self.next_id) = (earliest, next_id);
+        self.last_submit = earliest;
+        self.next_id = next_id;
         rows.counted = None;
         if !all_count {
             let refused = requests

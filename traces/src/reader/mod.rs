@@ -53,11 +53,18 @@ impl Reader {
         self
     }
 
-    /// The same reader, giving dependencies with each chunk's [`Steps`](crate::Steps).
+    /// The same reader, giving all that the trace stores: wake-ups and CPU times, or else dependencies.
+    #[must_use]
+    pub fn with_wake_ups(mut self) -> Self {
+        self.rows.events.wants_causes = true;
+        self
+    }
+
+    /// The same, and giving each of a chunk's [`Steps`](crate::Steps) the dependencies that its [graph](crate::graph) has.
     #[must_use]
     pub fn with_dependencies(mut self) -> Self {
-        self.rows.events.dependencies = Some(Vec::new());
-        self
+        self.admission.derivation = self.outline.header.has_wake_ups.then(Box::default);
+        self.with_wake_ups()
     }
 
     /// How many requests were left out, once the end is reached.

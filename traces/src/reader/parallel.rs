@@ -34,7 +34,7 @@ impl Line {
 }
 
 fn stopped() -> Error {
-    Error::Invalid("the reading was stopped".into())
+    Error::Stopped
 }
 
 struct StopOnPanic<'a>(&'a Line);
@@ -122,12 +122,12 @@ impl Reader {
         rest: impl Fn(Turn, &Rows, &mut Own) -> Result<()> + Sync,
     ) -> Result<()> {
         let (outline, line) = (&*self.outline, &Line::default());
-        let wants_dependencies = self.rows.events.dependencies.is_some();
+        let wants_causes = self.rows.events.wants_causes;
         let finder = Mutex::new((&mut self.finder, 0..));
         let admission = Stage::new((&mut self.admission, first, 0..));
         let carry_chunks = || -> Result<()> {
             let (mut rows, mut own) = (Rows::default(), Own::default());
-            rows.events.dependencies = wants_dependencies.then(Vec::new);
+            rows.events.wants_causes = wants_causes;
             loop {
                 let (found, number) = {
                     let (finder, numbers) = &mut *lock(&finder);

@@ -5,7 +5,10 @@ use crate::format::Malformed;
 use crate::format::frame::kind;
 use crate::format::payload::{Context, Events, read_events};
 use crate::format::source::{Source, Unpacker};
-use crate::{Catalog, CpuSample, Extents, Gap, LoadSample, Note, Request, Result, Steps, Wait};
+use crate::{
+    Catalog, CpuSample, CpuTime, Event, Extents, Gap, LoadSample, Note, Request, Result, Steps,
+    Wait, WakeUp,
+};
 
 /// A stretch of a trace.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +32,36 @@ pub struct Chunk<'a> {
     pub extents: &'a [Extents],
     /// The load on the disks at about that time.
     pub loads: &'a [LoadSample],
+    /// The sleeps that ended before the next chunk's first row, if the reader [gives them](crate::Reader::with_wake_ups).
+    pub wake_ups: &'a [WakeUp],
+    /// The threads' CPU times from about then, likewise.
+    pub cpu_times: &'a [CpuTime],
+}
+
+impl<'a> Chunk<'a> {
+    /// Its events that need keep no order with its steps.
+    pub(crate) fn other_events(&self) -> impl Iterator<Item = Event> + use<'a> {
+        // Every field is named, so that a new one cannot be missed by the copier.
+        let Self {
+            requests: _,
+            steps: _,
+            wake_ups: _,
+            waits: _,
+            catalog: _,
+            gaps,
+            cpu,
+            notes,
+            extents,
+            loads,
+            cpu_times,
+        } = *self;
+        (extents.iter().cloned().map(Event::Extents))
+            .chain(cpu_times.iter().copied().map(Event::CpuTime))
+            .chain(gaps.iter().cloned().map(Event::Gap))
+            .chain(notes.iter().cloned().map(Event::Note))
+            .chain(loads.iter().cloned().map(Event::Load))
+            .chain(cpu.iter().copied().map(Event::Cpu))
+    }
 }
 
 #[derive(Default)]
@@ -57,10 +90,20 @@ impl Rows {
     }
 
     pub(super) fn chunk<'a>(&'a self, catalog: &'a Catalog) -> Chunk<'a> {
-        let Events { context, first_id, requests: rows, waits, dependencies } = &self.events;
+        let Events { context, first_id, requests: rows, waits, dependencies, .. } = &self.events;
         let Context { gaps, cpu, notes, extents, loads, .. } = context;
-        let dependencies = dependencies.as_deref().unwrap_or_default();
-        let steps = Steps { first_id: *first_id, rows, dependencies };
-        Chunk { requests: self.requests(), waits, gaps, cpu, notes, catalog, steps, extents, loads }
+        Chunk {
+            requests: self.requests(),
+            steps: Steps { first_id: *first_id, rows, dependencies },
+            wake_ups: &self.events.wake_ups,
+            cpu_times: &self.events.cpu_times,
+            catalog,
+            waits,
+            gaps,
+            cpu,
+            notes,
+            extents,
+            loads,
+        }
     }
 }

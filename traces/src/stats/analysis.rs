@@ -61,6 +61,7 @@ pub struct Analysis {
     pub by_file: Vec<(FileId, Totals)>,
     /// By thread, the busiest first.
     pub by_thread: Vec<(ThreadId, Totals)>,
+    pub(crate) cpu_times: FxHashMap<ThreadId, u64>,
     /// Requests still in flight when the trace ended.
     pub unfinished: u64,
     /// Requests whose end could not be observed.
@@ -142,6 +143,11 @@ pub struct Phases {
 }
 
 impl Analysis {
+    /// The time that a recording's threads spent on a CPU, whether or not they made requests.
+    pub fn cpu_time_ns(&self) -> Option<u64> {
+        self.cpu_times.values().copied().reduce(u64::saturating_add)
+    }
+
     /// Requests a second, less any that never finished, if the trace has a duration.
     pub fn iops(&self) -> Option<f64> {
         self.per_second(self.totals.requests - self.unfinished)

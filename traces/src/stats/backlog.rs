@@ -28,7 +28,7 @@ impl Analysis {
             && self.response.count() >= 50
             && median >= NOTABLE_NS.max(self.duration_ns.saturating_sub(scheduled) / 5);
         let text = format!(
-            "the replay fell hopelessly behind, taking {}× as long as its schedule, so its response times are only backlog; use --pace causal, or --speed {} or less",
+            "the replay fell hopelessly behind, taking {}× as long as its schedule, so its response times are only backlog; replay at the causal pace, or at a speed of {} or less",
             text::number(overrun),
             text::number((0.7 * replay.speed / overrun).max(0.001))
         );

@@ -64,7 +64,11 @@ impl Serialize for Analysis {
         });
         let recorded = self.header.recorded.as_ref();
         let by_thread = self.by_thread.iter().take(MOST_LISTED);
-        let by_thread = by_thread.map(|(id, totals)| with_totals(json!(self.catalog[*id]), totals));
+        let by_thread = by_thread.map(|(id, totals)| {
+            let mut thread = with_totals(json!(self.catalog[*id]), totals);
+            thread["cpu_time_ns"] = json!(self.cpu_times.get(id));
+            thread
+        });
         let no_cpu = || json!({ "user_ns": null, "system_ns": null, "context_switches": null });
         let gaps = self.caveats.gaps.iter().map(|gap| {
             let [from, to] =
@@ -124,6 +128,7 @@ impl Serialize for Analysis {
             ("reap_batch", figures(self.reap_batches.percentiles())),
             ("waits", json!(self.waits)),
             ("cpu", self.cpu.as_ref().map_or_else(no_cpu, |cpu| json!(cpu))),
+            ("cpu_time_ns", json!(self.cpu_time_ns())),
             ("devices", self.devices.iter().map(device).collect()),
             ("neighbours", json!(self.neighbours)),
             ("kernel_counts", json!(self.kernel_counts)),

@@ -5,7 +5,6 @@ mod backlog;
 mod batches;
 mod by_file;
 mod caching;
-mod critical_path;
 mod devices;
 mod distribution;
 mod episodes;
@@ -26,9 +25,9 @@ mod timeline;
 mod timings;
 mod totals;
 
+pub use crate::graph::critical_path::{CriticalPath, PathPart};
 pub use analysis::{Analysis, LatencyEnd, Phases};
 pub use backlog::Backlog;
-pub use critical_path::{CriticalPath, PathPart};
 pub use devices::{DeviceStep, DeviceUse};
 pub use distribution::{Distribution, Percentiles};
 pub use faults::Faults;

@@ -1,11 +1,13 @@
 //! The part of the pass that divides requests among files, threads and devices.
 
+use rustc_hash::FxHashMap;
+
 use super::by_file::ByFile;
 use super::scope::Scope;
 use super::totals::Groups;
 use super::{Analysis, Timeline, devices, footprint};
 use crate::reader::Rows;
-use crate::{Chunk, File, ThreadId};
+use crate::{Chunk, File, ThreadId, limits};
 
 /// The files that come into use in a chunk, each with the index of its first request.
 pub(super) type NewFiles = Vec<(usize, File)>;
@@ -30,6 +32,7 @@ impl KnownFiles {
 pub(super) struct Parties {
     files: ByFile,
     threads: Groups,
+    cpu_times: FxHashMap<ThreadId, u64>,
     devices: devices::Builder,
     footprint: footprint::Builder,
 }
@@ -40,6 +43,7 @@ impl Parties {
         Self {
             files: ByFile::default(),
             threads: Groups::default(),
+            cpu_times: FxHashMap::default(),
             devices: devices::Builder::new(scope.origin, scope.drawn.clone(), slice_ns),
             footprint: footprint::Builder::new(start_ns, slice_ns, slices.len()),
         }
@@ -62,6 +66,12 @@ impl Parties {
                 self.footprint.add(request, self.files.inode_of(request.file));
             }
         }
+        for reading in &rows.events.cpu_times {
+            if scope.times.contains(&reading.time_ns) && self.cpu_times.len() < limits::NAMES {
+                let total = self.cpu_times.entry(reading.thread).or_default();
+                *total = total.saturating_add(reading.cpu_ns);
+            }
+        }
         for sample in scope.loads(rows) {
             self.devices.sample(sample);
         }
@@ -72,5 +82,6 @@ impl Parties {
         analysis.footprint = self.footprint.finish(|id| self.files.namesake(id));
         analysis.by_file = self.files.ranked();
         analysis.by_thread = self.threads.ranked(ThreadId);
+        analysis.cpu_times = self.cpu_times;
     }
 }

@@ -65,7 +65,7 @@ fn odd_iologs() {
     assert!(requests.is_sorted_by_key(|request| request.offset) && warns(&report, "intervals"));
     assert_eq!(starts_ms(&requests), [0, 500, 500, 500]);
 
-    assert!(warns(&case("two-jobs.iolog").0, "--logs jobs"));
+    assert!(warns(&case("two-jobs.iolog").0, "runs or jobs"));
     for (logs, last_ms, threads) in [(Logs::Runs, 2000, 1), (Logs::Jobs, 1000, 2)] {
         let (report, requests) =
             attempt("two-jobs.iolog", |options| options.logs = Some(logs)).unwrap();
@@ -93,14 +93,14 @@ fn five_numbers_are_never_guessed_at() {
     for (name, text, words) in [
         ("a", "1 0 800 8 1\n3 0 900 8 0\n", &["disksim (milliseconds", "mqsim (nanoseconds"][..]),
         ("a", "0.5 0 8192 4096 1\n1.5 0 4096 4096 0\n", &["disksim", "another table"]),
-        ("a", "0.5,1,800,8,1\n1.5,1,900,8,0\n", &["disksim", "--format"]),
-        ("a", "at disk lba length is_write\n0.5 1 800 8 1\n", &["disksim", "--format"]),
-        ("a", "1700000000.5 1 800 8 1\n1700000001.5 1 900 8 0\n", &["disksim", "--format"]),
-        ("a", "10,800,8,1,7\n25,900,8,0,7\n", &["tencent", "--format"]),
+        ("a", "0.5,1,800,8,1\n1.5,1,900,8,0\n", &["disksim", "say which"]),
+        ("a", "at disk lba length is_write\n0.5 1 800 8 1\n", &["disksim", "say which"]),
+        ("a", "1700000000.5 1 800 8 1\n1700000001.5 1 900 8 0\n", &["disksim", "say which"]),
+        ("a", "10,800,8,1,7\n25,900,8,0,7\n", &["tencent", "say which"]),
         ("a_lat.1.log", "500, 182000, 1, 0, 0\n1000, 183371, 1, 0, 0\n", &["averages"]),
         ("a_lat.1.log", "500, 182000, 991234, 1, 0, 0, 0\n", &["averages"]),
         ("a_bw.1.log", requests, &["bandwidth", "write_lat_log"]),
-        ("a.log", requests, &["latency, of bandwidth or of IOPS", "--format fio_latency"]),
+        ("a.log", requests, &["latency, of bandwidth or of IOPS", "its format is fio_latency"]),
     ] {
         let message = convert_named(&[(name, text.as_bytes())], |_| {}).unwrap_err().to_string();
         assert!(words.iter().all(|word| message.contains(word)), "{message}");

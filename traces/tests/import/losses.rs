@@ -250,5 +250,5 @@ fn a_lone_flush_does_not_vouch_for_itself() {
 #[test]
 fn a_device_that_is_left_out_for_want_of_queue_events_is_counted() {
     let text = b"8,0 0 1 0.0 7 Q R 8 + 8 [a]\n8,16 0 1 0.1 7 D R 8 + 8 [a]\n";
-    assert!(warns(&convert(&[text], |_| {}).unwrap().0, "--events issue"));
+    assert!(warns(&convert(&[text], |_| {}).unwrap().0, "an import of issue events"));
 }

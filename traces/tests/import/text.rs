@@ -167,7 +167,8 @@ fn a_torn_line_is_named_or_skipped_and_counted() {
         let text = lines.join("\n") + "\n";
         let message = convert(&[text.as_bytes()], |_| {}).unwrap_err().to_string();
         assert!(
-            message.contains(&format!("line {}: ", at + 1)) && message.contains("--skip-bad"),
+            message.contains(&format!("line {}: ", at + 1))
+                && message.contains("left out and counted"),
             "{message}"
         );
         let (report, requests) =

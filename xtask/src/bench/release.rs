@@ -1,4 +1,4 @@
-//! Today's speed and cost beside the first release's.
+//! Today's speed and cost beside the last release's.
 
 use std::cell::Cell;
 
@@ -6,12 +6,18 @@ use anyhow::{Context, Result};
 
 use super::applications;
 use super::harness::{Bench, at, interleaved, median, paired};
-use crate::api::{RELEASES, source_of};
 use crate::setup;
-use crate::shell::{quoted, run};
+use crate::shell::{quoted, read, run, target};
 
-fn build_first() -> Result<String> {
-    let source = source_of(RELEASES[0])?;
+const LAST_RELEASE: &str = "4acb792";
+
+fn build_release() -> Result<String> {
+    let source = target("releases")?.join(LAST_RELEASE);
+    std::fs::create_dir_all(&source)?;
+    let archive = quoted(source.with_extension("tar"));
+    read(&format!("git archive -o {archive} {LAST_RELEASE}"))
+        .context("this needs the history; run: git fetch --unshallow")?;
+    read(&format!("tar -xf {archive} -C {}", quoted(&source)))?;
     run(&format!(
         "env -C {} -u CARGO_TARGET_DIR cargo build --quiet --locked --release",
         quoted(&source)
@@ -20,7 +26,7 @@ fn build_first() -> Result<String> {
 }
 
 pub fn speed(bench: &Bench) -> Result<()> {
-    let programs = [build_first()?, bench.iotape.clone()];
+    let programs = [build_release()?, bench.iotape.clone()];
     bench.run("sh -c 'head -c 4M /dev/urandom > file0'")?;
     bench.run("iotape synth -o t.iotape --buffered --file-size 4MiB --batch 32 --count 2000000")?;
     bench.run("iotape replay t.iotape --mechanism null -o timed.iotape")?;
@@ -34,14 +40,14 @@ pub fn speed(bench: &Bench) -> Result<()> {
     ] {
         let seconds = |program: &&String| Ok(bench.run(&format!("{program} {line}"))?.seconds);
         let [before, now] = interleaved(7, programs.each_ref(), seconds)?;
-        println!("{line}: {now:.2} s, {:.2}× the first release's", now / before);
+        println!("{line}: {now:.2} s, {:.2}× the last release's", now / before);
     }
     Ok(())
 }
 
 /// Reports and exports of ten million requests.
 pub fn reading(bench: &Bench) -> Result<()> {
-    let programs = [build_first()?, bench.iotape.clone()];
+    let programs = [build_release()?, bench.iotape.clone()];
     super::analysis::write_trace(bench, 10_000_000)?;
     for (pairs, line) in [
         (5, "stats t.iotape"),
@@ -62,7 +68,7 @@ pub fn reading(bench: &Bench) -> Result<()> {
         let [before, ratio] =
             paired(pairs, programs.each_ref(), seconds, |before, now| now / before)?;
         println!(
-            "{line}: {:.2} s and {:.0} MB, {ratio:.2}× the first release's {before:.2} s",
+            "{line}: {:.2} s and {:.0} MB, {ratio:.2}× the last release's {before:.2} s",
             before * ratio,
             resident_mb.get()
         );
@@ -74,7 +80,7 @@ pub fn reading(bench: &Bench) -> Result<()> {
 pub fn database(bench: &Bench) -> Result<()> {
     const ROUNDS: usize = 15;
     setup::packages(applications::PACKAGES)?;
-    let recorders = [None, Some(build_first()?), Some(bench.iotape.clone())];
+    let recorders = [None, Some(build_release()?), Some(bench.iotape.clone())];
     let mut job = applications::mariadb(bench, bench.folder.path())?;
     job.command = job.command.replace("--events=250 --time=0", "--time=2");
     let mut rates = [const { Vec::new() }; 3];
@@ -96,7 +102,7 @@ pub fn database(bench: &Bench) -> Result<()> {
         }
     }
     println!("untraced: {:.0} transactions a second", median(rates[0].clone()));
-    for (index, name) in [(1, "the first release"), (2, "iotape")] {
+    for (index, name) in [(1, "the last release"), (2, "iotape")] {
         let lost = rates[index]
             .iter()
             .zip(&rates[0])

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use iotape_traces::{Event, Sink, Summary, Trace, Writer};
+use iotape_traces::rewrite::{self, Copier, Edit, Extent};
+use iotape_traces::{Catalog, File, FileId, Note, Trace, Writer};
 use rustix::process::Signal;
 
 use super::applications::{self, Background};
@@ -38,36 +39,33 @@ pub fn record(bench: &Bench) -> Result<()> {
     scrub(&Trace::open(bench.path("t.iotape"))?, &format!("{}/db/", disk.root.display()))
 }
 
-/// Leaves out the machine's name and folders. Anonymizing would take the story with them.
+/// Leaves out the machine's folders. Anonymizing would take the story with them.
+struct Scrub<'a> {
+    folder: &'a str,
+}
+
+impl Edit for Scrub<'_> {
+    fn file(&mut self, id: FileId, catalog: &Catalog) -> File {
+        let mut file = catalog[id].clone();
+        let name = file.path.rsplit('/').next().unwrap_or_default();
+        file.path = file.path.strip_prefix(self.folder).unwrap_or(name).into();
+        file
+    }
+
+    fn note(&mut self, note: Note) -> Option<Note> {
+        (!note.private).then_some(note)
+    }
+}
+
 fn scrub(trace: &Trace, folder: &str) -> Result<()> {
     let mut header = trace.header().clone();
     header.host.name = None;
     header.command.clear();
     let mut writer = Writer::new(std::fs::File::create(SAMPLE)?, &header)?;
-    let mut reader = trace.reader().with_dependencies();
-    while reader.next_chunk()?.is_some() {}
-    for (id, file) in reader.catalog().files() {
-        let mut file = file.clone();
-        let name = file.path.rsplit('/').next().unwrap_or_default();
-        file.path = file.path.strip_prefix(folder).unwrap_or(name).into();
-        writer.event(Event::File(id, file))?;
-    }
-    let mut reader = trace.reader().with_dependencies();
+    let mut copier = Copier::new(Scrub { folder });
+    let mut reader = copier.prepare(trace.reader());
     while let Some(chunk) = reader.next_chunk()? {
-        writer.define_for(&chunk)?;
-        for (_, row, dependencies) in chunk.steps.iter() {
-            writer.request(row)?;
-            dependencies.iter().try_for_each(|&own| writer.event(Event::Dependency(own)))?;
-        }
-        let waits = chunk.waits.iter().copied().map(Event::Wait);
-        let extents = chunk.extents.iter().cloned().map(Event::Extents);
-        let loads = chunk.loads.iter().cloned().map(Event::Load);
-        let gaps = chunk.gaps.iter().cloned().map(Event::Gap);
-        let notes = chunk.notes.iter().filter(|note| !note.private).cloned().map(Event::Note);
-        for event in waits.chain(extents).chain(loads).chain(gaps).chain(notes) {
-            writer.event(event)?;
-        }
+        copier.chunk(&chunk, &mut writer)?;
     }
-    writer.finish(&Summary::default())?;
-    Ok(())
+    Ok(rewrite::finish(writer, trace, reader.caveats(), Extent::Whole)?)
 }

@@ -1,6 +1,6 @@
 //! A model of where the recorder saturates on 64 CPUs, from what each of its parts costs here.
 
-#[path = "../../../tracer/src/merge.rs"]
+#[path = "../../../tracer/src/transport/merge.rs"]
 #[expect(dead_code, reason = "it is the tracer's")]
 mod merge;
 

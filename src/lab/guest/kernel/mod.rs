@@ -54,49 +54,36 @@ fn installed_modules(image: &Image) -> Option<PathBuf> {
 fn only_image(path: &Path, images: &[Image]) -> Result<Image> {
     let releases = BTreeSet::from_iter(images.iter().filter_map(|image| image.release.as_deref()));
     if releases.len() > 1 {
-        return Err(Error::Invalid(format!(
-            "{path:?} holds several kernels, {releases:?}; name the image or the package of one"
-        )));
+        return Err(Error::SeveralKernels(
+            path.into(),
+            releases.into_iter().map(Into::into).collect(),
+        ));
     }
-    images.first().cloned().ok_or_else(|| {
-        Error::Invalid(format!(
-            "{path:?} holds no vmlinuz, bzImage or Image for x86_64 or aarch64; if it is a metapackage or has only \
-             modules, name the package with the image, and give the others to --modules"
-        ))
-    })
+    images.first().cloned().ok_or_else(|| Error::NoImage(path.into()))
 }
 
 impl Kernel {
-    /// Opens a kernel, with perhaps one more package or folder of its modules.
-    pub fn open(path: &Path, modules: Option<&Path>) -> Result<Self> {
-        Self::open_split(path, modules.as_slice())
-    }
-
     /// Opens a kernel whose modules may be in several packages or folders. Nothing is installed.
     ///
     /// `path` is an image, a Debian package, an rpm, a tarball, a folder or an installed release.
-    pub fn open_split(path: &Path, modules: &[impl AsRef<Path>]) -> Result<Self> {
+    pub fn open(path: &Path, modules: &[PathBuf]) -> Result<Self> {
         let path = &installed(path).unwrap_or_else(|| path.into());
         let mut contents = Contents::default();
         if !contents.add(path).map_err(cannot(format_args!("read the kernel {path:?}")))? {
-            return Err(Error::Invalid(format!(
-                "{path:?} is no kernel for x86_64 or aarch64; give a bzImage, Image or vmlinuz, a Debian \
-                 package, an rpm, a tarball, a folder, or a release that is in /boot"
-            )));
+            return Err(Error::NotKernel(path.clone()));
         }
         let image = only_image(path, &contents.images)?;
         let own = installed_modules(&image).filter(|_| contents.modules.is_empty());
-        for part in own.as_deref().into_iter().chain(modules.iter().map(AsRef::as_ref)) {
+        for part in own.as_deref().into_iter().chain(modules.iter().map(PathBuf::as_path)) {
             if !contents.add(part).map_err(cannot(format_args!("read the modules in {part:?}")))? {
-                return Err(Error::Invalid(format!(
-                    "{part:?} holds no modules; give a Debian package, an rpm, a tarball or a folder"
-                )));
+                return Err(Error::NoModules(part.into()));
             }
         }
         Ok(Self { image, contents })
     }
 
-    pub(super) fn image(&self) -> io::Result<impl Read> {
+    /// What QEMU is given to boot.
+    pub fn image(&self) -> io::Result<impl Read> {
         image::unpacked(&self.image.path)
     }
 
@@ -104,9 +91,9 @@ impl Kernel {
         self.image.processor
     }
 
-    /// The last of that name that was built for this release. Failing that the last of all, since a
+    /// A module's code: the last of that name that was built for this release. Failing that the last of all, since a
     /// kernel with symbol versions accepts other releases' modules.
-    fn module(&self, name: &str) -> Result<Option<Vec<u8>>> {
+    pub fn module(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let mut foreign = None;
         for path in self.contents.modules.get(name).into_iter().flatten().rev() {
             let mut code = Vec::new();

@@ -1,14 +1,15 @@
 //! Bios, page faults and copies.
 
 use super::*;
-use crate::wire::{STACKED, bio};
+use crate::transport::wire::{
+    BIO_FOR_SYNCS, BIO_REMAPPED, CopyCall, FaultEnd, FaultStart, QueuedBio, STACKED, ServedBio,
+    copy_end, span,
+};
 
 impl Script {
     /// Its files are on the first probed disk.
     fn probed() -> Self {
-        let mut script = Self::new(Api::Sync);
-        script.pairing.ledger.block.locator = Some(Box::new(|_| 1));
-        script
+        Self::with(Api::Sync, Setup { locator: Some(Box::new(|_| 1)), ..Setup::default() })
     }
 
     fn at(&mut self, micros: u64) -> &mut Self {
@@ -17,17 +18,18 @@ impl Script {
     }
 
     fn call(&mut self, op: Op) -> &mut Self {
-        self.send(Kind::Call, op, Body { file: 2, value: 4096, ..Body::default() })
+        self.send(Message::Call(CallEvent::Begins(self.submission(op, 0, 4096))))
     }
 
-    fn queued(&mut self, bio: u64, place: u8, flags: u16) -> &mut Self {
-        let body = Body { file: bio, value: 4096, flags, ..Body::default() };
-        self.send_coded(Kind::Queued, place, body)
+    fn queued(&mut self, bio: u64, place: u8, flags: u32) -> &mut Self {
+        let flags = flags as u16;
+        let bio = QueuedBio { bio, parent: 0, queue: 0, key: 0, bytes: 4096, flags, place };
+        self.send(Message::Block(BlockEvent::Queued(bio, Api::Sync)))
     }
 
     fn served(&mut self, bio: u64, issued_micros: u64) -> &mut Self {
-        let body = Body { file: bio, offset: issued_micros * 1000, ..Body::default() };
-        self.send_coded(Kind::Served, 0, body)
+        let bio = ServedBio { bio, issued: issued_micros * 1000, place: 0, goes_on: false };
+        self.send(Message::Block(BlockEvent::Served(bio)))
     }
 }
 
@@ -42,7 +44,7 @@ fn bios_that_overlap_are_not_counted_twice() {
     let mut script = Script::probed();
     script.call(Op::Read).at(10).queued(7, 0, 0).at(20).queued(8, 0, 0);
     script.at(100).served(7, 30).at(120).served(8, 50);
-    script.at(200).queued(7, 0, 0).at(250).served(7, 210).at(301).news(Kind::Return, 0, 4096);
+    script.at(200).queued(7, 0, 0).at(250).served(7, 210).at(301).returns(4096);
     let requests = script.finish().0;
     assert_eq!(layers(&requests), [Some((20 + 10, 90 + 40))]);
     assert_eq!(requests[0].file_system_ns(), Some(140_000));
@@ -52,10 +54,10 @@ fn bios_that_overlap_are_not_counted_twice() {
 fn a_journals_write_belongs_to_the_syncs_on_its_disk_and_to_no_read() {
     let mut script = Script::probed();
     script.by(1, Api::Sync).call(Op::Fsync).by(2, Api::Sync).call(Op::Read);
-    script.by(9, Api::Sync).at(10).queued(7, 0, bio::FOR_SYNCS).queued(8, 1, bio::FOR_SYNCS);
+    script.by(9, Api::Sync).at(10).queued(7, 0, BIO_FOR_SYNCS).queued(8, 1, BIO_FOR_SYNCS);
     script.by(3, Api::Sync).at(40).call(Op::Fsync).at(100).served(7, 20).at(150).served(8, 20);
     for tid in 1..=3 {
-        script.by(tid, Api::Sync).news(Kind::Return, 0, 0);
+        script.by(tid, Api::Sync).returns(0);
     }
     assert_eq!(layers(&script.finish().0), [Some((10, 80)), None, Some((0, 60))]);
 }
@@ -64,7 +66,7 @@ fn a_journals_write_belongs_to_the_syncs_on_its_disk_and_to_no_read() {
 fn a_sync_with_a_bio_whose_end_was_missed_gets_no_times_and_is_counted() {
     let mut script = Script::probed();
     script.call(Op::Fsync).queued(7, 0, 0).queued(8, 0, 0).at(50).served(7, 10);
-    script.news(Kind::Return, 0, 0);
+    script.returns(0);
     assert_eq!(script.pairing.ledger.block.untied, 1);
     assert_eq!(layers(&script.finish().0), [None]);
 }
@@ -75,9 +77,9 @@ fn a_stacked_device_is_seen_through_only_if_it_passes_everything_on() {
         let mut script = Script::probed();
         script.call(Op::Read).at(10).queued(7, STACKED | 1, 0);
         if is_passed_on {
-            script.at(20).queued(8, 0, bio::REMAPPED).at(90).served(8, 30);
+            script.at(20).queued(8, 0, BIO_REMAPPED).at(90).served(8, 30);
         }
-        script.at(100).served(7, 0).news(Kind::Return, 0, 4096);
+        script.at(100).served(7, 0).returns(4096);
         assert_eq!(script.pairing.ledger.block.undivided, u64::from(!is_passed_on));
         assert_eq!(layers(&script.finish().0), [Some(expected)]);
     }
@@ -87,10 +89,13 @@ fn a_stacked_device_is_seen_through_only_if_it_passes_everything_on() {
 fn a_fault_inside_a_call_takes_its_own_bios_and_the_call_goes_on() {
     let mut script = Script::probed();
     script.call(Op::Write).by(1, Api::Mmap);
-    script.send(Kind::Fault, Op::Read, Body { file: 3, value: 4096, ..Body::default() });
+    let span = span { offset: 0, length: 4096 };
+    let start = FaultStart { span, file: 3, page: 0, has_brought_in: false, is_advice: false };
+    script.send(Message::Fault(Op::Read, start));
     script.at(10).queued(7, 0, 0).at(50).served(7, 20);
-    let brought_in = Body { offset: 8192, value: 16384, tag: 16384, ..Body::default() };
-    script.send(Kind::FaultEnds, Op::Read, brought_in).by(1, Api::Sync).news(Kind::Return, 0, 4096);
+    let span = span { offset: 8192, length: 16384 };
+    script.send(Message::FaultEnds(FaultEnd { span, bytes_moved: 16384, is_cut_short: false }));
+    script.by(1, Api::Sync).returns(4096);
     let requests = script.finish().0;
     assert_eq!(layers(&requests), [None, Some((10, 30))]);
     assert_eq!(times(&requests), [[1, 52, 0, 52], [2, 51, 0, 51]]);
@@ -103,9 +108,10 @@ fn a_fault_inside_a_call_takes_its_own_bios_and_the_call_goes_on() {
 #[test]
 fn a_copy_has_the_length_of_its_result_and_one_that_is_refused_is_no_error() {
     let mut script = Script::new(Api::Sync);
-    let ends = Body { file: 2, offset: 100, key: 3, tag: 200, value: i64::MAX, ..Body::default() };
+    let [from, to] = [(2, 100), (3, 200)].map(|(file, offset)| copy_end { file, offset });
+    let call = CopyCall { from, to, length: i64::MAX, flags: 0 };
     for result in [-i64::from(libc::EXDEV), 5000] {
-        script.send(Kind::Copy, Op::Read, ends).news(Kind::Return, 0, result);
+        script.send(Message::Call(CallEvent::Copy { is_clone: false, call })).returns(result);
     }
     let (requests, analysis) = script.finish();
     let rows = requests.iter().map(|row| (row.op, row.offset, row.length));

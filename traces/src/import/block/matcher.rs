@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::doubt::{Evidence, FAR};
 use super::echoes::{Echoes, Flushed};
+use super::evidence::{Evidence, FAR};
 use super::places::Places;
-use super::rows::{HELD, Rivals, Row, Rows, Settled, Tie};
+use super::rows::{HELD, Matched, Rivals, Rows, Settled, Tie};
 use super::stretches::{Piece, Place, Stretch, Stretches};
 use crate::import::names::Names;
 use crate::import::parser::{Marks, Stage};
@@ -178,18 +178,18 @@ impl Matcher {
             (true, 0) => event = as_flush(&event),
             (true, _) if self.basis == Stage::Queue => {
                 names.count(NoteKind::FlushingWrites);
-                self.add_row(Row::new(as_flush(&event), u64::MAX));
+                self.add_row(Matched::new(as_flush(&event), u64::MAX));
             }
             _ => {}
         }
         if is_ended {
-            self.add_row(Row::new(event, u64::MAX));
+            self.add_row(Matched::new(event, u64::MAX));
             return;
         }
         let stretch = Stretch::of(&event);
         self.evidence.request(stretch.start, event.submit);
         let reused_ns = self.sight(stretch.start, event.submit, Some(self.rows.count()));
-        let written = self.add_row(Row { is_awaited: true, ..Row::new(event, reused_ns) });
+        let written = self.add_row(Matched { is_awaited: true, ..Matched::new(event, reused_ns) });
         let is_queued_data = self.basis == Stage::Queue && event.length > 0;
         if is_queued_data {
             self.unissued.insert(stretch, self.serials);
@@ -202,7 +202,7 @@ impl Matcher {
         self.expect(event, Some(written), flushed);
     }
 
-    fn add_row(&mut self, row: Row) -> (u64, RequestId) {
+    fn add_row(&mut self, row: Matched) -> (u64, RequestId) {
         self.ids += 1;
         (self.rows.push(row), RequestId(self.ids - 1))
     }
@@ -419,7 +419,8 @@ impl Matcher {
             self.evidence.no_loss_at(request.file, number);
         }
         if self.rows.get(number).is_none() {
-            number = self.rows.push(Row { written_as: Some(id), ..Row::new(request, u64::MAX) });
+            number =
+                self.rows.push(Matched { written_as: Some(id), ..Matched::new(request, u64::MAX) });
         }
         let row = self.rows.get(number)?;
         (row.rivals, row.is_awaited) = (rivals, false);

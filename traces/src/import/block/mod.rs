@@ -2,11 +2,11 @@
 //!
 //! An event names no request, only a stretch of a device, and captures drop events. So
 //! [`Matcher`] ties each completion to the oldest request that fits, and holds the requests back
-//! until [`doubt::Evidence`] has seen enough of what followed to say whether the tie is sure.
+//! until [`evidence::Evidence`] has seen enough of what followed to say whether the tie is sure.
 
-mod doubt;
 mod echoes;
 mod event;
+mod evidence;
 mod matcher;
 mod places;
 mod rows;

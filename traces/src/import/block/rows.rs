@@ -54,7 +54,7 @@ impl Silence {
     }
 }
 
-pub struct Row {
+pub struct Matched {
     pub request: Request,
     /// Set if the request was written while in flight, so that this row is only its end.
     pub written_as: Option<RequestId>,
@@ -68,7 +68,7 @@ pub struct Row {
     pub is_awaited: bool,
 }
 
-impl Row {
+impl Matched {
     pub fn new(request: Request, reused_ns: u64) -> Self {
         let (written_as, tie, rivals, follows) = Default::default();
         Self {
@@ -92,7 +92,7 @@ impl Row {
 
 #[derive(Default)]
 pub struct Rows {
-    held: VecDeque<Row>,
+    held: VecDeque<Matched>,
     /// The number of the first that is held.
     first: u64,
 }
@@ -103,16 +103,16 @@ impl Rows {
         self.first + self.held.len() as u64
     }
 
-    pub fn push(&mut self, row: Row) -> u64 {
+    pub fn push(&mut self, row: Matched) -> u64 {
         self.held.push_back(row);
         self.count() - 1
     }
 
-    pub fn get(&mut self, number: u64) -> Option<&mut Row> {
+    pub fn get(&mut self, number: u64) -> Option<&mut Matched> {
         self.held.get_mut(number.checked_sub(self.first)? as usize)
     }
 
-    pub fn pop_beyond(&mut self, kept: usize) -> Option<Row> {
+    pub fn pop_beyond(&mut self, kept: usize) -> Option<Matched> {
         let is_beyond = self.held.len() > kept;
         self.held.pop_front_if(|_| is_beyond).inspect(|_| self.first += 1)
     }

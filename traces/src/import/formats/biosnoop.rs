@@ -20,7 +20,7 @@ pub struct Biosnoop {
     times: Option<usize>,
 }
 
-struct Row<'a> {
+struct Line<'a> {
     time: &'a [u8],
     process: &'a [&'a [u8]],
     pid: &'a [u8],
@@ -47,7 +47,7 @@ fn unglue(cell: &[u8]) -> (&[u8], &[u8]) {
     cell.split_at(end.unwrap_or(cell.len()))
 }
 
-impl<'a> Row<'a> {
+impl<'a> Line<'a> {
     /// A process's name may hold anything, so the operation is sought from the right.
     fn of(cells: &'a [&'a [u8]]) -> Option<Self> {
         let is_operation = |pair: &[&[u8]]| {
@@ -99,7 +99,7 @@ impl LineParser for Biosnoop {
     fn parse(&mut self, line: &[u8], names: &mut Names) -> Result<Option<Item>, Bad> {
         let cells = self.cells(line);
         let has = |name: &str| cells.iter().any(|cell| cell.eq_ignore_ascii_case(name.as_bytes()));
-        let Some(row) = Row::of(&cells) else {
+        let Some(row) = Line::of(&cells) else {
             if ["TIME(s)", "COMM", "SECTOR", "LAT(ms)"].into_iter().all(has) {
                 self.times = Some(1 + usize::from(has("QUE(ms)")));
             } else if has("lost") && (has("samples") || has("events")) {
@@ -143,8 +143,8 @@ impl LineParser for Biosnoop {
 
     fn resembles(&mut self, line: &[u8]) -> bool {
         let cells = self.cells(line);
-        let is_like = |row: Row| biased(row.time).is_ok() && row.times > 0;
-        Row::of(&cells).is_some_and(is_like)
+        let is_like = |row: Line| biased(row.time).is_ok() && row.times > 0;
+        Line::of(&cells).is_some_and(is_like)
     }
 
     fn has_header(&self) -> bool {

@@ -19,7 +19,7 @@ pub fn check_apart<'a>(names: impl Iterator<Item = &'a str> + Clone) -> Result<(
     let is_twin =
         |name: &&str| name.contains("_clat.") && is_given(name.replace("_clat.", "_lat."));
     names.clone().find(is_twin).map_or(Ok(()), |name| {
-        Err(Error::Invalid(format!(
+        Err(Error::Incoherent(format!(
             "{name} holds the same requests as the job's _lat log; import one or the other"
         )))
     })
@@ -68,8 +68,9 @@ impl LatencyLog {
         } else if is_vouched_for || is_named("lat") || is_named("clat") {
             return Ok(());
         } else {
-            "it could be fio's log of latency, of bandwidth or of IOPS, which only their names tell apart; \
-             if it holds latencies, say so with `iotape import --format fio_latency`".into()
+            let doubt = "it could be fio's log of latency, of bandwidth or of IOPS, which only their names \
+                tell apart; if it holds latencies, say that its format is fio_latency";
+            return Err(Error::AmbiguousFormat(doubt.into()));
         };
         Err(Error::Unrecognised(fault))
     }

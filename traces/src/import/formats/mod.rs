@@ -9,5 +9,5 @@ pub mod iolog;
 pub mod latency_log;
 mod own_csv;
 mod published;
-mod row;
 pub mod table;
+mod table_row;

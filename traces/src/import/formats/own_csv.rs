@@ -1,6 +1,6 @@
 //! A row of iotape's own CSV.
 
-use super::row::Row;
+use super::table_row::TableRow;
 use crate::export::csv::{COLUMNS, unescape};
 use crate::import::cells::{Bad, quote, whole};
 use crate::import::names::Names;
@@ -10,12 +10,12 @@ use crate::{Api, BlockTime, File, Flags, Op, Queue, QueueId, Request, Thread, li
 /// The columns without which there is no request.
 pub const REQUIRED: [usize; 5] = [1, 10, 11, 12, 13];
 
-pub fn resembles(row: &Row) -> bool {
+pub fn resembles(row: &TableRow) -> bool {
     row.is_number(1)
         && std::str::from_utf8(row.cell(10)).is_ok_and(|op| Op::from_name(op).is_some())
 }
 
-pub fn request(row: &Row, names: &mut Names) -> Result<Request, Bad> {
+pub fn request(row: &TableRow, names: &mut Names) -> Result<Request, Bad> {
     if let Some(width) = row.width.filter(|&width| row.cells.len() > width) {
         return Err(format!(
             "it has more cells than the header's {width}, as if two lines ran together"

@@ -1,6 +1,6 @@
 //! A row of a published trace: MSR Cambridge, Alibaba, Tencent, SPC, SYSTOR '17, DiskSim or MQSim.
 
-use super::row::Row;
+use super::table_row::TableRow;
 use crate::import::Format;
 use crate::import::cells::{Bad, decimal, quote, scaled, seconds, whole};
 use crate::import::names::Names;
@@ -57,7 +57,7 @@ fn flagged_direction(cell: &[u8]) -> Result<Op, Bad> {
     Ok(if flags & 1 == 1 { Op::Read } else { Op::Write })
 }
 
-pub fn resembles(row: &Row, format: Format) -> bool {
+pub fn resembles(row: &TableRow, format: Format) -> bool {
     let is_number = |column| row.is_number(column);
     let is_direction = |column| direction(row.cell(column)).is_ok();
     let value = |column| whole(row.cell(column), "").ok();
@@ -82,7 +82,7 @@ pub fn resembles(row: &Row, format: Format) -> bool {
 
 /// `None` for a row that is in order but is no request.
 pub fn request(
-    row: &Row,
+    row: &TableRow,
     format: Format,
     block_size: u64,
     names: &mut Names,

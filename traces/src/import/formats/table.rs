@@ -1,6 +1,6 @@
 //! The formats that are tables, whose header row may name the columns in any order.
 
-use super::row::Row;
+use super::table_row::TableRow;
 use super::{own_csv, published};
 use crate::export::csv::COLUMNS;
 use crate::import::Format;
@@ -18,13 +18,13 @@ fn plain(name: &[u8]) -> Vec<u8> {
 
 pub struct Table {
     format: Format,
-    row: Row,
+    row: TableRow,
     block_size: u64,
 }
 
 impl Table {
     pub fn new(format: Format, delimiter: u8, block_size: u64) -> Self {
-        Self { format, row: Row::new(delimiter, columns(format).len()), block_size }
+        Self { format, row: TableRow::new(delimiter, columns(format).len()), block_size }
     }
 
     /// Where each of the format's columns is named in the latest line.

@@ -1,0 +1,98 @@
+//! What an anonymized copy keeps. Each entry is built afresh from the fields that are named here, so
+//! a new field does not compile until somebody has decided on it.
+
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
+use crate::{Device, File, Header, Host, Identity, LoadSample, Thread};
+
+/// Numbers values from 1, in the order that they are first seen.
+fn alias<T: Hash + Eq>(aliases: &mut FxHashMap<T, u32>, value: T) -> u32 {
+    let next = aliases.len() as u32 + 1;
+    *aliases.entry(value).or_insert(next)
+}
+
+#[derive(Default)]
+pub struct Aliases {
+    paths: FxHashMap<String, u32>,
+    containers: FxHashMap<String, u32>,
+    inodes: FxHashMap<(u64, u32), u32>,
+    tasks: FxHashMap<u32, u32>,
+}
+
+impl Aliases {
+    pub fn file(&mut self, file: &File) -> File {
+        let identity = |own: Identity| Identity {
+            device: own.device,
+            inode: alias(&mut self.inodes, (own.inode, own.generation)).into(),
+            generation: 0,
+        };
+        let container = |name: String| format!("container{}", alias(&mut self.containers, name));
+        File {
+            path: format!("file{}", alias(&mut self.paths, file.path.clone())),
+            identity: file.identity.map(identity),
+            open_flags: file.open_flags,
+            size: file.size,
+            filesystem: file.filesystem.clone(),
+            container: file.container.clone().map(container),
+            block_device: file.block_device,
+            deleted: file.deleted,
+        }
+    }
+
+    pub fn thread(&mut self, thread: &Thread) -> Thread {
+        Thread {
+            pid: thread.pid.map(|pid| alias(&mut self.tasks, pid)),
+            tid: thread.tid.map(|tid| alias(&mut self.tasks, tid)),
+            name: String::new(),
+        }
+    }
+}
+
+pub fn load(sample: LoadSample) -> LoadSample {
+    LoadSample {
+        start_ns: sample.start_ns,
+        end_ns: sample.end_ns,
+        devices: sample.devices,
+        neighbours: Vec::new(),
+        counts: sample.counts,
+    }
+}
+
+pub fn header(header: Header) -> Header {
+    Header {
+        origin: header.origin,
+        iotape: header.iotape,
+        started_unix_ns: None,
+        started_monotonic_ns: None,
+        host: host(header.host),
+        command: Vec::new(),
+        probes: header.probes,
+        replay: header.replay,
+        untimed: header.untimed,
+        has_wake_ups: header.has_wake_ups,
+        notes: header.notes.into_iter().filter(|note| !note.private).collect(),
+        recorded: header.recorded,
+    }
+}
+
+fn host(host: Host) -> Host {
+    let device = |device: Device| Device {
+        name: device.name,
+        number: device.number,
+        disk: device.disk,
+        model: device.model,
+        scheduler: device.scheduler,
+        polled: device.polled,
+    };
+    Host {
+        name: None,
+        kernel: host.kernel,
+        libc: host.libc,
+        cpu: host.cpu,
+        cpus: host.cpus,
+        emulated: host.emulated,
+        devices: host.devices.into_iter().map(device).collect(),
+    }
+}

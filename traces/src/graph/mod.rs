@@ -1,0 +1,25 @@
+//! What each request waited for. A trace holds facts, and this is the one place that concludes from them.
+//!
+//! | The trace has | Its graph comes from |
+//! |---|---|
+//! | [Wake-ups](crate::WakeUp) | The rules of `docs/prediction.md`, as it is [read](crate::Reader::with_dependencies) |
+//! | [Dependencies](Dependency), as version 2 has | Those |
+//! | Neither | The [`Order`] of its requests |
+//!
+//! Each goes through a trace once, in bounded memory. A [`Splice`] closes the graph over rows that are left out.
+
+pub(crate) mod critical_path;
+mod dependency;
+mod derivation;
+mod frontier;
+mod order;
+mod rules;
+mod splice;
+#[cfg(test)]
+mod tests;
+mod thread;
+
+pub use self::dependency::{Dependency, Milestone, Step, Steps};
+pub(crate) use self::derivation::{Derivation, Facts};
+pub use self::order::{Order, Place, Precondition, StreamId};
+pub use self::splice::{Link, Links, Splice};
