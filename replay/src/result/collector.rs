@@ -10,6 +10,9 @@ use rustc_hash::FxHashMap;
 use crate::run::journal::Counters;
 use crate::run::shared::Run;
 
+/// The room that is left to a worker that has done nothing since the last collection.
+const IDLE_ROWS: usize = 64;
+
 #[derive(Default)]
 struct Inflow {
     /// Taken from the journal, but not yet passed on. `first` is the first one's sequence number.
@@ -57,6 +60,11 @@ impl Collector {
             let mut journal = post.journal.lock();
             inflow.rows =
                 journal.take_rows(horizon, std::mem::take(&mut inflow.rows).into()).into();
+            if inflow.rows.is_empty() {
+                // Otherwise every worker would keep the room that it needed at its busiest.
+                inflow.rows.shrink_to(IDLE_ROWS);
+                journal.rows.shrink_to(IDLE_ROWS);
+            }
             std::mem::swap(late, &mut journal.late);
             std::mem::swap(waits, &mut journal.waits);
             self.counters = self.counters.combine(journal.counters, u64::wrapping_add);

@@ -109,6 +109,8 @@ impl<'a, C: Clock> Worker<'a, C> {
     #[inline]
     fn refill(&mut self) -> Result<(), Obstacle> {
         if self.jobs.is_empty() {
+            // The next parcel brings its own room, and may be long in coming.
+            self.jobs = VecDeque::new();
             let look_again = |_| {
                 // The feeder rings only if this is set, so look once more after setting it.
                 self.run.posts[self.index].is_starved.store(true, Ordering::SeqCst);

@@ -6,7 +6,7 @@ use super::columns::{Table, read_table};
 use super::frame::Payload;
 use super::rows::{DependencyRow, WaitRow};
 use super::sections::{section, take_section};
-use super::thread_rows::{read_wake_ups, write_wake_ups};
+use super::thread_rows::{check_thread, read_wake_ups, write_wake_ups};
 use super::{Malformed, take};
 use crate::{
     Catalog, CpuSample, CpuTime, Dependency, Extents, File, FileId, Gap, Header, LoadSample, Note,
@@ -196,6 +196,10 @@ pub fn check_ends(
 #[inline]
 pub fn check_request(request: &Request, earliest: u64, catalog: &Catalog) -> Result<(), Malformed> {
     check_ends([request.accept, request.complete, request.reap], request.result, request.submit)?;
+    if let Some(delivery) = request.delivery {
+        check_thread(delivery.receiver())?;
+        delivery.helper().map_or(Ok(()), check_thread)?;
+    }
     if request.submit < earliest {
         Err("requests are not in submit order")
     } else if request.submit.max(request.due.unwrap_or(0)) > limits::TIME_NS {

@@ -144,8 +144,24 @@ pub fn read_wake_ups(mut bytes: &[u8], wake_ups: &mut Vec<WakeUp>) -> Result<(),
     Ok(())
 }
 
+/// For one that need not be in the catalog.
+#[inline]
+pub fn check_thread(id: ThreadId) -> Result<(), Malformed> {
+    if (id.0 as usize) < limits::NAMES {
+        Ok(())
+    } else {
+        Err("there are more threads than the limit of 1,048,576")
+    }
+}
+
 #[inline]
 pub fn check_wake_up(wake_up: &WakeUp, earliest: u64) -> Result<(), Malformed> {
+    if let Sleeper::Thread(id) = wake_up.sleeper {
+        check_thread(id)?;
+    }
+    if let Waker::Thread(id) | Waker::Parent(id) = wake_up.waker {
+        check_thread(id)?;
+    }
     if wake_up.time_ns < earliest {
         Err("wake-ups are not in time order")
     } else if wake_up.time_ns > limits::TIME_NS || wake_up.asleep_since > Some(wake_up.time_ns) {

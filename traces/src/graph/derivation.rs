@@ -1,9 +1,9 @@
 //! Goes through a trace's facts in time order, a chunk at a time, and tells the rules of each.
 
-use std::cmp::Ordering;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::agenda::Agenda;
 use super::dependency::{Dependency, Milestone};
 use super::frontier::{Chain, Node};
 use super::rules::Rules;
@@ -20,56 +20,34 @@ pub struct Facts<'a> {
     pub catalog: &'a Catalog,
 }
 
-/// What a row says of a time after its submit.
-enum Sequel {
-    CallEnds,
-    BatchIsAccepted,
-    HelperEnds(Node),
-    Delivered { receiver: ThreadId, completion: Completion, is_found_at_once: bool },
-}
-
-struct Upcoming {
-    time: u64,
-    request: RequestId,
+/// A call's return, or the end of its submitting.
+#[derive(Clone, Copy)]
+struct Return {
     thread: ThreadId,
-    sequel: Sequel,
+    /// If it is synchronous.
+    ends: Option<RequestId>,
 }
 
-impl Upcoming {
-    /// What ends inside a call does so before that returns.
-    #[inline]
-    fn rank(&self) -> (u64, bool, RequestId) {
-        (self.time, matches!(self.sequel, Sequel::BatchIsAccepted), self.request)
-    }
+/// What an asynchronous request's row says of its end.
+#[derive(Clone, Copy)]
+enum Ending {
+    ByHelper {
+        helper: ThreadId,
+        end: Node,
+    },
+    Delivered {
+        submitter: ThreadId,
+        receiver: ThreadId,
+        completion: Completion,
+        is_found_at_once: bool,
+    },
 }
-
-/// The earliest is the greatest.
-impl Ord for Upcoming {
-    #[inline]
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.rank().cmp(&self.rank())
-    }
-}
-
-impl PartialOrd for Upcoming {
-    #[inline]
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Upcoming {
-    fn eq(&self, other: &Self) -> bool {
-        self.rank() == other.rank()
-    }
-}
-
-impl Eq for Upcoming {}
 
 #[derive(Default)]
 pub struct Derivation {
     rules: Rules,
-    upcoming: BinaryHeap<Upcoming>,
+    returns: Agenda<Return>,
+    endings: Agenda<Ending>,
     /// In the order of their ends.
     waits: VecDeque<Wait>,
     /// Times in which events were lost, and the end of the last that has begun.
@@ -114,17 +92,21 @@ impl Derivation {
     fn advance(&mut self, time: u64, wake_ups: &mut &[WakeUp]) {
         loop {
             let next_wake_up = wake_ups.first().map_or(u64::MAX, |own| own.time_ns);
-            let next_sequel = self.upcoming.peek().map_or(u64::MAX, |own| own.time);
+            let next_ending = self.endings.next_time();
+            let next_return = self.returns.next_time();
             let next_wait = self.waits.front().map_or(u64::MAX, |own| own.end);
             let next_loss = self.losses.front().map_or(u64::MAX, |own| own.start);
-            let next = next_wake_up.min(next_sequel).min(next_wait).min(next_loss);
+            let next = next_wake_up.min(next_ending).min(next_return).min(next_wait).min(next_loss);
             if next > time {
                 return;
             }
+            // What ends inside a call does so before that returns.
             if next == next_loss {
                 self.lose();
-            } else if next == next_sequel {
-                self.follow_up();
+            } else if next == next_ending {
+                self.end_request();
+            } else if next == next_return {
+                self.end_call(next);
             } else if next == next_wait {
                 self.end_wait();
             } else if let Some(wake_up) = wake_ups.split_off_first() {
@@ -133,26 +115,36 @@ impl Derivation {
         }
     }
 
-    /// With the events go the reasons for where each thread is.
     fn lose(&mut self) {
         self.lost_until = self.lost_until.max(self.losses.pop_front().map(|times| times.end));
-        self.rules = Rules::default();
-        self.upcoming.clear();
+        self.rules.forget();
+        self.returns = Agenda::default();
+        self.endings = Agenda::default();
     }
 
     #[inline]
-    fn follow_up(&mut self) {
-        let Some(Upcoming { time, request, thread, sequel }) = self.upcoming.pop() else { return };
-        match sequel {
-            Sequel::CallEnds => self.rules.end_call(thread, request, time),
-            Sequel::BatchIsAccepted => self.rules.accept(thread, time),
-            Sequel::HelperEnds(end) => self.rules.serve(thread, end),
-            Sequel::Delivered { receiver, completion, is_found_at_once } => {
-                self.rules.deliver(thread, receiver, completion);
+    fn end_call(&mut self, now: u64) {
+        match self.returns.pop() {
+            Some(Return { thread, ends: Some(request) }) => {
+                self.rules.end_call(thread, request, now)
+            }
+            Some(Return { thread, ends: None }) => self.rules.accept(thread, now),
+            None => {}
+        }
+    }
+
+    #[inline]
+    fn end_request(&mut self) {
+        match self.endings.pop() {
+            Some(Ending::ByHelper { helper, end }) => self.rules.serve(helper, end),
+            Some(Ending::Delivered { submitter, receiver, completion, is_found_at_once }) => {
+                self.rules.deliver(submitter, receiver, completion);
                 if is_found_at_once {
-                    self.rules.thread(receiver, time).find_completions(time);
+                    let now = completion.delivered_at;
+                    self.rules.thread(receiver, now).find_completions(now);
                 }
             }
+            None => {}
         }
     }
 
@@ -175,7 +167,7 @@ impl Derivation {
             if !follows_in_call {
                 self.rules.begin_call(row.thread, id, row.submit, graph);
             }
-            self.expect(row.reap, id, row.thread, Sequel::CallEnds);
+            self.expect_return(row.reap, id, Return { thread: row.thread, ends: Some(id) });
             return;
         }
         if !row.flags.contains(Flags::HELD_BACK) {
@@ -183,7 +175,7 @@ impl Derivation {
             let before = thread.submit_call.replace(SubmitCall { batch: row.batch, last: id });
             if before.is_none_or(|call| call.batch != row.batch) {
                 self.rules.begin_call(row.thread, id, row.submit, graph);
-                self.expect(row.accept, id, row.thread, Sequel::BatchIsAccepted);
+                self.expect_return(row.accept, id, Return { thread: row.thread, ends: None });
             }
         }
         self.expect_delivery(id, row);
@@ -192,13 +184,16 @@ impl Derivation {
     #[inline]
     fn expect_delivery(&mut self, id: RequestId, row: &Request) {
         let Some(delivery) = row.delivery else { return };
+        if self.endings.len() >= limits::IN_FLIGHT {
+            return;
+        }
         let chain = match row.queue {
             Some(queue) if row.is_one_of_many() => Chain::Queue(queue),
             _ => Chain::Alone,
         };
         let end_at = |time: u64| Node { request: id, milestone: Milestone::End, time, chain };
         if let (Some(helper), Some(time)) = (delivery.helper(), row.complete) {
-            self.expect(Some(time), id, helper, Sequel::HelperEnds(end_at(time)));
+            self.endings.push((time, id.0), Ending::ByHelper { helper, end: end_at(time) });
             if row.reap.is_none() {
                 return;
             }
@@ -209,18 +204,21 @@ impl Derivation {
             delivered_at,
             finished_at: if row.flags.contains(Flags::CQE_TIME) { None } else { row.complete },
         };
-        let receiver = delivery.receiver();
-        let is_found_at_once = row.api == Api::Posix;
-        let sequel = Sequel::Delivered { receiver, completion, is_found_at_once };
-        self.expect(Some(delivered_at), id, row.thread, sequel);
+        let ending = Ending::Delivered {
+            submitter: row.thread,
+            receiver: delivery.receiver(),
+            completion,
+            is_found_at_once: row.api == Api::Posix,
+        };
+        self.endings.push((delivered_at, id.0), ending);
     }
 
     #[inline]
-    fn expect(&mut self, time: Option<u64>, request: RequestId, thread: ThreadId, sequel: Sequel) {
+    fn expect_return(&mut self, time: Option<u64>, id: RequestId, call: Return) {
         if let Some(time) = time
-            && self.upcoming.len() < limits::IN_FLIGHT
+            && self.returns.len() < limits::IN_FLIGHT
         {
-            self.upcoming.push(Upcoming { time, request, thread, sequel });
+            self.returns.push((time, id.0), call);
         }
     }
 }

@@ -8,6 +8,7 @@
 //!
 //! Each goes through a trace once, in bounded memory. A [`Splice`] closes the graph over rows that are left out.
 
+mod agenda;
 pub(crate) mod critical_path;
 mod dependency;
 mod derivation;

@@ -33,40 +33,73 @@ struct Work {
 
 #[derive(Default)]
 pub struct Rules {
-    threads: FxHashMap<ThreadId, Box<Thread>>,
+    threads: Vec<Thread>,
+    /// By id: where among those it was last put. Another may be there by now.
+    places: Vec<u32>,
     answers: FxHashMap<ClientId, Answer>,
     /// Of the last few threads that had a request move on, the newest last.
     work: ArrayVec<Work, 8>,
 }
 
-fn forget_quietest<K, V>(known: &mut FxHashMap<K, V>, active_at: impl Fn(&V) -> u64) {
-    let mut times = Vec::from_iter(known.values().map(&active_at));
-    let middle = *times.select_nth_unstable(MOST_REMEMBERED / 2).1;
-    known.retain(|_, own| active_at(own) > middle);
+/// The time up to which the quieter half were last active.
+fn median(times: impl Iterator<Item = u64>) -> u64 {
+    let mut times = Vec::from_iter(times);
+    let middle = times.len() / 2;
+    *times.select_nth_unstable(middle).1
 }
 
 impl Rules {
     /// A thread that is new here starts from where the others have got to.
-    #[inline]
+    #[inline(always)]
     pub fn thread(&mut self, id: ThreadId, now: u64) -> &mut Thread {
-        if self.threads.len() > MOST_REMEMBERED {
-            forget_quietest(&mut self.threads, |thread| thread.active_at);
-        }
-        self.threads.entry(id).or_insert_with(|| {
-            let edges = self.work.last().map(|work| Edge::place(work.latest)).into_iter().collect();
-            Box::new(Thread::new(id, Frontier { edges }, now))
-        })
+        let place = self.place_of(id).unwrap_or_else(|| self.meet(id, now));
+        &mut self.threads[place]
     }
 
-    #[inline]
+    #[inline(always)]
+    fn place_of(&self, id: ThreadId) -> Option<usize> {
+        let place = *self.places.get(id.0 as usize)? as usize;
+        (self.threads.get(place)?.id == id).then_some(place)
+    }
+
+    #[cold]
+    fn meet(&mut self, id: ThreadId, now: u64) -> usize {
+        if self.threads.len() >= MOST_REMEMBERED {
+            let quiet_until = median(self.threads.iter().map(|thread| thread.active_at));
+            self.threads.retain(|thread| thread.active_at > quiet_until);
+            for (place, thread) in (0..).zip(&self.threads) {
+                self.places[thread.id.0 as usize] = place;
+            }
+        }
+        self.places.resize(self.places.len().max(id.0 as usize + 1), 0);
+        self.places[id.0 as usize] = self.threads.len() as u32;
+        let edges = self.work.last().map(|work| Edge::place(work.latest)).into_iter().collect();
+        self.threads.push(Thread::new(id, Frontier { edges }, now));
+        self.threads.len() - 1
+    }
+
+    /// Events were lost, and with them the reasons for where each thread is.
+    pub fn forget(&mut self) {
+        self.threads.clear();
+        self.answers = FxHashMap::default();
+        self.work.clear();
+    }
+
+    #[inline(always)]
     fn worked(&mut self, thread: ThreadId, latest: Node) {
-        match self.work.iter().rposition(|work| work.thread == thread) {
-            Some(index) if index + 1 == self.work.len() => self.work.truncate(index),
+        match self.work.last_mut() {
+            Some(last) if last.thread == thread => last.latest = latest,
+            _ => self.change_worker(Work { thread, latest }),
+        }
+    }
+
+    fn change_worker(&mut self, new: Work) {
+        match self.work.iter().rposition(|work| work.thread == new.thread) {
             Some(index) => _ = self.work.remove(index),
             None if self.work.is_full() => _ = self.work.remove(0),
             None => {}
         }
-        self.work.push(Work { thread, latest });
+        self.work.push(new);
     }
 
     /// A thread begins a call with this request. Adds what that waited for to `graph`.
@@ -105,7 +138,7 @@ impl Rules {
 
     /// A replay starts with its first request, and so every thread starts from that.
     fn start_all_from(&mut self, first: Node) {
-        for thread in self.threads.values_mut() {
+        for thread in &mut self.threads {
             thread.frontier.reset(first);
         }
         for answer in self.answers.values_mut() {
@@ -154,7 +187,8 @@ impl Rules {
             Sleeper::Thread(id) => self.wake_thread(id, from, wake_up),
             Sleeper::Client(client) => {
                 if self.answers.len() > MOST_REMEMBERED {
-                    forget_quietest(&mut self.answers, |answer| answer.time);
+                    let quiet_until = median(self.answers.values().map(|answer| answer.time));
+                    self.answers.retain(|_, answer| answer.time > quiet_until);
                 }
                 if let Some(frontier) = from {
                     self.answers.insert(client, Answer { time: now, frontier });
@@ -182,10 +216,12 @@ impl Rules {
 
     fn wake_thread(&mut self, id: ThreadId, from: Option<Frontier>, wake_up: &WakeUp) {
         let now = wake_up.time_ns;
-        if matches!(wake_up.waker, Waker::Parent(_)) {
-            self.threads.remove(&id);
+        let mut is_new = self.place_of(id).is_none();
+        if let Waker::Parent(_) = wake_up.waker {
+            // Its id may have been another's.
+            *self.thread(id, now) = Thread::new(id, Frontier::default(), now);
+            is_new = true;
         }
-        let is_new = !self.threads.contains_key(&id);
         let thread = self.thread(id, wake_up.asleep_since.unwrap_or(now));
         let since = wake_up.asleep_since.unwrap_or(0).max(thread.active_at).min(now);
         thread.sleep(since, wake_up.is_reaping);
@@ -209,7 +245,7 @@ impl Rules {
             return thread.keep_pause(slept_ns);
         }
         let is_foreground = |work: &Work| {
-            let other = self.threads.get(&work.thread);
+            let other = self.place_of(work.thread).map(|place| &self.threads[place]);
             work.thread != id
                 && other.is_none_or(|other| other.sleepiness(now) < sleepiness / BACKGROUND)
         };

@@ -62,7 +62,7 @@ pub struct SubmitCall {
 }
 
 pub struct Thread {
-    chain: Chain,
+    pub id: ThreadId,
     pub frontier: Frontier,
     /// When it was last seen to do anything, or to wake.
     pub active_at: u64,
@@ -82,7 +82,7 @@ pub struct Thread {
 impl Thread {
     pub fn new(id: ThreadId, frontier: Frontier, now: u64) -> Self {
         Self {
-            chain: Chain::Thread(id),
+            id,
             frontier,
             active_at: now,
             submit_call: None,
@@ -99,7 +99,7 @@ impl Thread {
     /// It has reached a milestone of a request of its own.
     #[inline]
     pub fn reach(&mut self, request: RequestId, milestone: Milestone, time: u64) -> Node {
-        let node = Node { request, milestone, time, chain: self.chain };
+        let node = Node { request, milestone, time, chain: Chain::Thread(self.id) };
         self.frontier.reset(node);
         self.active_at = time;
         self.reached_at = time;
@@ -110,6 +110,12 @@ impl Thread {
 
     #[inline]
     pub fn deliver(&mut self, mut new: Completion) {
+        if let [only] = &mut self.completions[..]
+            && new.end.implies(&only.end)
+        {
+            *only = new;
+            return;
+        }
         if let Some(later) = self.completions.iter().find(|old| old.end.implies(&new.end)) {
             new.end = later.end;
         }
@@ -123,6 +129,12 @@ impl Thread {
     /// It has found, by now, whatever was delivered before then.
     #[inline]
     pub fn find_completions(&mut self, now: u64) {
+        if !self.completions.is_empty() {
+            self.find_any(now);
+        }
+    }
+
+    fn find_any(&mut self, now: u64) {
         let Some(&latest) = self.completions.iter().rfind(|own| own.delivered_at <= now) else {
             return;
         };
@@ -147,7 +159,7 @@ impl Thread {
             let edge =
                 Edge { from: *end, slack: found_at.saturating_sub(end.time), is_place: false };
             self.frontier.edges.retain(|old| !old.from.is(end));
-            self.frontier.add(edge, self.chain);
+            self.frontier.add(edge, Chain::Thread(self.id));
         }
         self.completions.retain(|own| own.delivered_at > now);
         self.active_at = self.active_at.max(found_at);
@@ -196,7 +208,7 @@ impl Thread {
     pub fn woken_by(&mut self, waker: &Frontier, slept_ns: u64) {
         self.frontier.waited(slept_ns);
         for &edge in &waker.edges {
-            self.frontier.add(edge, self.chain);
+            self.frontier.add(edge, Chain::Thread(self.id));
         }
         self.unexplained.outside_ns = 0;
     }
@@ -237,6 +249,6 @@ impl Thread {
     pub fn keep_place(&mut self, slept_ns: u64, work: Node) {
         self.frontier.edges.retain(|edge| !edge.is_place);
         self.frontier.waited(slept_ns);
-        self.frontier.add(Edge::place(work), self.chain);
+        self.frontier.add(Edge::place(work), Chain::Thread(self.id));
     }
 }

@@ -33,16 +33,12 @@ impl Line {
     }
 }
 
-fn stopped() -> Error {
-    Error::Stopped
-}
-
 struct StopOnPanic<'a>(&'a Line);
 
 impl Drop for StopOnPanic<'_> {
     fn drop(&mut self) {
         if thread::panicking() {
-            self.0.stop(stopped());
+            self.0.stop(Error::Stopped);
         }
     }
 }
@@ -88,7 +84,7 @@ impl<T> Stage<T> {
             failure.is_none() && self.next.load(Ordering::Relaxed) != turn.number
         };
         if moved.wait_while(lock(failure), must_wait).map_or(true, |failure| failure.is_some()) {
-            return Err(stopped());
+            return Err(Error::Stopped);
         }
         let result = work(&mut lock(&self.state))?;
         let _in_step = lock(failure);
