@@ -12,6 +12,9 @@ use iotape_traces::Privacy;
 
 use super::{Error, Result, cannot};
 
+/// A file is staged under its name and eight more bytes.
+const LONGEST_NAME: usize = 255 - 8;
+
 /// A file that appears whole, when it is committed, or not at all.
 pub struct Output {
     file: File,
@@ -104,10 +107,19 @@ impl Output {
                 return Err(Error::OutputIsNoFile(path.into()));
             }
             Ok(_) => return File::options().write(true).open(path).map(direct).map_err(failed),
+            Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+                return Err(Error::OutputIsNoFile(path.into()));
+            }
             Err(_) => mode,
         };
         // A link is followed, so that it is the file that is replaced and not the link.
         let real = path.canonicalize().unwrap_or_else(|_| path.into());
+        // These would otherwise show only at the commit, with all the work done.
+        if real.file_name().is_some_and(|name| name.len() > LONGEST_NAME) {
+            return Err(failed(rustix::io::Errno::NAMETOOLONG.into()));
+        }
+        fs::metadata("/proc/self/fd")
+            .map_err(cannot("write a file whole without /proc; mount that"))?;
         let mut options = AtomicWriteFile::options();
         options.read(true).mode(mode).preserve_mode(false).preserve_owner(false);
         let staged = options.open(&real).map_err(failed)?;
@@ -165,7 +177,12 @@ impl Output {
         // With the data safe first, the name is empty only for a moment.
         let claimed = self.file.sync_data().and_then(|()| File::create_new(&self.path));
         claimed.map_err(cannot(format_args!("write {:?}", self.path)))?;
-        self.commit()
+        let path = self.path.clone();
+        self.commit().inspect_err(|_| {
+            if fs::metadata(&path).is_ok_and(|claim| claim.len() == 0) {
+                _ = fs::remove_file(&path);
+            }
+        })
     }
 }
 

@@ -43,6 +43,15 @@ fn an_output_that_is_the_input_is_refused_under_any_name() {
 }
 
 #[test]
+fn an_output_that_could_not_be_put_in_place_is_refused_before_the_work() {
+    let bench = Bench::new();
+    bench.attempt("iotape synth -o missing/").refuses("needs the name of a file");
+    bench.attempt(&format!("iotape synth -o {}", "x".repeat(248))).refuses("cannot create");
+    bench.run(&format!("iotape synth -o {}", "x".repeat(247)));
+    assert!(!bench.path("missing").exists());
+}
+
+#[test]
 fn contradictory_options_name_both() {
     let bench = Bench::new();
     bench

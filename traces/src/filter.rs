@@ -160,6 +160,11 @@ impl Edit for Selection<'_> {
         self.times.contains(&time_ns)
     }
 
+    /// A thread that made no request has no process in the trace, so a part's total could not be whole.
+    fn keeps_cpu_times(&self) -> bool {
+        self.filter.pids.is_empty()
+    }
+
     /// They are as they were at the start, and a later part has written over them.
     fn keeps_extents(&self) -> bool {
         self.filter.from.is_none()

@@ -52,6 +52,11 @@ pub trait Edit {
         true
     }
 
+    /// Whether it has those CPU times.
+    fn keeps_cpu_times(&self) -> bool {
+        true
+    }
+
     /// Whether it has the extents of the files that it uses.
     fn keeps_extents(&self) -> bool {
         true
@@ -172,7 +177,9 @@ impl<E: Edit> Copier<E> {
         let keeps_thread_at = |time_ns: u64| E::IS_ALONE && self.edit.covers(time_ns);
         let copy = match event {
             Event::WakeUp(own) => keeps_thread_at(own.time_ns).then_some(event),
-            Event::CpuTime(own) => keeps_thread_at(own.time_ns).then_some(event),
+            Event::CpuTime(own) => {
+                (keeps_thread_at(own.time_ns) && self.edit.keeps_cpu_times()).then_some(event)
+            }
             // These are running totals, so a part needs those on either side of it.
             Event::Cpu(_) => E::IS_ALONE.then_some(event),
             Event::Wait(wait) => self.wait(wait, catalog, writer)?.map(Event::Wait),

@@ -129,6 +129,15 @@ fn the_other_troubles_are_named() {
         kinds(|request| request.reap = request.complete.map(|time| time + 20 * MS)),
         [FindingKind::LateReaping]
     );
+    let reaped_with_the_next = |minimum: u32| {
+        move |request: &mut Request| {
+            request.complete = Some(request.submit + 20 * MS);
+            request.reap = Some(request.submit + 41 * MS);
+            request.reap_minimum = minimum;
+        }
+    };
+    assert_eq!(kinds(reaped_with_the_next(1)), [FindingKind::LateReaping]);
+    assert_eq!(kinds(reaped_with_the_next(2)), []);
     assert_eq!(kinds(one_slow), [FindingKind::SlowRequest]);
     assert_eq!(kinds(|request| request.flags = Flags::IO_WQ), [FindingKind::IoWq]);
     assert_eq!(

@@ -25,6 +25,8 @@ const SETUP_DEFER_TASKRUN: u32 = 1 << 13;
 #[derive(Default)]
 pub struct Assignment {
     pub workers: usize,
+    /// The most recorded threads that were between their first request and their last at one time.
+    pub most_at_once: usize,
     pub worker_of: FxHashMap<ThreadId, usize>,
     pub slots: Vec<QueuePlan>,
     /// The slot that each worker uses for each recorded queue.
@@ -218,7 +220,14 @@ impl Assignment {
             usage.threads.iter().map(|(&id, &(first, last))| (first, last, id)).collect();
         threads.sort_unstable();
         let mut idlest_first = BinaryHeap::<Reverse<(u64, usize)>>::new();
+        let mut ends = BinaryHeap::new();
         for (first, last, id) in threads {
+            while ends.peek().is_some_and(|&Reverse(end)| end < first) {
+                ends.pop();
+            }
+            ends.push(Reverse(last));
+            self.most_at_once = self.most_at_once.max(ends.len());
+
             let is_full = idlest_first.len() == MOST_KEPT;
             let idlest = idlest_first.peek().map(|idlest| idlest.0);
             let is_crowd = usage.threads.len() > MANY;

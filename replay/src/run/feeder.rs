@@ -87,7 +87,7 @@ impl Feeder<'_> {
                 .fed
                 .load(Ordering::Relaxed)
                 .saturating_sub(state.collected.load(Ordering::Relaxed));
-            if !run.lookahead_is_full() && uncollected < run.lookahead() * 3 / 2 {
+            if !run.lookahead_is_full() && uncollected < run.lookahead * 3 / 2 {
                 return true;
             }
             std::thread::sleep(pause);

@@ -123,6 +123,8 @@ pub struct Run {
     pub writes: Arena,
     pub descriptors: Descriptors,
     pub state: State,
+    /// How many requests the feeder keeps ahead of the workers. Most of a run's memory goes with it.
+    pub lookahead: u64,
 }
 
 #[derive(Default)]
@@ -201,6 +203,7 @@ impl Run {
             writes: Arena::for_writes(usage.longest_write + slack, write_spread)?,
             descriptors: Descriptors::default(),
             state: State::default(),
+            lookahead: (2048 * assignment.most_at_once as u64).clamp(10_240, 24_576),
         })
     }
 
@@ -274,17 +277,12 @@ impl Run {
             && !self.has_queued_requests()
     }
 
-    /// How many requests the feeder keeps ahead of the workers. Most of a run's memory goes with it.
-    pub fn lookahead(&self) -> u64 {
-        (2048 * self.posts.len() as u64).clamp(10_240, 32_768)
-    }
-
     /// Whether the feeder can hand out nothing until some worker gets on with what it already has.
     pub fn lookahead_is_full(&self) -> bool {
         self.state
             .fed
             .load(Ordering::Relaxed)
             .saturating_sub(self.state.taken.load(Ordering::Relaxed))
-            >= self.lookahead()
+            >= self.lookahead
     }
 }

@@ -59,7 +59,7 @@ type Tally = FxHashMap<Key, u64>;
 #[derive(Clone)]
 enum Parent {
     /// A row that is still held, by its id, and the time up to which it was waited for.
-    Vertex(u64, u64),
+    Held(u64, u64),
     Folded(Arc<Tally>),
 }
 
@@ -104,7 +104,9 @@ impl Builder {
                 self.fold(2 * REACH);
             }
             let file = request.file.0 as usize;
-            self.path_of.resize(self.path_of.len().max(file + 1), None);
+            if file >= self.path_of.len() {
+                self.path_of.resize(file + 1, None);
+            }
             let path = *self.path_of[file].get_or_insert_with(|| {
                 let next = self.numbers.len() as u32;
                 *self.numbers.entry(chunk.catalog[request.file].path.clone()).or_insert(next)
@@ -124,16 +126,18 @@ impl Builder {
         };
         // One with none goes with the row before it, as it does in a replay.
         let parent = match dependencies.iter().filter_map(freed_at).max() {
-            Some((_, time, on)) => Parent::Vertex(on, time.min(request.submit)),
+            Some((_, time, on)) => Parent::Held(on, time.min(request.submit)),
             None if self.rows.is_empty() => Parent::Folded(Arc::default()),
-            None => Parent::Vertex(id - 1, 0),
+            None => Parent::Held(id - 1, 0),
         };
-        let seen = |milestone: Milestone| milestone.of(request).filter(|_| request.counts());
-        let times =
-            Milestone::ALL.map(|own| seen(own).unwrap_or(request.submit).min(self.window.end));
+        let times = match request.counts() {
+            true => [Some(request.submit), request.accept, request.end()],
+            false => [None; 3],
+        };
+        let times = times.map(|time| time.unwrap_or(request.submit).min(self.window.end));
         let end = times[Milestone::End as usize];
         if self.last.as_ref().is_none_or(|last| end >= last.0) {
-            self.last = Some((end, Parent::Vertex(id, end)));
+            self.last = Some((end, Parent::Held(id, end)));
         }
         self.rows.push(Vertex { key: (request.op as u8, Some(path)), times, parent });
     }
@@ -145,7 +149,7 @@ impl Builder {
         let earlier = loop {
             let (id, until) = match next {
                 Parent::Folded(earlier) => break earlier,
-                Parent::Vertex(id, until) => (id, until),
+                Parent::Held(id, until) => (id, until),
             };
             let row = &self.rows[(id - self.first_id) as usize];
             let time = tally.entry(row.key).or_default();
@@ -172,9 +176,10 @@ impl Builder {
 
     /// Lets go of the first `count` rows.
     fn fold(&mut self, count: usize) {
-        let boundary = self.first_id + count as u64;
+        let first_id = self.first_id;
+        let boundary = first_id + count as u64;
         let old_row = |parent: &Parent| match parent {
-            Parent::Vertex(id, _) if *id < boundary => Some((id - self.first_id) as usize),
+            Parent::Held(id, _) if *id < boundary => Some((id - first_id) as usize),
             _ => None,
         };
         // Branches join, and what lies before a join is added up once.
@@ -194,15 +199,21 @@ impl Builder {
             let tally = self.tally(&self.rows[index].parent, &known);
             known.insert(self.first_id + index as u64, tally);
         }
-        let folded = |parent: &Parent| match old_row(parent) {
-            Some(_) => Parent::Folded(self.tally(parent, &known)),
-            None => parent.clone(),
+        let folded = |builder: &Self, parent: &Parent| {
+            old_row(parent).map(|_| Parent::Folded(builder.tally(parent, &known)))
         };
-        let last = self.last.as_ref().map(|(end, parent)| (*end, folded(parent)));
-        let kept =
-            self.rows[count..].iter().map(|row| Vertex { parent: folded(&row.parent), ..*row });
-        self.rows = kept.collect();
-        self.last = last;
+        // A tally goes back through old rows alone, so the others can change in place.
+        for index in count..self.rows.len() {
+            if let Some(parent) = folded(self, &self.rows[index].parent) {
+                self.rows[index].parent = parent;
+            }
+        }
+        if let Some((end, parent)) = &self.last
+            && let Some(parent) = folded(self, parent)
+        {
+            self.last = Some((*end, parent));
+        }
+        self.rows.drain(..count);
         self.first_id = boundary;
     }
 

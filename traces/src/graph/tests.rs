@@ -89,7 +89,9 @@ impl Script {
         writer.add_file(File::new("data")).unwrap();
         writer.add_queue(Queue::new(Api::Uring)).unwrap();
         for row in &self.rows {
-            writer.event(Event::Thread(row.thread, Thread::default())).unwrap();
+            writer
+                .event(Event::Thread(row.thread, Thread::new(row.thread.0, 1, "worker")))
+                .unwrap();
         }
         let mut events = self.others.clone();
         events.extend(self.rows.iter().map(|row| (row.submit, Event::Request(*row))));
@@ -263,6 +265,8 @@ fn the_graph_goes_on_across_chunks_and_a_copy_keeps_the_facts() {
     let copy = filtered(&trace, |filter| filter.anonymize = true);
     assert!(copy.header().has_wake_ups && dependencies(&copy) == graph);
     assert_eq!(Analysis::of(&copy).unwrap().cpu_time_ns(), Some(20_000 * UNIT));
+    let one_process = filtered(&trace, |filter| filter.pids = vec![1]);
+    assert_eq!(Analysis::of(&one_process).unwrap().cpu_time_ns(), None);
 }
 
 #[test]

@@ -93,8 +93,10 @@ impl Evidence {
         }
         if let (Some(complete), Some(reap)) = (request.complete, request.reap) {
             let delay = reap.saturating_sub(complete);
+            // A wait for several may well last as long again as the first of them took.
+            let excused = (complete - submit) * if request.reap_minimum > 1 { 2 } else { 1 };
             // Time that the thread spent blocked in this request's call is that call's finding.
-            if delay >= NOTABLE_NS / 10 && delay > complete - submit && delay > 2 * slat {
+            if delay >= NOTABLE_NS / 10 && delay > excused && delay > 2 * slat {
                 self.reaping.add(request, complete, reap);
             }
         }
