@@ -20,7 +20,7 @@ pub enum Error {
     NoOffsets,
     /// An option is out of range, or contradicts another.
     #[error(transparent)]
-    Options(#[from] Flaw),
+    Options(#[from] OptionsFlaw),
     /// A word is none of an option's values, which are these.
     #[error("expected {0}")]
     UnknownWord(&'static str),
@@ -147,13 +147,13 @@ pub enum Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each has its message")]
-pub enum Flaw {
+pub enum OptionsFlaw {
     #[error("the speed must be between 0.001 and 1000000")]
     Speed,
     #[error("a speed has no meaning at the max pace; drop one of them")]
     SpeedAtMaxPace,
-    #[error("the depth must be between 1 and {}", crate::options::MOST_DEPTH)]
-    Depth,
+    #[error("the depth must be between 1 and {most}")]
+    Depth { most: u32 },
     #[error("a submit batch is `recorded` or a number; `all` is for reaping")]
     SubmitAll,
     #[error("the timeout must be longer than zero")]

@@ -42,7 +42,7 @@ mod stand_ins;
 #[cfg(feature = "unstable")]
 pub mod unstable;
 
-pub use error::{Error, Flaw};
+pub use error::{Error, OptionsFlaw};
 pub use options::{Batch, Cache, IoMode, Mechanism, Options, Pace, Placement, Setting, Timer};
 pub use progress::{Outcome, Progress};
 pub use replayer::Replayer;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Flaw};
+use crate::{Error, OptionsFlaw};
 
 /// Declares an enum that is spelled as one of a few words. The first is the default.
 macro_rules! words {
@@ -271,15 +271,15 @@ impl Options {
     /// Finds options that are out of range or contradict each other.
     pub fn check(&self) -> Result<(), Error> {
         let flaw = if !(1e-3..=1e6).contains(&self.speed) {
-            Flaw::Speed
+            OptionsFlaw::Speed
         } else if self.pace == Pace::Max && self.speed != 1.0 {
-            Flaw::SpeedAtMaxPace
+            OptionsFlaw::SpeedAtMaxPace
         } else if self.depth.is_some_and(|depth| !(1..=MOST_DEPTH).contains(&depth)) {
-            Flaw::Depth
+            OptionsFlaw::Depth { most: MOST_DEPTH }
         } else if self.submit_batch == Batch::All {
-            Flaw::SubmitAll
+            OptionsFlaw::SubmitAll
         } else if self.timeout.is_zero() {
-            Flaw::ZeroTimeout
+            OptionsFlaw::ZeroTimeout
         } else {
             return Ok(());
         };

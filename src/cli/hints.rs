@@ -1,8 +1,8 @@
 //! The flags that bear on each error and note of the libraries', which know of no command line.
 
-use iotape::lab::{self, headroom};
+use iotape::lab;
 use iotape_replay as replay;
-use iotape_traces::{self as traces, Note, NoteKind, synth};
+use iotape_traces::{self as traces, Note, NoteKind, WorkloadFlaw};
 
 fn with_flags(text: String, flags: Option<&str>) -> String {
     match flags {
@@ -39,7 +39,7 @@ fn of_traces(error: &traces::Error) -> Option<&'static str> {
         Damaged { .. } => "--salvage",
         BadRecord { .. } => "iotape import --skip-bad",
         EmptyWindow => "--from and --to",
-        Copies => "--copies",
+        Copies(_) => "--copies",
         FioFolder(_) => "--dir",
         Glob(_) => "--path",
         TooManyLogs(_) => "iotape import --logs runs",
@@ -48,8 +48,8 @@ fn of_traces(error: &traces::Error) -> Option<&'static str> {
     })
 }
 
-fn of_workload(flaw: synth::Flaw) -> Option<&'static str> {
-    use synth::Flaw::*;
+fn of_workload(flaw: WorkloadFlaw) -> Option<&'static str> {
+    use WorkloadFlaw::*;
     Some(match flaw {
         Size => "--size",
         LargerThanFile { .. } => "--size and --file-size",
@@ -69,12 +69,12 @@ fn of_workload(flaw: synth::Flaw) -> Option<&'static str> {
 
 fn of_replay(error: &replay::Error) -> Option<&'static str> {
     use replay::Error::*;
-    use replay::Flaw;
+    use replay::OptionsFlaw as Flaw;
     Some(match error {
         Trace(error) => return of_traces(error),
         Options(Flaw::Speed) => "--speed",
         Options(Flaw::SpeedAtMaxPace) => "--speed and --pace",
-        Options(Flaw::Depth) | OpenFiles(_) => "--depth",
+        Options(Flaw::Depth { .. }) | OpenFiles(_) => "--depth",
         Options(Flaw::SubmitAll) => "--submit-batch and --reap-batch",
         Options(Flaw::ZeroTimeout) => "--timeout",
         WarmupTooLong(_) => "--warmup",
@@ -91,8 +91,8 @@ fn of_replay(error: &replay::Error) -> Option<&'static str> {
 }
 
 fn of_lab(error: &lab::Error) -> Option<&'static str> {
-    use headroom::Flaw;
     use lab::Error::*;
+    use lab::HeadroomFlaw as Flaw;
     Some(match error {
         Trace(error) => return of_traces(error),
         Replay(error) => return of_replay(error),

@@ -1,7 +1,9 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::guest::Processor;
+use iotape_traces::text::plural;
+
+use super::guest::processor::Processor;
 
 /// Why an experiment could not be carried out.
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +29,7 @@ pub enum Error {
     Stuck(String, String),
     /// A search for headroom cannot be made.
     #[error(transparent)]
-    Headroom(#[from] super::headroom::Flaw),
+    Headroom(#[from] HeadroomFlaw),
     /// An output would replace an input.
     #[error("the output {0:?} is also an input; choose another")]
     OutputIsInput(PathBuf),
@@ -100,6 +102,30 @@ pub enum Error {
         /// What the system said.
         cause: io::Error,
     },
+}
+
+/// Why a search for headroom cannot be made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each has its message")]
+pub enum HeadroomFlaw {
+    #[error("headroom sets the pace and the speed itself; drop them")]
+    PaceOrSpeed,
+    #[error("the soaker would take from the headroom; drop it")]
+    Soaker,
+    #[error("the limit must be longer than zero")]
+    ZeroLimit,
+    #[error(
+        "the trace has no times, and so no load to multiply; a replay at the max pace gives the most that it can do"
+    )]
+    Untimed,
+    #[error(
+        "{} failed or fell short that had not in the trace, so the times mean nothing; `iotape replay` says why",
+        plural(*.0, "request")
+    )]
+    Spoiled(u64),
+    #[error("no request was timed; shorten the warm-up")]
+    AllWarmup,
 }
 
 /// The result of most of what is here.

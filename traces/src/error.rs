@@ -1,5 +1,7 @@
 use std::io;
 
+use crate::text;
+
 /// The result of most operations in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -52,13 +54,13 @@ pub enum Error {
     BadEvent(String),
     /// A synthetic workload makes no sense.
     #[error(transparent)]
-    Workload(#[from] crate::synth::Flaw),
+    Workload(#[from] WorkloadFlaw),
     /// A stretch of a trace ends before it starts.
     #[error("the stretch must start earlier than it ends")]
     EmptyWindow,
-    /// A [`Variation`](crate::Variation) has no copies, or too many.
-    #[error("there can be 1 to {} copies", crate::Variation::MOST_COPIES)]
-    Copies,
+    /// A [`Variation`](crate::Variation) has no copies, or more than this.
+    #[error("there can be 1 to {0} copies")]
+    Copies(u32),
     /// The crate was built without its `parquet` feature.
     #[error("this build has no Parquet support; build with the `parquet` feature")]
     NoParquet,
@@ -116,6 +118,37 @@ pub enum Error {
         /// What went wrong there.
         error: Box<Error>,
     },
+}
+
+/// Why a [`Workload`](crate::synth::Workload) cannot be made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each has its message")]
+pub enum WorkloadFlaw {
+    #[error("a size must be between 1 byte and 2 GiB, with weights above zero")]
+    Size,
+    #[error("a request of {} is larger than a file of {}", text::bytes(*size), text::bytes(*file_size))]
+    LargerThanFile { size: u64, file_size: u64 },
+    #[error("a count and a duration both say when to stop; give one")]
+    CountAndDuration,
+    #[error("a duration needs a rate; a closed loop has no times, so give it a count")]
+    DurationWithoutRate,
+    #[error("putting the writes first needs a count, and not a duration")]
+    WritesFirstWithDuration,
+    #[error("syncs follow writes, and with 100% of reads there are none")]
+    SyncsWithoutWrites,
+    #[error("putting the writes first needs writes, and with 100% of reads there are none")]
+    WritesFirstWithoutWrites,
+    #[error("the duration must be above zero")]
+    ZeroDuration,
+    #[error("the batch is larger than the depth")]
+    BatchOverDepth,
+    #[error("the share of reads must be between 0% and 100%")]
+    ReadShare,
+    #[error("the rate must be between 0.001 and a billion")]
+    Rate,
+    #[error("every count must be at least 1")]
+    Zero,
 }
 
 impl Error {

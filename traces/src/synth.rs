@@ -4,39 +4,9 @@ use std::io::Write;
 use std::time::Duration;
 
 use crate::{
-    Api, File, Header, Op, Origin, Queue, Request, Result, Summary, Thread, Writer, limits, text,
+    Api, File, Header, Op, Origin, Queue, Request, Result, Summary, Thread, WorkloadFlaw, Writer,
+    limits,
 };
-
-/// Why a [`Workload`] cannot be made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "each has its message")]
-pub enum Flaw {
-    #[error("a size must be between 1 byte and 2 GiB, with weights above zero")]
-    Size,
-    #[error("a request of {} is larger than a file of {}", text::bytes(*size), text::bytes(*file_size))]
-    LargerThanFile { size: u64, file_size: u64 },
-    #[error("a count and a duration both say when to stop; give one")]
-    CountAndDuration,
-    #[error("a duration needs a rate; a closed loop has no times, so give it a count")]
-    DurationWithoutRate,
-    #[error("putting the writes first needs a count, and not a duration")]
-    WritesFirstWithDuration,
-    #[error("syncs follow writes, and with 100% of reads there are none")]
-    SyncsWithoutWrites,
-    #[error("putting the writes first needs writes, and with 100% of reads there are none")]
-    WritesFirstWithoutWrites,
-    #[error("the duration must be above zero")]
-    ZeroDuration,
-    #[error("the batch is larger than the depth")]
-    BatchOverDepth,
-    #[error("the share of reads must be between 0% and 100%")]
-    ReadShare,
-    #[error("the rate must be between 0.001 and a billion")]
-    Rate,
-    #[error("every count must be at least 1")]
-    Zero,
-}
 
 /// Where each request falls in its file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -157,36 +127,36 @@ impl Workload {
         }
     }
 
-    fn check(&self) -> Result<(), Flaw> {
+    fn check(&self) -> Result<(), WorkloadFlaw> {
         let largest = self.sizes.iter().map(|&(size, _)| size).max().unwrap_or(0);
         let flaw = if self.sizes.iter().any(|&(size, weight)| size == 0 || weight == 0)
             || !(1..=limits::TRANSFER_BYTES).contains(&largest)
         {
-            Flaw::Size
+            WorkloadFlaw::Size
         } else if largest > self.file_size {
-            Flaw::LargerThanFile { size: largest, file_size: self.file_size }
+            WorkloadFlaw::LargerThanFile { size: largest, file_size: self.file_size }
         } else if self.count.is_some() && self.duration.is_some() {
-            Flaw::CountAndDuration
+            WorkloadFlaw::CountAndDuration
         } else if self.duration.is_some() && self.rate().is_none() {
-            Flaw::DurationWithoutRate
+            WorkloadFlaw::DurationWithoutRate
         } else if self.duration.is_some() && self.writes_first {
-            Flaw::WritesFirstWithDuration
+            WorkloadFlaw::WritesFirstWithDuration
         } else if self.sync_every.is_some() && self.read_share == 1.0 {
-            Flaw::SyncsWithoutWrites
+            WorkloadFlaw::SyncsWithoutWrites
         } else if self.writes_first && self.read_share == 1.0 {
-            Flaw::WritesFirstWithoutWrites
+            WorkloadFlaw::WritesFirstWithoutWrites
         } else if self.duration.is_some_and(|duration| duration.is_zero()) {
-            Flaw::ZeroDuration
+            WorkloadFlaw::ZeroDuration
         } else if self.batch > self.depth && self.rate().is_none() {
-            Flaw::BatchOverDepth
+            WorkloadFlaw::BatchOverDepth
         } else if !(0.0..=1.0).contains(&self.read_share) {
-            Flaw::ReadShare
+            WorkloadFlaw::ReadShare
         } else if self.rate().is_some_and(|rate| !(1e-3..=1e9).contains(&rate)) {
-            Flaw::Rate
+            WorkloadFlaw::Rate
         } else if [self.batch, self.jobs, self.files, self.sync_every.unwrap_or(1)].contains(&0)
             || self.count == Some(0)
         {
-            Flaw::Zero
+            WorkloadFlaw::Zero
         } else {
             return Ok(());
         };

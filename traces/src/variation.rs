@@ -45,7 +45,7 @@ impl Variation {
     /// Writes the changed trace to `out`.
     pub fn apply(&self, trace: &Trace, out: impl Write) -> Result<()> {
         if !(1..=Self::MOST_COPIES).contains(&self.copies) {
-            return Err(Error::Copies);
+            return Err(Error::Copies(Self::MOST_COPIES));
         }
         let mut header = trace.header().clone();
         header.notes.extend(self.converts_calls.then(|| NoteKind::CallsConverted.into()));

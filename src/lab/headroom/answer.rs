@@ -2,8 +2,8 @@
 
 use iotape_plot::{Panel, Spread, Unit};
 use iotape_traces::text::{self, duration, number};
+use serde::Serialize;
 
-use super::Outcome;
 use super::points::{Limit, Point, bracket, is_falling, uncertainty};
 use crate::lab::Experiment;
 use crate::lab::experiment::{IOPS, Measure};
@@ -21,6 +21,31 @@ const P99: Measure = Measure {
     unit: Unit::Time,
     read: |run| Some(run.response.quantile(0.99).filter(|_| run.backlog().is_none())? as f64),
 };
+
+/// What a search found. Each load is a multiple of the recorded one.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// Its runs, its table and its picture.
+    #[serde(skip)]
+    pub experiment: Experiment,
+    /// The greatest load that kept the limit, if any did.
+    pub factor: Option<f64>,
+    /// Up to this, every run did.
+    pub factor_low: Option<f64>,
+    /// From this on, none did.
+    pub factor_high: Option<f64>,
+    /// How many copies of the application the trace holds. Each has that load.
+    pub tenants: u32,
+    /// Beyond this, more load costs a greater share in time than it gains.
+    pub knee: Option<f64>,
+    /// The limit on p99.
+    pub limit_ns: u64,
+    /// Why more load broke it, if any did.
+    pub limited_by: Option<Limit>,
+    /// The loads that were tried, the lightest first.
+    pub points: Vec<Point>,
+}
 
 pub struct Answer {
     pub points: Vec<Point>,

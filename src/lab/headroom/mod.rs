@@ -9,15 +9,14 @@ use std::time::Duration;
 use iotape_replay::{Mechanism, Options, Pace, Replayer};
 use iotape_traces::NoteKind;
 use iotape_traces::stats::Analysis;
-use iotape_traces::text::plural;
-use serde::Serialize;
 
 use self::answer::Answer;
+pub use self::answer::Outcome;
 pub use self::points::{Limit, Point};
 use self::points::{bracket, is_falling};
 use super::experiment::IOPS;
 use super::runner::Runner;
-use super::{Candidate, Experiment, Result, Watcher, replay_into};
+use super::{Candidate, HeadroomFlaw, Result, Watcher, replay_into};
 
 const LIGHTEST: f64 = 1.0 / 16.0;
 const HEAVIEST: f64 = 65_536.0;
@@ -38,55 +37,6 @@ pub struct Headroom {
     pub runs: u32,
     /// Whether to run the tracer beside each replay.
     pub observe: bool,
-}
-
-/// What a search found. Each load is a multiple of the recorded one.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// Its runs, its table and its picture.
-    #[serde(skip)]
-    pub experiment: Experiment,
-    /// The greatest load that kept the limit, if any did.
-    pub factor: Option<f64>,
-    /// Up to this, every run did.
-    pub factor_low: Option<f64>,
-    /// From this on, none did.
-    pub factor_high: Option<f64>,
-    /// How many copies of the application the trace holds. Each has that load.
-    pub tenants: u32,
-    /// Beyond this, more load costs a greater share in time than it gains.
-    pub knee: Option<f64>,
-    /// The limit on p99.
-    pub limit_ns: u64,
-    /// Why more load broke it, if any did.
-    pub limited_by: Option<Limit>,
-    /// The loads that were tried, the lightest first.
-    pub points: Vec<Point>,
-}
-
-/// Why a search cannot be made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "each has its message")]
-pub enum Flaw {
-    #[error("headroom sets the pace and the speed itself; drop them")]
-    PaceOrSpeed,
-    #[error("the soaker would take from the headroom; drop it")]
-    Soaker,
-    #[error("the limit must be longer than zero")]
-    ZeroLimit,
-    #[error(
-        "the trace has no times, and so no load to multiply; a replay at the max pace gives the most that it can do"
-    )]
-    Untimed,
-    #[error(
-        "{} failed or fell short that had not in the trace, so the times mean nothing; `iotape replay` says why",
-        plural(*.0, "request")
-    )]
-    Spoiled(u64),
-    #[error("no request was timed; shorten the warm-up")]
-    AllWarmup,
 }
 
 struct Search<'a> {
@@ -122,15 +72,15 @@ impl Headroom {
         self.p99.as_nanos().min(u64::MAX.into()) as u64
     }
 
-    fn check(&self, replayer: &Replayer) -> Result<(), Flaw> {
+    fn check(&self, replayer: &Replayer) -> Result<(), HeadroomFlaw> {
         if self.options.pace != Pace::Recorded || self.options.speed != 1.0 {
-            Err(Flaw::PaceOrSpeed)
+            Err(HeadroomFlaw::PaceOrSpeed)
         } else if self.options.soak {
-            Err(Flaw::Soaker)
+            Err(HeadroomFlaw::Soaker)
         } else if self.p99.is_zero() {
-            Err(Flaw::ZeroLimit)
+            Err(HeadroomFlaw::ZeroLimit)
         } else if replayer.trace().header().untimed || replayer.recorded_span().is_zero() {
-            Err(Flaw::Untimed)
+            Err(HeadroomFlaw::Untimed)
         } else {
             Ok(())
         }
@@ -180,7 +130,7 @@ impl Search<'_> {
             if let Some(failed) =
                 runs.iter().find(|run| run.caveats.spoiled_requests() > run.totals.requests / 100)
             {
-                return Err(Flaw::Spoiled(failed.caveats.spoiled_requests()).into());
+                return Err(HeadroomFlaw::Spoiled(failed.caveats.spoiled_requests()).into());
             }
             // A busy machine only ever adds time, so a failure is confirmed and an easy success is not.
             if runs.iter().all(|run| p99(run) <= limit / 2)
@@ -191,7 +141,7 @@ impl Search<'_> {
         }
         let candidate = &self.runner.experiment.candidates[place];
         let run = median_run(candidate);
-        let times = run.response.percentiles().ok_or(Flaw::AllWarmup)?;
+        let times = run.response.percentiles().ok_or(HeadroomFlaw::AllWarmup)?;
         self.points.push(Point {
             factor,
             iops: candidate.median(IOPS),

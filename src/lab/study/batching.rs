@@ -3,8 +3,7 @@ use iotape_replay::{Batch, Cache, Mechanism};
 use iotape_traces::stats::Analysis;
 use iotape_traces::synth::{Pattern, Workload};
 
-use super::Figures;
-use super::design::{Design, Trial, change};
+use super::design::{Design, Figures, Trial, change};
 use crate::lab::experiment::{CPU, IOPS, Measure, SYSTEM, rounds};
 use crate::lab::{Candidate, Experiment, Result};
 

@@ -6,8 +6,7 @@ use iotape_traces::synth::{Pattern, Workload};
 use iotape_traces::text::{bytes, number};
 use serde_json::json;
 
-use super::Figures;
-use super::design::{Design, Trial, stretches};
+use super::design::{Design, Figures, Trial, stretches};
 use super::fit::Fit;
 use crate::lab::experiment::{IOPS, Measure};
 use crate::lab::{Candidate, Experiment, Result};

@@ -5,8 +5,7 @@ use iotape_traces::synth::{Pattern, Workload};
 use iotape_traces::text::number;
 use serde_json::json;
 
-use super::Figures;
-use super::design::{Design, Trial, stretches};
+use super::design::{Design, Figures, Trial, stretches};
 use crate::lab::experiment::{CPU, Measure, pairs_among, rounds};
 use crate::lab::{Candidate, Experiment, Result};
 

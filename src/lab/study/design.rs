@@ -9,6 +9,9 @@ use iotape_traces::{Request, Trace};
 
 use crate::lab::{Candidate, Result, RunFolder};
 
+/// Figures that are particular to one question, under their keys in JSON.
+pub type Figures = serde_json::Map<String, serde_json::Value>;
+
 /// How large to make a study, and whether to use the soaker.
 #[derive(Clone, Copy)]
 pub struct Design {

@@ -14,6 +14,7 @@ use std::path::Path;
 use iotape_replay::{Placement, Replayer};
 use iotape_traces::Trace;
 
+pub use self::design::Figures;
 use self::design::{Design, Trial};
 use super::runner::Runner;
 use super::runs::folder_name;
@@ -43,9 +44,6 @@ impl Question {
         self.into()
     }
 }
-
-/// Figures that are particular to one question, under their keys in JSON.
-pub type Figures = serde_json::Map<String, serde_json::Value>;
 
 /// What a study found.
 #[derive(Clone, Debug)]

@@ -2,8 +2,7 @@ use iotape_plot::{Panel, Unit};
 use iotape_replay::{Batch, Cache, Mechanism};
 use iotape_traces::synth::Workload;
 
-use super::Figures;
-use super::design::{Design, Trial, change};
+use super::design::{Design, Figures, Trial, change};
 use crate::lab::experiment::{CPU, IOPS, Measure, SOAKED, SWITCHES, SYSTEM, each, rounds, sampled};
 use crate::lab::{Candidate, Experiment, Result};
 
