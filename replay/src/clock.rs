@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use rustix::time::{ClockId, Timespec, clock_gettime};
@@ -17,16 +17,31 @@ pub trait Clock {
     fn sleep_until(&self, deadline: u64);
     /// One turn of a spin loop.
     fn relax(&self);
+    /// Computes until the thread has had this much more of a CPU.
+    fn work(&self, cpu_ns: u64);
 }
 
 /// The real clock, counted from a `CLOCK_MONOTONIC` reading.
 #[derive(Clone, Copy)]
-pub struct Monotonic(pub u64);
+pub struct Monotonic<'a> {
+    pub origin: u64,
+    /// The idle time that it has jumped over.
+    pub skipped_ns: &'a AtomicU64,
+}
 
-impl Clock for Monotonic {
+impl Clock for Monotonic<'_> {
     #[inline]
     fn now(&self) -> u64 {
-        monotonic_ns().saturating_sub(self.0)
+        monotonic_ns().saturating_sub(self.origin) + self.skipped_ns.load(Ordering::Relaxed)
+    }
+
+    fn work(&self, cpu_ns: u64) {
+        // Only the thread's own clock stops while it is preempted, and reading that is a system call.
+        let until = read(ClockId::ThreadCPUTime) + cpu_ns;
+        while let left @ 1.. = until.saturating_sub(read(ClockId::ThreadCPUTime)) {
+            let stretch = monotonic_ns() + left;
+            while monotonic_ns() < stretch {}
+        }
     }
 
     fn sleep_until(&self, deadline: u64) {
@@ -41,7 +56,12 @@ impl Clock for Monotonic {
 
 #[inline]
 pub fn monotonic_ns() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
+    read(ClockId::Monotonic)
+}
+
+#[inline]
+fn read(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 

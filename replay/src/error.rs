@@ -130,6 +130,21 @@ pub enum Error {
     /// One of the replay's threads panicked, in a mechanism or a policy of yours or by a fault of ours.
     #[error("a replay thread panicked")]
     Panicked,
+    /// The options are about queries, and the trace has none that can be replayed.
+    #[error(
+        "the trace has no queries that take turns, so it has no clients to pace; record the server while it serves, or change the speed instead"
+    )]
+    NoQueries,
+    /// A load was given for clients that have no rate of their own.
+    #[error(
+        "the recorded clients waited for each answer, and have no rate to multiply; say that they are paced to give them the recorded one"
+    )]
+    ClientsWait,
+    /// A number of CPUs was given for a trace that has no CPU times.
+    #[error(
+        "the trace does not say how much CPU the application used; record it again, or leave the number of CPUs out"
+    )]
+    NoCpuTimes,
     /// The stop flag was raised before the run began.
     #[error("stopped before the replay began")]
     Stopped,
@@ -148,6 +163,18 @@ pub enum Error {
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each has its message")]
 pub enum OptionsFlaw {
+    /// The load is out of range.
+    #[error("the load must be from 0.001 to 1,000,000")]
+    Load,
+    /// Waiting clients were given a load.
+    #[error("clients that wait for each answer have no rate to multiply; drop one of the two")]
+    LoadOfWaitingClients,
+    /// The number of CPUs is 0.
+    #[error("the application needs at least one CPU")]
+    NoCpus,
+    /// Something is set that only a prediction has.
+    #[error("clients, load and CPUs need the causal pace, at the recorded speed")]
+    NotCausal,
     #[error("the speed must be between 0.001 and 1000000")]
     Speed,
     #[error("a speed has no meaning at the max pace; drop one of them")]

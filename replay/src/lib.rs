@@ -43,7 +43,9 @@ mod stand_ins;
 pub mod unstable;
 
 pub use error::{Error, OptionsFlaw};
-pub use options::{Batch, Cache, IoMode, Mechanism, Options, Pace, Placement, Setting, Timer};
+pub use options::{
+    Batch, Cache, Clients, IoMode, Mechanism, Options, Pace, Placement, Setting, Timer,
+};
 pub use progress::{Outcome, Progress};
 pub use replayer::Replayer;
 pub use result::soaker::Soaker;

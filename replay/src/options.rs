@@ -93,12 +93,26 @@ words! {
 words! {
     /// When requests are sent.
     Pace {
+        /// Causal for a trace that has wake-ups, unless the speed is changed; otherwise recorded.
+        Auto = "auto",
         /// At their recorded times, whatever became of earlier ones.
         Recorded = "recorded",
         /// After what they waited for in the recording, and the recorded think time.
         Causal = "causal",
         /// As fast as the depth allows.
         Max = "max",
+    }
+}
+
+words! {
+    /// When a server's clients send their queries, under causal pacing.
+    Clients {
+        /// As the trace shows them to.
+        Auto = "auto",
+        /// At the recorded times, however slow the server is, as in production.
+        Paced = "paced",
+        /// As long after each answer as they did, as in a benchmark.
+        Waiting = "waiting",
     }
 }
 
@@ -161,6 +175,12 @@ words! {
         Timer = "timer",
         /// [`Options::cache`]
         Cache = "cache",
+        /// [`Options::clients`]
+        Clients = "clients",
+        /// [`Options::load`]
+        Load = "load",
+        /// [`Options::cpus`]
+        Cpus = "cpus",
     }
 }
 
@@ -226,6 +246,14 @@ pub struct Options {
     pub pace: Pace,
     /// Divides recorded times.
     pub speed: f64,
+    /// When a server's clients send their queries.
+    pub clients: Clients,
+    /// Multiplies the rate of paced clients.
+    pub load: f64,
+    /// How many CPUs the application is to have. By default as many as it had.
+    pub cpus: Option<u32>,
+    /// Whether the run's clock jumps over stretches in which nothing is under way.
+    pub skip_idle: bool,
     /// The most requests in flight on each queue. With [`Pace::Max`] it defaults to the recorded depth.
     pub depth: Option<u32>,
     /// How deadlines are awaited.
@@ -251,8 +279,12 @@ impl Default for Options {
             submit_window: None,
             reap_batch: Batch::Recorded,
             reap_window: None,
-            pace: Pace::Recorded,
+            pace: Pace::Auto,
             speed: 1.0,
+            clients: Clients::Auto,
+            load: 1.0,
+            cpus: None,
+            skip_idle: false,
             depth: None,
             timer: Timer::Precise,
             cache: Cache::Recorded,
@@ -274,6 +306,16 @@ impl Options {
             OptionsFlaw::Speed
         } else if self.pace == Pace::Max && self.speed != 1.0 {
             OptionsFlaw::SpeedAtMaxPace
+        } else if !(1e-3..=1e6).contains(&self.load) {
+            OptionsFlaw::Load
+        } else if self.cpus == Some(0) {
+            OptionsFlaw::NoCpus
+        } else if self.load != 1.0 && self.clients == Clients::Waiting {
+            OptionsFlaw::LoadOfWaitingClients
+        } else if self.is_for_prediction()
+            && (matches!(self.pace, Pace::Recorded | Pace::Max) || self.speed != 1.0)
+        {
+            OptionsFlaw::NotCausal
         } else if self.depth.is_some_and(|depth| !(1..=MOST_DEPTH).contains(&depth)) {
             OptionsFlaw::Depth { most: MOST_DEPTH }
         } else if self.submit_batch == Batch::All {
@@ -284,6 +326,11 @@ impl Options {
             return Ok(());
         };
         Err(flaw.into())
+    }
+
+    /// Whether it sets something that only a causal replay has.
+    pub(crate) fn is_for_prediction(&self) -> bool {
+        self.clients != Clients::Auto || self.load != 1.0 || self.cpus.is_some()
     }
 }
 

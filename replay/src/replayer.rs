@@ -6,9 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use iotape_traces::graph::Profile;
 use iotape_traces::{Api, Header, Note, NoteKind, Origin, Trace};
 
 use crate::mechanism::{self, SharedPoller};
+use crate::plan::application::Application;
 use crate::plan::assignment::{Assignment, QueuePlan};
 use crate::plan::reach::Reach;
 use crate::plan::usage::Usage;
@@ -105,9 +107,17 @@ impl Replayer {
         self.usage.requests
     }
 
-    /// The time from its first submit to its last.
+    /// The time from its first submit or query to its last.
     pub fn recorded_span(&self) -> std::time::Duration {
-        std::time::Duration::from_nanos(self.usage.last_submit - self.usage.first_submit)
+        let last_answer = self.usage.profile.served_ns.map_or(0, |(_, last)| last);
+        std::time::Duration::from_nanos(
+            self.usage.last_submit.max(last_answer) - self.usage.began(),
+        )
+    }
+
+    /// What the trace says of its application's clients and CPUs.
+    pub fn profile(&self) -> &Profile {
+        &self.usage.profile
     }
 
     /// Checks that the scratch files are allowed and will fit, and returns the bytes they need.
@@ -127,6 +137,7 @@ impl Replayer {
     /// Whether a run with these options can be made here, without making it.
     pub fn check(&mut self, options: &Options) -> Result<(), Error> {
         options.check()?;
+        Application::of(&self.usage, &self.usage.resolved(options), 0)?;
         options.mechanism.check()?;
         if options.mechanism != Mechanism::Null {
             self.plan()?;
@@ -136,14 +147,14 @@ impl Replayer {
 
     /// A warning, if `setting` would have a bearing on none or few of the requests in such a run.
     pub fn shortfall(&self, setting: Setting, options: &Options) -> Option<Note> {
-        self.reach(options).shortfall(setting)
+        self.reach(&self.usage.resolved(options)).shortfall(setting)
     }
 
     /// Replays the trace once, and writes the result to `out` as a trace.
     pub fn run(&mut self, options: &Options, out: impl Write) -> Result<Outcome, Error> {
         let mut header = self.header.clone();
-        header.notes.extend(self.reach(options).notes());
-        let mut options = options.clone();
+        let mut options = self.usage.resolved(options);
+        header.notes.extend(self.reach(&options).notes());
         if self.custom_mechanism.is_some() {
             // For its shape: a queue for each thread.
             options.mechanism = Mechanism::Sync;
@@ -163,7 +174,7 @@ impl Replayer {
         let mut usable = HashMap::new();
         let assignment = Assignment::of(&self.usage, &options, |mechanism| {
             *usable.entry(mechanism).or_insert_with(|| self.check_mechanism(mechanism).is_ok())
-        });
+        })?;
         let mut run = self.open_queues(&assignment, &options)?;
 
         let mut monitor = |progress| {
@@ -204,6 +215,7 @@ impl Replayer {
             settings.submit_batch = "custom".into();
             settings.reap_batch = "custom".into();
         }
+        header.has_turns = settings.clients.is_some();
         header.host.libc = Some(mechanism::libc_version());
         header.notes.extend(description::notes(&feeder));
         let definitions = description::definitions(&feeder, &run, scratch)?;

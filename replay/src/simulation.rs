@@ -54,6 +54,10 @@ impl Clock for Simulated {
     fn relax(&self) {
         self.now.fetch_add(1, Relaxed);
     }
+
+    fn work(&self, cpu_ns: u64) {
+        self.now.fetch_add(cpu_ns, Relaxed);
+    }
 }
 
 /// Takes `scale` nanoseconds for each byte of a request, however many are in flight.
@@ -201,7 +205,8 @@ fn simulate_with(
     }
     let trace = Trace::from_bytes(writer.finish(&Summary::default()).unwrap()).unwrap();
     let usage = Usage::of(&trace).unwrap();
-    let assignment = Assignment::of(&usage, options, |_| true);
+    let options = &usage.resolved(options);
+    let assignment = Assignment::of(&usage, options, |_| true).unwrap();
     let clock = Simulated::default();
     let mut open = |_: &_| {
         let device: Box<dyn Queue> =
@@ -216,7 +221,7 @@ fn simulate_with(
     for (index, post) in run.posts.iter().enumerate() {
         let ((inbox, jobs), woken) = (mpsc::channel(), Arc::<Woken>::default());
         inboxes.push(inbox);
-        post.bell.0.set(woken.clone().into()).unwrap();
+        post.bell.waker.set(woken.clone().into()).unwrap();
         let mut worker = Worker::new(&run, index, clock.clone(), jobs);
         actors.push(Actor {
             step: Box::new(move || worker.step().unwrap()),

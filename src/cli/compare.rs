@@ -44,7 +44,7 @@ pub struct Rules {
     /// The smallest change that counts as better or worse
     #[arg(long, default_value = "10%", value_parser = units::percent, value_name = "PERCENT")]
     threshold: f64,
-    /// The figures that decide [default: p50 and p99 of each operation and, in a closed loop, throughput]
+    /// The figures that decide [default: the queries' p50 and p99 if there are any; otherwise p50 and p99 of each operation and, in a closed loop, throughput]
     #[arg(long, value_delimiter = ',', value_parser = units::one_of(Figure::ALL, Figure::name), value_name = "FIGURES")]
     by: Option<Vec<Figure>>,
     /// Judge by times even where the CPU was emulated, and they say little of real hardware

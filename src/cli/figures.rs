@@ -20,6 +20,7 @@ pub fn time(nanoseconds: Option<u64>) -> String {
 pub fn say_summary(analysis: &Analysis) -> Result<()> {
     let totals = &analysis.totals;
     say(analysis.description().join(" · "))?;
+    analysis.service().iter().try_for_each(say)?;
     let speed = analysis.iops().zip(analysis.bandwidth());
     let speed = speed.map_or_else(String::new, |(iops, bandwidth)| {
         format!(
@@ -97,6 +98,7 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
     if let Some(time) = analysis.cpu_time_ns() {
         say(format!("the traced threads spent {} on a CPU", duration(time)))?;
     }
+    analysis.other_waits.text().iter().try_for_each(say)?;
     analysis.caching().iter().try_for_each(say)?;
     if let Some(counts) = &analysis.kernel_counts {
         let (read, written) = (bytes(counts.bytes_read), bytes(counts.bytes_written));
@@ -116,7 +118,9 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
         ))?;
     }
     analysis.caveats.remarks().try_for_each(|note| say(crate::hints::note(note)))?;
-    analysis.warnings().iter().try_for_each(|warning| say(format!("caution: {warning}")))?;
+    crate::hints::warnings(analysis)
+        .iter()
+        .try_for_each(|warning| say(format!("caution: {warning}")))?;
     analysis.critical_path.iter().try_for_each(|path| say(&path.text))?;
     analysis.findings.iter().try_for_each(|finding| say(format!("finding: {}", finding.text)))?;
     if analysis.findings.is_empty() {
@@ -277,7 +281,11 @@ fn say_groups<'a>(
 
 /// A row for each named run.
 pub fn say_runs<'a>(runs: impl IntoIterator<Item = (String, &'a Analysis)>) -> Result<()> {
+    let runs = Vec::from_iter(runs);
+    let has_queries = runs.iter().any(|(_, run)| run.queries.is_some());
     let line = |(name, run): (String, &Analysis)| {
+        let of_queries =
+            |share: f64| time(run.queries.as_ref().and_then(|own| own.latency.quantile(share)));
         let (at, end) = (run.totals.percentiles(), run.latency_end.map_or("-", |end| end.name()));
         let times = [at.map(|at| at.p50), at.map(|at| at.p99), at.map(|at| at.max)];
         let late = [&run.lag, &run.response].map(|times| match run.backlog() {
@@ -292,9 +300,10 @@ pub fn say_runs<'a>(runs: impl IntoIterator<Item = (String, &'a Analysis)>) -> R
             .chain(times.map(time))
             .chain(late)
             .chain([time(cpu), count(run.totals.errors)])
+            .chain(has_queries.then(|| [0.5, 0.99].map(of_queries)).into_iter().flatten())
             .collect()
     };
-    let heading = row([
+    let mut heading = row([
         "",
         "requests",
         "IOPS",
@@ -307,6 +316,9 @@ pub fn say_runs<'a>(runs: impl IntoIterator<Item = (String, &'a Analysis)>) -> R
         "CPU/req",
         "errors",
     ]);
+    if has_queries {
+        heading.extend(row(["query p50", "query p99"]));
+    }
     say_table(&[heading].into_iter().chain(runs.into_iter().map(line)).collect::<Vec<_>>())
 }
 
@@ -315,7 +327,7 @@ pub fn tell_troubles<'a>(runs: impl IntoIterator<Item = &'a Analysis>) {
     let mut told = std::collections::BTreeSet::new();
     for run in runs {
         let notes = run.caveats.remarks().map(|note| (note.text.clone(), crate::hints::note(note)));
-        let warnings = run.warnings().into_iter().map(|warning| {
+        let warnings = crate::hints::warnings(run).into_iter().map(|warning| {
             (
                 warning.replace(|c: char| c.is_ascii_digit() || c == ',' || c == '.', ""),
                 format!("warning: {warning}"),

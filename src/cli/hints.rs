@@ -2,6 +2,7 @@
 
 use iotape::lab;
 use iotape_replay as replay;
+use iotape_traces::stats::Analysis;
 use iotape_traces::{self as traces, Note, NoteKind, WorkloadFlaw};
 
 fn with_flags(text: String, flags: Option<&str>) -> String {
@@ -16,10 +17,21 @@ pub fn note(note: &Note) -> String {
         Some(NoteKind::AssumedDepth { .. }) => Some("--depth"),
         Some(NoteKind::TakenAsDirect) => Some("iotape replay --io"),
         Some(NoteKind::UnqueuedDevices) => Some("iotape import --events issue"),
+        Some(NoteKind::Pipelined | NoteKind::ClientsGuessed { .. }) => Some("--clients"),
         Some(NoteKind::JobsOrRuns) => Some("iotape import --logs"),
         _ => None,
     };
     with_flags(format!("{}: {note}", if note.warning { "warning" } else { "note" }), flags)
+}
+
+/// Those of a run, as its analysis words them.
+pub fn warnings(run: &Analysis) -> Vec<String> {
+    let backlog = run.backlog().map(|backlog| backlog.text);
+    let flagged = |warning: String| {
+        let is_backlog = backlog.as_ref() == Some(&warning);
+        with_flags(warning, is_backlog.then_some("--pace causal and --speed"))
+    };
+    run.warnings().into_iter().map(flagged).collect()
 }
 
 pub fn error(error: &anyhow::Error) -> String {
@@ -76,6 +88,11 @@ fn of_replay(error: &replay::Error) -> Option<&'static str> {
         Options(Flaw::SpeedAtMaxPace) => "--speed and --pace",
         Options(Flaw::Depth { .. }) | OpenFiles(_) => "--depth",
         Options(Flaw::SubmitAll) => "--submit-batch and --reap-batch",
+        Options(Flaw::Load) => "--load",
+        Options(Flaw::LoadOfWaitingClients) | ClientsWait => "--load and --clients",
+        Options(Flaw::NoCpus) | NoCpuTimes => "--cpus",
+        Options(Flaw::NotCausal) => "--pace and --speed",
+        NoQueries => "--clients, --load and --speed",
         Options(Flaw::ZeroTimeout) => "--timeout",
         WarmupTooLong(_) => "--warmup",
         Unsupported { .. } => "--mechanism, --depth and --io",
@@ -99,7 +116,8 @@ fn of_lab(error: &lab::Error) -> Option<&'static str> {
         NothingToCompare => "--runs",
         Headroom(Flaw::PaceOrSpeed) => "--pace and --speed",
         Headroom(Flaw::Soaker) => "--soak",
-        Headroom(Flaw::ZeroLimit) => "--p99",
+        Headroom(Flaw::ZeroLimit) => "--p99 and --query-p99",
+        Headroom(Flaw::QueriesNotCausal) => "--pace, --speed, --load and --clients",
         Headroom(Flaw::Untimed) => "iotape replay --pace max",
         Headroom(Flaw::AllWarmup) => "--warmup",
         OutputIsInput(_) | OutputIsNoFile(_) | Output { .. } => "-o",

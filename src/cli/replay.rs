@@ -1,4 +1,5 @@
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use iotape::lab::{RunFolder, replay_into};
@@ -7,16 +8,19 @@ use iotape_traces::stats::Analysis;
 use iotape_traces::{Trace, text};
 use serde_json::json;
 
-use crate::console::{self, tell, warn};
+use crate::console::{self, span, tell, warn};
 use crate::figures;
 use crate::input::{self, Reading, name_of};
 use crate::replay_flags::{Files, Settings};
 
 pub const EXAMPLES: &str = "iotape replay app.iotape --dir /mnt/test -o run.iotape
 iotape replay app.iotape --mechanism uring-wait --submit-batch 8 -o run.iotape
-iotape replay app.iotape --pace causal --runs 10 -o before";
+iotape replay db.iotape --dir /mnt/test --load 2 --skip-idle
+iotape replay app.iotape --runs 10 -o before";
 
-/// Repeat a trace's I/O on scratch files, to see how this disk, kernel or way of doing I/O would serve it
+const TELL_EVERY: Duration = Duration::from_secs(20);
+
+/// Repeat a trace's I/O on scratch files, to predict how this disk, kernel or way of doing I/O would serve the application and its clients
 #[derive(clap::Args)]
 pub struct Args {
     /// A trace, or a file that can be imported
@@ -76,6 +80,7 @@ pub fn run(args: Args) -> Result<u8> {
         .transpose()?;
     let bar = console::progress_bar("{msg} [{bar:30}] {percent}%, about {eta} left");
     let shown = bar.clone();
+    let mut told_at = Instant::now();
     replayer.stop_on(stop);
     replayer.on_progress(move |progress| {
         let (message, done, total) = match progress {
@@ -89,6 +94,11 @@ pub fn run(args: Args) -> Result<u8> {
             shown.set_message(message);
         }
         shown.set_position(done);
+        // Where there is no terminal for the bar, a line now and then shows that it lives.
+        if shown.is_hidden() && told_at.elapsed() >= TELL_EVERY && total > 0 {
+            told_at = Instant::now();
+            tell(format!("{message}: {}%, about {} left", done * 100 / total, span(shown.eta())));
+        }
     });
 
     let (mut runs, mut stuck) = (Vec::new(), Vec::new());
@@ -115,11 +125,14 @@ pub fn run(args: Args) -> Result<u8> {
             figures::say_runs(
                 (1..).zip(&runs).map(|(number, run)| (format!("run {number}"), run)),
             )?;
-            let mut by_length = Vec::from_iter(&runs);
-            by_length.sort_by_key(|run| run.duration_ns);
+            let mut in_order = Vec::from_iter(&runs);
+            in_order.sort_by_key(|run| match (&run.queries, run.keeps_up()) {
+                (Some(queries), Some(true)) => (false, queries.latency.quantile(0.99)),
+                _ => (true, Some(run.duration_ns)),
+            });
             // The median run speaks for them all, unless one was spoiled.
             let spoiled = runs.iter().find(|run| run.why_no_prediction().is_some());
-            figures::say_prediction(spoiled.unwrap_or(by_length[runs.len() / 2]))?
+            figures::say_prediction(spoiled.unwrap_or(in_order[runs.len() / 2]))?
         }
         (false, None) => figures::say_summary(&runs[0])?,
     }
@@ -127,7 +140,7 @@ pub fn run(args: Args) -> Result<u8> {
         figures::tell_troubles(&runs);
     } else if !std::io::IsTerminal::is_terminal(&std::io::stdout()) {
         // The summary has them too, but nobody may be reading it.
-        runs[0].warnings().iter().for_each(warn);
+        crate::hints::warnings(&runs[0]).iter().for_each(warn);
     }
     args.output.iter().for_each(|output| tell(format!("wrote {}", name_of(output))));
     stuck.first().map_or(Ok(0), |stuck| {

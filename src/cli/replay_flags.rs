@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use iotape::lab::grid::{Choice, Grid};
-use iotape_replay::{Batch, Cache, IoMode, Mechanism, Options, Pace, Placement, Timer};
+use iotape_replay::{Batch, Cache, Clients, IoMode, Mechanism, Options, Pace, Placement, Timer};
 use iotape_traces::{Trace, Variation};
 
 use crate::units::{self, one_of};
@@ -29,12 +29,24 @@ pub struct Settings {
     /// Stop waiting for a whole --reap-batch after this long
     #[arg(long, value_delimiter = ',', value_parser = units::duration, value_name = "TIME")]
     reap_window: Vec<Duration>,
-    /// When to send each request: at its `recorded` time; `causal`, once what it waited for is done, which predicts the run time; or at the `max` rate [default: recorded]
+    /// When to send each request: `causal`, once what it waited for is done, which predicts what the application would do; at its `recorded` time; or at the `max` rate. `auto` is causal for a recording that has wake-ups, unless --speed is given [default: auto]
     #[arg(long, value_delimiter = ',', value_parser = one_of(Pace::ALL, Pace::name))]
     pace: Vec<Pace>,
     /// Replay this many times as fast [default: 1]
     #[arg(long, value_delimiter = ',', value_name = "FACTOR")]
     speed: Vec<f64>,
+    /// Whether a server's clients are `paced`, and ask at their own times as in production, or `waiting` for each answer as in a benchmark [default: auto]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(Clients::ALL, Clients::name))]
+    clients: Vec<Clients>,
+    /// Have a server's paced clients send this many times as many queries a second [default: 1]
+    #[arg(long, value_delimiter = ',', value_name = "FACTOR")]
+    load: Vec<f64>,
+    /// Give the application this many CPUs [default: as many as it had]
+    #[arg(long, value_delimiter = ',', value_name = "N")]
+    cpus: Vec<u32>,
+    /// Do not wait out the stretches in which nothing is under way; they still count in the times
+    #[arg(long, conflicts_with_all = ["observe", "soak"])]
+    skip_idle: bool,
     /// The most requests that one queue may have under way at once [default with --pace max: as recorded]
     #[arg(long, value_delimiter = ',', value_name = "N")]
     depth: Vec<u32>,
@@ -64,6 +76,7 @@ impl Settings {
         let mut base = Options::default();
         base.timeout = self.timeout;
         base.soak = self.soak;
+        base.skip_idle = self.skip_idle;
         base.warmup = self.warmup.unwrap_or_default();
         let mut grid = Grid::default();
         grid.mechanism = self.mechanism.clone();
@@ -76,6 +89,9 @@ impl Settings {
         grid.depth = self.depth.clone();
         grid.timer = if self.timer.is_empty() { vec![timer] } else { self.timer.clone() };
         grid.cache = self.cache.clone();
+        grid.clients = self.clients.clone();
+        grid.load = self.load.clone();
+        grid.cpus = self.cpus.clone();
         Ok(grid.choices(&base)?)
     }
 

@@ -86,7 +86,10 @@ pub fn run(mut args: Args) -> Result<u8> {
     let runs = |choice: &Choice| {
         f64::from(sweep.runs) * dirs.len() as f64 * if choice.options.soak { 2.0 } else { 1.0 }
     };
-    let paced: f64 = choices.iter().map(|choice| runs(choice) / choice.options.speed).sum();
+    let paced: f64 = choices
+        .iter()
+        .map(|choice| runs(choice) / choice.options.speed / choice.options.load)
+        .sum();
     let estimate = match choices.iter().any(|choice| choice.options.pace == Pace::Max)
         || trace.header().untimed
     {

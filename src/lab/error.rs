@@ -109,6 +109,11 @@ pub enum Error {
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each has its message")]
 pub enum HeadroomFlaw {
+    /// The options would not let it set the clients' load.
+    #[error(
+        "the search paces the clients itself, at the causal pace and the recorded speed; leave those settings out"
+    )]
+    QueriesNotCausal,
     #[error("headroom sets the pace and the speed itself; drop them")]
     PaceOrSpeed,
     #[error("the soaker would take from the headroom; drop it")]

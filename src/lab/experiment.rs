@@ -55,6 +55,22 @@ pub(super) fn sampled(run: &Analysis) -> Option<&Cost> {
 
 pub(super) const IOPS: Measure =
     Measure { heading: "IOPS", unit: Unit::Count, read: Analysis::iops };
+pub(super) const QUERY_P50: Measure = Measure {
+    heading: "query p50",
+    unit: Unit::Time,
+    read: |run| Some(run.queries.as_ref()?.latency.quantile(0.5)? as f64),
+};
+/// A server that could not keep up has none.
+pub(super) const QUERY_P99: Measure = Measure {
+    heading: "query p99",
+    unit: Unit::Time,
+    read: |run| match run.keeps_up() {
+        Some(false) => None,
+        _ => Some(run.queries.as_ref()?.latency.quantile(0.99)? as f64),
+    },
+};
+pub(super) const QUERY_RATE: Measure =
+    Measure { heading: "queries/s", unit: Unit::Count, read: |run| run.queries.as_ref()?.rate() };
 pub(super) const CPU: Measure = Measure {
     heading: "CPU/req",
     unit: Unit::Time,

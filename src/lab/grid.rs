@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use iotape_replay::{Batch, Cache, Mechanism, Options, Pace, Setting, Timer};
+use iotape_replay::{Batch, Cache, Clients, Mechanism, Options, Pace, Setting, Timer};
 
 use super::Result;
 
@@ -21,6 +21,9 @@ pub struct Grid {
     pub depth: Vec<u32>,
     pub timer: Vec<Timer>,
     pub cache: Vec<Cache>,
+    pub clients: Vec<Clients>,
+    pub load: Vec<f64>,
+    pub cpus: Vec<u32>,
 }
 
 /// One combination.
@@ -49,6 +52,9 @@ pub fn spell(setting: Setting, options: &Options) -> String {
         Setting::Depth => options.depth.map(|depth| depth.to_string()).unwrap_or_default(),
         Setting::Timer => options.timer.to_string(),
         Setting::Cache => options.cache.to_string(),
+        Setting::Clients => options.clients.to_string(),
+        Setting::Load => options.load.to_string(),
+        Setting::Cpus => options.cpus.map(|cpus| cpus.to_string()).unwrap_or_default(),
         _ => String::new(),
     }
 }
@@ -101,6 +107,9 @@ impl Grid {
         branch(all, Setting::Depth, &self.depth, |to, value| to.depth = Some(value));
         branch(all, Setting::Timer, &self.timer, |to, value| to.timer = value);
         branch(all, Setting::Cache, &self.cache, |to, value| to.cache = value);
+        branch(all, Setting::Clients, &self.clients, |to, value| to.clients = value);
+        branch(all, Setting::Load, &self.load, |to, value| to.load = value);
+        branch(all, Setting::Cpus, &self.cpus, |to, value| to.cpus = Some(value));
         let mut seen = std::collections::BTreeSet::new();
         choices.retain(|choice| seen.insert(choice.name.clone()));
         for choice in &mut choices {

@@ -8,7 +8,7 @@ use iotape_replay::{Mechanism, Options, Replayer, Setting};
 use iotape_traces::Note;
 use iotape_traces::compare::{self, Comparison, Run, Verdict};
 
-use super::experiment::{CPU, IOPS, Measure, SWITCHES, pairs_among, rounds};
+use super::experiment::{CPU, IOPS, Measure, QUERY_P50, QUERY_P99, SWITCHES, pairs_among, rounds};
 use super::grid::spell;
 use super::runner::Runner;
 use super::{Candidate, Error, Experiment, Result, Watcher};
@@ -69,7 +69,8 @@ pub struct Sweep {
 pub struct Outcome {
     /// Its runs, its table and its picture.
     pub experiment: Experiment,
-    /// Those that nothing beats on both CPU and p99, or in a closed loop CPU and run time.
+    /// Those that nothing beats on both CPU and p99, or in a closed loop CPU and run time. For a server with
+    /// paced clients it is the queries' p99.
     pub frontier: Vec<String>,
     /// The best and those tied with it. None, if the settings reached too few requests.
     pub leaders: Vec<String>,
@@ -132,14 +133,22 @@ impl Sweep {
         runner.take_turns(&mut replayers, &settings, self.budget, is_open)?;
         let mut experiment = runner.finish()?;
         let replayer = &*replayers[0];
-        let mut runs = experiment.candidates.iter().flat_map(|candidate| &candidate.runs);
-        let is_open_loop = runs.all(|run| run.is_open_loop());
+        let runs = || experiment.candidates.iter().flat_map(|candidate| &candidate.runs);
+        let is_open_loop = runs().all(|run| run.is_open_loop());
+        let has_queries = runs().all(|run| run.queries.is_some());
+        let are_paced = runs().all(|run| run.keeps_up().is_some());
         let [p50, p99, product] = if is_open_loop { RESPONSE } else { LATENCY };
-        // In a closed loop a request that is held back holds up all that follow, and no latency shows it.
-        let (time, score) = if is_open_loop { (p99, product) } else { (RUN_TIME, RUN_TIME) };
+        let [p50, p99] = if has_queries { [QUERY_P50, QUERY_P99] } else { [p50, p99] };
+        let (time, score) = match (is_open_loop, are_paced) {
+            (true, _) => (p99, product),
+            (_, true) => (p99, p99),
+            // In a closed loop a request that is held back holds up all that follow, and no latency shows it.
+            _ => (RUN_TIME, RUN_TIME),
+        };
+        let is_by_run_time = !is_open_loop && !are_paced;
         let columns = [p50, p99, IOPS, CPU, SWITCHES];
         experiment
-            .tabulate(&[&columns[..], (!is_open_loop).then_some(RUN_TIME).as_slice()].concat());
+            .tabulate(&[&columns[..], is_by_run_time.then_some(RUN_TIME).as_slice()].concat());
         experiment.annotate();
 
         let mut field = Field { entrants: Vec::new(), replayer, is_open_loop, time, score };
@@ -170,7 +179,7 @@ impl Sweep {
         }
 
         experiment.sheet.conclusion = conclusion;
-        draw(&mut experiment, time, (!is_open_loop).then_some(p99), &frontier);
+        draw(&mut experiment, time, is_by_run_time.then_some(p99), &frontier);
         Ok(Outcome { experiment, frontier, leaders, comparisons })
     }
 
@@ -254,8 +263,9 @@ impl Field<'_> {
         };
         let (winner, its_options, its_place) = self.entrants[best];
         let has_other_load = |options: &Options| {
-            options.speed != its_options.speed
-                && self.replayer.shortfall(Setting::Speed, options).is_none()
+            options.load != its_options.load
+                || options.speed != its_options.speed
+                    && self.replayer.shortfall(Setting::Speed, options).is_none()
         };
         if self.entrants.iter().any(|entrant| has_other_load(entrant.1)) {
             let advice = "There is nothing to recommend, as a lighter load always looks best; `iotape headroom` finds the greatest that keeps a limit.";
@@ -263,6 +273,10 @@ impl Field<'_> {
         }
         if winner.runs.iter().all(|run| run.backlog().is_some()) {
             let advice = "There is nothing to recommend, as every setting fell hopelessly behind; replay at the causal pace.";
+            return (Vec::new(), advice.into());
+        }
+        if winner.runs.iter().all(|run| run.keeps_up() == Some(false)) {
+            let advice = "There is nothing to recommend, as under no setting could the server keep up with its clients.";
             return (Vec::new(), advice.into());
         }
         let candidates = self.entrants.iter().map(|entrant| entrant.0);
@@ -296,6 +310,9 @@ impl Field<'_> {
         let (figures, merit) = match self.is_open_loop {
             true => {
                 (format!("p99 {time} and {cpu} of CPU a request"), "has a lower product of the two")
+            }
+            false if self.time.heading == QUERY_P99.heading => {
+                (format!("a query p99 of {time} and {cpu} of CPU a request"), "answers as soon")
             }
             false => (format!("a run time of {time} and {cpu} of CPU a request"), "ends as soon"),
         };

@@ -40,7 +40,7 @@ fn what_is_made_from_a_private_trace_is_private_and_no_other_is() {
 #[test]
 fn a_copy_of_an_older_recording_drops_its_programs_arguments() {
     let bench = Bench::new();
-    let old = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released/traces/sync.iotape");
+    let old = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released/b81d83b/traces/sync.iotape");
     let command = Trace::open(old).unwrap().header().command.clone();
     let program = command.iter().position(|word| word == "--").unwrap() + 1;
     assert!(command.len() > program + 1);

@@ -123,9 +123,16 @@ fn released_flags_keep_their_spellings_defaults_and_choices() {
     }
 }
 
-/// Keys that have a value or not by the noise, or by what this machine allows.
-const UNCERTAIN: &[&str] =
-    &["blocked_share", "command", "more_runs", "problem", "recommended", "smallest_detectable"];
+/// Keys that have a value or not by the noise, or by what this machine allows; and a note's count, which only some have.
+const UNCERTAIN: &[&str] = &[
+    "blocked_share",
+    "command",
+    "count",
+    "more_runs",
+    "problem",
+    "recommended",
+    "smallest_detectable",
+];
 
 /// `kernels` needs a guest, and the system tests check it.
 #[test]

@@ -68,8 +68,8 @@ fn a_kernel_is_no_worse_than_itself_and_a_slower_disk_is_worse_by_its_times() {
         (code, [1, 2].map(|index| result["candidates"][index]["comparison"]["verdict"].as_str())),
         (125, [Some("inconclusive"); 2])
     );
-    // The baseline has no comparison, and the others depend on the noise.
-    let unknown = ["comparison", "smallest_detectable", "more_runs", "blocked_share"];
+    // The baseline has no comparison, only some notes have a count, and the others depend on the noise.
+    let unknown = ["comparison", "count", "smallest_detectable", "more_runs", "blocked_share"];
     crate::support::released::assert_shape("kernels", &result, &unknown);
     let by_times = |candidate: &str| {
         bench

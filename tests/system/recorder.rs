@@ -331,8 +331,8 @@ fn what_comes_and_goes_does_not_fill_the_flight_recorder() {
         let turn = write.length.to_string();
         assert!(saved.catalog[write.file].path.ends_with(&format!("/{turn}.turn")));
         assert_eq!(saved.catalog[write.thread].name, turn);
-        // A turn takes two entries for its file, one for each name.
-        let ids = [write.file.0 / 2, write.thread.0, write.queue.unwrap().0];
+        // A turn takes two entries for its file, one for each name; and two threads, with io_uring's worker.
+        let ids = [write.file.0 / 2, write.thread.0 / 2, write.queue.unwrap().0];
         assert!(ids.iter().all(|&id| id < turns / 2), "{ids:?} after {turns} turns");
     }
     let lengths = Vec::from_iter(writes.iter().map(|write| write.length as u32));

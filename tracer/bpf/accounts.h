@@ -24,10 +24,11 @@ struct fault {
 struct account {
 	u64 tid;		/* 0 while it is free */
 	u64 read, written;
-	u64 asleep_since;
+	u64 off_cpu_since;	/* asleep, or else runnable */
 	u64 cpu_reported;	/* how much of its time on a CPU user space knows of */
 	struct fault fault;
-	u64 padding;
+	u32 unawaited;		/* bytes read outside the recorded calls, since it last waited for such */
+	u8 awaits_disk, awaits_cpu;
 } accounts[1 << ACCOUNT_BITS] SEC(".bss.accounts");
 
 /* For each thread: how many places it passed over, as other threads had them. */
@@ -67,9 +68,10 @@ __noinline bool open_account(u32 tid, u64 cpu_ns)
 		struct account *account = account_at(tid, detours);
 
 		if (account->tid == tid || (!account->tid && compare_and_swap(&account->tid, 0, tid))) {
-			account->read = account->written = account->asleep_since = 0;
+			account->read = account->written = account->off_cpu_since = 0;
 			account->cpu_reported = cpu_ns;
 			account->fault.began = 0;
+			account->unawaited = account->awaits_disk = account->awaits_cpu = 0;
 			*detours_of(tid) = detours;
 			return true;
 		}
@@ -86,7 +88,7 @@ __noinline int book(u32 source)
 	u32 tid = current_tid();
 	bool is_new = account_of(tid)->tid != tid;
 
-	/* A thread may still be switched out after its exit has closed its account. */
+	/* It is too late to open one. */
 	if (is_new && (current_is(PF_EXITING) || *detours_of(tid) == CROWDED_OUT))
 		return 0;
 	if (is_new && !open_account(tid, READ(task, se.sum_exec_runtime))) {
@@ -105,6 +107,7 @@ __noinline int book(u32 source)
 		more_read = more_written = 0;
 	account->read = read;
 	account->written = written;
+	account->unawaited = source == FROM_RECORDED || source == FROM_SWAP ? 0 : account->unawaited + more_read;
 	if (!cursor || !(more_read | more_written) || !traced_thread())
 		return 0;
 	__sync_fetch_and_add(&cursor->counted_read, more_read);
@@ -178,7 +181,6 @@ static __always_inline void close_account(void)
 	struct account *account = account_of(tid);
 
 	if (account->tid == tid) {
-		audit_account(*state_of(tid));
 		order_stores();
 		*(volatile u64 *)&account->tid = 0;
 	}

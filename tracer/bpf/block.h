@@ -397,6 +397,6 @@ int on_iomap_step(u64 *args)
 	struct iomap_iter *step = (void *)args[0];
 
 	if (*state_of(current_tid()) & THREAD_IN_CALL && step->inode->i_sb->s_magic == BTRFS_MAGIC)
-		write_event(EV_TURN, API_SYNC, turn, step->inode->i_ino, step->pos);
+		write_event(EV_DIRECT_STEP, API_SYNC, direct_step, step->inode->i_ino, step->pos);
 	return 0;
 }

@@ -29,7 +29,7 @@ __noinline u64 offset_for(u32 fd, u64 pointer)
 	return offset;
 }
 
-/* These two leave a descriptor in place of each end's file. */
+/* These two leave a descriptor in place of each end's file. The second is out of line to spare the stack. */
 static __always_inline void describe_copy(struct copy *copy, u64 number, struct pt_regs *regs)
 {
 	bool is_sendfile = number == SYS_SENDFILE;
@@ -44,7 +44,7 @@ static __always_inline void describe_copy(struct copy *copy, u64 number, struct 
 	copy->to.offset = offset_for(copy->to.file, is_sendfile ? 0 : fourth);
 }
 
-static __always_inline void describe_clone(struct copy *copy, struct pt_regs *regs)
+static __noinline void describe_clone(struct copy *copy, struct pt_regs *regs)
 {
 	struct user_clone_range range = { .source = SYSCALL_ARG3(regs) };
 

@@ -6,6 +6,30 @@
 /* So does what is left of this, which would take a byte to store. */
 #define CPU_TICK_NS	1024
 
+#define NO_QUOTA	(-1ull)
+
+/* How many CPUs the current thread can have at once, by its affinity and its cgroups' quotas. */
+__noinline u32 cpus_allowed(void)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+	u64 cpus = bpf_core_field_exists(task->nr_cpus_allowed) ? BPF_CORE_READ(task, nr_cpus_allowed) : 1;
+
+	if (!bpf_core_field_exists(struct task_group, cfs_bandwidth.quota))
+		return cpus;
+
+	struct task_group *group = BPF_CORE_READ(task, sched_task_group);
+
+#pragma nounroll
+	for (int depth = 0; depth < 8 && group; depth++) {
+		u64 quota = BPF_CORE_READ(group, cfs_bandwidth.quota), period = BPF_CORE_READ(group, cfs_bandwidth.period);
+
+		if (quota != NO_QUOTA && quota && period && quota < cpus * period)
+			cpus = (quota + period - 1) / period;
+		group = BPF_CORE_READ(group, parent);
+	}
+	return cpus;
+}
+
 /* Reports what the current thread has used since its last reading, if that is at least `least_ns`. */
 __noinline int report_cpu_time(u64 least_ns)
 {
@@ -22,7 +46,12 @@ __noinline int report_cpu_time(u64 least_ns)
 		return 0;
 	account->cpu_reported += used;
 	/* An exec by another thread of the process takes over this id, with a count of its own. */
-	if (used > 0 && is_traced(task))
-		write_event(EV_CPU_TIME, API_SYNC, cpu_ns, used);
+	if (used <= 0 || !is_traced(task))
+		return 0;
+
+	u32 cpus = cpus_allowed();
+	bool is_pinned = bpf_core_field_exists(task->nr_cpus_allowed) && READ(task, nr_cpus_allowed) == 1;
+
+	write_event(EV_CPU_TIME, API_SYNC, cpu_time, used, cpus, bpf_get_smp_processor_id(), is_pinned);
 	return 0;
 }

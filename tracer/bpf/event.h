@@ -26,7 +26,11 @@ enum kind {
 	EV_LINK_ENDS,		/* outcome: an unrecorded request lets the one behind it go */
 	EV_QUEUE_GONE,		/* outcome, of the queue alone: it is destroyed, or a new one has its address */
 	EV_WAKE,		/* wake */
-	EV_CPU_TIME,		/* cpu_ns: since the thread's last */
+	EV_CPU_TIME,		/* cpu_time */
+	EV_SOCKET_READ,		/* socket_call */
+	EV_SOCKET_SENT,		/* socket_call, with no arrival */
+	EV_DISK_WAIT,		/* disk_wait */
+	EV_DISK_WAIT_ENDS,
 	EV_FILLED,		/* fill */
 	EV_NAMING,		/* a call begins that may create, truncate, rename or unlink */
 	EV_COPY,		/* copy */
@@ -36,7 +40,7 @@ enum kind {
 	EV_QUEUED,		/* queued_bio */
 	EV_SERVED,		/* served_bio */
 	EV_FLUSHED,		/* served_bio, with no bio */
-	EV_TURN,		/* turn */
+	EV_DIRECT_STEP,		/* direct_step */
 	EV_CROWDED_OUT,		/* the thread can have no account */
 	EV_THREAD_GONE,
 	EV_TITLE,		/* text: of the process of the thread that is named next */
@@ -57,6 +61,7 @@ enum cause {
 	WOKEN_BY_KERNEL,	/* an interrupt, or a thread of the kernel's */
 	WOKEN_AS_CLIENT,	/* the thread woken is not traced, and the event's own is */
 	WOKEN_NEWBORN,		/* the event's own has made it */
+	WOKEN_BY_CPU,		/* it was runnable, and now runs */
 };
 
 /* Where bytes come from that the kernel has counted. */
@@ -169,6 +174,25 @@ struct wake {
 	enum cause cause;
 };
 
+struct cpu_time {
+	__u64 used_ns;		/* since the thread's last */
+	__u32 cpus_allowed;
+	__u32 cpu;
+	bool is_pinned;		/* to that one */
+};
+
+struct socket_call {
+	__u64 connection;
+	__u64 arrived;		/* or 0 */
+};
+
+/* Outside every recorded call and fault. */
+struct disk_wait {
+	__u64 bytes_read;	/* or 0 */
+	bool is_reading;
+	bool is_closing;
+};
+
 /* Pages of 4 KiB enter the cache. */
 struct fill {
 	__u64 inode;
@@ -229,7 +253,7 @@ struct served_bio {
 };
 
 /* Direct I/O reaches an offset. */
-struct turn {
+struct direct_step {
 	__u64 inode;
 	__u64 offset;
 };
@@ -285,7 +309,9 @@ struct event {
 		struct bare_cqe bare_cqe;
 		struct link link;
 		struct wake wake;
-		__u64 cpu_ns;
+		struct cpu_time cpu_time;
+		struct socket_call socket_call;
+		struct disk_wait disk_wait;
 		struct fill fill;
 		struct copy copy;
 		struct fault_start fault_start;
@@ -293,7 +319,7 @@ struct event {
 		struct unseen unseen;
 		struct queued_bio queued_bio;
 		struct served_bio served_bio;
-		struct turn turn;
+		struct direct_step direct_step;
 		struct thread thread;
 		struct text text;
 		struct file_facts file;

@@ -22,6 +22,7 @@ typedef __s64 s64;
 #define TASK_INTERRUPTIBLE 1
 #define TASK_SLEEPS	3
 #define TASK_IS_STOPPED	0xc
+#define TASK_DEAD	0x80
 #define FMODE_WRITE	2
 #define FMODE_CREATED	0x100000
 #define S_IFMT		0170000
@@ -58,6 +59,11 @@ typedef __s64 s64;
 #define VM_SHARED	0x8
 #define VM_MAYSHARE	0x80
 #define MS_SYNC		4
+#define AF_UNIX		1
+#define AF_INET		2
+#define AF_INET6	10
+#define SOCK_STREAM	1
+#define MSG_ERRQUEUE	0x2000
 #define MADV_WILLNEED	3
 /* Events count in pages of 4 KiB, whatever the machine's are. */
 #define PAGE_SHIFT	12
@@ -147,6 +153,8 @@ struct mnt_namespace { struct ns_common ns; };
 struct nsproxy { struct uts_namespace *uts_ns; struct mnt_namespace *mnt_ns; };
 struct io_uring_task { struct file *registered_rings[1]; };
 struct sched_entity { u64 sum_exec_runtime; };
+struct cfs_bandwidth { s64 period; u64 quota; };
+struct task_group { struct task_group *parent; struct cfs_bandwidth cfs_bandwidth; };
 
 struct task_struct {
 	unsigned int __state;
@@ -156,6 +164,8 @@ struct task_struct {
 	unsigned int in_iowait:1;
 	unsigned int flags;
 	struct sched_entity se;
+	struct task_group *sched_task_group;
+	int nr_cpus_allowed;
 	struct mm_struct *mm;
 	int pid;
 	int tgid;
@@ -176,6 +186,13 @@ struct kiocb { struct file *ki_filp; long long ki_pos; void *ki_complete; int ki
 struct backing_aio { struct kiocb *orig_iocb; };
 struct io_event { u64 data; u64 obj; s64 res; };
 struct aio_kiocb { struct kioctx *ki_ctx; struct io_event ki_res; };
+
+struct sock_common { u32 skc_daddr, skc_rcv_saddr; u16 skc_dport, skc_num; unsigned short skc_family; };
+struct socket { struct file *file; struct sock *sk; };
+struct sock { struct sock_common __sk_common; u16 sk_type; u32 sk_max_ack_backlog; struct socket *sk_socket; };
+struct refcount_struct { struct { int counter; } refs; };
+struct unix_address { struct refcount_struct refcnt; };
+struct unix_sock { struct unix_address *addr; struct sock *peer; };
 
 struct block_device { u32 bd_dev; };
 struct gendisk { int major, first_minor; struct block_device *part0; };

@@ -22,6 +22,7 @@ struct trace_event_raw_io_uring_queue_async_work { void *req; };
 struct trace_event_raw_io_uring_cqring_wait { void *ctx; };
 struct trace_event_raw_io_uring_create { void *ctx; };
 struct trace_event_raw_mm_filemap_op_page_cache { unsigned long i_ino, index; u8 order; };
+struct trace_event_raw_sock_msg_length { void *sk; int ret, flags; };
 
 #pragma clang attribute pop
 
@@ -107,4 +108,16 @@ SEC("tracepoint")
 int on_cached_perf(struct trace_event_raw_mm_filemap_op_page_cache *record)
 {
 	return fills_are_wanted() ? pages_are_cached(record->i_ino, record->index, record->order) : 0;
+}
+
+SEC("tracepoint")
+int on_socket_read_perf(struct trace_event_raw_sock_msg_length *record)
+{
+	return is_bystander() ? 0 : data_is_read((u64)record->sk, record->ret, record->flags);
+}
+
+SEC("tracepoint")
+int on_socket_sent_perf(struct trace_event_raw_sock_msg_length *record)
+{
+	return is_bystander() ? 0 : data_is_sent((u64)record->sk, record->ret);
 }

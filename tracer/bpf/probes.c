@@ -26,6 +26,8 @@
 #include "syscalls.h"
 #include "devices.h"
 #include "page_cache.h"
+#include "sockets.h"
+#include "disk_waits.h"
 #include "wake_ups.h"
 #include "iomap.h"
 #include "block.h"

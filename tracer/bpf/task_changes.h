@@ -26,8 +26,8 @@ static __always_inline int task_ends(void)
 {
 	u8 *state = judged_state();
 
-	report_cpu_time(CPU_TICK_NS);
-	close_account();
+	if (account_of(current_tid())->tid == current_tid())
+		audit_account(*state);
 	name_if_compat(state);
 	if (*state & THREAD_NAMED || (config.predicts && traced_thread()))
 		emit_kind(EV_THREAD_GONE, API_SYNC);

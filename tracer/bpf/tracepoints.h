@@ -61,6 +61,24 @@ int on_cached(u64 *args)
 	return folio_is_cached((void *)args[0]);
 }
 
+SEC("tp_btf/sk_data_ready")
+int on_data_ready(u64 *args)
+{
+	return data_arrives(address_of((void *)args[0]));
+}
+
+SEC("tp_btf/sock_recv_length")
+int on_socket_read(u64 *args)
+{
+	return is_bystander() ? 0 : data_is_read(address_of((void *)args[0]), args[1], args[2]);
+}
+
+SEC("tp_btf/sock_send_length")
+int on_socket_sent(u64 *args)
+{
+	return is_bystander() ? 0 : data_is_sent(address_of((void *)args[0]), args[1]);
+}
+
 /* Untyped, so that it attaches to several tracepoints, a module's among them. */
 SEC("raw_tp")
 int on_transfer(u64 *args)

@@ -1,15 +1,42 @@
 /* Who ended each sleep of a traced thread. Preemption is off at all of these tracepoints. */
 #pragma once
 
+/* Why a thread waits for a CPU. Each is also the least wait that is reported, in microseconds: waking takes a while. */
+enum { AFTER_PREEMPTION = 10, AFTER_WAKING = 100 };
+
+/* A traced thread is about to run. */
+__noinline int thread_gets_cpu(u32 tid)
+{
+	struct account *account = account_of(tid);
+
+	if (account->tid != tid)
+		return 0;
+	if (account->awaits_disk)
+		disk_wait_ends(tid);
+	else if (account->awaits_cpu && bpf_ktime_get_ns() - account->off_cpu_since >= account->awaits_cpu * 1000)
+		emit_wake(WOKEN_BY_CPU, tid, account->off_cpu_since);
+	account->awaits_cpu = 0;
+	return 0;
+}
+
 SEC("tp_btf/sched_switch")
 int on_switch(u64 *args)
 {
 	struct task_struct *task = (void *)args[1];
-	u32 tid = task->pid;
+	u32 tid = task->pid, next = ((struct task_struct *)args[2])->pid;
 	u8 *state = judged_state_of(tid);
 
+	if (*state_of(next) & THREAD_TRACED)
+		thread_gets_cpu(next);
 	if (!(*state & THREAD_TRACED))
 		return 0;
+
+	/* Only now does its time on a CPU have its last stretch in it, and the undoing of its memory. */
+	if (run_state(task) & TASK_DEAD) {
+		report_cpu_time(CPU_TICK_NS);
+		close_account();
+		return 0;
+	}
 
 	struct fault *fault = fault_of(tid);
 	s32 call = SYSCALL_NUMBER(current_regs());
@@ -23,14 +50,26 @@ int on_switch(u64 *args)
 	if (!fault)
 		audit_account(*state);
 	report_cpu_time(LEAST_CPU_NS);
-	if (args[0] || !(run_state(task) & TASK_SLEEPS))
-		return 0;
 
 	struct account *account = account_of(tid);
+	bool is_in_request = fault || *state & THREAD_IN_CALL;
+	bool is_preempted = args[0] || !(run_state(task) & TASK_SLEEPS);
 
-	if (account->tid == tid)
-		account->asleep_since = bpf_ktime_get_ns();
-	if (!(fault || *state & THREAD_IN_CALL) || !BPF_CORE_READ_BITFIELD_PROBED(task, in_iowait))
+	/* Inside a request, a wait for a CPU is part of its latency. */
+	if (account->tid == tid && !(is_preempted && is_in_request)) {
+		account->off_cpu_since = bpf_ktime_get_ns();
+		account->awaits_cpu = is_preempted && traced_thread() ? AFTER_PREEMPTION : 0;
+	}
+	if (is_preempted)
+		return 0;
+	if (!is_in_request && run_state(task) & TASK_INTERRUPTIBLE)
+		return 0;
+
+	bool in_iowait = BPF_CORE_READ_BITFIELD_PROBED(task, in_iowait);
+
+	if (!is_in_request)
+		return disk_wait_may_begin(in_iowait);
+	if (!in_iowait)
 		return 0;
 	/* A write also waits for its own sync, for the journal and for write-back, with its page there. */
 	if (fault)
@@ -72,7 +111,7 @@ static __always_inline bool sleeps_in_request(struct task_struct *task)
 	if (fault && (fault->is_reading || fault->is_writing))
 		return true;
 	if (!(*state_of(task->pid) & THREAD_IN_CALL))
-		return false;
+		return awaits_disk(task->pid);
 
 	struct pt_regs *regs = regs_of(task);
 	u64 number = SYSCALL_NUMBER(regs);
@@ -135,19 +174,30 @@ int on_waking(u64 *args)
 		return 0;
 	if (!is_traced(woken)) {
 		/* A client that is answered may come back, and then it was that answer that it waited for. */
-		if (*state_of(waker) & THREAD_TRACED && cause_of_waking(woken, address_of(args)) == WOKEN_BY_THREAD)
+		if (*state_of(waker) & THREAD_TRACED && cause_of_waking(woken, address_of(args)) == WOKEN_BY_THREAD) {
+			note_delivery();
 			emit_wake(WOKEN_AS_CLIENT, tid, 0);
+		}
 		return 0;
 	}
 	if (sleeps_in_request(woken))
 		return 0;
 
 	struct account *account = account_of(tid);
-	u64 since = account->tid == tid ? account->asleep_since : 0;
+	u64 since = account->tid == tid ? account->off_cpu_since : 0;
 
-	/* One that has not left its CPU yet has only an earlier sleep's time there. */
-	if (bpf_core_field_exists(woken->on_cpu) && BPF_CORE_READ(woken, on_cpu))
+	/* One that has not left its CPU yet, or was preempted on its way, has not slept. */
+	if ((bpf_core_field_exists(woken->on_cpu) && BPF_CORE_READ(woken, on_cpu)) || (since && account->awaits_cpu)) {
 		since = -1;
-	emit_wake(cause_of_waking(woken, address_of(args)), tid, since);
+	} else if (account->tid == tid) {
+		account->off_cpu_since = bpf_ktime_get_ns();
+		account->awaits_cpu = AFTER_WAKING;
+	}
+
+	enum cause cause = cause_of_waking(woken, address_of(args));
+
+	if (cause == WOKEN_BY_THREAD)
+		note_delivery();
+	emit_wake(cause, tid, since);
 	return 0;
 }

@@ -54,6 +54,7 @@ impl Tracer {
             ring.discard();
         }
         let mut header = describe_recording(&probes, options);
+        header.probe_cost_ns = cost.map(|cost| cost.to_an_event as u64);
         let origin = kernel_now();
         header.started_monotonic_ns = Some(clock::as_monotonic(origin));
         let intake = Intake::start(rings, options.drain_threads, origin);
@@ -241,6 +242,8 @@ impl Tracer {
     fn housekeep(&mut self, sink: &mut impl Sink) -> Result<(), Error> {
         let now_ns = kernel_now() - self.origin;
         self.surroundings.sample(now_ns, &self.probes, &mut self.pairing, sink)?;
+        let skipped = self.probes.hooks.socket_skips.newly_missed();
+        self.pairing.counts().add_many(NoteKind::TurnsSkipped, skipped);
         for note in self.pairing.take_notes() {
             sink.event(Event::Note(note))?;
         }
@@ -297,6 +300,7 @@ fn describe_recording(probes: &Probes, options: &Options) -> Header {
     let mut header = Header::here(Origin::Recording);
     header.host.libc = libc_version();
     header.has_wake_ups = probes.hooks.capabilities.wake_ups;
+    header.has_turns = probes.hooks.capabilities.queries;
     header.probes = probes.hooks.names.iter().map(|&hook| hook.into()).collect();
     if options.async_only {
         header.notes.push(NoteKind::AsyncOnly.into());

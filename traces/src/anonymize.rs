@@ -72,6 +72,8 @@ pub fn header(header: Header) -> Header {
         replay: header.replay,
         untimed: header.untimed,
         has_wake_ups: header.has_wake_ups,
+        has_turns: header.has_turns,
+        probe_cost_ns: header.probe_cost_ns,
         notes: header.notes.into_iter().filter(|note| !note.private).collect(),
         recorded: header.recorded,
     }

@@ -103,6 +103,7 @@ impl Filter {
             header.notes.push(NoteKind::PartOfLargerTrace.into());
             header.recorded = None;
         }
+        header.has_turns &= self.pids.is_empty();
         if self.anonymize { anonymize::header(header) } else { header }
     }
 }
@@ -160,8 +161,7 @@ impl Edit for Selection<'_> {
         self.times.contains(&time_ns)
     }
 
-    /// A thread that made no request has no process in the trace, so a part's total could not be whole.
-    fn keeps_cpu_times(&self) -> bool {
+    fn keeps_every_process(&self) -> bool {
         self.filter.pids.is_empty()
     }
 

@@ -54,13 +54,15 @@ pub use model::catalog::{Catalog, File, FileId, Identity, Queue, QueueId, Thread
 pub use model::caveats::Caveats;
 pub use model::event::{CpuSample, Event, Extents, Gap, Sink};
 pub use model::header::{
-    Cost, Header, MachineCost, Origin, Recorded, RecordedOp, ReplaySettings, Soak, Summary,
+    Cost, Header, MachineCost, Origin, Recorded, RecordedOp, RecordedQueries, ReplaySettings, Soak,
+    Summary,
 };
 pub use model::host::{Device, Host};
 pub use model::load::{DeviceLoad, IoCounts, LoadSample, Neighbour, Shares, Unseen, Work};
 pub use model::note::{Note, NoteKind};
 pub use model::op::{Api, Op};
 pub use model::request::{BlockTime, Flags, Request, RequestId, Update, Wait};
+pub use model::turn::{ConnectionId, Turn, TurnKind};
 pub use model::wake_up::{ClientId, CpuTime, Delivery, Sleeper, WakeUp, Waker};
 pub use privacy::Privacy;
 pub use reader::{Chunk, Reader};

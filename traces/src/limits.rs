@@ -27,3 +27,5 @@ pub const REACH: u64 = 1 << 15;
 pub const EXTENTS: usize = 4096;
 /// Disks whose load a trace keeps.
 pub const DISKS: usize = 32;
+/// Connections that a trace tells apart at one time.
+pub const CONNECTIONS: usize = 1 << 15;

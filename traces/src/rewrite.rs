@@ -47,13 +47,13 @@ pub trait Edit {
         Some(wait)
     }
 
-    /// Whether the copy covers a time, and so has its wake-ups and CPU times.
+    /// Whether the copy covers a time, and so has its wake-ups, turns and CPU times.
     fn covers(&self, _time_ns: u64) -> bool {
         true
     }
 
-    /// Whether it has those CPU times.
-    fn keeps_cpu_times(&self) -> bool {
+    /// Whether it is of all the processes. If not it has no turns or CPU times, which do not say whose they are.
+    fn keeps_every_process(&self) -> bool {
         true
     }
 
@@ -119,13 +119,20 @@ impl<E: Edit> Copier<E> {
         // The rest go in one order of time, as they were recorded.
         let mut waits = chunk.waits.iter().copied().peekable();
         let mut wake_ups = chunk.wake_ups.iter().copied().peekable();
+        let mut turns = chunk.turns.iter().copied().peekable();
         for step in chunk.steps.iter().map(Some).chain([None]) {
             let time = step.map_or(u64::MAX, |step| step.row.submit);
             while let Some(wait) = waits.next_if(|wait| wait.end <= time) {
                 self.event(Event::Wait(wait), chunk.catalog, writer)?;
             }
-            while let Some(wake_up) = wake_ups.next_if(|wake_up| wake_up.time_ns <= time) {
-                self.event(Event::WakeUp(wake_up), chunk.catalog, writer)?;
+            loop {
+                let turn = turns.next_if(|turn| turn.time_ns <= time);
+                let until = turn.map_or(time, |turn| turn.time_ns);
+                while let Some(wake_up) = wake_ups.next_if(|wake_up| wake_up.time_ns <= until) {
+                    self.event(Event::WakeUp(wake_up), chunk.catalog, writer)?;
+                }
+                let Some(turn) = turn else { break };
+                self.event(Event::Turn(turn), chunk.catalog, writer)?;
             }
             if let Some(step) = step {
                 self.step(step, chunk.catalog, writer)?;
@@ -178,7 +185,10 @@ impl<E: Edit> Copier<E> {
         let copy = match event {
             Event::WakeUp(own) => keeps_thread_at(own.time_ns).then_some(event),
             Event::CpuTime(own) => {
-                (keeps_thread_at(own.time_ns) && self.edit.keeps_cpu_times()).then_some(event)
+                (keeps_thread_at(own.time_ns) && self.edit.keeps_every_process()).then_some(event)
+            }
+            Event::Turn(own) => {
+                (keeps_thread_at(own.time_ns) && self.edit.keeps_every_process()).then_some(event)
             }
             // These are running totals, so a part needs those on either side of it.
             Event::Cpu(_) => E::IS_ALONE.then_some(event),

@@ -9,8 +9,18 @@ pub fn nanoseconds(duration: Duration) -> u64 {
     duration.as_nanos().min(limits::TIME_NS.into()) as u64
 }
 
+fn origin_of(trace: &Trace) -> Result<u64> {
+    let mut reader = trace.reader();
+    while let Some(chunk) = reader.next_chunk()? {
+        if let Some(first) = chunk.first_ns() {
+            return Ok(first);
+        }
+    }
+    Ok(0)
+}
+
 pub struct Window {
-    /// When the first request was submitted.
+    /// When the first request was submitted, or the first query read.
     pub origin: u64,
     /// The submit times to keep.
     pub times: Range<u64>,
@@ -21,7 +31,7 @@ impl Window {
         if from.zip(to).is_some_and(|(from, to)| from >= to) {
             return Err(Error::EmptyWindow);
         }
-        let origin = trace.requests().next().transpose()?.map_or(0, |first| first.submit);
+        let origin = origin_of(trace)?;
         let start = origin + from.map_or(0, nanoseconds);
         Ok(Self { origin, times: start..to.map_or(u64::MAX, |to| origin + nanoseconds(to)) })
     }

@@ -14,6 +14,7 @@ pub fn slices(analysis: &Analysis) -> impl Iterator<Item = (f64, &Slice)> {
     let is_used = |slice: &Slice| {
         slice.ended > 0
             || slice.busy > 0.0
+            || slice.queries.percentiles.is_some()
             || slice.latency.iter().any(|band| band.percentiles.is_some())
     };
     let used = match analysis.zoom_ns {
@@ -57,6 +58,10 @@ pub fn values(chart: Chart, analysis: &Analysis) -> Vec<Option<(f64, f64)>> {
                 analysis.iops().map(|_| smooth(|own| own.bytes as f64) * 1e9 / length)
             }
             Chart::Depth => analysis.mean_depth.map(|_| smooth(|own| own.depth)),
+            Chart::Queries => analysis
+                .queries
+                .as_ref()
+                .map(|_| smooth(|own| own.queries.count() as f64) * 1e9 / length),
             Chart::Cpu => slice.cpu,
             Chart::WorkingSet => analysis.footprint.growth.get(index).map(|&bytes| bytes as f64),
             _ => slice.lag.map(|lag| lag.p99.max(100) as f64),

@@ -60,11 +60,10 @@ pub fn draw(canvas: &Canvas, (x, top): Point, width: f32, subject: &Subject) -> 
     canvas.fill(Area::new(x, top + 5.0, 16.0, 16.0), subject.color);
     canvas.text((x + 24.0, top + 13.0), &TITLE.fit(subject.name, width - 24.0), TITLE);
 
-    let mut lines = vec![
-        (analysis.description().join(" · "), BODY),
-        (counts(analysis), BODY),
-        (latency(analysis), BODY),
-    ];
+    let mut lines = vec![(analysis.description().join(" · "), BODY)];
+    lines.extend(analysis.service().into_iter().map(|line| (line, BODY)));
+    lines.extend([(counts(analysis), BODY), (latency(analysis), BODY)]);
+    lines.extend(analysis.other_waits.text().map(|line| (line, BODY)));
     lines.extend(analysis.caching().into_iter().map(|line| (line, BODY)));
     lines.extend(analysis.surroundings().into_iter().map(|line| (line, BODY)));
     lines.extend(analysis.critical_path.iter().map(|path| (path.text.clone(), BODY)));

@@ -1,6 +1,6 @@
 //! The charts that share the time axis.
 
-use iotape_traces::stats::{Analysis, Band, Class, Percentiles, Touch};
+use iotape_traces::stats::{Analysis, Band, Class, Percentiles, Slice, Touch};
 use iotape_traces::text;
 
 use super::curves::{slices, values};
@@ -21,9 +21,32 @@ const MAX: Color = rgb(0xc2185b);
 const TOUCHES: [(&str, Color); 2] = [("read", rgb(0x0072b2)), ("written", rgb(0xd55e00))];
 const MOST_DOTS: usize = 4000;
 
+/// Whose latencies a heat map has.
+#[derive(Clone, Copy)]
+enum Timed {
+    Queries,
+    Requests(Class),
+}
+
+impl Timed {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Queries => "queries",
+            Self::Requests(class) => class.name(),
+        }
+    }
+
+    fn band(self, slice: &Slice) -> &Band {
+        match self {
+            Self::Queries => &slice.queries,
+            Self::Requests(class) => &slice.latency[class as usize],
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Strip {
-    Heat(Class),
+    Heat(Timed),
     Line(Chart),
     /// With the disk's place among its trace's.
     Device(usize, Measure),
@@ -53,10 +76,10 @@ fn row_start(row: u16) -> f64 {
 impl Scales {
     pub fn new(subjects: &[Subject], charts: &[Chart]) -> Self {
         let analyses = || subjects.iter().map(|subject| subject.analysis);
-        let bands = |class: Class| {
-            analyses().flat_map(slices).map(move |(_, slice)| &slice.latency[class as usize])
-        };
-        let all_bands = || Class::ALL.into_iter().flat_map(bands);
+        let bands =
+            |timed: Timed| analyses().flat_map(slices).map(move |(_, slice)| timed.band(slice));
+        let classes = Class::ALL.map(Timed::Requests);
+        let all_bands = || classes.into_iter().flat_map(bands);
         let extremes = |band: &Band| {
             [
                 band.rows.first().map(|row| row_start(row.0)),
@@ -75,15 +98,26 @@ impl Scales {
                     .map(|(_, value)| value)
             };
             let axis = match chart {
+                Chart::Queries => {
+                    if charts.len() > 1 && analyses().all(|analysis| analysis.queries.is_none()) {
+                        continue;
+                    }
+                    let axis =
+                        Axis::log(bands(Timed::Queries).flat_map(extremes).flatten(), Unit::Time);
+                    rows.push((Strip::Heat(Timed::Queries), axis));
+                    Axis::linear(found(), Unit::Count)
+                }
                 Chart::Latency => {
-                    let classes = Class::ALL.into_iter().filter(|&class| {
+                    let classes = classes.into_iter().filter(|&class| {
                         bands(class)
                             .any(|band| !band.rows.is_empty() || band.unfinished_ns.is_some())
                     });
                     rows.extend(classes.map(|class| (Strip::Heat(class), latency.clone())));
                     rows.extend(
-                        (rows.is_empty() && charts.len() == 1)
-                            .then_some((Strip::Heat(Class::Read), latency.clone())),
+                        (rows.is_empty() && charts.len() == 1).then_some((
+                            Strip::Heat(Timed::Requests(Class::Read)),
+                            latency.clone(),
+                        )),
                     );
                     continue;
                 }
@@ -147,6 +181,7 @@ impl Scales {
             time: Axis::between(first, last.max(first + 10.0), Unit::Time),
             rows,
             densest: all_bands()
+                .chain(bands(Timed::Queries))
                 .flat_map(|band| &band.rows)
                 .map(|&(_, count)| count)
                 .max()
@@ -166,13 +201,16 @@ impl Scales {
         let analysis = subject.analysis;
         let mut y = column.y;
         let heat_maps = self.rows.iter().filter(|(row, _)| matches!(row, Strip::Heat(_))).count();
+        let last_heat_map = self.rows.iter().rposition(|(row, _)| matches!(row, Strip::Heat(_)));
         for (index, &(row, ref axis)) in self.rows.iter().enumerate() {
             let (title, height) = match row {
-                Strip::Heat(class) => {
-                    (format!("Latency of {}", class.name()), [300.0, 220.0, 190.0][heat_maps - 1])
-                }
+                Strip::Heat(class) => (
+                    format!("Latency of {}", class.name()),
+                    [300.0, 220.0, 190.0, 170.0][heat_maps - 1],
+                ),
                 Strip::Line(chart) => {
                     let title = match chart {
+                        Chart::Queries => "Queries a second",
                         Chart::Iops => "IOPS",
                         Chart::Bandwidth => "Bandwidth",
                         Chart::Depth => "Requests in flight",
@@ -192,7 +230,7 @@ impl Scales {
                     (format!("Offsets in {path}"), if self.rows.len() <= 2 { 300.0 } else { 120.0 })
                 }
             };
-            let is_labelled = index + 1 == self.rows.len() || index + 1 == heat_maps;
+            let is_labelled = index + 1 == self.rows.len() || Some(index) == last_heat_map;
             let across = if is_labelled { Across::Labelled } else { Across::Unlabelled };
             let outer = Area { y, height, ..column };
             let mut frame =
@@ -227,10 +265,9 @@ impl Scales {
         y
     }
 
-    fn heat_map(&self, canvas: &Canvas, frame: &mut Frame, analysis: &Analysis, class: Class) {
+    fn heat_map(&self, canvas: &Canvas, frame: &mut Frame, analysis: &Analysis, class: Timed) {
         let length = analysis.timeline.slice_ns as f64;
-        let bands =
-            || slices(analysis).map(|(start, slice)| (start, &slice.latency[class as usize]));
+        let bands = || slices(analysis).map(|(start, slice)| (start, class.band(slice)));
         for (start, band) in bands() {
             for &(row, count) in &band.rows {
                 frame.rectangle(
@@ -258,7 +295,9 @@ impl Scales {
             marks += 1;
         }
         if slowest.is_none() && marks == 0 {
-            let has_any = analysis.by_op.iter().any(|(op, _)| Class::timing(*op) == Some(class));
+            let is_of_class =
+                |op| matches!(class, Timed::Requests(own) if Class::timing(op) == Some(own));
+            let has_any = analysis.by_op.iter().any(|(op, _)| is_of_class(*op));
             frame.excuse(&if has_any {
                 "no completions were observed".into()
             } else {

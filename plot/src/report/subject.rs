@@ -12,7 +12,9 @@ pub const GAP: f32 = 22.0;
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Chart {
-    /// Latency over time, as heat maps.
+    /// A server's queries: their latency over time, and how many came a second.
+    Queries,
+    /// The requests' latency over time, as heat maps.
     Latency,
     /// Requests a second.
     Iops,

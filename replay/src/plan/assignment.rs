@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use iotape_traces::{Api, Flags, Note, NoteKind, ThreadId};
 use rustc_hash::FxHashMap;
 
+use super::application::Application;
 use super::usage::{Lane, QueueUse, Usage};
 use crate::options::MOST_DEPTH;
-use crate::{Batch, Mechanism, Options, Pace};
+use crate::{Batch, Error, Mechanism, Options, Pace};
 
 /// Beyond this many, recorded threads share a thread, and recorded queues share a queue.
 const MOST_KEPT: usize = 4096;
@@ -32,6 +33,7 @@ pub struct Assignment {
     /// The slot that each worker uses for each recorded queue.
     pub slot_of: FxHashMap<(Lane, usize), usize>,
     pub notes: Vec<Note>,
+    pub application: Option<Application>,
     keys: BTreeMap<SlotKey, usize>,
     counted: BTreeMap<NoteKind, u64>,
 }
@@ -61,9 +63,15 @@ enum SlotKey {
 
 impl Assignment {
     /// `usable` says whether a mechanism can run here, for choosing the nearest to a recorded one.
-    pub fn of(usage: &Usage, options: &Options, mut usable: impl FnMut(Mechanism) -> bool) -> Self {
+    pub fn of(
+        usage: &Usage,
+        options: &Options,
+        mut usable: impl FnMut(Mechanism) -> bool,
+    ) -> Result<Self, Error> {
         let mut assignment = Self::default();
         assignment.assign_workers(usage);
+        assignment.application = Application::of(usage, options, assignment.most_at_once)?;
+        assignment.notes.extend(assignment.application.iter().flat_map(Application::notes));
         for (index, (&lane, queue)) in usage.queues.iter().enumerate() {
             let recorded = match lane {
                 Lane::Queue(id) => Some(&usage.catalog[id]),
@@ -123,7 +131,7 @@ impl Assignment {
         }
         let counted = std::mem::take(&mut assignment.counted);
         assignment.notes.extend(counted.into_iter().filter_map(|(kind, count)| kind.times(count)));
-        assignment
+        Ok(assignment)
     }
 
     /// The mechanism that a recorded queue gets.

@@ -1,5 +1,6 @@
 //! The first step: what the trace needs, as plain data. Nothing here opens a file or starts a thread.
 
+pub mod application;
 pub mod assignment;
 pub mod namespace;
 pub mod reach;

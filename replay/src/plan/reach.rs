@@ -3,7 +3,7 @@
 use iotape_traces::{FileId, Note, NoteKind};
 
 use super::usage::{FileUse, Usage};
-use crate::{Batch, Cache, IoMode, Mechanism, Options, Pace, Setting};
+use crate::{Batch, Cache, Clients, IoMode, Mechanism, Options, Pace, Setting};
 
 pub struct Reach<'a> {
     pub usage: &'a Usage,
@@ -25,6 +25,7 @@ impl Reach<'_> {
             Setting::Speed | Setting::Timer if is_paced => usage.requests,
             Setting::Timer if options.submit_window.is_some() => self.of(Setting::SubmitWindow),
             Setting::Pace | Setting::Speed | Setting::Timer => 0,
+            Setting::Clients | Setting::Load | Setting::Cpus => usage.requests,
             _ if options.mechanism == Mechanism::Sync => 0,
             Setting::SubmitWindow if options.submit_batch == Batch::of(1) => 0,
             Setting::ReapWindow if options.reap_batch == Batch::of(1) => 0,
@@ -75,6 +76,14 @@ impl Reach<'_> {
                 "the trace has no wake-ups, so a wait for another thread takes its recorded time; record it again",
             ),
             (
+                usage.has_dependencies && usage.lacks_turns && options.clients != Clients::Waiting,
+                "the trace has no queries, so any clients are taken to wait for each answer, and group commit to stay as it was; for a server, record it again",
+            ),
+            (
+                usage.profile.has_queued_syncs,
+                "its queries wait for asynchronous syncs, whose groups stay as they were",
+            ),
+            (
                 !usage.knows_cache
                     && options.cache == Cache::Cold
                     && self.buffered(|file| file.reads) > 0,
@@ -95,7 +104,10 @@ impl Reach<'_> {
         ];
         let is_predicting = options.pace == Pace::Causal && !usage.untimed;
         let lacks = lacks.into_iter().filter(move |&(is_so, _)| is_so && is_predicting);
-        lacks.map(|(_, lack)| NoteKind::Lacking { lack: lack.into() }.into())
+        let is_pipelined =
+            is_predicting && usage.profile.is_pipelined && options.clients == Clients::Auto;
+        let lacks = lacks.map(|(_, lack)| NoteKind::Lacking { lack: lack.into() });
+        lacks.chain(is_pipelined.then_some(NoteKind::Pipelined)).map(Note::from)
     }
 
     /// The shortfalls of the settings that were plainly asked for.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use iotape_traces::graph::{Links, Order, Place, Splice, StreamId};
-use iotape_traces::{Request, Step, limits};
+use iotape_traces::graph::{Link, Links, Order, Place, Splice, StreamId, Vertex, Work};
+use iotape_traces::{Request, RequestId, Step, limits};
 
 use super::reaping::Reaping;
 use super::usage::Usage;
@@ -23,6 +23,8 @@ pub struct Causal {
     pub cue: Cue,
     /// How long it goes after both its cue and its worker are ready.
     pub think_ns: u64,
+    /// How much of the time until then its thread was on a CPU.
+    pub work: Work,
     /// If it is [one of many](Request::is_one_of_many): its place among the recorded ends.
     pub rank: Option<(u64, u64)>,
     /// How many of its worker's requests the application had reaped by then, if that is known.
@@ -107,7 +109,7 @@ impl<'a> Schedule<'a> {
         let since_start = worker.batch_submit.saturating_sub(self.usage.first_submit);
         match self.options.pace {
             Pace::Max => Timing::AtOnce,
-            Pace::Recorded => Timing::At(LEAD_NS + self.scaled(since_start)),
+            Pace::Auto | Pace::Recorded => Timing::At(LEAD_NS + self.scaled(since_start)),
             Pace::Causal if self.usage.has_dependencies => {
                 Timing::Causal(Box::new(self.by_dependencies(step, index, begins_batch)))
             }
@@ -115,19 +117,32 @@ impl<'a> Schedule<'a> {
         }
     }
 
+    /// The recorder's own cost was part of every delay.
+    #[inline]
+    fn awaited(&self, link: Link<Arc<Marks>>) -> Awaited {
+        let delay_ns = self.scaled(link.delay_ns().saturating_sub(self.usage.probe_cost_ns));
+        Awaited::Milestone { delay_ns, milestone: link.milestone, marks: link.on }
+    }
+
+    /// Takes a vertex that is no row. Its dependency on `but_for` is left to the caller.
+    pub fn next_point(&mut self, vertex: &Vertex, but_for: Option<RequestId>) -> Cue {
+        let others = vertex.dependencies.iter().filter(|dependency| Some(dependency.on) != but_for);
+        let awaited = self.splice.links_of(others).into_iter().map(|link| self.awaited(link));
+        let cue = Cue { own: Marks::of(usize::MAX), awaited: awaited.collect() };
+        self.splice.keep_vertex(vertex.id, vertex.time_ns, Arc::clone(&cue.own));
+        cue
+    }
+
     fn by_dependencies(&mut self, step: Step, worker: usize, begins_batch: bool) -> Causal {
         let links = if begins_batch { self.splice.links_or_place(step) } else { Links::new() };
-        let awaited = links.into_iter().map(|link| Awaited::Milestone {
-            delay_ns: self.scaled(link.delay_ns()),
-            milestone: link.milestone,
-            marks: link.on,
-        });
-        let cue = Cue { own: Marks::of(worker), awaited: awaited.collect() };
+        let awaited = links.into_iter().map(|link| self.awaited(link)).collect();
+        let cue = Cue { own: Marks::of(worker), awaited };
         self.splice.keep(step, Arc::clone(&cue.own));
         let end = if step.row.is_one_of_many() { step.row.end() } else { None };
         Causal {
             cue,
             think_ns: 0,
+            work: Work::default(),
             rank: end.map(|end| (end, step.id.0)),
             reaped_before: self.workers[worker].reaping.next(step.row),
         }
@@ -151,6 +166,7 @@ impl<'a> Schedule<'a> {
         Causal {
             cue,
             think_ns: self.scaled(precondition.think_ns),
+            work: Work::default(),
             rank: None,
             reaped_before: None,
         }

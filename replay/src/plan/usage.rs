@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
+use iotape_traces::graph::{Profile, Surveyor};
 use iotape_traces::stats::Survey;
 use iotape_traces::{
     Api, Catalog, Caveats, Extents, FileId, Flags, Op, Origin, QueueId, Recorded, Request,
@@ -10,8 +11,8 @@ use iotape_traces::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::Error;
 use crate::options::MOST_DEPTH;
+use crate::{Error, Options, Pace};
 
 /// What a copy took from a pipe or a socket is written from a buffer, this much at a time.
 pub const PIECE_BYTES: u64 = 1 << 20;
@@ -47,6 +48,11 @@ pub struct Usage {
     pub has_cold_reads: bool,
     pub extents: FxHashMap<FileId, Extents>,
     pub recorded: Option<Recorded>,
+    pub profile: Profile,
+    /// Whether it is a recording that did not look for queries.
+    pub lacks_turns: bool,
+    /// What the recorder added to each call.
+    pub probe_cost_ns: u64,
     survey: Survey,
     /// Whether the requests have an order but no times.
     pub untimed: bool,
@@ -121,6 +127,8 @@ pub struct FileUse {
     pub is_created: bool,
     /// Whether it is created, renamed or unlinked.
     pub is_named: bool,
+    /// Whether any of its rows is a real one, and no stand-in.
+    pub is_real: bool,
     /// All its rows, and those that a replay needs it open for.
     pub rows: u64,
     pub uses: u64,
@@ -139,9 +147,14 @@ pub struct FileUse {
 
 impl Usage {
     pub fn of(trace: &Trace) -> Result<Self, Error> {
+        let header = trace.header();
+        let mut surveyor = Surveyor::new(header);
         let mut usage = Self {
-            untimed: trace.header().untimed,
-            has_dependencies: trace.header().has_wake_ups,
+            untimed: header.untimed,
+            has_dependencies: header.has_wake_ups,
+            lacks_turns: header.origin == Origin::Recording && !header.has_turns,
+            // A call is two events.
+            probe_cost_ns: header.probe_cost_ns.unwrap_or(0).saturating_mul(2),
             ..Self::default()
         };
         let mut reader = trace.reader().with_wake_ups();
@@ -155,6 +168,7 @@ impl Usage {
             for run in chunk.steps.rows().split(did_nothing).flat_map(|rows| rows.chunk_by(alike)) {
                 usage.add(run);
             }
+            surveyor.take(&chunk);
             usage.has_dependencies |= chunk.steps.have_dependencies();
             for extents in chunk.extents {
                 ranges += extents.count();
@@ -182,10 +196,28 @@ impl Usage {
         // A replay has looked at only some of its reads.
         usage.knows_cache = usage.flags.intersects(Flags::CACHE_HIT | Flags::CACHE_MISS)
             && trace.header().origin != Origin::Replay;
-        usage.recorded = (!usage.untimed).then(|| usage.survey.finish());
+        usage.profile = surveyor.finish();
+        let threads = usage.threads.len() as u64;
+        usage.recorded = (!usage.untimed).then(|| usage.survey.finish(&usage.profile, threads));
         usage.catalog = reader.catalog().clone();
         usage.caveats = reader.caveats().clone();
         if usage.requests == 0 { Err(Error::NoRequests) } else { Ok(usage) }
+    }
+
+    /// The options with the pace that they come to for this trace.
+    pub fn resolved(&self, options: &Options) -> Options {
+        let mut options = options.clone();
+        if options.pace == Pace::Auto {
+            let predicts =
+                self.has_dependencies && options.speed == 1.0 || options.is_for_prediction();
+            options.pace = if predicts { Pace::Causal } else { Pace::Recorded };
+        }
+        options
+    }
+
+    /// When the first of its rows or queries was.
+    pub fn began(&self) -> u64 {
+        self.profile.served_ns.map_or(u64::MAX, |(first, _)| first).min(self.first_submit)
     }
 
     fn add(&mut self, run: &[Request]) {
@@ -216,7 +248,7 @@ impl Usage {
             self.flags |= request.flags;
             self.has_cold_reads |= request.op == Op::Read
                 && request.bytes() > 0
-                && !request.flags.contains(Flags::CACHE_HIT);
+                && !request.flags.intersects(Flags::CACHE_HIT | Flags::STAND_IN);
             self.has_eagain |= request.result == Some(-i64::from(libc::EAGAIN));
             if request.counts() {
                 self.requests += 1;
@@ -242,6 +274,7 @@ impl FileUse {
         self.modified |= request.op.modifies();
         self.reads += u64::from(request.op == Op::Read && request.api != Api::Mmap);
         self.is_named |= request.op.names();
+        self.is_real |= !request.flags.contains(Flags::STAND_IN);
         self.rows += 1;
         self.uses +=
             u64::from(!(request.op.names() || request.op == Op::Allocate && request.failed()));

@@ -8,6 +8,7 @@ use iotape_traces::{Event, Request, RequestId, Result, Sink, Update, Wait};
 use rustc_hash::FxHashMap;
 
 use crate::run::journal::Counters;
+use crate::run::points::Passed;
 use crate::run::shared::Run;
 
 /// The room that is left to a worker that has done nothing since the last collection.
@@ -25,6 +26,7 @@ struct Inflow {
 pub struct Collector {
     inflows: Vec<Inflow>,
     spare: (Vec<Update>, Vec<Wait>),
+    passed: Vec<Passed>,
     /// Rows passed on, and those of them that are requests.
     rows: u64,
     pub written: u64,
@@ -44,6 +46,7 @@ impl Collector {
         Self {
             inflows,
             spare: Default::default(),
+            passed: Vec::new(),
             rows: 0,
             written: 0,
             origin: None,
@@ -97,6 +100,17 @@ impl Collector {
             fronts.extend(front(index, inflow));
         }
         Ok(())
+    }
+
+    /// Passes on the arrivals and answers up to `horizon`. Gives how many points that was.
+    pub fn collect_turns(&mut self, run: &Run, horizon: u64, sink: &mut impl Sink) -> Result<u64> {
+        run.with_points(|points| points.take_passed(horizon, &mut self.passed));
+        let count = self.passed.len() as u64;
+        run.state.taken.fetch_add(count, Ordering::Relaxed);
+        for turn in self.passed.drain(..).filter_map(|passed| passed.turn()) {
+            sink.event(Event::Turn(turn))?;
+        }
+        Ok(count)
     }
 
     /// Requests that have been passed on and are still in flight.

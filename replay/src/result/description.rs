@@ -10,7 +10,7 @@ use crate::plan::schedule::LEAD_NS;
 use crate::run::feeder::Feeder;
 use crate::run::shared::Run;
 use crate::scratch::{Facts, Scratch};
-use crate::{Batch, Error, IoMode, Mechanism};
+use crate::{Batch, Clients, Error, IoMode, Mechanism};
 
 pub fn settings(feeder: &Feeder, io: IoMode) -> ReplaySettings {
     let options = feeder.options;
@@ -34,6 +34,14 @@ pub fn settings(feeder: &Feeder, io: IoMode) -> ReplaySettings {
     settings.timer = options.timer.to_string();
     settings.cache = options.cache.to_string();
     settings.io = io.to_string();
+    if let Some(application) = &feeder.assignment.application {
+        settings.cpus = application.cpus;
+        if let Some(clients) = application.profile.clients {
+            let manner = if clients.are_paced { Clients::Paced } else { Clients::Waiting };
+            settings.clients = Some(manner.to_string());
+            settings.load = clients.are_paced.then_some(application.load);
+        }
+    }
     if !options.warmup.is_zero() {
         settings.warmup_ns = LEAD_NS + nanoseconds(options.warmup);
     }

@@ -4,6 +4,7 @@ pub mod collector;
 mod cost;
 mod cpu_accounting;
 pub mod description;
+mod idleness;
 pub mod recorder;
 pub mod soaker;
 mod whole_machine;

@@ -7,12 +7,14 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use iotape_traces::stats::Distribution;
 use iotape_traces::{
     Api, Disk, DiskMeter, Event, Header, Note, NoteKind, Request, Sink, Summary, Writer, text,
 };
 
 use super::collector::Collector;
 use super::cost::Meter;
+use super::idleness::Idleness;
 use super::soaker::Soaker;
 use crate::Error;
 use crate::clock::{Clock, Monotonic, monotonic_ns, nanoseconds};
@@ -95,12 +97,10 @@ impl Recorder<'_> {
         }
         header.started_unix_ns =
             std::time::UNIX_EPOCH.elapsed().ok().map(|elapsed| elapsed.as_nanos() as u64);
-        let clock = Monotonic(
-            *header
-                .started_monotonic_ns
-                .insert(monotonic_ns() + WAKING_NS * (run.posts.len() as u64).saturating_sub(64)),
-        );
-        run.state.origin.get_or_init(|| clock.0);
+        let origin = monotonic_ns() + WAKING_NS * (run.posts.len() as u64).saturating_sub(64);
+        header.started_monotonic_ns = Some(origin);
+        let clock = Monotonic { origin, skipped_ns: &run.state.skipped_ns };
+        run.state.origin.get_or_init(|| origin);
         let mut writer = Writer::new(out, &header)?;
         for event in &self.definitions {
             writer.event(event.clone())?;
@@ -108,12 +108,17 @@ impl Recorder<'_> {
 
         let mut collector = Collector::new(run.posts.len());
         let mut outcome = Outcome::default();
+        let mut idleness = Idleness::default();
         let mut sampled_at = 0;
         let mut is_warm = warmup_ns == 0;
         loop {
             let is_last = run.is_drained() || run.is_over() || !outcome.stuck.is_empty();
             let now = clock.now();
             let before = collector.written;
+            // Answers that wait for nothing more need not be waited for.
+            let is_whole = is_last && !run.state.stopping.load(Ordering::SeqCst);
+            let points =
+                collector.collect_turns(run, if is_whole { u64::MAX } else { now }, &mut writer)?;
             collector.collect(run, now, &mut writer)?;
             if !is_warm && now >= warmup_ns {
                 meter.end_warmup(collector.counters);
@@ -132,13 +137,19 @@ impl Recorder<'_> {
                 break;
             }
             outcome.stuck = self.overdue(&collector, now);
-            if monitor(Progress::Replaying { done: collector.written, total }).is_err()
+            if let Some(processors) = &run.processors {
+                processors.review(now);
+            }
+            if self.feeder.options.skip_idle && (tally.get().is_some() || run.lookahead_is_full()) {
+                idleness.skip(run, now, collector.written);
+            }
+            if monitor(Progress::Replaying { done: collector.written.min(total), total }).is_err()
                 || !outcome.stuck.is_empty()
             {
                 run.stop();
             }
             writer.advance(now)?;
-            let pause = match collector.written - before {
+            let pause = match collector.written - before + points {
                 ..2000 => 10,
                 2000..16_000 => 1,
                 _ => 0,
@@ -165,11 +176,11 @@ impl Recorder<'_> {
         };
         let tally = tally.copied().unwrap_or_default();
         outcome.requests = collector.written;
-        outcome.interrupted = collector.written
-            + tally.resizes_left_out
-            + tally.namings_left_out
-            + tally.clones_left_out
-            < total;
+        let left_out = tally.resizes_left_out + tally.namings_left_out + tally.clones_left_out;
+        // A server's run makes as many syncs as its commits come to.
+        outcome.interrupted = run
+            .with_points(|_| run.state.stopping.load(Ordering::SeqCst))
+            .unwrap_or(collector.written + left_out < total);
         summary.interrupted = outcome.interrupted;
         for note in self.closing_notes(&collector, &outcome, tally, &summary) {
             writer.event(Event::Note(note))?;
@@ -207,7 +218,12 @@ impl Recorder<'_> {
         let if_many = |count: u64| if count > collector.written / 100 { count } else { 0 };
         let soak = summary.cpu.as_ref().and_then(|cpu| cpu.soak);
         let robbed = soak.filter(|soak| soak.steal_ns > soak.elapsed_ns / 20);
+        let skipped_ns = self.run.state.skipped_ns.load(Ordering::Relaxed);
+        let spent_ns =
+            self.run.processors.as_ref().map_or(0, |own| own.spent_ns.load(Ordering::Relaxed));
         let notes = [
+            (skipped_ns > 0).then(|| NoteKind::IdleSkipped { skipped_ns }.into()),
+            (spent_ns > 0).then(|| NoteKind::CpuSpent { spent_ns }.into()),
             NoteKind::LateByReplayer.times(if_many(counters.late_by_us)),
             NoteKind::LateByTarget.times(if_many(counters.late_by_target)),
             robbed.map(|soak| NoteKind::SoakerRobbed { steal_ns: soak.steal_ns }.into()),
@@ -228,6 +244,27 @@ impl Recorder<'_> {
         ];
         let stuck =
             outcome.stuck.iter().map(|request| NoteKind::Stuck { request: request.clone() }.into());
-        notes.into_iter().flatten().chain(stuck).collect()
+        notes.into_iter().flatten().chain(self.notes_on_logs(tally)).chain(stuck).collect()
+    }
+
+    fn notes_on_logs(&self, tally: Tally) -> Vec<Note> {
+        let mut made = 0;
+        let mut delays = Distribution::default();
+        self.run.with_points(|points| {
+            for lane in &points.lanes {
+                made += lane.syncs;
+                delays.merge(&lane.ungrouped_delays);
+            }
+        });
+        let mut notes = Vec::new();
+        if made > 0 {
+            notes.push(NoteKind::Regrouped { recorded: tally.log_syncs, made }.into());
+        }
+        if self.feeder.usage.profile.guesses_groups()
+            && let Some(further_ns @ 1..) = delays.quantile(0.99)
+        {
+            notes.push(NoteKind::GroupsGuessed { further_ns }.into());
+        }
+        notes
     }
 }

@@ -12,12 +12,19 @@ use parking_lot::Mutex;
 /// Further back than the feeder ever is ahead of the workers.
 const FAR_BEHIND: usize = 1 << 16;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waiter {
+    Worker(usize),
+    /// By its vertex's id.
+    Point(u64),
+}
+
 /// When one request reached each milestone in this run, and who is waiting to know.
 #[derive(Default)]
 pub struct Marks {
     /// One more than the time, or 0.
     times: [AtomicU64; 3],
-    waiters: Mutex<Vec<usize>>,
+    waiters: Mutex<Vec<Waiter>>,
     worker: usize,
 }
 
@@ -29,9 +36,9 @@ impl Marks {
         Arc::new(Self { worker, ..Self::default() })
     }
 
-    /// Returns the workers to wake.
+    /// Returns those who are to look again.
     #[inline]
-    pub fn reach(&self, milestone: Milestone, now: u64) -> Vec<usize> {
+    pub fn reach(&self, milestone: Milestone, now: u64) -> Vec<Waiter> {
         self.times[milestone as usize].store(now + 1, Ordering::Release);
         std::mem::take(&mut self.waiters.lock())
     }
@@ -41,17 +48,20 @@ impl Marks {
         self.times[milestone as usize].load(Ordering::Acquire).checked_sub(1)
     }
 
-    /// If it has not been reached, `worker` will be among those that [`reach`](Self::reach) returns.
+    /// If it has not been reached, `waiter` will be among those that [`reach`](Self::reach) returns.
     #[inline]
-    fn reached(&self, milestone: Milestone, worker: usize) -> Reached {
+    fn reached(&self, milestone: Milestone, waiter: Waiter) -> Reached {
         if let Some(time) = self.time(milestone) {
             return Ok(time);
         }
         let mut waiters = self.waiters.lock();
-        if !waiters.contains(&worker) {
-            waiters.push(worker);
+        if let Some(time) = self.time(milestone) {
+            return Ok(time);
         }
-        self.time(milestone).ok_or(self.worker)
+        if !waiters.contains(&waiter) {
+            waiters.push(waiter);
+        }
+        Err(self.worker)
     }
 }
 
@@ -86,12 +96,12 @@ impl Stream {
         Awaited::Ends { stream: Arc::clone(self), count: members.ended + members.rest.len() as u64 }
     }
 
-    fn reached(&self, count: u64, worker: usize) -> Reached {
+    fn reached(&self, count: u64, waiter: Waiter) -> Reached {
         let mut members = self.0.lock();
         while members.ended < count {
             // The newest is the likeliest to end last, so waiting for that saves wake-ups.
-            members.rest[(count - members.ended - 1) as usize].reached(Milestone::End, worker)?;
-            members.rest[0].reached(Milestone::End, worker)?;
+            members.rest[(count - members.ended - 1) as usize].reached(Milestone::End, waiter)?;
+            members.rest[0].reached(Milestone::End, waiter)?;
             members.let_go(count);
         }
         Ok(members.ended_at)
@@ -131,18 +141,27 @@ pub struct Cue {
 }
 
 impl Cue {
-    /// When what it waits for lets it go. Until that is known, `worker` will be woken when it may be.
+    /// When what it waits for lets it go. Until that is known, `waiter` will be told when it may be.
     #[inline]
-    pub fn ready(&self, worker: usize) -> Reached {
+    pub fn ready(&self, waiter: Waiter) -> Reached {
         let mut ready = 0;
         for awaited in &self.awaited {
             ready = ready.max(match awaited {
                 Awaited::Milestone { marks, milestone, delay_ns } => {
-                    marks.reached(*milestone, worker)? + delay_ns
+                    marks.reached(*milestone, waiter)? + delay_ns
                 }
-                Awaited::Ends { stream, count } => stream.reached(*count, worker)?,
+                Awaited::Ends { stream, count } => stream.reached(*count, waiter)?,
             });
         }
         Ok(ready)
+    }
+
+    /// How much of some work cannot begin before all that it waits for has happened.
+    pub fn late_part(&self, work_ns: u64) -> u64 {
+        let delay = |awaited: &Awaited| match awaited {
+            Awaited::Milestone { delay_ns, .. } => *delay_ns,
+            Awaited::Ends { .. } => 0,
+        };
+        self.awaited.iter().map(delay).fold(work_ns, u64::min)
     }
 }

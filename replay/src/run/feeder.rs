@@ -4,13 +4,16 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
+use iotape_traces::graph::{Vertex, Vertices};
 use iotape_traces::{Dependency, Flags, Op, Request, RequestId, Step, Trace};
 
+use super::clients::Clients;
 use super::job::{Job, Transfer};
 use super::router::{Router, Tally};
 use super::shared::Run;
+use crate::plan::application::Application;
 use crate::plan::assignment::Assignment;
-use crate::plan::schedule::Schedule;
+use crate::plan::schedule::{Schedule, Timing};
 use crate::plan::usage::Usage;
 use crate::scratch::Layout;
 use crate::{Error, Options, Pace};
@@ -35,6 +38,73 @@ impl Feeder<'_> {
         let mut router = Router::new(run, self.usage, self.assignment, self.layout);
         router.lowers_real_time = self.lowers_real_time;
         router.sample_one_in = self.sample_one_in;
+        match &self.assignment.application {
+            Some(application) => {
+                self.feed_vertices(application, run, &inboxes, &mut router, &mut schedule)?
+            }
+            None => self.feed_rows(run, &inboxes, &mut router, &mut schedule)?,
+        }
+        Ok(router.tally)
+    }
+
+    fn feed_vertices(
+        &self,
+        application: &Application,
+        run: &Run,
+        inboxes: &[Sender<Vec<Job>>],
+        router: &mut Router,
+        schedule: &mut Schedule,
+    ) -> Result<(), Error> {
+        let mut parcels: Vec<Vec<Job>> = inboxes.iter().map(|_| Vec::new()).collect();
+        let mut reader = self.trace.reader().with_wake_ups();
+        let mut graph = Vertices::new(self.trace.header(), &application.profile);
+        let mut clients = Clients::new(self.usage.began(), application.load);
+        loop {
+            let chunk = reader.next_chunk()?;
+            let mut vertices = graph.take(chunk.as_ref()).peekable();
+            while vertices.peek().is_some() {
+                if !self.wait_for_room(run) {
+                    return Ok(());
+                }
+                for _ in 0..PARCEL {
+                    let Some(vertex) = vertices.next() else { break };
+                    let Some(step) = vertex.step() else {
+                        if let Some(point) = clients.point(&vertex, schedule, router) {
+                            run.state.fed.fetch_add(1, Ordering::Relaxed);
+                            run.with_points(|points| points.add(point));
+                        }
+                        continue;
+                    };
+                    let is_other_end = |next: &Vertex| {
+                        next.step().is_some_and(|next| step.row.is_source_of(next.row))
+                    };
+                    let destination = vertices.next_if(is_other_end);
+                    let destination = destination.as_ref().and_then(Vertex::step);
+                    if let Some((worker, mut job)) = job_for(step, destination, router, schedule) {
+                        if let Timing::Causal(causal) = &mut job.timing {
+                            causal.work = vertex.work;
+                            causal.work.cpu_ns =
+                                vertex.work.cpu_ns.saturating_sub(self.usage.probe_cost_ns);
+                        }
+                        parcels[worker].push(job);
+                    }
+                }
+                send(&mut parcels, inboxes, run);
+            }
+            if chunk.is_none() {
+                run.with_points(|points| points.have_all_come = true);
+                return Ok(());
+            }
+        }
+    }
+
+    fn feed_rows(
+        &self,
+        run: &Run,
+        inboxes: &[Sender<Vec<Job>>],
+        router: &mut Router,
+        schedule: &mut Schedule,
+    ) -> Result<(), Error> {
         let mut parcels: Vec<Vec<Job>> = inboxes.iter().map(|_| Vec::new()).collect();
         // The plan's reader checked the wake-ups too, and a salvage must pass over the same chunks.
         let mut reader = match self.options.pace {
@@ -52,7 +122,7 @@ impl Feeder<'_> {
                 carried.chain(chunk.iter().flat_map(|chunk| chunk.steps.iter())).peekable();
             while steps.peek().is_some() {
                 if !self.wait_for_room(run) {
-                    return Ok(router.tally);
+                    return Ok(());
                 }
                 for _ in 0..PARCEL {
                     let Some(step) = steps.next() else { break };
@@ -61,16 +131,14 @@ impl Feeder<'_> {
                         break;
                     }
                     let destination = steps.next_if(|next| step.row.is_source_of(next.row));
-                    if let Some((worker, job)) =
-                        job_for(step, destination, &mut router, &mut schedule)
-                    {
+                    if let Some((worker, job)) = job_for(step, destination, router, schedule) {
                         parcels[worker].push(job);
                     }
                 }
-                send(&mut parcels, &inboxes, run);
+                send(&mut parcels, inboxes, run);
             }
             if chunk.is_none() {
-                return Ok(router.tally);
+                return Ok(());
             }
         }
     }

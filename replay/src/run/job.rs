@@ -7,10 +7,13 @@ use iotape_traces::{Flags, Op, Request};
 use super::cue::Cue;
 use super::descriptors::Descriptor;
 use super::expected::Expected;
-use super::registration::{FOR_READS, FOR_WRITES};
 use crate::buffers::Vectors;
 use crate::mechanism::Io;
 use crate::plan::schedule::Timing;
+
+/// The places of a ring's two registered buffers.
+const FOR_READS: u16 = 0;
+const FOR_WRITES: u16 = 1;
 
 pub struct Job {
     /// The result's row, with no times yet and with the recorded batch.

@@ -168,6 +168,12 @@ impl Lives {
         Ok(file)
     }
 
+    /// Some requests are to be made in place of another number of recorded ones.
+    pub fn replace_uses(&self, view: View, recorded: u64, made: u64) {
+        let life = &mut *self.lives[view.life as usize].lock();
+        life.uses_left = life.uses_left.saturating_sub(recorded) + made;
+    }
+
     /// Takes a file's name from it, for the caller to unlink or to give to another.
     fn take_name(&self, index: usize, life: &mut Life) -> Result<PathBuf, Error> {
         let path = self.present(life)?;

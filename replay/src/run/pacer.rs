@@ -1,5 +1,7 @@
 //! Says when a worker's next request may go. It is told the time, and does no waiting itself.
 
+use super::cue::Waiter;
+use super::processors::Processors;
 use crate::Timer;
 use crate::clock::NEVER;
 use crate::plan::schedule::{LEAD_NS, Timing};
@@ -16,6 +18,18 @@ pub enum Turn {
     NotBefore(u64),
     /// It waits for a request of this worker's.
     After(usize),
+    /// The worker is to spend this much CPU time, and then ask again.
+    Work(u64),
+}
+
+/// How far the work for the next request has got, if that is really done.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Undecided,
+    /// What could be done beforehand has been. This much has to wait for the cue.
+    Late(u64),
+    Done,
+    Slept,
 }
 
 /// Who made a request late.
@@ -28,6 +42,7 @@ pub enum Blame {
 pub struct Pacer {
     /// When the next request is due, once its cue has said.
     due: Option<u64>,
+    stage: Stage,
     /// When the previous request was done with submitting: think time counts from there.
     free_at: u64,
     /// Who caused the present backlog.
@@ -39,7 +54,45 @@ pub struct Pacer {
 impl Pacer {
     pub fn new(timer: Timer) -> Self {
         let margin = (timer == Timer::Precise).then_some(40_000);
-        Self { due: None, free_at: LEAD_NS, blame: Blame::Replayer, margin }
+        Self {
+            due: None,
+            stage: Stage::Undecided,
+            free_at: LEAD_NS,
+            blame: Blame::Replayer,
+            margin,
+        }
+    }
+
+    /// The same as [`turn`](Self::turn), for an application that may be short of CPUs.
+    pub fn turn_on(
+        &mut self,
+        processors: &Processors,
+        timing: &Timing,
+        now: u64,
+        worker: usize,
+    ) -> Turn {
+        let Some(causal) = timing.causal() else { return self.turn(timing, now, worker) };
+        if self.stage == Stage::Undecided {
+            processors.demand(causal.work.cpu_ns, None);
+            self.stage = Stage::Slept;
+            if processors.must_spend(causal.work) {
+                let late_ns = causal.cue.late_part(causal.work.cpu_ns);
+                self.stage = Stage::Late(late_ns);
+                return Turn::Work(causal.work.cpu_ns - late_ns);
+            }
+        }
+        match (self.turn(timing, now, worker), self.stage) {
+            (Turn::NotBefore(due), Stage::Late(late_ns)) if due > now + late_ns => {
+                Turn::NotBefore(due - late_ns)
+            }
+            (Turn::NotBefore(_) | Turn::Now(_), Stage::Late(late_ns)) => {
+                self.stage = Stage::Done;
+                Turn::Work(late_ns)
+            }
+            // Waiting for a CPU was the application's own delay.
+            (Turn::Now(_), Stage::Done) => Turn::Now(Some(now)),
+            (turn, _) => turn,
+        }
     }
 
     #[inline]
@@ -47,7 +100,7 @@ impl Pacer {
         let due = match (self.due, timing) {
             (_, Timing::AtOnce) => return Turn::Now(None),
             (Some(due), _) | (_, &Timing::At(due)) => due,
-            (None, Timing::Causal(causal)) => match causal.cue.ready(worker) {
+            (None, Timing::Causal(causal)) => match causal.cue.ready(Waiter::Worker(worker)) {
                 Ok(ready) => *self.due.insert(ready.max(self.free_at) + causal.think_ns),
                 Err(other) => return Turn::After(other),
             },
@@ -59,6 +112,7 @@ impl Pacer {
     #[inline]
     pub fn taken(&mut self, due: Option<u64>, now: u64) -> Option<Blame> {
         self.due = None;
+        self.stage = Stage::Undecided;
         self.free_at = due?;
         if now - self.free_at <= LATE_NS {
             self.blame = Blame::Replayer;
@@ -85,7 +139,12 @@ impl Pacer {
     /// When to stop sleeping for a deadline. The rest is spun.
     #[inline]
     pub fn wake_for(&self, deadline: u64) -> u64 {
-        if deadline == NEVER { NEVER } else { deadline.saturating_sub(self.margin.unwrap_or(0)) }
+        // Spinning would take a CPU from those who have work to do.
+        if deadline == NEVER || matches!(self.stage, Stage::Late(_)) {
+            deadline
+        } else {
+            deadline.saturating_sub(self.margin.unwrap_or(0))
+        }
     }
 
     /// A sleep that was to end at `planned` ended at `now`.
@@ -120,11 +179,16 @@ mod tests {
             delay_ns: 0,
         }];
         let cue = Cue { own: Marks::of(0), awaited };
-        let timing =
-            Timing::Causal(Box::new(Causal { cue, think_ns: MS, rank: None, reaped_before: None }));
+        let timing = Timing::Causal(Box::new(Causal {
+            cue,
+            think_ns: MS,
+            work: Default::default(),
+            rank: None,
+            reaped_before: None,
+        }));
         let mut pacer = Pacer::new(Timer::Sleep);
         assert_eq!(pacer.turn(&timing, 5 * MS, 0), Turn::After(1));
-        assert_eq!(other.reach(Milestone::End, 9 * MS), [0]);
+        assert_eq!(other.reach(Milestone::End, 9 * MS), [Waiter::Worker(0)]);
         assert_eq!(pacer.turn(&timing, 9 * MS, 0), Turn::NotBefore(10 * MS));
         assert_eq!(pacer.turn(&timing, 10 * MS, 0), Turn::Now(Some(10 * MS)));
         pacer.taken(Some(10 * MS), 10 * MS);

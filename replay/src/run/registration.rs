@@ -9,10 +9,6 @@ use super::shared::Run;
 use crate::plan::assignment::Assignment;
 use crate::plan::usage::Usage;
 
-/// The places of a ring's two registered buffers.
-pub const FOR_READS: u16 = 0;
-pub const FOR_WRITES: u16 = 1;
-
 /// Says so if any ring was refused.
 pub fn register(run: &mut Run, usage: &Usage, assignment: &Assignment) -> Option<Note> {
     let mut wanted = vec![(BTreeSet::new(), false); run.slots.len()];
@@ -37,6 +33,7 @@ pub fn register(run: &mut Run, usage: &Usage, assignment: &Assignment) -> Option
             None => {}
         }
         if has_buffers {
+            // In the order of `FOR_READS` and `FOR_WRITES`.
             // SAFETY: both arenas are the run's, and it drops each slot's queue before either.
             match unsafe { slot.queue.register_buffers(&[slot.reads.whole(), run.writes.whole()]) }
             {

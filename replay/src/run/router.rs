@@ -33,6 +33,8 @@ pub struct Route<'a> {
     pub target: usize,
     place: Option<&'a Target>,
     open_flags: i32,
+    /// Whether it is to wait for the requests that give its file its size.
+    minds_size: bool,
 }
 
 /// Requests that were not made, or not as they were recorded.
@@ -46,6 +48,8 @@ pub struct Tally {
     pub syncs_narrowed: u64,
     pub links_dropped: u64,
     pub registrations_dropped: u64,
+    /// The recorded syncs of logs.
+    pub log_syncs: u64,
 }
 
 pub struct Router<'a> {
@@ -121,7 +125,7 @@ impl<'a> Router<'a> {
         let (target, open_flags) =
             self.layout.map_or((request.file.0 as usize, 0), |layout| layout.files[&request.file]);
         let descriptor = self.run.descriptors.of(request.file, slot);
-        let mut kept = Flags::FORCE_ASYNC | Flags::COPIES;
+        let mut kept = Flags::FORCE_ASYNC | Flags::COPIES | Flags::STAND_IN;
         let mut registered_file = None;
         if let Some(ring) =
             slot.map(|slot| &self.run.slots[slot]).filter(|slot| slot.api == Api::Uring)
@@ -135,7 +139,24 @@ impl<'a> Router<'a> {
             kept.set(Flags::FIXED_BUFFER, ring.has_registered_buffers);
         }
         let place = self.layout.map(|layout| &layout.targets[target]);
-        Route { worker, slot, descriptor, registered_file, kept, target, place, open_flags }
+        let minds_size = place.is_some_and(Target::has_racing_size);
+        Route {
+            worker,
+            slot,
+            descriptor,
+            registered_file,
+            kept,
+            target,
+            place,
+            open_flags,
+            minds_size,
+        }
+    }
+
+    /// For a write or a sync of a log, which its station may make any number of times.
+    pub fn log_job(&mut self, request: &Request) -> Job {
+        let route = Route { minds_size: false, ..self.look_up(request) };
+        self.job(request, route, Timing::AtOnce)
     }
 
     #[inline]
@@ -186,7 +207,8 @@ impl<'a> Router<'a> {
             request.op == Op::Read && route.open_flags & libc::O_DIRECT == 0 && !is_mapped;
         self.tally.syncs_narrowed += u64::from(request.op == Op::Sync);
         row.api = if is_mapped { Api::Mmap } else { Api::Sync };
-        let size_order = route.place.filter(|target| target.has_racing_size()).map(|target| {
+        let sized = if route.minds_size { route.place } else { None };
+        let size_order = sized.map(|target| {
             let mut as_sent = request.at(offset, length);
             as_sent.flags = row.flags;
             Box::new(self.sizes.next(

@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::task::Waker;
 
-use iotape_traces::{Api, Milestone};
+use iotape_traces::graph::Vertices;
+use iotape_traces::{Api, Milestone, limits};
 use parking_lot::Mutex;
 
-use super::cue::Marks;
+use super::bell::Bell;
+use super::cue::{Marks, Waiter};
 use super::descriptors::{Descriptors, Hold};
 use super::expected::{Expected, Shortfalls};
 use super::journal::{Counters, Journal};
+use super::points::Points;
+use super::processors::Processors;
 use crate::buffers::{Arena, Vectors};
 use crate::mechanism::Queue;
 use crate::plan::assignment::{Assignment, QueuePlan};
@@ -23,18 +26,11 @@ use crate::{Error, Mechanism, Options, Timer};
 /// Buffers beyond the longest request's own, for each queue and for writes.
 const SPREAD_BYTES: u64 = 4 << 20;
 const MOST_BUFFER_BYTES: u64 = 8 << 30;
-
-/// Wakes a thread that sleeps, once it has said how.
-#[derive(Default)]
-pub struct Bell(pub OnceLock<Waker>);
-
-impl Bell {
-    pub fn ring(&self) {
-        if let Some(waker) = self.0.get() {
-            waker.wake_by_ref();
-        }
-    }
-}
+const LEAST_LOOKAHEAD: u64 = 10_240;
+const _: () = assert!(
+    LEAST_LOOKAHEAD > 2 * Vertices::FURTHEST_COMMIT as u64
+        && SPREAD_BYTES >= Vertices::LONGEST_WRITE
+);
 
 /// A queue, and the requests in flight on it.
 pub struct Slot {
@@ -114,7 +110,13 @@ pub struct Post {
 
 pub struct Run {
     pub slots: Vec<Slot>,
+    /// The workers', and then the stations'.
     pub posts: Vec<Post>,
+    pub workers: usize,
+    /// If it is of a server.
+    points: Option<Mutex<Points>>,
+    /// If the application could run short of them.
+    pub processors: Option<Arc<Processors>>,
     pub policy: Arc<dyn Policy>,
     pub timer: Timer,
     /// Whether even synchronous calls are only pretended.
@@ -132,7 +134,9 @@ pub struct State {
     pub shortfalls: Shortfalls,
     /// `CLOCK_MONOTONIC` at time zero. Setting it starts the run.
     pub origin: OnceLock<u64>,
-    /// Jobs handed out, and taken by workers.
+    /// The idle time that the run's clock has jumped over.
+    pub skipped_ns: AtomicU64,
+    /// Jobs and points handed out; and those taken by workers, or past their time.
     pub fed: AtomicU64,
     pub taken: AtomicU64,
     /// How many had been taken when the journals were last emptied.
@@ -190,9 +194,20 @@ impl Run {
         }
         let sync_read = usage.longest_read + slack;
         let write_spread = if usage.longest_write > 0 { SPREAD_BYTES } else { 0 };
+        let application = assignment.application.as_ref();
+        let processors = application.and_then(|own| {
+            Some(Arc::new(Processors::new(own.cpus?, own.profile.cpus?, own.load, own.burners)))
+        });
+        let server = application.filter(|own| own.profile.clients.is_some());
+        let points = server
+            .map(|own| Points::new(assignment.workers, own.lanes, own.burners, processors.clone()));
+        let stations = server.map_or(0, |own| own.stations());
         Ok(Self {
             slots,
-            posts: (0..assignment.workers).map(|_| Post::default()).collect(),
+            posts: (0..assignment.workers + stations).map(|_| Post::default()).collect(),
+            workers: assignment.workers,
+            points: points.map(Mutex::new),
+            processors,
             policy,
             timer: options.timer,
             is_null: options.mechanism == Mechanism::Null,
@@ -203,7 +218,7 @@ impl Run {
             writes: Arena::for_writes(usage.longest_write + slack, write_spread)?,
             descriptors: Descriptors::default(),
             state: State::default(),
-            lookahead: (2048 * assignment.most_at_once as u64).clamp(10_240, 24_576),
+            lookahead: (2048 * assignment.most_at_once as u64).clamp(LEAST_LOOKAHEAD, 24_576),
         })
     }
 
@@ -224,9 +239,34 @@ impl Run {
     /// `by` is the worker that has brought it about, if a worker has.
     #[inline]
     pub fn reach(&self, marks: &Marks, milestone: Milestone, now: u64, by: Option<usize>) {
-        for worker in marks.reach(milestone, now).into_iter().filter(|&worker| Some(worker) != by) {
-            self.posts[worker].bell.ring();
+        for waiter in marks.reach(milestone, now) {
+            match waiter {
+                Waiter::Worker(worker) if Some(worker) == by => {}
+                Waiter::Worker(worker) => self.posts[worker].bell.ring(),
+                Waiter::Point(_) => _ = self.with_points(|points| points.rouse(waiter)),
+            }
         }
+    }
+
+    /// Changes the points, if there are any, and wakes whoever that lets go on.
+    pub fn with_points<T>(&self, change: impl FnOnce(&mut Points) -> T) -> Option<T> {
+        let mut points = self.points.as_ref()?.lock();
+        let outcome = change(&mut points);
+        points.settle();
+        let mut to_wake = std::mem::take(&mut points.to_wake);
+        drop(points);
+        to_wake.dedup();
+        for post in to_wake {
+            self.posts[post].bell.ring();
+        }
+        Some(outcome)
+    }
+
+    /// When anything is next due, if nothing is under way.
+    pub fn idle_until(&self) -> Option<u64> {
+        let next_point = self.with_points(|points| points.next_time()).flatten();
+        let next = self.posts.iter().map(|post| post.bell.idle_until()).chain(next_point).min();
+        next.filter(|&time| time > 0 && time < limits::TIME_NS && !self.has_queued_requests())
     }
 
     pub fn wake_blocked_workers(&self) {
@@ -275,6 +315,8 @@ impl Run {
     pub fn is_drained(&self) -> bool {
         self.state.finished_workers.load(Ordering::SeqCst) == self.posts.len()
             && !self.has_queued_requests()
+            && (self.state.stopping.load(Ordering::SeqCst)
+                || self.with_points(|points| points.are_done()) != Some(false))
     }
 
     /// Whether the feeder can hand out nothing until some worker gets on with what it already has.

@@ -98,8 +98,11 @@ impl<'a> Submitter<'a> {
             row.reap_minimum = 0;
             if api.is_synchronous() {
                 row.queue = None;
-                row.flags &=
-                    Flags::FORCE_ASYNC | Flags::COPIES | Flags::CACHE_HIT | Flags::CACHE_MISS;
+                row.flags &= Flags::FORCE_ASYNC
+                    | Flags::COPIES
+                    | Flags::CACHE_HIT
+                    | Flags::CACHE_MISS
+                    | Flags::STAND_IN;
             }
             row
         }));
@@ -325,9 +328,20 @@ impl<'a> Submitter<'a> {
         Ok(now)
     }
 
+    /// Does the application's work. That is no cost of the I/O, and so counts as spinning.
+    pub fn spend(&mut self, cpu_ns: u64, clock: &impl Clock) {
+        if let Some(processors) = &self.run.processors
+            && cpu_ns > 0
+        {
+            self.counters.spin_ns += processors.spend(cpu_ns, clock);
+        }
+    }
+
     /// Hands in the last of its counts.
     pub fn finish(&mut self) {
         self.counters.syscalls += take_syscalls();
         self.post.journal.lock().counters = self.counters;
+        self.post.bell.retire();
+        self.run.state.finished_workers.fetch_add(1, Ordering::SeqCst);
     }
 }

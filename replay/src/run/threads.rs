@@ -10,6 +10,7 @@ use super::guard::Guard;
 use super::job::Job;
 use super::reaper::Reaper;
 use super::shared::Run;
+use super::station::Station;
 use super::worker::Worker;
 use crate::Error;
 use crate::clock::{Monotonic, Spinning, monotonic_ns};
@@ -33,6 +34,9 @@ impl Wake for Unpark {
 enum Role {
     Worker(usize, mpsc::Receiver<Vec<Job>>),
     Reaper(usize),
+    /// These two have their post first.
+    Log(usize, usize),
+    Burner(usize, usize),
 }
 
 impl Role {
@@ -46,18 +50,22 @@ impl Role {
                 run.slots.iter().find(|slot| slot.plan.inline == Some(index)),
             ),
             Self::Reaper(index) => (&run.slots[index].reaper, run.slots.get(index)),
+            Self::Log(post, _) | Self::Burner(post, _) => (&run.posts[post].bell, None),
         };
-        bell.0.get_or_init(|| Waker::from(Arc::new(Unpark(thread::current()))));
+        bell.waker.get_or_init(|| Waker::from(Arc::new(Unpark(thread::current()))));
         let adopted = reaped.map_or(Ok(()), |slot| slot.queue.adopt());
         run.state.ready_threads.fetch_add(1, Ordering::SeqCst);
-        let clock = Monotonic(*run.state.origin.wait());
+        let clock =
+            Monotonic { origin: *run.state.origin.wait(), skipped_ns: &run.state.skipped_ns };
         adopted.doing("take over a queue")?;
-        thread::sleep(std::time::Duration::from_nanos(clock.0.saturating_sub(monotonic_ns())));
+        thread::sleep(std::time::Duration::from_nanos(clock.origin.saturating_sub(monotonic_ns())));
         match self {
             Self::Worker(index, jobs) => {
                 let mut worker = Worker::new(run, index, clock, jobs);
                 while worker.step()? {}
             }
+            Self::Log(post, lane) => Station::new(run, post, clock).sync_log(lane)?,
+            Self::Burner(post, burner) => Station::new(run, post, clock).burn(burner)?,
             Self::Reaper(index) => {
                 let mut reaper = Reaper::new(run, index);
                 while !run.is_over() {
@@ -83,10 +91,17 @@ impl Threads {
         Spinning::prepare();
         let mut threads = Self { run: Arc::clone(run), handles: Vec::new() };
         let mut inboxes = Vec::new();
-        for index in 0..run.posts.len() {
+        for index in 0..run.workers {
             let (inbox, jobs) = mpsc::channel();
             inboxes.push(inbox);
             threads.spawn(Role::Worker(index, jobs))?;
+        }
+        let lanes = run.with_points(|points| points.lanes.len()).unwrap_or(0);
+        for (station, post) in (run.workers..run.posts.len()).enumerate() {
+            threads.spawn(match station.checked_sub(lanes) {
+                None => Role::Log(post, station),
+                Some(burner) => Role::Burner(post, burner),
+            })?;
         }
         for index in (0..run.slots.len()).filter(|&index| run.slots[index].plan.inline.is_none()) {
             threads.spawn(Role::Reaper(index))?;

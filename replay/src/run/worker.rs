@@ -7,6 +7,7 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 use iotape_traces::Flags;
 
 use super::batcher::Batcher;
+use super::cue::Waiter;
 use super::job::Job;
 use super::pacer::{Blame, Pacer, Turn};
 use super::reaper::{PATIENCE_NS, Reaper};
@@ -79,7 +80,6 @@ impl<'a, C: Clock> Worker<'a, C> {
         {
             self.run.set_blocked(self.index, false);
             self.submitter.finish();
-            self.run.state.finished_workers.fetch_add(1, Ordering::SeqCst);
             return Ok(false);
         } else {
             self.wait(obstacle)?;
@@ -135,14 +135,26 @@ impl<'a, C: Clock> Worker<'a, C> {
         }
         self.refill()?;
         let job = &self.jobs[0];
-        let due = match self.pacer.turn(&job.timing, self.now, self.index) {
-            Turn::Now(due) => due,
-            Turn::NotBefore(due) => return Err(Obstacle::NotDue(due)),
-            Turn::After(worker) => return Err(Obstacle::Cued(worker)),
+        let due = loop {
+            let turn = match &self.run.processors {
+                Some(processors) => {
+                    self.pacer.turn_on(processors, &job.timing, self.now, self.index)
+                }
+                None => self.pacer.turn(&job.timing, self.now, self.index),
+            };
+            match turn {
+                Turn::Now(due) => break due,
+                Turn::NotBefore(due) => return Err(Obstacle::NotDue(due)),
+                Turn::After(worker) => return Err(Obstacle::Cued(worker)),
+                Turn::Work(cpu_ns) => {
+                    self.submitter.spend(cpu_ns, &self.clock);
+                    self.now = self.clock.now();
+                }
+            }
         };
         let ends = [Some(job), job.destination()].into_iter().flatten();
         for size_order in ends.flat_map(|end| &end.size_order) {
-            if let Err(worker) = size_order.ready(self.index) {
+            if let Err(worker) = size_order.ready(Waiter::Worker(self.index)) {
                 self.pacer.held_up();
                 return Err(Obstacle::Cued(worker));
             }
@@ -284,7 +296,8 @@ impl<'a, C: Clock> Worker<'a, C> {
         if !self.reap_until(reap_until, self.reaps_owed().max(least))? {
             // Nobody announces that the feeder has run out of room, and then a held batch must go.
             let must_look = obstacle == Obstacle::Starved && self.batcher.queue().is_some();
-            self.clock.sleep_until(if must_look { glance_at } else { wake_at });
+            let bell = &self.run.posts[self.index].bell;
+            bell.sleep(&self.clock, if must_look { glance_at } else { wake_at }, deadline);
             self.now = self.clock.now();
         }
         self.pacer.woke(planned, self.now);

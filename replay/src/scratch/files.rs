@@ -228,6 +228,9 @@ impl Scratch {
         if own.is_folder {
             flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
         }
+        if own.is_stand_in && !self.fills_directly {
+            flags.remove(OFlags::DIRECT);
+        }
         let is_ours = flags.contains(OFlags::NOFOLLOW);
         let may_ask = !flags.contains(OFlags::DIRECT)
             && self.own_cache.is_none()

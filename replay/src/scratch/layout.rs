@@ -29,6 +29,8 @@ pub struct Target {
     pub direct_bits: Option<u64>,
     pub recorded_size: Option<u64>,
     pub is_device: bool,
+    /// Whether it only takes the stand-ins for waits outside any request.
+    pub is_stand_in: bool,
     /// Every recorded folder is the scratch folder.
     pub is_folder: bool,
     /// Whether a run creates, renames or unlinks it; whether it starts by creating it; and whether
@@ -94,7 +96,10 @@ impl Layout {
         for (&id, used) in files {
             let file = &usage.catalog[id];
             let is_named = named.contains(&inode(id));
-            let mut existing = mapped(&file.path, &placement.map, &mut mapping_used)?;
+            let mut existing = None;
+            if used.is_real || file.identity.is_some() {
+                existing = mapped(&file.path, &placement.map, &mut mapping_used)?;
+            }
             // The user's copy cannot be expected to have what the recording made or only removed.
             let may_be_absent = used.is_created || is_named && used.uses == 0;
             existing.take_if(|path| file.is_folder() || may_be_absent && !path.exists());
@@ -106,6 +111,7 @@ impl Layout {
                 let is_unnamed = is_living && used.is_created && file.deleted;
                 layout.targets.push(Target {
                     is_folder: file.is_folder(),
+                    is_stand_in: !used.is_real && file.identity.is_none(),
                     is_living,
                     is_born: is_living && used.is_created,
                     is_unnamed,
@@ -130,7 +136,7 @@ impl Layout {
             target.used.modified |= used.modified;
             target.used.extent = target.used.extent.max(used.extent);
             target.used.longest = target.used.longest.max(used.longest);
-            if flags & libc::O_DIRECT != 0 {
+            if flags & libc::O_DIRECT != 0 && !target.is_stand_in {
                 *target.direct_bits.get_or_insert(0) |= used.alignment_bits;
             }
             layout.files.insert(id, (index, flags));

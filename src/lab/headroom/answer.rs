@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::points::{Limit, Point, bracket, is_falling, uncertainty};
 use crate::lab::Experiment;
-use crate::lab::experiment::{IOPS, Measure};
+use crate::lab::experiment::{IOPS, Measure, QUERY_P50, QUERY_P99, QUERY_RATE};
 
 /// With fewer requests, a p99 rests on under ten.
 const FEW_REQUESTS: u64 = 1000;
@@ -51,15 +51,18 @@ pub struct Answer {
     pub points: Vec<Point>,
     pub limit: Option<Limit>,
     pub limit_ns: u64,
+    pub is_of_queries: bool,
     /// How many the trace has.
     pub requests: u64,
+    pub queries: Option<u64>,
     pub tenants: u32,
 }
 
 impl Answer {
     fn sentence(&self) -> String {
         let limit = self.limit;
-        let within = format!("p99 within {}", duration(self.limit_ns));
+        let whose = if self.is_of_queries { "the queries' " } else { "" };
+        let within = format!("{whose}p99 within {}", duration(self.limit_ns));
         let lightest = &self.points[0];
         let Some(kept) = bracket(&self.points).0 else {
             let reason = match limit {
@@ -88,24 +91,29 @@ impl Answer {
             [Some(low), None] if limit.is_some() => format!(" (no less than {low}×)"),
             _ => String::new(),
         };
-        let (factor, iops) = (number(kept.factor), text::rate(kept.iops));
+        let factor = number(kept.factor);
+        let rate = match kept.query_rate {
+            Some(rate) => format!("{} queries a second", text::rate(rate)),
+            None => format!("{} IOPS", text::rate(kept.iops)),
+        };
         let least = if matches!(limit, None | Some(Limit::Replayer)) { "at least " } else { "" };
         let finding = match kept.factor < 1.0 {
             _ if self.tenants > 1 => format!(
-                "{} tenants can each run at {least}{factor}× today's load{range}, which is {}× in all, or {iops} IOPS, with {within}.",
+                "{} tenants can each run at {least}{factor}× today's load{range}, which is {}× in all, or {rate}, with {within}.",
                 self.tenants,
                 number(kept.factor * f64::from(self.tenants))
             ),
             true => format!(
-                "Today's load is too much: {within} needs it cut to {factor}×{range}, or {iops} IOPS."
+                "Today's load is too much: {within} needs it cut to {factor}×{range}, or {rate}."
             ),
             false => format!(
-                "The load can grow to {least}{factor}× today's{range}, or {iops} IOPS, with {within}."
+                "The load can grow to {least}{factor}× today's{range}, or {rate}, with {within}."
             ),
         };
         finding
             + match limit {
                 Some(Limit::Storage) => " The storage is the limit.",
+                Some(Limit::Cpu) => " The application then runs short of CPU.",
                 Some(Limit::Replayer) => {
                     " The replayer was the limit, and not the storage: it could not send requests faster. More CPUs, with more copies of the trace, would find the storage's."
                 }
@@ -118,7 +126,9 @@ impl Answer {
 
     /// Fills in the table and the picture.
     pub fn present(self, mut experiment: Experiment) -> Outcome {
-        let Self { points, limit, limit_ns, requests, tenants } = &self;
+        let Self { points, limit, limit_ns, is_of_queries, requests, queries, tenants } = &self;
+        let [rate, p50, p99] =
+            if *is_of_queries { [QUERY_RATE, QUERY_P50, QUERY_P99] } else { [IOPS, P50, P99] };
         let conclusion = self.sentence();
         let factor = bracket(&self.points).0.map(|kept| kept.factor);
         let [low, high] = uncertainty(&self.points);
@@ -129,7 +139,7 @@ impl Answer {
 
         let tried = std::mem::take(&mut experiment.candidates);
         experiment.candidates = points.iter().map(|point| tried[point.place].clone()).collect();
-        experiment.tabulate(&[IOPS, P50, P99]);
+        experiment.tabulate(&[rate, p50, p99]);
         experiment.table[0][0] = "load".into();
         experiment.table[0].push("runs within".into());
         for (row, point) in experiment.table[1..].iter_mut().zip(points) {
@@ -149,10 +159,14 @@ impl Answer {
             _ => format!("The load of each of {tenants} tenants, as a multiple of the recorded"),
         };
         let panel = Panel::curves(
-            "Response time against load",
+            if *is_of_queries {
+                "The queries' latency against load"
+            } else {
+                "Response time against load"
+            },
             Unit::Time,
             (&load, Unit::Ratio),
-            vec![curve("p99", P99), curve("p50", P50)],
+            vec![curve("p99", p99), curve("p50", p50)],
             marks.collect(),
             ("limit".into(), *limit_ns as f64),
         );
@@ -164,10 +178,17 @@ impl Answer {
             "{} · whiskers span the lowest and the highest run; a load that fell hopelessly behind is not drawn",
             tried[0].runs[0].description().into_iter().take(3).collect::<Vec<_>>().join(" · ")
         ));
-        if *requests < FEW_REQUESTS {
-            sheet.conclusion +=
-                &format!(" With only {}, the p99 is rough.", text::plural(*requests, "request"));
-        }
+        sheet.conclusion += &match *queries {
+            Some(count @ ..FEW_REQUESTS) if *is_of_queries => {
+                format!(" With only {} queries, the p99 is rough.", text::count(count))
+            }
+            Some(_) if *is_of_queries => String::new(),
+            Some(_) => " That is of all requests, background writes among them; a limit on the queries' p99 says what clients would see.".into(),
+            None if *requests < FEW_REQUESTS => {
+                format!(" With only {}, the p99 is rough.", text::plural(*requests, "request"))
+            }
+            None => String::new(),
+        };
         Outcome {
             experiment,
             factor,

@@ -13,6 +13,8 @@ pub enum Limit {
     Replayer,
     /// Requests waited their turn in the threads and queues that were recorded.
     Threads,
+    /// The application ran short of CPU.
+    Cpu,
 }
 
 /// One load that was tried.
@@ -23,7 +25,9 @@ pub struct Point {
     pub factor: f64,
     /// The median over its runs.
     pub iops: f64,
-    /// The response time of the median run.
+    /// Likewise the queries a second, if the limit is on those.
+    pub query_rate: Option<f64>,
+    /// The response time of the median run, or its queries' latency.
     pub p50_ns: u64,
     /// Likewise.
     pub p99_ns: u64,
@@ -57,7 +61,7 @@ pub fn uncertainty(points: &[Point]) -> [Option<f64>; 2] {
 /// Whether a still lighter load might be quicker.
 pub fn is_falling(points: &[Point]) -> bool {
     match points {
-        [lightest, next, ..] => lightest.p99_ns < next.p99_ns / 10 * 9,
+        [lightest, next, ..] => lightest.behind || lightest.p99_ns < next.p99_ns / 10 * 9,
         _ => true,
     }
 }

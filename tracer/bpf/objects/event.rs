@@ -64,27 +64,31 @@ pub enum kind {
     EV_QUEUE_GONE = 18,
     EV_WAKE = 19,
     EV_CPU_TIME = 20,
-    EV_FILLED = 21,
-    EV_NAMING = 22,
-    EV_COPY = 23,
-    EV_FAULT = 24,
-    EV_FAULT_ENDS = 25,
-    EV_UNSEEN = 26,
-    EV_QUEUED = 27,
-    EV_SERVED = 28,
-    EV_FLUSHED = 29,
-    EV_TURN = 30,
-    EV_CROWDED_OUT = 31,
-    EV_THREAD_GONE = 32,
-    EV_TITLE = 33,
-    EV_THREAD = 34,
-    EV_PATH = 35,
-    EV_FILESYSTEM = 36,
-    EV_CONTAINER = 37,
-    EV_FILE = 38,
-    EV_TEXT = 39,
-    EV_SPELLED = 40,
-    EV_NAMED = 41,
+    EV_SOCKET_READ = 21,
+    EV_SOCKET_SENT = 22,
+    EV_DISK_WAIT = 23,
+    EV_DISK_WAIT_ENDS = 24,
+    EV_FILLED = 25,
+    EV_NAMING = 26,
+    EV_COPY = 27,
+    EV_FAULT = 28,
+    EV_FAULT_ENDS = 29,
+    EV_UNSEEN = 30,
+    EV_QUEUED = 31,
+    EV_SERVED = 32,
+    EV_FLUSHED = 33,
+    EV_DIRECT_STEP = 34,
+    EV_CROWDED_OUT = 35,
+    EV_THREAD_GONE = 36,
+    EV_TITLE = 37,
+    EV_THREAD = 38,
+    EV_PATH = 39,
+    EV_FILESYSTEM = 40,
+    EV_CONTAINER = 41,
+    EV_FILE = 42,
+    EV_TEXT = 43,
+    EV_SPELLED = 44,
+    EV_NAMED = 45,
 }
 #[repr(u32)]
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
@@ -95,6 +99,7 @@ pub enum cause {
     WOKEN_BY_KERNEL = 3,
     WOKEN_AS_CLIENT = 4,
     WOKEN_NEWBORN = 5,
+    WOKEN_BY_CPU = 6,
 }
 #[repr(u32)]
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
@@ -206,6 +211,27 @@ pub struct wake {
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct cpu_time {
+    pub used_ns: __u64,
+    pub cpus_allowed: __u32,
+    pub cpu: __u32,
+    pub is_pinned: bool,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct socket_call {
+    pub connection: __u64,
+    pub arrived: __u64,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct disk_wait {
+    pub bytes_read: __u64,
+    pub is_reading: bool,
+    pub is_closing: bool,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct fill {
     pub inode: __u64,
     pub first: __u64,
@@ -275,7 +301,7 @@ pub struct served_bio {
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-pub struct turn {
+pub struct direct_step {
     pub inode: __u64,
     pub offset: __u64,
 }
@@ -337,7 +363,9 @@ pub union event__bindgen_ty_1 {
     pub bare_cqe: bare_cqe,
     pub link: link,
     pub wake: wake,
-    pub cpu_ns: __u64,
+    pub cpu_time: cpu_time,
+    pub socket_call: socket_call,
+    pub disk_wait: disk_wait,
     pub fill: fill,
     pub copy: copy,
     pub fault_start: fault_start,
@@ -345,7 +373,7 @@ pub union event__bindgen_ty_1 {
     pub unseen: unseen,
     pub queued_bio: queued_bio,
     pub served_bio: served_bio,
-    pub turn: turn,
+    pub direct_step: direct_step,
     pub thread: thread,
     pub text: text,
     pub file: file_facts,

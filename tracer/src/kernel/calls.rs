@@ -77,6 +77,31 @@ pub fn attach(
     Ok(links)
 }
 
+/// A program, and the functions that it stands in for where sockets have no tracepoints.
+const ON_SOCKETS: &[(&str, &str)] = &[
+    ("on_readable", "sock_def_readable"),
+    ("on_sendmsg", "inet_sendmsg inet6_sendmsg unix_stream_sendmsg"),
+    ("on_sendpage", "inet_sendpage unix_stream_sendpage"),
+    ("on_recvmsg", "inet_recvmsg inet6_recvmsg unix_stream_recvmsg"),
+];
+
+/// Attaches to all of those that this kernel has built in, or to none.
+pub fn attach_to_sockets(
+    ebpf: &mut Ebpf,
+    btf: &Btf,
+    skips: &mut Skips,
+) -> Result<Links, ProgramError> {
+    let mut links = Links::default();
+    for (program, functions) in ON_SOCKETS {
+        let is_built_in = |name: &&str| btf.id_by_type_name_kind(name, BtfKind::Func).is_ok();
+        for function in functions.split_whitespace().filter(is_built_in) {
+            let program = ebpf.program_mut(program).ok_or(ProgramError::NotLoaded)?;
+            links.0.push(link(program, function, btf, skips)?);
+        }
+    }
+    Ok(links)
+}
+
 fn function_of(call: &str, processor: &str, btf: &Btf) -> String {
     let own = format!("__{processor}_sys_{call}");
     if call != "sync" {

@@ -12,6 +12,8 @@ pub struct Capabilities {
     pub aio_completions: bool,
     /// Sleeps, wake-ups, CPU time and the kernel's own counts of I/O.
     pub wake_ups: bool,
+    /// Reads and sends on served connections, which make the queries.
+    pub queries: bool,
     /// Pages entering the page cache.
     pub page_cache: bool,
     /// I/O through mapped files.

@@ -43,6 +43,12 @@ const WAKE_UPS: &[Tracepoint] = &[
     ("on_switch", "sched", "sched_switch"),
     ("on_waking", "sched", "sched_waking"),
 ];
+/// It runs in interrupts, and through perf would be skipped whenever one cut into any other probe.
+const ARRIVALS: Tracepoint = ("on_data_ready", "sock", "sk_data_ready");
+const SOCKETS: &[Tracepoint] = &[
+    ("on_socket_sent", "sock", "sock_send_length"),
+    ("on_socket_read", "sock", "sock_recv_length"),
+];
 const FILLS: Tracepoint = ("on_cached", "filemap", "mm_filemap_add_to_page_cache");
 const HOTPLUG: Tracepoint = ("on_hotplug", "cpuhp", "cpuhp_exit");
 const LEASES: Tracepoint = ("on_lease", "filelock", "generic_add_lease");
@@ -56,7 +62,7 @@ const STACKING: &[Tracepoint] = &[
     ("on_bio_ended", "block", "block_bio_complete"),
     ("on_bio_remapped", "block", "block_bio_remap"),
 ];
-const TURNS: Tracepoint = ("on_iomap_step", "iomap", "iomap_iter");
+const DIRECT_STEPS: Tracepoint = ("on_iomap_step", "iomap", "iomap_iter");
 const QUEUING: Tracepoint = ("on_bio_queued", "block", "block_bio_queue");
 /// Where file systems begin a transfer, with the file locked.
 const TRANSFERS: &[Tracepoint] = &[
@@ -74,6 +80,9 @@ pub struct Hooks {
     pub capabilities: Capabilities,
     pub skips: Skips,
     call_links: calls::Links,
+    socket_links: calls::Links,
+    /// A skip of these loses a read or a send, and no request.
+    pub socket_skips: Skips,
     pub faults: Option<FaultEvents>,
     /// A skip of these casts doubt on the ties of bios, and loses no request.
     pub block_skips: Skips,
@@ -104,6 +113,12 @@ impl Attacher<'_> {
             self.for_prediction();
         }
         let Capabilities { wake_ups, page_cache, .. } = self.hooks.capabilities;
+        if wake_ups {
+            match self.sockets(options.probes) {
+                Ok(()) => self.hooks.capabilities.queries = true,
+                Err(cause) => self.hooks.absent.push(NoteKind::QueriesRefused { cause }),
+            }
+        }
         if wake_ups && page_cache && !options.async_only {
             match self.faults() {
                 Ok(events) => self.hooks.faults = Some(events),
@@ -203,6 +218,27 @@ impl Attacher<'_> {
         }
     }
 
+    fn sockets(&mut self, set: ProbeSet) -> Result<(), String> {
+        if self.has(ARRIVALS.2) && SOCKETS.iter().all(|tracepoint| self.has(tracepoint.2)) {
+            self.directly(ARRIVALS).map_err(|error| describe(&error))?;
+            for &tracepoint in SOCKETS {
+                let program = self.tracepoint(tracepoint).map_err(|error| describe(&error))?;
+                if let Some(Ok(program)) = self.ebpf.program(&program).map(Program::fd) {
+                    self.hooks.socket_skips.watch(program.as_fd());
+                }
+            }
+            return Ok(());
+        }
+        if set != ProbeSet::Auto || !calls::can_be_probed(self.btf) {
+            return Err("before Linux 6.3 they need function probes".into());
+        }
+        self.hooks.socket_links =
+            calls::attach_to_sockets(self.ebpf, self.btf, &mut self.hooks.socket_skips)
+                .map_err(|error| format!("fentry was refused: {}", describe(&error)))?;
+        self.hooks.names.push("socket_functions");
+        Ok(())
+    }
+
     fn directly(&mut self, (program, system, name): Tracepoint) -> Result<(), ProgramError> {
         if !self.hooks.names.contains(&name) {
             self.attach(program, system, name)?;
@@ -231,7 +267,7 @@ impl Attacher<'_> {
         if self.hooks.capabilities.block_layer {
             self.block_hook(self.dirtying());
             if watch.has_btrfs {
-                self.block_hook(TURNS);
+                self.block_hook(DIRECT_STEPS);
             }
         }
     }

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::files::Entry;
 use crate::transport::message::Stamp;
 use crate::transport::wire::{
-    BIO_FLUSHES, BIO_FOR_SYNCS, BIO_REMAPPED, BIO_WRITES, QueuedBio, STACKED, ServedBio, Turn,
+    BIO_FLUSHES, BIO_FOR_SYNCS, BIO_REMAPPED, BIO_WRITES, DirectStep, QueuedBio, STACKED, ServedBio,
 };
 
 /// Beyond this many, the oldest requests and bios are taken to have ended unseen.
@@ -199,7 +199,7 @@ impl Block {
         self.contexts.remove(&tid);
     }
 
-    pub fn turn(&mut self, tid: u32, turn: Turn) {
+    pub fn turn(&mut self, tid: u32, turn: DirectStep) {
         if let Some(context) = self.contexts.get_mut(&tid) {
             context.reaches(turn.inode, turn.offset);
         }

@@ -109,6 +109,11 @@ impl Files {
         self.define(folder, None, sink)
     }
 
+    /// The entry on which waits for the disk outside any request are replayed.
+    pub fn stand_in(&mut self, sink: &mut impl Sink) -> Result<FileId> {
+        self.define(File::opened("(metadata)", true), None, sink)
+    }
+
     fn first_use(&mut self, fingerprint: u64, sink: &mut impl Sink) -> Result<FileId> {
         let Some(Described { file, .. }) = self.described.remove(&fingerprint) else {
             return self.define(File::new("(path lost)"), None, sink);

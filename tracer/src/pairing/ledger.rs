@@ -255,6 +255,9 @@ impl Ledger {
         if self.has_stacked_files {
             self.threads.caller(at.tid).stacked_inode = file.is_stacked.then_some(file.number);
         }
+        if request.op == Op::Write && !file.is_direct {
+            self.threads.caller(at.tid).last_dirtied = Some(request.file);
+        }
         let opened = Opened {
             id: self.counts.meter.next_request(request.counts()),
             submit: request.submit,
@@ -263,7 +266,7 @@ impl Ledger {
         };
         if opened.is_blind {
             request.flags |= Flags::END_UNSEEN;
-        } else {
+        } else if !request.flags.contains(Flags::STAND_IN) {
             self.block.opened(at, opened.id, request, file, begins_call);
         }
         sink.event(Event::Request(*request))?;

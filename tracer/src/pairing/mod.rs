@@ -8,6 +8,7 @@ mod cache;
 mod copies;
 mod counts;
 mod descriptions;
+mod disk_waits;
 mod faults;
 mod files;
 mod ids;
@@ -16,6 +17,7 @@ mod ledger;
 mod naming;
 mod offsets;
 mod posix;
+mod sockets;
 mod sync;
 #[cfg(test)]
 mod tests;
@@ -36,15 +38,17 @@ pub use self::block::Locator;
 use self::copies::Copies;
 use self::counts::Counts;
 use self::descriptions::Descriptions;
+use self::disk_waits::DiskWaits;
 use self::faults::Faults;
 use self::ledger::Ledger;
 use self::naming::Resolver;
 use self::posix::Posix;
+use self::sockets::Sockets;
 use self::sync::Synchronous;
 use self::uring::Uring;
 use crate::kernel::Capabilities;
 use crate::transport::message::{BlockEvent, CallEvent, Key, Message, Stamp, ThreadEvent};
-use crate::transport::wire::{FileFacts, Source};
+use crate::transport::wire::{Cause, FileFacts, Source};
 
 #[derive(Default)]
 pub struct Setup {
@@ -69,6 +73,8 @@ pub struct Pairing {
     sync: Synchronous,
     copies: Copies,
     faults: Faults,
+    disk_waits: DiskWaits,
+    sockets: Sockets,
 }
 
 impl Pairing {
@@ -82,6 +88,8 @@ impl Pairing {
             sync: Synchronous::new(setup.async_only, setup.resolver),
             copies: Copies::default(),
             faults: Faults::default(),
+            disk_waits: DiskWaits::default(),
+            sockets: Sockets::default(),
         }
     }
 
@@ -116,6 +124,10 @@ impl Pairing {
             Message::Call(event) => self.take_call(at, event, sink)?,
             Message::Fault(op, fault) => self.faults.begin(at, op, &fault, ledger, sink)?,
             Message::FaultEnds(end) => self.faults.end(at, &end, ledger, sink)?,
+            Message::DiskWait(wait) => self.disk_waits.begin(at, wait, ledger, sink)?,
+            Message::DiskWaitEnds => self.disk_waits.end(at, ledger, sink)?,
+            Message::SocketRead(call) => self.sockets.read(at, call, ledger, sink)?,
+            Message::SocketSent(call) => self.sockets.sent(at, call, ledger, sink)?,
             Message::Filled(fill) => ledger.filled(at, fill),
             Message::Block(event) => self.take_block(at, event),
             Message::Thread(event) => self.take_thread(at, event, sink)?,
@@ -154,7 +166,7 @@ impl Pairing {
             }
             BlockEvent::Served(bio) => block.served(at.time, &bio),
             BlockEvent::Flushed(flush) => block.flushed(at.time, &flush),
-            BlockEvent::Turn(turn) => block.turn(at.tid, turn),
+            BlockEvent::DirectStep(turn) => block.turn(at.tid, turn),
         }
     }
 
@@ -169,16 +181,18 @@ impl Pairing {
                 }
             }
             ThreadEvent::Wake(wake) => {
-                self.copies.woken(wake.woken);
                 if !ledger.timeline.is_blind(at) {
                     let now = ledger.timeline.time_of(at);
                     let since = ledger.timeline.place(wake.asleep_since);
                     ledger.threads.wake(at.tid, wake, since, now, sink)?;
                 }
-                self.posix.woken(at, wake, ledger, sink)?;
+                if wake.cause != Cause::WOKEN_BY_CPU {
+                    self.copies.woken(wake.woken);
+                    self.posix.woken(at, wake, ledger, sink)?;
+                }
             }
-            ThreadEvent::CpuTime { cpu_ns } => {
-                ledger.threads.ran(at.tid, cpu_ns, ledger.timeline.time_of(at), sink)?;
+            ThreadEvent::CpuTime(reading) => {
+                ledger.threads.ran(at.tid, reading, ledger.timeline.time_of(at), sink)?;
             }
             ThreadEvent::Unseen(unseen) => {
                 // io_uring goes on with recorded requests whenever their thread leaves the kernel.
@@ -209,6 +223,8 @@ impl Pairing {
         self.posix.give_up(sink)?;
         self.copies.give_up(sink)?;
         self.faults.give_up(sink)?;
+        self.disk_waits.give_up(sink)?;
+        self.sockets.forget();
         self.sync.give_up(sink)
     }
 

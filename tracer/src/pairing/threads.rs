@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use iotape_traces::{
-    CpuTime, Event, RequestId, Result, Sink, Sleeper, Thread, ThreadId, WakeUp, Waker, text,
+    CpuTime, Event, FileId, RequestId, Result, Sink, Sleeper, Thread, ThreadId, WakeUp, Waker, text,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -14,7 +14,7 @@ use super::ids::Ids;
 use super::titles::best_name;
 use super::wake_ups::WakeUps;
 use crate::transport::message::{Key, until_zero};
-use crate::transport::wire::{Cause, Text, ThreadFacts, Wake};
+use crate::transport::wire::{Cause, CpuReading, Text, ThreadFacts, Wake};
 
 /// A thread wakes those that wait for it after its exit is seen, so this many are kept.
 const MOST_GONE: usize = 1024;
@@ -72,6 +72,8 @@ pub struct Caller {
     /// The inode of its latest request, if the cache knows that one's pages by another number.
     pub stacked_inode: Option<u64>,
     pub uses_uring: bool,
+    /// The file of its latest buffered write.
+    pub last_dirtied: Option<FileId>,
 }
 
 impl Caller {
@@ -226,6 +228,7 @@ impl Threads {
             Cause::WOKEN_BY_CLIENT => Waker::Client(self.wake_ups.client(by)),
             Cause::WOKEN_BY_TIMER => Waker::Timer,
             Cause::WOKEN_BY_KERNEL => Waker::Kernel,
+            Cause::WOKEN_BY_CPU => Waker::Cpu,
             Cause::WOKEN_NEWBORN => {
                 self.begin(wake.woken);
                 Waker::Parent(self.id(by))
@@ -254,11 +257,20 @@ impl Threads {
         self.wake_ups.write_early(wake_up, sink)
     }
 
-    pub fn ran(&mut self, tid: u32, cpu_ns: u64, now: u64, sink: &mut impl Sink) -> Result<()> {
+    pub fn ran(
+        &mut self,
+        tid: u32,
+        reading: CpuReading,
+        now: u64,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
         if self.caller(tid).is_recorder {
             return Ok(());
         }
-        sink.event(Event::CpuTime(CpuTime::new(now - now % CPU_TICK_NS, self.id(tid), cpu_ns)))
+        let mut time = CpuTime::new(now - now % CPU_TICK_NS, self.id(tid), reading.used_ns);
+        time.cpus_allowed = reading.cpus_allowed;
+        time.pinned_to = reading.is_pinned.then_some(reading.cpu);
+        sink.event(Event::CpuTime(time))
     }
 
     /// Events were lost, so no call is known to be under way.
@@ -279,6 +291,7 @@ impl Threads {
         self.ids.sweep();
         self.spare_ids.retain(|id| !self.ids.is_free(id.0));
         for caller in self.callers.values_mut() {
+            caller.last_dirtied = None;
             if caller.id.take_if(|id| self.ids.is_free(id.0)).is_some() {
                 caller.entry = Entry::Nothing;
             }

@@ -3,8 +3,9 @@
 use iotape_traces::{Api, Flags, Op};
 
 use super::wire::{
-    self, BareCqe, CopyCall, FaultEnd, FaultStart, FileFacts, Fill, Kind, Link, Naming, QueuedBio,
-    RawEvent, ServedBio, Text, ThreadFacts, Turn, Unseen, WaitCall, Wake,
+    self, BareCqe, CopyCall, CpuReading, DirectStep, DiskWait, FaultEnd, FaultStart, FileFacts,
+    Fill, Kind, Link, Naming, QueuedBio, RawEvent, ServedBio, SocketCall, Text, ThreadFacts,
+    Unseen, WaitCall, Wake,
 };
 
 /// When an event happened, by the kernel's clock, and on which thread, as the kernel numbers it.
@@ -112,14 +113,14 @@ pub enum BlockEvent {
     Queued(QueuedBio, Api),
     Served(ServedBio),
     Flushed(ServedBio),
-    Turn(Turn),
+    DirectStep(DirectStep),
 }
 
 pub enum ThreadEvent {
     Title(Text),
     Named(ThreadFacts),
     Wake(Wake),
-    CpuTime { cpu_ns: u64 },
+    CpuTime(CpuReading),
     Unseen(Unseen),
     CrowdedOut,
     Gone,
@@ -143,6 +144,10 @@ pub enum Message {
     Call(CallEvent),
     Fault(Op, FaultStart),
     FaultEnds(FaultEnd),
+    DiskWait(DiskWait),
+    DiskWaitEnds,
+    SocketRead(SocketCall),
+    SocketSent(SocketCall),
     Filled(Fill),
     Block(BlockEvent),
     Thread(ThreadEvent),
@@ -268,7 +273,11 @@ impl RawEvent {
                     Uring(UringEvent::QueueGone { queue: body.outcome.queue })
                 }
                 (Kind::EV_WAKE, _) => Thread(ThreadEvent::Wake(body.wake)),
-                (Kind::EV_CPU_TIME, _) => Thread(ThreadEvent::CpuTime { cpu_ns: body.cpu_ns }),
+                (Kind::EV_CPU_TIME, _) => Thread(ThreadEvent::CpuTime(body.cpu_time)),
+                (Kind::EV_SOCKET_READ, _) => Message::SocketRead(body.socket_call),
+                (Kind::EV_SOCKET_SENT, _) => Message::SocketSent(body.socket_call),
+                (Kind::EV_DISK_WAIT, _) => Message::DiskWait(body.disk_wait),
+                (Kind::EV_DISK_WAIT_ENDS, _) => Message::DiskWaitEnds,
                 (Kind::EV_FILLED, _) => Message::Filled(body.fill),
                 (Kind::EV_NAMING, _) => Call(CallEvent::Naming),
                 (Kind::EV_COPY, _) => {
@@ -280,7 +289,7 @@ impl RawEvent {
                 (Kind::EV_QUEUED, _) => Block(BlockEvent::Queued(body.queued_bio, api)),
                 (Kind::EV_SERVED, _) => Block(BlockEvent::Served(body.served_bio)),
                 (Kind::EV_FLUSHED, _) => Block(BlockEvent::Flushed(body.served_bio)),
-                (Kind::EV_TURN, _) => Block(BlockEvent::Turn(body.turn)),
+                (Kind::EV_DIRECT_STEP, _) => Block(BlockEvent::DirectStep(body.direct_step)),
                 (Kind::EV_CROWDED_OUT, _) => Thread(ThreadEvent::CrowdedOut),
                 (Kind::EV_THREAD_GONE, _) => Thread(ThreadEvent::Gone),
                 (Kind::EV_TITLE, _) => Thread(ThreadEvent::Title(body.text)),

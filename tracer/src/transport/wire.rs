@@ -10,12 +10,13 @@ mod generated {
 }
 
 pub use self::generated::{
-    bare_cqe as BareCqe, cause as Cause, config as Config, copy as CopyCall, cursor as Cursor,
+    bare_cqe as BareCqe, cause as Cause, config as Config, copy as CopyCall,
+    cpu_time as CpuReading, cursor as Cursor, direct_step as DirectStep, disk_wait as DiskWait,
     event as RawEvent, fault_end as FaultEnd, fault_start as FaultStart, file_facts as FileFacts,
     fill as Fill, kind as Kind, link as Link, load as Load, named as Naming,
     neighbour_slot as NeighbourSlot, queued_bio as QueuedBio, served_bio as ServedBio,
-    source as Source, text as Text, thread as ThreadFacts, turn as Turn, unseen as Unseen,
-    wait as WaitCall, wake as Wake, *,
+    socket_call as SocketCall, source as Source, text as Text, thread as ThreadFacts,
+    unseen as Unseen, wait as WaitCall, wake as Wake, *,
 };
 
 // These stand in for the header's, to have the types that they are used with.

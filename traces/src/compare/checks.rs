@@ -102,7 +102,14 @@ pub fn differences(baseline: &[Run], candidate: &[Run], is_by_work: bool) -> Vec
             .collect()
     };
     if let (Some(a), Some(b)) = (baseline.first(), candidate.first()) {
-        if a.workload.iter().zip(b.workload).any(|(&a, b)| a.abs_diff(b) > a.max(b) / 50) {
+        // Group commit gives the same queries other writes and syncs.
+        let alike = if a.queries.and(b.queries).is_some() { 1 } else { a.workload.len() };
+        if a.workload
+            .iter()
+            .zip(b.workload)
+            .take(alike)
+            .any(|(&a, b)| a.abs_diff(b) > a.max(b) / 50)
+        {
             let describe = |[reads, writes, syncs, bytes]: [u64; 4]| {
                 let counts = [(reads, "read"), (writes, "write"), (syncs, "sync")]
                     .map(|(count, noun)| text::plural(count, noun));

@@ -22,7 +22,8 @@ const EMULATED_THRESHOLD: f64 = 0.5;
 pub struct Options {
     /// The smallest change that matters: 0.1 for 10%.
     pub threshold: f64,
-    /// The figures that decide. By default p50, p99 and, in a closed loop, throughput.
+    /// The figures that decide. By default the queries' p50 and p99, and in a replay their rate; where there
+    /// are none, the requests' p50, p99 and, in a closed loop, throughput.
     pub by: Option<Vec<Figure>>,
     /// Lets times decide even though a side ran on an emulated CPU.
     pub emulated_times: bool,
@@ -103,6 +104,11 @@ impl Comparison {
         let deciding = match &options.by {
             Some(figures) => &figures[..],
             None if counts_only => &[Figure::ContextSwitches],
+            None if all().all(|run| run.queries.is_some() && run.is_replay) => {
+                &[Figure::QueryP50, Figure::QueryP99, Figure::QueryRate]
+            }
+            // A recording's rate is its clients' affair.
+            None if all().all(|run| run.queries.is_some()) => &[Figure::QueryP50, Figure::QueryP99],
             None if are_both_behind => &[Figure::Throughput],
             None if all().any(|run| run.open_loop) => &[Figure::P50, Figure::P99],
             None => &[Figure::P50, Figure::P99, Figure::Throughput],
@@ -209,6 +215,15 @@ impl Comparison {
             let objects = |row: &Difference| {
                 row.verdict == Verdict::Regression && (!is_slight || row.ratio >= GROSS_RATIO)
             };
+            if deciding.contains(&Figure::QueryP99)
+                && !deciding.iter().any(|own| own.is_a_percentile())
+            {
+                self.by_op.extend(
+                    [Figure::P50, Figure::P99]
+                        .into_iter()
+                        .filter_map(|own| sides.row(own, Some(group))),
+                );
+            }
             for &figure in deciding.iter().filter(|figure| figure.is_a_percentile()) {
                 match sides.row(figure, Some(group)) {
                     Some(row) => {

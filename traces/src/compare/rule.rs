@@ -51,14 +51,14 @@ impl Rule {
     /// What a figure would say alone, had each side `more` further runs.
     pub fn judge(self, figure: Figure, contrast: &Contrast, more: u32) -> Verdict {
         let change = contrast.log_ratio();
-        let is_worse = (change > 0.0) != (figure == Figure::Throughput);
+        let is_worse = (change > 0.0) != figure.is_a_rate();
         let changed = if is_worse { Verdict::Regression } else { Verdict::Improvement };
         let matters = change.exp_m1().abs() > self.threshold;
         let is_clear = |[low, high]: [f64; 2]| if change > 0.0 { low > 0.0 } else { high < 0.0 };
         if self.has_few_runs && figure.is_work() {
             if matters { changed } else { Verdict::Same }
         } else if self.has_few_runs {
-            let is_gross = matches!(figure, Figure::P50 | Figure::Throughput)
+            let is_gross = (matches!(figure, Figure::P50 | Figure::QueryP50) || figure.is_a_rate())
                 && change.abs() >= GROSS_RATIO.ln();
             if is_gross && !self.is_watched { changed } else { Verdict::Inconclusive }
         } else if matters && contrast.ends(self.confidence, more).is_some_and(is_clear) {
@@ -72,7 +72,7 @@ impl Rule {
 
     pub fn may_be_worse(self, row: &Difference, more: u32) -> bool {
         let [least, most] = self.bounds(&self.contrast_of(row), more);
-        let worst = if row.figure == Figure::Throughput { -least } else { most };
+        let worst = if row.figure.is_a_rate() { -least } else { most };
         worst > self.threshold
     }
 

@@ -41,6 +41,12 @@ pub enum Figure {
     GuestCpu,
     /// The whole guest's context switches for each request.
     GuestSwitches,
+    /// The median latency of a server's queries.
+    QueryP50,
+    /// Their 99th percentile.
+    QueryP99,
+    /// Queries a second.
+    QueryRate,
 }
 
 /// Stands for a count of zero, which has no logarithm.
@@ -65,6 +71,9 @@ impl Figure {
             Self::ContextSwitches => "switches a request",
             Self::GuestCpu => "guest's CPU a request",
             Self::GuestSwitches => "guest's switches a request",
+            Self::QueryP50 => "p50 of queries",
+            Self::QueryP99 => "p99 of queries",
+            Self::QueryRate => "queries a second",
             Self::BytesRead => "bytes read",
             Self::BytesWritten => "bytes written",
             _ => self.name(),
@@ -75,6 +84,7 @@ impl Figure {
     pub fn format(self, value: f64) -> String {
         match self {
             Self::Throughput => format!("{} IOPS", crate::text::rate(value)),
+            Self::QueryRate => crate::text::rate(value),
             Self::ContextSwitches | Self::GuestSwitches => crate::text::number(value),
             Self::BytesRead | Self::BytesWritten => crate::text::bytes(value.round() as u64),
             _ if self.is_work() => crate::text::count(value.round() as u64),
@@ -84,6 +94,10 @@ impl Figure {
 
     pub(super) fn is_a_time(self) -> bool {
         !matches!(self, Self::ContextSwitches | Self::GuestSwitches) && !self.is_work()
+    }
+
+    pub(super) fn is_a_rate(self) -> bool {
+        matches!(self, Self::Throughput | Self::QueryRate)
     }
 
     /// Whether it counts what the program asked for, and so needs no second run.
@@ -161,6 +175,10 @@ pub struct Run {
     pub response: Option<Percentiles>,
     /// Requests a second.
     pub iops: Option<f64>,
+    /// The latency of its queries.
+    pub queries: Option<Percentiles>,
+    /// Queries a second.
+    pub query_rate: Option<f64>,
     /// CPU nanoseconds for each request.
     pub cpu_ns: Option<f64>,
     /// Context switches for each request.
@@ -188,6 +206,7 @@ pub struct Run {
     /// A sentence for each replay setting that reached few of its requests.
     pub(super) unreached: Vec<String>,
     pub(super) open_loop: bool,
+    pub(super) is_replay: bool,
     pub(super) emulated: bool,
     pub(super) latency_end: Option<LatencyEnd>,
     /// The share of its requests that have no latency, as their end was not observed.
@@ -214,6 +233,9 @@ impl From<&Analysis> for Run {
             latency: totals.percentiles(),
             response: analysis.response.percentiles().filter(|_| analysis.is_open_loop()),
             iops: analysis.iops(),
+            queries: analysis.queries.as_ref().and_then(|queries| queries.latency.percentiles()),
+            query_rate: analysis.queries.as_ref().and_then(|queries| queries.rate()),
+            is_replay: analysis.header.replay.is_some(),
             cpu_ns: analysis.cpu.as_ref().map(|cpu| each(cpu.working_ns())),
             // One more than counted, so that a run with none still has a ratio.
             context_switches: analysis
@@ -269,6 +291,7 @@ impl From<&Analysis> for Run {
                 ("timer", settings.timer),
                 ("cache or I/O mode", format!("{} {}", settings.cache, settings.io)),
                 ("soaker", analysis.cpu.as_ref().is_some_and(|cpu| cpu.soak.is_some()).to_string()),
+                ("clients", format!("{:?} {:?}", settings.clients, settings.load)),
             ]
             .map(|(name, value)| (name.into(), value))
             .into(),
@@ -283,6 +306,9 @@ impl Run {
         match figure {
             Figure::P50 | Figure::P99 | Figure::P999 => figure.among(times?),
             Figure::Throughput => self.iops,
+            Figure::QueryP50 => Figure::P50.among(self.queries?),
+            Figure::QueryP99 => Figure::P99.among(self.queries?),
+            Figure::QueryRate => self.query_rate,
             Figure::Cpu => self.cpu_ns,
             Figure::ContextSwitches => self.context_switches,
             Figure::GuestCpu => self.guest_cpu_ns,

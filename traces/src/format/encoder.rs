@@ -11,17 +11,17 @@ use super::payload::{
     Codec, Context, JSON_BYTES, Opening, Tables, check_dependency, check_ends, check_extents,
     check_load, check_request, check_wait,
 };
-use super::thread_rows::{check_cpu_time, check_wake_up};
+use super::thread_rows::{check_cpu_time, check_turn, check_wake_up};
 use crate::{
     Catalog, CpuTime, Dependency, Error, Event, FORMAT_VERSION, Flags, Header, LoadSample, Request,
-    RequestId, Result, Summary, Update, Wait, WakeUp, limits,
+    RequestId, Result, Summary, Turn, Update, Wait, WakeUp, limits,
 };
 
 /// Rows in a full chunk. Its columns then fit a second-level cache.
 const ROWS: usize = 8192;
 /// Requests that stay behind when a full chunk is sealed, as the likeliest to be in flight.
 const SPARED_ROWS: usize = 2048;
-/// Wake-ups in a full chunk. They are smaller than requests, and their first in a chunk cost most.
+/// Wake-ups, or turns, in a full chunk. They are smaller than requests, and their first in a chunk cost most.
 const WAKE_UPS: usize = 4 * ROWS;
 /// A live trace is sealed this often, which bounds what a crash can lose.
 const SEAL_EVERY_NS: u64 = 600_000_000;
@@ -47,6 +47,7 @@ pub struct Encoder {
     wake_ups: Vec<WakeUp>,
     last_wake_up: u64,
     cpu_times: Vec<CpuTime>,
+    turns: Vec<Turn>,
     late: Vec<Update>,
     /// Requests that were sealed in flight and have not ended since.
     unfinished: FxHashSet<u64>,
@@ -92,6 +93,7 @@ impl Encoder {
             wake_ups: Vec::new(),
             last_wake_up: 0,
             cpu_times: Vec::new(),
+            turns: Vec::new(),
             late: Vec::new(),
             unfinished: FxHashSet::default(),
             context: Context::default(),
@@ -120,7 +122,11 @@ impl Encoder {
         self.requests.len()
             + self.waits.len()
             + self.late.len()
-            + (self.dependencies.len() + self.wake_ups.len() + self.cpu_times.len()) / 2
+            + (self.dependencies.len()
+                + self.wake_ups.len()
+                + self.cpu_times.len()
+                + self.turns.len())
+                / 2
             + self.context.loads.iter().map(LoadSample::weight).sum::<usize>()
             + self.context.extents.iter().map(|extents| extents.count() / 2).sum::<usize>()
     }
@@ -177,9 +183,22 @@ impl Encoder {
         if self.wake_ups.len() < WAKE_UPS {
             return Ok(());
         }
-        // No wake-up can go before an earlier request has, so those go too.
-        let cut = self.wake_ups[WAKE_UPS - SPARED_ROWS].time_ns;
-        self.seal(self.requests.partition_point(|request| request.submit <= cut))
+        self.seal_until(self.wake_ups[WAKE_UPS - SPARED_ROWS].time_ns)
+    }
+
+    fn turn(&mut self, turn: Turn) -> Result<()> {
+        check_turn(&turn).map_err(invalid)?;
+        self.turns.push(turn);
+        if self.turns.len() < WAKE_UPS {
+            return Ok(());
+        }
+        let oldest = self.turns[..=WAKE_UPS - SPARED_ROWS].iter();
+        self.seal_until(oldest.map(|turn| turn.time_ns).max().unwrap_or(0))
+    }
+
+    /// No wake-up or turn can go before an earlier request has, so those go too.
+    fn seal_until(&mut self, time: u64) -> Result<()> {
+        self.seal(self.requests.partition_point(|request| request.submit <= time))
     }
 
     /// Inlined, so that the common kinds go from their maker to their row without a copy.
@@ -190,6 +209,7 @@ impl Encoder {
             Event::Update(update) => return self.update(&update),
             Event::Dependency(dependency) => return self.dependency(dependency),
             Event::WakeUp(wake_up) => return self.wake_up(wake_up),
+            Event::Turn(turn) => return self.turn(turn),
             Event::CpuTime(reading) => {
                 check_cpu_time(&reading).map_err(invalid)?;
                 self.cpu_times.push(reading);
@@ -254,14 +274,20 @@ impl Encoder {
         self.wake_ups.partition_point(|wake_up| wake_up.time_ns <= cut)
     }
 
-    /// Seals the first `count` requests, the wake-ups up to the next, and everything else that is waiting.
+    /// Likewise turns, which may be a little out of order.
+    fn turns_before(&self, place: usize) -> usize {
+        let cut = self.requests.get(place).map_or(u64::MAX, |request| request.submit);
+        self.turns.iter().take_while(|turn| turn.time_ns <= cut).count()
+    }
+
+    /// Seals the first `count` requests, the wake-ups and turns up to the next, and everything else that is waiting.
     fn seal(&mut self, mut count: usize) -> Result<()> {
         // The two ends of a copy stay together.
         if let Some([last, next]) = self.requests.get(count.saturating_sub(1)..count + 1) {
             count += usize::from(last.is_source_of(next));
         }
         let mut others = self.waits.len() + self.cpu_times.len() + self.rare_events();
-        while count + others + self.wake_ups_before(count) > 0 {
+        while count + others + self.wake_ups_before(count) + self.turns_before(count) > 0 {
             let survey = self.define_what_is_used(count);
             self.seal_events(&survey)?;
             count -= survey.rows;
@@ -275,6 +301,7 @@ impl Encoder {
         let end_id = self.first_id + survey.rows as u64;
         let dependencies = self.dependencies.partition_point(|own| own.request.0 < end_id);
         let wake_ups = self.wake_ups_before(survey.rows);
+        let turns = self.turns_before(survey.rows);
         let tables = Tables {
             first_id: self.first_id,
             requests: &self.requests[..survey.rows],
@@ -282,6 +309,7 @@ impl Encoder {
             dependencies: &self.dependencies[..dependencies],
             wake_ups: &self.wake_ups[..wake_ups],
             cpu_times: &self.cpu_times,
+            turns: &self.turns[..turns],
         };
         let span = self.span_of(survey, &context, &tables);
         let payload = self.codec.write_events(&context, tables)?;
@@ -292,6 +320,7 @@ impl Encoder {
         self.dependencies.drain(..dependencies);
         self.wake_ups.drain(..wake_ups);
         self.cpu_times.clear();
+        self.turns.drain(..turns);
         self.first_id = end_id;
         Ok(())
     }
@@ -314,6 +343,7 @@ impl Encoder {
         let wake_ups = [tables.wake_ups.first(), tables.wake_ups.last()].into_iter().flatten();
         let times = (tables.waits.iter().map(|wait| wait.end))
             .chain(tables.cpu_times.iter().map(|reading| reading.time_ns))
+            .chain(tables.turns.iter().map(|turn| turn.time_ns))
             .chain(wake_ups.map(|wake_up| wake_up.time_ns));
         for time in times {
             span.first_ns = span.first_ns.min(time);

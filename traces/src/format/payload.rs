@@ -10,7 +10,7 @@ use super::thread_rows::{check_thread, read_wake_ups, write_wake_ups};
 use super::{Malformed, take};
 use crate::{
     Catalog, CpuSample, CpuTime, Dependency, Extents, File, FileId, Gap, Header, LoadSample, Note,
-    Queue, QueueId, Request, Thread, ThreadId, Update, Wait, WakeUp, limits,
+    Queue, QueueId, Request, Thread, ThreadId, Turn, Update, Wait, WakeUp, limits,
 };
 
 const CONTEXT: u8 = 1;
@@ -19,6 +19,7 @@ const WAITS: u8 = 3;
 const DEPENDENCIES: u8 = 4;
 const WAKE_UPS: u8 = 5;
 const CPU_TIMES: u8 = 6;
+const TURNS: u8 = 7;
 
 /// JSON is small next to what it decodes to, so it has a lower limit than the chunk.
 pub const JSON_BYTES: usize = 4 << 20;
@@ -52,6 +53,7 @@ pub struct Events {
     pub first_id: u64,
     pub requests: Vec<Request>,
     pub waits: Vec<Wait>,
+    pub turns: Vec<Turn>,
     /// Whether the tables below are wanted.
     pub wants_causes: bool,
     pub dependencies: Vec<Dependency>,
@@ -76,6 +78,7 @@ pub struct Tables<'a> {
     pub dependencies: &'a [Dependency],
     pub wake_ups: &'a [WakeUp],
     pub cpu_times: &'a [CpuTime],
+    pub turns: &'a [Turn],
 }
 
 /// Encodes payloads, reusing its memory.
@@ -86,7 +89,7 @@ pub struct Codec {
 
 impl Codec {
     pub fn write_events(&mut self, context: &Context, tables: Tables) -> crate::Result<Payload> {
-        let Tables { first_id, requests, waits, dependencies, wake_ups, cpu_times } = tables;
+        let Tables { first_id, requests, waits, dependencies, wake_ups, cpu_times, turns } = tables;
         let mut out = Payload::default();
         let json = serde_json::to_vec(context).map_err(std::io::Error::from)?;
         if json.len() > JSON_BYTES {
@@ -111,6 +114,9 @@ impl Codec {
         if !cpu_times.is_empty() {
             section(&mut out, CPU_TIMES, |out| self.table.write(cpu_times.iter(), out));
         }
+        if !turns.is_empty() {
+            section(&mut out, TURNS, |out| self.table.write(turns.iter(), out));
+        }
         Ok(out)
     }
 
@@ -128,6 +134,7 @@ pub fn read_events(mut bytes: &[u8], events: &mut Events) -> Result<(), Malforme
     events.dependencies.clear();
     events.wake_ups.clear();
     events.cpu_times.clear();
+    events.turns.clear();
     let mut waits: Vec<WaitRow> = Vec::new();
     let mut dependencies: Vec<DependencyRow> = Vec::new();
     while !bytes.is_empty() {
@@ -139,6 +146,7 @@ pub fn read_events(mut bytes: &[u8], events: &mut Events) -> Result<(), Malforme
                 read_table(body, &mut events.requests)?;
             }
             WAITS => read_table(body, &mut waits)?,
+            TURNS => read_table(body, &mut events.turns)?,
             DEPENDENCIES if events.wants_causes => read_table(body, &mut dependencies)?,
             WAKE_UPS if events.wants_causes => read_wake_ups(body, &mut events.wake_ups)?,
             CPU_TIMES if events.wants_causes => read_table(body, &mut events.cpu_times)?,

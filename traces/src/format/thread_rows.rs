@@ -1,4 +1,4 @@
-//! The columns of wake-ups and CPU times.
+//! The columns of wake-ups, CPU times and turns.
 
 use rustc_hash::FxHashMap;
 
@@ -7,7 +7,9 @@ use super::columns::{Row, Table, read_table};
 use super::frame::Payload;
 use super::rows::narrow;
 use super::sections::{section, take_section};
-use crate::{ClientId, CpuTime, Sleeper, ThreadId, WakeUp, Waker, limits};
+use crate::{
+    ClientId, ConnectionId, CpuTime, Sleeper, ThreadId, Turn, TurnKind, WakeUp, Waker, limits,
+};
 
 const PAIRS: u8 = 1;
 const SLEEPS: u8 = 2;
@@ -29,6 +31,7 @@ impl Pair {
             Waker::Timer => (3, 0),
             Waker::Kernel => (4, 0),
             Waker::OwnRequest => (5, 0),
+            Waker::Cpu => (6, 0),
         };
         let flags = u64::from(wake_up.is_reaping) | u64::from(wake_up.asleep_since.is_some()) << 1;
         Self([sleeper_kind, sleeper.into(), waker_kind, waker.into(), flags])
@@ -49,6 +52,7 @@ impl Pair {
             3 => Waker::Timer,
             4 => Waker::Kernel,
             5 => Waker::OwnRequest,
+            6 => Waker::Cpu,
             _ => return Err("a wake-up has an unknown cause"),
         };
         let asleep_since = (flags & 2 != 0).then_some(0);
@@ -176,13 +180,64 @@ pub fn check_cpu_time(reading: &CpuTime) -> Result<(), Malformed> {
     if is_possible { Ok(()) } else { Err("a thread has an impossible CPU time") }
 }
 
-impl Row<3> for CpuTime {
-    fn pack(&self) -> [u64; 3] {
-        [self.time_ns, self.thread.0.into(), self.cpu_ns]
+impl Row<5> for CpuTime {
+    fn pack(&self) -> [u64; 5] {
+        let pinned = self.pinned_to.map_or(0, |cpu| u64::from(cpu) + 1);
+        [self.time_ns, self.thread.0.into(), self.cpu_ns, self.cpus_allowed.into(), pinned]
     }
 
-    fn unpack([time_ns, thread, cpu_ns]: [u64; 3]) -> Result<Self, Malformed> {
-        let reading = Self { time_ns, thread: ThreadId(narrow(thread)?), cpu_ns };
+    fn unpack([time_ns, thread, cpu_ns, allowed, pinned]: [u64; 5]) -> Result<Self, Malformed> {
+        let reading = Self {
+            time_ns,
+            thread: ThreadId(narrow(thread)?),
+            cpu_ns,
+            cpus_allowed: narrow(allowed)?,
+            pinned_to: pinned.checked_sub(1).map(narrow).transpose()?,
+        };
         check_cpu_time(&reading).map(|()| reading)
+    }
+}
+
+#[inline]
+pub fn check_turn(turn: &Turn) -> Result<(), Malformed> {
+    check_thread(turn.thread)?;
+    let arrives_late =
+        matches!(turn.kind, TurnKind::Read { arrived_ns } if arrived_ns > Some(turn.time_ns));
+    if turn.connection.0 as usize >= limits::CONNECTIONS {
+        Err("there are more connections at once than the limit of 32,768")
+    } else if turn.time_ns > limits::TIME_NS || arrives_late {
+        Err("a turn on a connection has impossible times")
+    } else {
+        Ok(())
+    }
+}
+
+impl Row<5> for Turn {
+    #[inline]
+    fn pack(&self) -> [u64; 5] {
+        let (kind, unread_ns) = match self.kind {
+            TurnKind::Sent => (0, 0),
+            TurnKind::Read { arrived_ns: Some(arrived) } => (1, self.time_ns - arrived),
+            TurnKind::Read { arrived_ns: None } => (2, 0),
+        };
+        let kind = kind << 1 | u64::from(self.is_first);
+        [self.time_ns, self.connection.0.into(), self.thread.0.into(), kind, unread_ns]
+    }
+
+    #[inline]
+    fn unpack([time_ns, connection, thread, kind, unread_ns]: [u64; 5]) -> Result<Self, Malformed> {
+        let turn = Self {
+            time_ns,
+            connection: ConnectionId(narrow(connection)?),
+            thread: ThreadId(narrow(thread)?),
+            kind: match kind >> 1 {
+                0 => TurnKind::Sent,
+                1 => TurnKind::Read { arrived_ns: Some(time_ns.saturating_sub(unread_ns)) },
+                2 => TurnKind::Read { arrived_ns: None },
+                _ => return Err("a turn on a connection is of an unknown kind"),
+            },
+            is_first: kind & 1 != 0,
+        };
+        check_turn(&turn).map(|()| turn)
     }
 }

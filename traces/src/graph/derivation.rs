@@ -45,14 +45,14 @@ enum Ending {
 
 #[derive(Default)]
 pub struct Derivation {
-    rules: Rules,
+    pub(super) rules: Rules,
     returns: Agenda<Return>,
     endings: Agenda<Ending>,
     /// In the order of their ends.
     waits: VecDeque<Wait>,
     /// Times in which events were lost, and the end of the last that has begun.
     losses: VecDeque<Range<u64>>,
-    lost_until: Option<u64>,
+    pub(super) lost_until: Option<u64>,
     /// The thread and batch of the last row.
     last_call: Option<(ThreadId, u64)>,
     next_id: u64,
@@ -61,35 +61,37 @@ pub struct Derivation {
 impl Derivation {
     /// Adds the dependencies of a chunk's rows to `graph`.
     pub fn take(&mut self, facts: &Facts, graph: &mut Vec<Dependency>) {
+        self.begin(facts);
+        let mut wake_ups = facts.wake_ups;
+        for (id, row) in (facts.first_id..).map(RequestId).zip(facts.rows) {
+            self.advance(row.submit, &mut wake_ups);
+            self.submit(id, row, graph);
+        }
+        if let Some(last) = wake_ups.last() {
+            self.advance(last.time_ns, &mut wake_ups);
+        }
+    }
+
+    /// Takes a chunk's waits and gaps.
+    pub(super) fn begin(&mut self, facts: &Facts) {
         if facts.first_id != self.next_id {
             *self = Self::default();
         }
         self.next_id = facts.first_id + facts.rows.len() as u64;
+        // Only a trace that no recorder wrote has so many ahead of their time.
+        self.waits.drain(..self.waits.len().saturating_sub(limits::CHUNK_ROWS));
+        self.losses.drain(..self.losses.len().saturating_sub(limits::CHUNK_ROWS));
         // Under POSIX AIO a helper's wake-up shows what a wait was for.
         let waits = facts.waits.iter().filter(|wait| facts.catalog[wait.queue].api != Api::Posix);
         self.waits.extend(waits);
         // One of no length is a request that could not be read, and lost no wake-up.
         let losses = facts.gaps.iter().map(|gap| gap.start_ns..gap.end_ns);
         self.losses.extend(losses.filter(|times| !times.is_empty()));
-
-        let mut wake_ups = facts.wake_ups;
-        for (id, row) in (facts.first_id..).map(RequestId).zip(facts.rows) {
-            self.advance(row.submit, &mut wake_ups);
-            if self.lost_until < Some(row.submit) {
-                self.submit(id, row, graph);
-            }
-        }
-        if let Some(last) = wake_ups.last() {
-            self.advance(last.time_ns, &mut wake_ups);
-        }
-        // Only a trace that no recorder wrote has so many ahead of their time.
-        self.waits.drain(..self.waits.len().saturating_sub(limits::CHUNK_ROWS));
-        self.losses.drain(..self.losses.len().saturating_sub(limits::CHUNK_ROWS));
     }
 
     /// Tells the rules all that happened up to `time`.
     #[inline]
-    fn advance(&mut self, time: u64, wake_ups: &mut &[WakeUp]) {
+    pub(super) fn advance(&mut self, time: u64, wake_ups: &mut &[WakeUp]) {
         loop {
             let next_wake_up = wake_ups.first().map_or(u64::MAX, |own| own.time_ns);
             let next_ending = self.endings.next_time();
@@ -160,7 +162,10 @@ impl Derivation {
     }
 
     #[inline]
-    fn submit(&mut self, id: RequestId, row: &Request, graph: &mut Vec<Dependency>) {
+    pub(super) fn submit(&mut self, id: RequestId, row: &Request, graph: &mut Vec<Dependency>) {
+        if self.lost_until >= Some(row.submit) {
+            return;
+        }
         let call = Some((row.thread, row.batch));
         let follows_in_call = std::mem::replace(&mut self.last_call, call) == call;
         if row.api.is_synchronous() {

@@ -19,6 +19,8 @@ pub enum Chain {
     Thread(ThreadId),
     /// The ends of a queue's reads and writes, which a replay counts.
     Queue(QueueId),
+    /// A query's arrival, commit or answer. These imply nothing.
+    Query,
     Alone,
 }
 
@@ -44,7 +46,9 @@ impl Node {
     #[inline]
     pub fn implies(&self, other: &Self) -> bool {
         self.is(other)
-            || self.chain == other.chain && self.chain != Chain::Alone && self.rank() > other.rank()
+            || self.chain == other.chain
+                && matches!(self.chain, Chain::Thread(_) | Chain::Queue(_))
+                && self.rank() > other.rank()
     }
 }
 
@@ -93,6 +97,11 @@ impl Frontier {
     pub fn reset(&mut self, node: Node) {
         self.edges.clear();
         self.edges.push(Edge { from: node, slack: 0, is_place: false });
+    }
+
+    /// The edge that came closest to holding the thread back.
+    pub fn tightest(&self) -> Option<&Edge> {
+        self.edges.iter().min_by_key(|edge| (edge.slack, std::cmp::Reverse(edge.from.time)))
     }
 
     /// The thread has spent this long on something that a replay does for itself.

@@ -7,20 +7,33 @@
 //! | Neither | The [`Order`] of its requests |
 //!
 //! Each goes through a trace once, in bounded memory. A [`Splice`] closes the graph over rows that are left out.
+//!
+//! A server's queries, its group commit and an application's CPU time need more than rows. For those a
+//! first pass makes a [`Profile`], and a second gives [`Vertices`].
 
 mod agenda;
 pub(crate) mod critical_path;
 mod dependency;
 mod derivation;
+mod effort;
 mod frontier;
+mod held;
 mod order;
+mod profile;
+pub(crate) mod queries;
 mod rules;
+mod server;
 mod splice;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod vertex;
+mod vertices;
 
 pub use self::dependency::{Dependency, Milestone, Step, Steps};
 pub(crate) use self::derivation::{Derivation, Facts};
 pub use self::order::{Order, Place, Precondition, StreamId};
+pub use self::profile::{Clients, Cpus, Profile, Surveyor};
 pub use self::splice::{Link, Links, Splice};
+pub use self::vertex::{Arrival, Commit, Kind, Vertex, Work};
+pub use self::vertices::Vertices;

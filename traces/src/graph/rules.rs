@@ -136,7 +136,15 @@ impl Rules {
         self.worked(id, node);
     }
 
-    /// A replay starts with its first request, and so every thread starts from that.
+    /// A thread has read a query that arrived at this node.
+    pub fn begin_query(&mut self, id: ThreadId, arrival: Node) {
+        if self.work.is_empty() {
+            self.start_all_from(arrival);
+        }
+        self.worked(id, arrival);
+    }
+
+    /// A replay starts with its first request or query, and so every thread starts from that.
     fn start_all_from(&mut self, first: Node) {
         for thread in &mut self.threads {
             thread.frontier.reset(first);
@@ -181,6 +189,9 @@ impl Rules {
     }
 
     pub fn wake(&mut self, wake_up: &WakeUp) {
+        if wake_up.waker == Waker::Cpu {
+            return;
+        }
         let now = wake_up.time_ns;
         let from = self.position_of_waker(wake_up);
         match wake_up.sleeper {
@@ -210,7 +221,7 @@ impl Rules {
                 let answer = self.answers.get(&client)?;
                 (Some(answer.time) >= wake_up.asleep_since).then(|| answer.frontier.clone())
             }
-            Waker::Timer | Waker::Kernel | Waker::OwnRequest => None,
+            Waker::Timer | Waker::Kernel | Waker::OwnRequest | Waker::Cpu => None,
         }
     }
 

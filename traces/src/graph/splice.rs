@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 
 use arrayvec::ArrayVec;
 
-use super::dependency::{Milestone, Step};
-use crate::limits;
+use super::dependency::{Dependency, Milestone, Step};
+use crate::{RequestId, limits};
 
 /// A dependency on a row that is kept.
 #[derive(Clone, Debug)]
@@ -60,13 +60,20 @@ impl<T: Clone> Splice<T> {
     /// What the next row waits for. There is nothing if it goes with the row before it, and that is kept.
     #[inline]
     pub fn links(&self, step: Step) -> Links<T> {
-        let mut links = Links::new();
-        for dependency in step.dependencies {
-            self.follow(dependency.on.0, dependency.milestone, dependency.delay_ns, &mut links);
-        }
+        let links = self.links_of(step.dependencies);
         let follows_a_gap =
             self.recent.back().is_some_and(|row| matches!(row.fate, Fate::LeftOut(_)));
         if links.is_empty() && follows_a_gap { self.place(step) } else { links }
+    }
+
+    /// What some dependencies of the next row or [vertex](super::Vertex) come to.
+    #[inline]
+    pub fn links_of<'a>(&self, dependencies: impl IntoIterator<Item = &'a Dependency>) -> Links<T> {
+        let mut links = Links::new();
+        for dependency in dependencies {
+            self.follow(dependency.on.0, dependency.milestone, dependency.delay_ns, &mut links);
+        }
+        links
     }
 
     /// The same for a row that must wait for something: with no other link, it keeps its distance from the one before.
@@ -88,13 +95,18 @@ impl<T: Clone> Splice<T> {
     /// The next row is kept.
     #[inline]
     pub fn keep(&mut self, step: Step, handle: T) {
-        self.remember(step, Fate::Kept(handle));
+        self.remember(step.id, times_of(step), Fate::Kept(handle));
+    }
+
+    /// The next is a vertex that is no row, and is kept.
+    pub fn keep_vertex(&mut self, id: RequestId, time_ns: u64, handle: T) {
+        self.remember(id, [time_ns; 3], Fate::Kept(handle));
     }
 
     /// The next row is not.
     pub fn leave_out(&mut self, step: Step) {
         let links = self.links_or_place(step);
-        self.remember(step, Fate::LeftOut(links.into_iter().collect()));
+        self.remember(step.id, times_of(step), Fate::LeftOut(links.into_iter().collect()));
     }
 
     /// Lets go of the oldest rows, for as long as they are kept and no longer wanted.
@@ -104,13 +116,12 @@ impl<T: Clone> Splice<T> {
     }
 
     #[inline]
-    fn remember(&mut self, Step { id, row, .. }: Step, fate: Fate<T>) {
+    fn remember(&mut self, id: RequestId, times: [u64; 3], fate: Fate<T>) {
         if id.0 != self.next_id {
             self.recent.clear();
         } else if self.recent.len() as u64 == limits::REACH {
             self.recent.pop_front();
         }
-        let times = Milestone::ALL.map(|own| own.of(row).unwrap_or(row.submit));
         self.recent.push_back(Passed { times, fate });
         self.next_id = id.0 + 1;
     }
@@ -132,6 +143,11 @@ impl<T: Clone> Splice<T> {
             }
         }
     }
+}
+
+#[inline]
+fn times_of(Step { row, .. }: Step) -> [u64; 3] {
+    Milestone::ALL.map(|own| own.of(row).unwrap_or(row.submit))
 }
 
 /// Keeps those that came closest to holding the row back.

@@ -68,7 +68,7 @@ pub struct Thread {
     pub active_at: u64,
     pub submit_call: Option<SubmitCall>,
     /// When it last reached a milestone of its own.
-    reached_at: u64,
+    pub reached_at: u64,
     /// Those that it has yet to find. One stands for the earlier ones of its queue.
     completions: ArrayVec<Completion, 3>,
     unexplained: UnexplainedSleep,
@@ -106,6 +106,14 @@ impl Thread {
         self.unexplained = UnexplainedSleep::default();
         self.reaping = None;
         node
+    }
+
+    /// It has read a query, for which it now works. All its sleep until then was idleness.
+    pub fn take_up(&mut self, position: Frontier, now: u64) {
+        self.frontier = position;
+        self.active_at = self.active_at.max(now);
+        self.unexplained = UnexplainedSleep::default();
+        self.reaping = None;
     }
 
     #[inline]

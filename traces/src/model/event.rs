@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     CpuTime, Dependency, File, FileId, LoadSample, Note, Queue, QueueId, Request, Result, Thread,
-    ThreadId, Update, Wait, WakeUp,
+    ThreadId, Turn, Update, Wait, WakeUp,
 };
 
 /// One item of a trace. Files, threads and queues are defined before they are used.
@@ -42,6 +42,8 @@ pub enum Event {
     WakeUp(WakeUp),
     /// A thread's time on a CPU was read.
     CpuTime(CpuTime),
+    /// A served connection was read or sent on. These come in time order too.
+    Turn(Turn),
 }
 
 /// Receives events as they happen. An error stops the producer.

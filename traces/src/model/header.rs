@@ -51,6 +51,11 @@ pub struct Header {
     pub untimed: bool,
     /// Whether it has the threads' [wake-ups](crate::WakeUp), from which its graph then comes.
     pub has_wake_ups: bool,
+    /// Whether it has the [turns](crate::Turn) of any connections that were served.
+    pub has_turns: bool,
+    /// What the probes added to their thread's time for each event, as measured when they were attached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe_cost_ns: Option<u64>,
     /// What holds for the whole trace.
     pub notes: Vec<Note>,
     /// For a replay: the figures of the trace that was replayed, if that had times.
@@ -63,12 +68,35 @@ pub struct Header {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Recorded {
-    /// From the first submit to the last end.
+    /// From the first request or query to the last end.
     pub duration_ns: u64,
     /// The share of buffered reads that the page cache served.
     pub cache_hit_share: Option<f64>,
     /// Each operation that has latencies.
     pub by_op: Vec<RecordedOp>,
+    /// Its queries, if it has any.
+    pub queries: Option<RecordedQueries>,
+    /// How many threads made requests.
+    pub threads: u64,
+}
+
+/// The queries of a trace that was replayed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct RecordedQueries {
+    /// How many there were.
+    pub count: u64,
+    /// From the first one's read to the last answer.
+    pub span_ns: u64,
+    /// Their mean latency.
+    pub mean_ns: u64,
+    /// Their median.
+    pub p50_ns: u64,
+    /// Their 99th percentile.
+    pub p99_ns: u64,
+    /// The mean time from an answer to the next query on its connection.
+    pub pause_ns: u64,
 }
 
 /// One operation's latencies in a trace that was replayed.
@@ -140,12 +168,23 @@ pub struct ReplaySettings {
     pub cache: String,
     /// Requests submitted before this time stay out of the figures.
     pub warmup_ns: u64,
+    /// `paced` or `waiting`, if a server's queries were replayed.
+    pub clients: Option<String>,
+    /// The rate of paced clients, as a multiple of the recorded one.
+    pub load: Option<f64>,
+    /// How many CPUs the application was taken to have, if it could have run short of them.
+    pub cpus: Option<u32>,
 }
 
 impl ReplaySettings {
     /// Whether requests were sent on schedule, whatever became of earlier ones.
     pub fn is_open_loop(&self) -> bool {
         self.pace == "recorded"
+    }
+
+    /// Whether queries arrived on a clock of their own.
+    pub fn has_paced_clients(&self) -> bool {
+        self.clients.as_deref() == Some("paced")
     }
 }
 

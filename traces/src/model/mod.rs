@@ -9,4 +9,5 @@ pub mod load;
 pub mod note;
 pub mod op;
 pub mod request;
+pub mod turn;
 pub mod wake_up;

@@ -129,6 +129,8 @@ kinds! {
         => "files whose holes are not known, as they were gone, out of reach, leased or watched; a replay takes them to be all data";
     CrowdedOut [warning] => "threads whose page faults and sleeps were not followed, as some 30,000 others were alive";
     CpusCameOnline => "times that a CPU came online, and had its page faults unseen for a moment";
+    QueriesRefused { cause: String } => "queries were not recorded, as sockets could not be probed ({cause})";
+    TurnsSkipped [warning] => "reads and sends on connections that were not seen, as the kernel skipped the probe";
     SizeCap => "the recording stopped at its size cap";
 
     // Replays.
@@ -152,6 +154,16 @@ kinds! {
             if *reached == 0 { "none".into() } else { format!("only {}", text::count(*reached)) },
             text::plural(*requests, "request");
     Lacking { lack: String } => "the prediction is rough, as {lack}";
+    Pipelined => "most connections did not take turns, as under pipelining or HTTP/2, so their queries were not replayed";
+    ClientsGuessed { taken_as: String } => "the clients were taken as {taken_as}, and the range allows for their being otherwise";
+    Regrouped { recorded: u64, made: u64 }
+        => "group commit made {} of the log, where the recording had {}", text::plural(*made, "sync"), text::count(*recorded);
+    GroupsGuessed { further_ns: u64 }
+        => "no two queries shared a sync in the recording; if none can, p99 is about {} longer, which the range allows for", text::duration(*further_ns);
+    CpuSpent { spent_ns: u64 }
+        => "CPUs were short, so {} of the application's work was really done, and counts as spinning", text::duration(*spent_ns);
+    IdleSkipped { skipped_ns: u64 }
+        => "{} in which all was idle was skipped; it counts in the times, and the disk had no rest in it", text::duration(*skipped_ns);
     CacheTooScattered [warning] => "the reads are too scattered to cache all that the recording found cached; cut the trace with `iotape filter`";
     RegistrationsDropped => "requests sent without their registered file or buffer";
     RegistrationRefused { cause: String } => "rings that could not register files or buffers ({cause}; see ulimit -l and -n)";

@@ -57,6 +57,9 @@ bitflags::bitflags! {
         const COPY_RANGE = 1 << 22;
         /// The kernel held it back, behind a timeout or a drain, and its `submit` is when that let it go.
         const HELD_BACK = 1 << 23;
+        /// It is no request, but a wait for the disk in some other call, such as `stat` or `close`. Its
+        /// operation, file and range are what a replay does in its place.
+        const STAND_IN = 1 << 24;
     }
 }
 
@@ -248,7 +251,8 @@ impl Request {
     /// Whether it is one of a chunk's requests, and not only one of its [`Steps`](crate::Steps).
     #[inline]
     pub fn counts(&self) -> bool {
-        !matches!(self.op, Op::Advise | Op::CloneSource) && !self.flags.contains(Flags::REJECTED)
+        !matches!(self.op, Op::Advise | Op::CloneSource)
+            && !self.flags.intersects(Flags::REJECTED | Flags::STAND_IN)
     }
 
     /// Whether a [`Dependency`](crate::Dependency) on its end is met by as many ends of its queue's

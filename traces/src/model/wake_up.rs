@@ -37,6 +37,8 @@ pub enum Waker {
     Kernel,
     /// The end of its own next request, which the trace has at that end and not at its start.
     OwnRequest,
+    /// A CPU came free. It was not asleep, but had been woken or preempted. The shortest such waits are not given.
+    Cpu,
 }
 
 /// A sleep and its end. One inside a synchronous request is part of that request, and is not given.
@@ -72,12 +74,16 @@ pub struct CpuTime {
     pub thread: ThreadId,
     /// Its user and system time.
     pub cpu_ns: u64,
+    /// How many CPUs its affinity and its cgroups' quotas allowed, or 0 if that is not known.
+    pub cpus_allowed: u32,
+    /// The one CPU that it could run on, if it was pinned.
+    pub pinned_to: Option<u32>,
 }
 
 impl CpuTime {
     /// A reading from its three parts.
     pub fn new(time_ns: u64, thread: ThreadId, cpu_ns: u64) -> Self {
-        Self { time_ns, thread, cpu_ns }
+        Self { time_ns, thread, cpu_ns, cpus_allowed: 0, pinned_to: None }
     }
 }
 

@@ -62,6 +62,7 @@ impl Admission {
             rows.events.waits.clear();
             rows.events.wake_ups.clear();
             rows.events.cpu_times.clear();
+            rows.events.turns.clear();
         } else if let Some(derivation) = &mut self.derivation {
             let Events { first_id, requests, waits, wake_ups, context, dependencies, .. } =
                 &mut rows.events;
@@ -125,7 +126,7 @@ impl Admission {
             rows.counted = Some(requests.iter().copied().filter(Request::counts).collect());
         }
         self.caveats.origin_ns =
-            self.caveats.origin_ns.or(rows.requests().first().map(|first| first.submit));
+            self.caveats.origin_ns.or_else(|| rows.chunk(&self.catalog).first_ns());
         Ok(())
     }
 }

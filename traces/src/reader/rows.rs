@@ -7,7 +7,7 @@ use crate::format::payload::{Context, Events, read_events};
 use crate::format::source::{Source, Unpacker};
 use crate::{
     Catalog, CpuSample, CpuTime, Event, Extents, Gap, LoadSample, Note, Request, Result, Steps,
-    Wait, WakeUp,
+    Turn, TurnKind, Wait, WakeUp,
 };
 
 /// A stretch of a trace.
@@ -36,9 +36,18 @@ pub struct Chunk<'a> {
     pub wake_ups: &'a [WakeUp],
     /// The threads' CPU times from about then, likewise.
     pub cpu_times: &'a [CpuTime],
+    /// The reads and sends on served connections before the next chunk's first row.
+    pub turns: &'a [Turn],
 }
 
 impl<'a> Chunk<'a> {
+    /// When its first request was submitted, or its first query read.
+    pub(crate) fn first_ns(&self) -> Option<u64> {
+        let read = self.turns.iter().find(|turn| matches!(turn.kind, TurnKind::Read { .. }));
+        let submit = self.requests.first().map(|request| request.submit);
+        submit.into_iter().chain(read.map(|turn| turn.time_ns)).min()
+    }
+
     /// Its events that need keep no order with its steps.
     pub(crate) fn other_events(&self) -> impl Iterator<Item = Event> + use<'a> {
         // Every field is named, so that a new one cannot be missed by the copier.
@@ -46,6 +55,7 @@ impl<'a> Chunk<'a> {
             requests: _,
             steps: _,
             wake_ups: _,
+            turns: _,
             waits: _,
             catalog: _,
             gaps,
@@ -97,6 +107,7 @@ impl Rows {
             steps: Steps { first_id: *first_id, rows, dependencies },
             wake_ups: &self.events.wake_ups,
             cpu_times: &self.events.cpu_times,
+            turns: &self.events.turns,
             catalog,
             waits,
             gaps,

@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::totals::CachedReads;
 use super::{
-    Class, CriticalPath, DeviceUse, Distribution, Faults, Finding, Footprint, Layers, Percentiles,
-    TimeSpent, Timeline, Totals,
+    Class, CriticalPath, DeviceUse, Distribution, Faults, Finding, Footprint, Layers, OtherWaits,
+    Percentiles, Queries, TimeSpent, Timeline, Totals,
 };
 use crate::{
     Catalog, Caveats, Cost, FileId, Header, Identity, IoCounts, Neighbour, Note, NoteKind, Op,
@@ -47,12 +47,18 @@ pub struct Analysis {
     pub caveats: Caveats,
     /// What the replay cost. Absent when only a part of the trace was analysed.
     pub cpu: Option<Cost>,
-    /// The time of the trace's first request, from which findings and windows are counted.
+    /// The time of the trace's first request or query, from which findings and windows are counted.
     pub origin_ns: u64,
     /// The part that was asked for, counted from there, if it is not the whole.
     pub zoom_ns: Option<(u64, u64)>,
-    /// From the first submit, or the end of a warm-up, to the last end; or the length of that part.
+    /// From the first request or query, or the end of a warm-up, to the last end; or the length of that part.
     pub duration_ns: u64,
+    /// The queries that were answered, if there are any and most took their turn.
+    pub queries: Option<Queries>,
+    /// Those that have no latency, as their connection had several under way.
+    pub overlapped_queries: u64,
+    /// The waits for the disk that were in no request.
+    pub other_waits: OtherWaits,
     /// All requests together.
     pub totals: Totals,
     /// By operation.
@@ -177,6 +183,25 @@ impl Analysis {
         self.time_by_op.get(op as usize).copied().unwrap_or_default()
     }
 
+    /// Sentences on its queries, and on what their time went to.
+    pub fn service(&self) -> Vec<String> {
+        let mut sentences = Vec::new();
+        if let Some(queries) = &self.queries {
+            sentences.push(queries.text());
+            sentences.extend(queries.time.map(|time| time.text()));
+        }
+        let why = "had several under way at once, as under pipelining or HTTP/2";
+        match (self.overlapped_queries, &self.queries) {
+            (0, _) => {}
+            (_, None) => {
+                sentences.push(format!("there is no figure for queries: their connections {why}"))
+            }
+            (count, Some(_)) => sentences
+                .push(format!("left out are {} more, whose connections {why}", text::count(count))),
+        }
+        sentences
+    }
+
     /// A sentence for each of the busiest disks, and one for the neighbours.
     pub fn surroundings(&self) -> Vec<String> {
         let neighbours = self.neighbours.as_deref().and_then(super::devices::name_neighbours);
@@ -292,6 +317,10 @@ impl Analysis {
                 format!("submit {submit}, reap {reap}"),
                 format!("pace {pace}{speed}"),
             ]);
+            phrases.extend(replay.clients.iter().map(|clients| format!("{clients} clients")));
+            phrases.extend(
+                replay.load.filter(|&load| load != 1.0).map(|load| format!("load ×{load}")),
+            );
             phrases.extend(replay.depth.map(|depth| format!("depth {depth}")));
         } else if self.header.origin == Origin::Recording {
             let apis: std::collections::BTreeSet<_> =

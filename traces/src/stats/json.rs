@@ -92,9 +92,21 @@ impl Serialize for Analysis {
             })
         });
 
+        let queries = self.queries.as_ref().map(|queries| {
+            json!({
+                "count": queries.count(),
+                "rate": queries.rate(),
+                "latency_ns": figures(queries.latency.percentiles()),
+                "time_shares": queries.time,
+            })
+        });
+
         let all = with_totals(json!({ "schema": crate::JSON_SCHEMA }), &self.totals);
         let mut all = with_layers(all, Some(&self.layers));
         for (key, value) in [
+            ("queries", json!(queries)),
+            ("overlapped_queries", json!(self.overlapped_queries)),
+            ("other_waits", json!(self.other_waits)),
             ("unfinished", json!(self.unfinished)),
             ("unobserved", json!(self.unobserved)),
             ("short_transfers", json!(self.short_transfers)),

@@ -3,9 +3,11 @@
 use serde::Serialize;
 
 use super::episodes::NOTABLE_NS;
+use super::range::Basis;
 use super::totals::CachedReads;
-use super::{Analysis, Distribution};
-use crate::{NoteKind, Op, Recorded, RecordedOp, Request, text};
+use super::{Analysis, Distribution, Queries};
+use crate::graph::Profile;
+use crate::{NoteKind, Op, Recorded, RecordedOp, RecordedQueries, Request, text};
 
 /// Gathers what a replay will be set beside, from the requests that it is to make.
 #[derive(Clone, Debug, Default)]
@@ -30,13 +32,17 @@ impl Survey {
     }
 
     /// A request with no end adds nothing to the length, since a replay will finish it.
-    pub fn finish(&self) -> Recorded {
+    pub fn finish(&self, profile: &Profile, threads: u64) -> Recorded {
         let by_op = Op::ALL.iter().zip(&self.by_op).filter_map(|(&op, latency)| {
             let usual = latency.percentiles()?;
             Some(RecordedOp { op, requests: latency.count(), p50_ns: usual.p50, p99_ns: usual.p99 })
         });
+        let (first_read, last_answer) = profile.served_ns.unwrap_or((u64::MAX, 0));
+        let began = self.first_submit.unwrap_or(0).min(first_read);
         Recorded {
-            duration_ns: self.last_end - self.first_submit.unwrap_or(0),
+            duration_ns: self.last_end.max(last_answer) - began,
+            queries: profile.queries,
+            threads,
             cache_hit_share: self.cached_reads.hit_share(),
             by_op: by_op.collect(),
         }
@@ -49,7 +55,17 @@ impl Survey {
 pub struct Prediction {
     /// The replay's length over the recording's.
     pub ratio: f64,
-    /// That, in a sentence.
+    /// The least that it is likely to be for the application itself.
+    pub ratio_low: f64,
+    /// The most.
+    pub ratio_high: f64,
+    /// For a server that keeps up: the least that its queries' p99 is likely to be.
+    pub query_p99_low_ns: Option<u64>,
+    /// The most.
+    pub query_p99_high_ns: Option<u64>,
+    /// If its clients are paced: whether it answers them as fast as they ask.
+    pub keeps_up: Option<bool>,
+    /// The answer, in a sentence.
     pub text: String,
     /// What the trace lacks that a prediction needs.
     pub lacks: Vec<String>,
@@ -76,6 +92,9 @@ impl Analysis {
                     "the cache of {} may have served reads that the disk had to; replay on another file system",
                     text::printable(filesystem)
                 ),
+                NoteKind::Pipelined => {
+                    "most connections do not take turns, as under pipelining or HTTP/2, so it is not known when their clients would ask; if they are a benchmark's, say that the clients are waiting".into()
+                }
                 NoteKind::CacheTooScattered => {
                     "the page cache could not be filled as recorded; replay a shorter stretch".into()
                 }
@@ -106,13 +125,43 @@ impl Analysis {
         });
         let lacks: Vec<_> = lacks.collect();
         let ratio = self.duration_ns as f64 / recorded.duration_ns as f64;
-        let mut text = format!(
-            "this work would take {}{} as long here: {} against the recorded {}",
-            if lacks.is_empty() { "" } else { "very roughly " },
+        let keeps_up = self.keeps_up();
+        let basis = Basis {
+            analysis: self,
+            recorded,
+            lacks: lacks.len(),
+            keeps_pace: keeps_up == Some(true),
+        };
+        let [ratio_low, ratio_high] = basis.of_ratio(ratio);
+        let roughly = if lacks.is_empty() { "" } else { "very roughly " };
+        let length = format!(
+            "this work would take {roughly}{} as long here ({} to {}): {} against the recorded {}",
             times(ratio),
+            factor(ratio_low),
+            factor(ratio_high),
             text::duration(self.duration_ns),
             text::duration(recorded.duration_ns)
         );
+        let mut p99_range = None;
+        let mut text = match self.queries.as_ref().zip(recorded.queries) {
+            None => length,
+            Some((here, before)) if keeps_up == Some(false) => format!(
+                "the server could not keep up: it would answer {roughly}{} queries a second, of the {} that come",
+                text::rate(here.rate()?),
+                text::rate(self.load() * before.count as f64 * 1e9 / before.span_ns.max(1) as f64)
+            ),
+            Some((here, before)) => {
+                let range = *p99_range.insert(basis.of_p99(here)?.map(|time| time as u64));
+                let latency = latency_in_words(&before, here, range, roughly)?;
+                match (keeps_up, self.load()) {
+                    (None, _) => {
+                        format!("{latency}; its clients wait for their answers, so {length}")
+                    }
+                    (_, 1.0) => format!("{latency}, at the same rate"),
+                    (_, load) => format!("{latency}, at {load}× the rate"),
+                }
+            }
+        };
         let steal_ns = self.cpu.as_ref().map_or(0, |cost| cost.steal_ns);
         if steal_ns > (self.duration_ns / 20).max(NOTABLE_NS) {
             text += &format!(
@@ -120,7 +169,32 @@ impl Analysis {
                 text::duration(steal_ns)
             );
         }
-        Some(Prediction { ratio, text, lacks })
+        let [query_p99_low_ns, query_p99_high_ns] =
+            p99_range.map_or([None; 2], |ends| ends.map(Some));
+        Some(Prediction {
+            ratio,
+            ratio_low,
+            ratio_high,
+            query_p99_low_ns,
+            query_p99_high_ns,
+            keeps_up,
+            text,
+            lacks,
+        })
+    }
+
+    fn load(&self) -> f64 {
+        self.header.replay.as_ref().and_then(|replay| replay.load).unwrap_or(1.0)
+    }
+
+    /// For a replay with paced clients: whether their queries were over about when they were due to be.
+    pub fn keeps_up(&self) -> Option<bool> {
+        self.header.replay.as_ref().filter(|replay| replay.has_paced_clients())?;
+        let due_ns = self.header.recorded.as_ref()?.queries?.span_ns as f64 / self.load();
+        let here = self.queries.as_ref()?;
+        // The last query still has to be answered.
+        let slack_ns = 0.05 * due_ns + 2.0 * here.latency.quantile(0.5)? as f64;
+        Some(here.span_ns as f64 <= due_ns + slack_ns)
     }
 
     /// A table, with its heading, of this replay's length and latencies beside the recording's.
@@ -132,6 +206,11 @@ impl Analysis {
         let mut table = vec![["", "recorded", "here", "ratio"].map(String::from).into()];
         let Some(recorded) = &self.header.recorded else { return table };
         table.push(row("length".into(), recorded.duration_ns, self.duration_ns));
+        let queries = self.queries.as_ref().and_then(|queries| queries.latency.percentiles());
+        if let Some((before, here)) = recorded.queries.zip(queries) {
+            table.push(row("query p50".into(), before.p50_ns, here.p50));
+            table.push(row("query p99".into(), before.p99_ns, here.p99));
+        }
         for before in &recorded.by_op {
             let own = self.by_op.iter().find(|(op, _)| *op == before.op);
             if let Some(here) = own.and_then(|(_, totals)| totals.percentiles()) {
@@ -143,6 +222,24 @@ impl Analysis {
     }
 }
 
+fn latency_in_words(
+    before: &RecordedQueries,
+    here: &Queries,
+    range: [u64; 2],
+    roughly: &str,
+) -> Option<String> {
+    let usual = here.latency.percentiles()?;
+    let [was, is, low, high] = [before.p99_ns, usual.p99, range[0], range[1]].map(text::duration);
+    let [was_usually, is_usually] = [before.p50_ns, usual.p50].map(text::duration);
+    Some(format!(
+        "queries' p99 would go from {was} to {roughly}{is} ({low} to {high}), and their p50 from {was_usually} to {is_usually}"
+    ))
+}
+
+fn factor(ratio: f64) -> String {
+    if (0.1..10.0).contains(&ratio) { format!("{ratio:.2}") } else { text::number(ratio) }
+}
+
 fn times(ratio: f64) -> String {
-    if (0.1..10.0).contains(&ratio) { format!("{ratio:.2}×") } else { text::number(ratio) + "×" }
+    factor(ratio) + "×"
 }

@@ -34,8 +34,8 @@ pub(super) struct Scope {
     pub origin: u64,
     /// The submit times of the requests that count.
     pub times: Range<u64>,
-    /// The times whose samples of the disks count.
-    counted: Range<u64>,
+    /// The times whose samples of the disks, and whose waits outside requests, count.
+    pub counted: Range<u64>,
     /// Those that the timeline shows.
     pub drawn: Range<u64>,
     /// Its slices are empty.

@@ -10,7 +10,7 @@ use super::parties::{KnownFiles, NewFiles, Parties};
 use super::scope::{Options, Scope, slices_for};
 use super::slowdown::{self, Levels, Usual};
 use super::timings::Timings;
-use super::{Analysis, Class};
+use super::{Analysis, Class, queries};
 use crate::graph::critical_path;
 use crate::reader::parallel::Stage;
 use crate::window::Window;
@@ -76,6 +76,7 @@ fn pass(trace: &Trace, options: &Options) -> Result<Pass> {
     let parties = Stage::new(Parties::new(scope));
     let flow = Stage::new(Flow::new(scope));
     let timings = Stage::new(Timings::new(scope));
+    let served = Stage::new(queries::Builder::new(trace.header(), scope));
     let mut reader = window.reader(trace).with_dependencies();
     reader.in_parallel(
         |chunk, new_files: &mut NewFiles| {
@@ -86,6 +87,7 @@ fn pass(trace: &Trace, options: &Options) -> Result<Pass> {
         |turn, rows, new_files| {
             parties.visit(turn, |parties| parties.take(rows, new_files, scope))?;
             flow.try_visit(turn, |flow| flow.take(rows, scope))?;
+            served.visit(turn, |served| served.take(rows, scope))?;
             timings.visit(turn, |timings| timings.take(rows, scope))
         },
     )?;
@@ -95,6 +97,12 @@ fn pass(trace: &Trace, options: &Options) -> Result<Pass> {
     analysis.origin_ns = scope.origin;
     (analysis.catalog, analysis.caveats) = reader.into_parts();
     analysis.zoom_ns = scope.zoom_ns;
+    let served = served.into_inner().finish();
+    analysis.duration_ns =
+        analysis.duration_ns.max(served.last_answer.saturating_sub(scope.times.start));
+    analysis.queries = served.queries;
+    analysis.overlapped_queries = served.overlapped;
+    analysis.other_waits = served.other_waits;
     match scope.zoom_ns {
         Some((from, to)) => analysis.duration_ns = to - from,
         None => analysis.cpu = trace.summary().and_then(|summary| summary.cpu.clone()),
@@ -106,6 +114,9 @@ fn pass(trace: &Trace, options: &Options) -> Result<Pass> {
     flow.evidence.advance(u64::MAX, None);
     let Flow { in_flight, activity, evidence, batches, .. } = flow;
     analysis.timeline = bands.join(activity);
+    for (slice, band) in analysis.timeline.slices.iter_mut().zip(served.bands) {
+        slice.queries = band;
+    }
     analysis.submit_batches = batches.finish(scope.times.end);
     analysis.kernel_counts.clone_from(&evidence.counts);
     if in_flight.deepest > 0 && analysis.caveats.depth_of_coarse_log().is_none() {

@@ -22,7 +22,9 @@ pub struct Timeline {
 pub struct Slice {
     /// The latencies of the requests submitted in it, by [`Class::timing`].
     pub latency: [Band; 3],
-    /// Their lag, in a paced replay.
+    /// The latencies of the queries that were read in it.
+    pub queries: Band,
+    /// The requests' lag, in a paced replay.
     pub lag: Option<Percentiles>,
     /// Requests that ended in it, or were submitted in it if their end was not observed.
     pub ended: u64,
@@ -52,10 +54,50 @@ impl Band {
     /// How many rows span a factor of ten.
     pub const ROWS_PER_DECADE: f64 = 16.0;
 
+    fn row_of(latency: u64) -> u16 {
+        ((latency.max(1) as f64).log10() * Self::ROWS_PER_DECADE) as u16
+    }
+
+    /// For latencies that come in no order of time. It is to be [settled](Self::settle) after the last.
+    pub(super) fn add(&mut self, latency: u64) {
+        let row = Self::row_of(latency);
+        match self.rows.binary_search_by_key(&row, |&(row, _)| row) {
+            Ok(place) => self.rows[place].1 += 1,
+            Err(place) => self.rows.insert(place, (row, 1)),
+        }
+        let none = Percentiles { mean: 0, p50: 0, p99: 0, p999: 0, max: 0 };
+        let so_far = self.percentiles.get_or_insert(none);
+        so_far.mean = so_far.mean.saturating_add(latency);
+        so_far.max = so_far.max.max(latency);
+    }
+
+    /// Reads the percentiles off the rows, which is close enough to draw.
+    pub(super) fn settle(&mut self) {
+        let Some(Percentiles { mean: sum, max, .. }) = self.percentiles else { return };
+        let count = self.count();
+        let [p50, p99, p999] = [0.5, 0.99, 0.999].map(|share| {
+            let mut left = share * count as f64;
+            for &(row, in_row) in &self.rows {
+                if left <= in_row as f64 {
+                    let place = f64::from(row) + left / in_row as f64;
+                    return (10_f64.powf(place / Self::ROWS_PER_DECADE) as u64).min(max);
+                }
+                left -= in_row as f64;
+            }
+            max
+        });
+        self.percentiles = Some(Percentiles { mean: sum / count, p50, p99, p999, max });
+    }
+
+    /// How many latencies it has.
+    pub fn count(&self) -> u64 {
+        self.rows.iter().map(|(_, count)| count).sum()
+    }
+
     fn fill(&mut self, latencies: &Distribution) {
         self.percentiles = latencies.percentiles();
         for (value, count) in latencies.values() {
-            let row = ((value.max(1) as f64).log10() * Self::ROWS_PER_DECADE) as u16;
+            let row = Self::row_of(value);
             match self.rows.last_mut() {
                 Some((last, total)) if *last == row => *total += count,
                 _ => self.rows.push((row, count)),
@@ -70,7 +112,7 @@ impl Timeline {
     }
 
     /// The number of the slice that holds `time`, which may be past the last, and that slice's times.
-    fn locate(&self, time: u64) -> (usize, Range<u64>) {
+    pub(super) fn locate(&self, time: u64) -> (usize, Range<u64>) {
         let index = time.saturating_sub(self.start_ns) / self.slice_ns;
         let start = self.start_ns + index * self.slice_ns;
         (index as usize, start..start.saturating_add(self.slice_ns))

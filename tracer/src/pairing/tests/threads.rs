@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::kernel::Capabilities;
-use crate::transport::wire::{Cause, ThreadFacts, Wake};
+use crate::transport::wire::{Cause, CpuReading, ThreadFacts, Wake};
 
 impl Script {
     fn with_wake_ups() -> Self {
@@ -32,6 +32,10 @@ impl Script {
     }
 }
 
+fn ran(used_ns: u64) -> ThreadEvent {
+    ThreadEvent::CpuTime(CpuReading { used_ns, cpus_allowed: 2, cpu: 0, is_pinned: false })
+}
+
 /// Each request's thread, and the requests that it waited for.
 fn graph(trace: &Trace) -> Vec<(String, Vec<u64>)> {
     let mut reader = trace.reader().with_dependencies();
@@ -58,11 +62,11 @@ fn threads_that_do_no_io_use_up_no_ids_and_lend_nobody_their_cpu_time() {
     let mut script = Script::with_wake_ups();
     script.named(1, b'a').writes(1);
     for tid in 10..5010 {
-        script.starts(1, tid).thread(tid, ThreadEvent::CpuTime { cpu_ns: 1024 });
+        script.starts(1, tid).thread(tid, ran(1024));
         script.thread(tid, ThreadEvent::Gone);
     }
     script.named(2, b'b').writes(2).starts(1, 3).named(3, b'c').writes(3);
-    script.thread(3, ThreadEvent::CpuTime { cpu_ns: 4096 });
+    script.thread(3, ran(4096));
     let trace = script.trace();
     assert_eq!(graph(&trace)[2], ("c".into(), vec![0]));
     assert!(trace.requests().all(|request| request.unwrap().thread.0 < 1100));

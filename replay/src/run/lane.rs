@@ -1,0 +1,99 @@
+//! Group commit. A log makes one sync at a time, and each serves all who were ready when it began.
+//!
+//! This is told the time, and does no waiting and no I/O itself.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use iotape_traces::FileId;
+use iotape_traces::stats::Distribution;
+
+use super::cue::Marks;
+use super::job::Job;
+use crate::clock::NEVER;
+
+/// See [`iotape_traces::graph::Commit`].
+pub struct Commit {
+    pub lane: usize,
+    pub file: FileId,
+    pub is_shared: bool,
+    pub patience_ns: u64,
+    pub group: Option<u64>,
+    pub write: Option<Job>,
+    pub sync: Option<Job>,
+    pub replaces: u32,
+    pub marks: Arc<Marks>,
+}
+
+#[derive(Default)]
+pub struct Lane {
+    /// By when each is ready, and then by id.
+    commits: BTreeMap<(u64, u64), Box<Commit>>,
+    vacancies: BTreeMap<(u64, u64), Arc<Marks>>,
+    last_sync: Range<u64>,
+    /// Its station needs no waking for anything that is ready from then on.
+    looks_at: Option<u64>,
+    pub syncs: u64,
+    /// When the log would be free had each commit a sync of its own, and how much longer each would have waited.
+    ungrouped_free_at: u64,
+    pub ungrouped_delays: Distribution,
+}
+
+impl Lane {
+    /// Returns whether its station must be woken.
+    pub fn enqueue(&mut self, ready: u64, id: u64, commit: Box<Commit>) -> bool {
+        self.commits.insert((ready, id), commit);
+        self.looks_at.is_none_or(|time| ready < time)
+    }
+
+    /// Likewise.
+    pub fn await_vacancy(&mut self, ready: u64, id: u64, marks: Arc<Marks>) -> bool {
+        self.vacancies.insert((ready, id), marks);
+        self.looks_at.is_none_or(|time| ready < time)
+    }
+
+    /// Between syncs: the next whose wait for a vacancy is over by `now`, and when it was.
+    pub fn next_vacancy(&mut self, now: u64) -> Option<(Arc<Marks>, u64)> {
+        let first = self.vacancies.first_entry().filter(|first| first.key().0 <= now)?;
+        let ready = first.key().0;
+        let was_held_up = self.last_sync.start < ready && ready < self.last_sync.end;
+        Some((first.remove(), if was_held_up { self.last_sync.end } else { ready }))
+    }
+
+    pub fn sync_is_due_at(&self) -> u64 {
+        let mut due = NEVER;
+        for (&(ready, _), commit) in &self.commits {
+            if ready >= due {
+                break;
+            }
+            due = due.min(ready.max(self.last_sync.end) + commit.patience_ns);
+        }
+        due
+    }
+
+    /// When its station next has something to do, for which it now goes to sleep.
+    pub fn rest(&mut self) -> u64 {
+        let vacancy = self.vacancies.keys().next().map_or(NEVER, |(ready, _)| *ready);
+        *self.looks_at.insert(self.sync_is_due_at().min(vacancy))
+    }
+
+    /// A sync begins. Gives those that it serves.
+    pub fn begin(&mut self, now: u64) -> Vec<Commit> {
+        self.looks_at = Some(0);
+        self.syncs += 1;
+        let Some(first) = self.commits.values().next() else { return Vec::new() };
+        let (file, most) = (first.file, if first.is_shared { usize::MAX } else { 1 });
+        let served = self.commits.extract_if(..=(now, u64::MAX), |_, commit| commit.file == file);
+        served.take(most).map(|(_, commit)| *commit).collect()
+    }
+
+    pub fn end(&mut self, times: Range<u64>, served: usize) {
+        for _ in 0..served {
+            self.ungrouped_free_at =
+                self.ungrouped_free_at.max(times.start) + (times.end - times.start);
+            self.ungrouped_delays.record(self.ungrouped_free_at - times.end);
+        }
+        self.last_sync = times;
+    }
+}

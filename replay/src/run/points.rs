@@ -1,0 +1,236 @@
+//! The parts of a server's graph that no worker makes: its queries' arrivals and answers, and its commits.
+//!
+//! Each is worked out, by whichever thread lets it go, as soon as all that it waits for is known. Its time
+//! may still be to come. Only a commit, and work that must be spent, goes on to a [station](super::station).
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::sync::Arc;
+
+use iotape_traces::graph::Work;
+use iotape_traces::{ConnectionId, Milestone, ThreadId, Turn, TurnKind};
+use rustc_hash::FxHashMap;
+
+use super::cue::{Cue, Marks, Waiter};
+use super::lane::{Commit, Lane};
+use super::processors::Processors;
+
+pub struct Point {
+    pub id: u64,
+    pub cue: Cue,
+    pub not_before: u64,
+    pub thread: ThreadId,
+    pub work: Work,
+    pub action: Action,
+}
+
+pub enum Action {
+    /// `None` if the query is not to be in the result.
+    Arrive(Option<ConnectionId>),
+    Answer(Option<ConnectionId>),
+    Commit(Box<Commit>),
+    Group {
+        commits: u32,
+    },
+    Vacancy {
+        lane: usize,
+    },
+}
+
+struct Group {
+    marks: Arc<Marks>,
+    commits_left: u32,
+    began: u64,
+    ended: u64,
+}
+
+/// A point that has been worked out. It counts as taken, and is in the result, once its time has come.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Passed {
+    pub time: u64,
+    id: u64,
+    thread: ThreadId,
+    cpu_ns: u64,
+    /// Its connection, and whether it is an answer.
+    turn: Option<(ConnectionId, bool)>,
+}
+
+impl Passed {
+    pub fn turn(&self) -> Option<Turn> {
+        let (connection, is_answer) = self.turn?;
+        let read = TurnKind::Read { arrived_ns: Some(self.time) };
+        Some(Turn::new(
+            self.time,
+            connection,
+            self.thread,
+            if is_answer { TurnKind::Sent } else { read },
+        ))
+    }
+}
+
+pub struct Points {
+    parked: FxHashMap<u64, Point>,
+    groups: FxHashMap<u64, Group>,
+    pub lanes: Vec<Lane>,
+    /// For each thread that spends work: its points, by when each can begin.
+    pub burners: Vec<BTreeMap<(u64, u64), Point>>,
+    processors: Option<Arc<Processors>>,
+    /// The lanes' posts are numbered from here, and the burners' come after them.
+    first_post: usize,
+    passed: BinaryHeap<Reverse<Passed>>,
+    /// Those that are to look again. Workers stay here until the caller wakes them.
+    roused: Vec<Waiter>,
+    pub to_wake: Vec<usize>,
+    unfinished: u64,
+    pub have_all_come: bool,
+}
+
+impl Points {
+    pub fn new(
+        first_post: usize,
+        lanes: usize,
+        burners: usize,
+        processors: Option<Arc<Processors>>,
+    ) -> Self {
+        Self {
+            parked: FxHashMap::default(),
+            groups: FxHashMap::default(),
+            lanes: (0..lanes).map(|_| Lane::default()).collect(),
+            burners: (0..burners).map(|_| BTreeMap::new()).collect(),
+            processors,
+            first_post,
+            passed: BinaryHeap::new(),
+            roused: Vec::new(),
+            to_wake: Vec::new(),
+            unfinished: 0,
+            have_all_come: false,
+        }
+    }
+
+    pub fn are_done(&self) -> bool {
+        self.have_all_come && self.unfinished == 0
+    }
+
+    pub fn add(&mut self, point: Point) {
+        self.unfinished += 1;
+        self.look_at(point);
+        self.settle();
+    }
+
+    /// Something has happened that this was waiting for.
+    pub fn rouse(&mut self, waiter: Waiter) {
+        self.roused.push(waiter);
+    }
+
+    /// Works out all that follows from what has happened.
+    pub fn settle(&mut self) {
+        while let Some(waiter) = self.roused.pop() {
+            match waiter {
+                Waiter::Worker(worker) => self.to_wake.push(worker),
+                Waiter::Point(id) => {
+                    if let Some(point) = self.parked.remove(&id) {
+                        self.look_at(point);
+                    }
+                }
+            }
+        }
+        if self.are_done() {
+            let stations = self.lanes.len() + self.burners.len();
+            self.to_wake.extend(self.first_post..self.first_post + stations);
+        }
+    }
+
+    fn burner_of(&self, thread: ThreadId) -> Option<usize> {
+        (thread.0 as usize).checked_rem(self.burners.len())
+    }
+
+    fn look_at(&mut self, point: Point) {
+        let Ok(ready) = point.cue.ready(Waiter::Point(point.id)) else {
+            self.parked.insert(point.id, point);
+            return;
+        };
+        let ready = ready.max(point.not_before);
+        let must_spend = self.processors.as_ref().is_some_and(|own| own.must_spend(point.work));
+        match self.burner_of(point.thread) {
+            Some(burner) if must_spend && !matches!(point.action, Action::Group { .. }) => {
+                let begins = ready.saturating_sub(point.cue.late_part(point.work.cpu_ns));
+                self.burners[burner]
+                    .insert((begins, point.id), Point { not_before: ready, ..point });
+                self.to_wake.push(self.first_post + self.lanes.len() + burner);
+            }
+            _ => self.act(point, ready),
+        }
+    }
+
+    /// A point is ready, and its work is done.
+    pub fn act(&mut self, point: Point, time: u64) {
+        let Point { id, cue, thread, work, action, .. } = point;
+        let mut passed = Passed { time, id, thread, cpu_ns: work.cpu_ns, turn: None };
+        match action {
+            Action::Arrive(connection) => {
+                passed.turn = connection.map(|connection| (connection, false));
+                self.finish(&cue.own, time, time);
+            }
+            Action::Answer(connection) => {
+                passed.turn = connection.map(|connection| (connection, true));
+                self.finish(&cue.own, time, time);
+            }
+            Action::Group { commits } => {
+                self.groups.insert(
+                    id,
+                    Group { marks: cue.own, commits_left: commits, began: 0, ended: 0 },
+                );
+            }
+            Action::Commit(commit) => {
+                let lane = commit.lane;
+                if self.lanes[lane].enqueue(time, id, commit) {
+                    self.to_wake.push(self.first_post + lane);
+                }
+            }
+            Action::Vacancy { lane } => {
+                if self.lanes[lane].await_vacancy(time, id, cue.own) {
+                    self.to_wake.push(self.first_post + lane);
+                }
+            }
+        }
+        self.passed.push(Reverse(passed));
+    }
+
+    pub fn finish(&mut self, marks: &Marks, began: u64, ended: u64) {
+        self.unfinished -= 1;
+        for (milestone, time) in Milestone::ALL.into_iter().zip([began, ended, ended]) {
+            self.roused.extend(marks.reach(milestone, time));
+        }
+    }
+
+    pub fn finish_commit(&mut self, commit: &Commit, began: u64, ended: u64) {
+        self.finish(&commit.marks, began, ended);
+        let Some(id) = commit.group else { return };
+        let Some(group) = self.groups.get_mut(&id) else { return };
+        group.began = group.began.max(began);
+        group.ended = group.ended.max(ended);
+        group.commits_left -= 1;
+        if group.commits_left == 0
+            && let Some(group) = self.groups.remove(&id)
+        {
+            self.finish(&group.marks, group.began, group.ended);
+        }
+    }
+
+    /// When the next is due to pass.
+    pub fn next_time(&self) -> Option<u64> {
+        self.passed.peek().map(|next| next.0.time)
+    }
+
+    /// Gives up those whose time has come by `horizon`, in order.
+    pub fn take_passed(&mut self, horizon: u64, taken: &mut Vec<Passed>) {
+        while self.next_time().is_some_and(|time| time <= horizon)
+            && let Some(Reverse(passed)) = self.passed.pop()
+        {
+            if let Some(processors) = &self.processors {
+                processors.demand(passed.cpu_ns, self.burner_of(passed.thread));
+            }
+            taken.push(passed);
+        }
+    }
+}
