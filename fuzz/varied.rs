@@ -41,6 +41,24 @@ impl Numbers<'_> {
         request
     }
 
+    /// A thread is woken to read a query, and answers it.
+    fn serving(&mut self, index: u64, time: u64) -> [Event; 4] {
+        let thread = ThreadId(self.or(index % 2) as u32);
+        let connection = ConnectionId(self.or(index % 3) as u32);
+        let waker = self.among(&[Waker::Thread(ThreadId(0)), Waker::Cpu, Waker::Timer], index);
+        let mut wake_up = WakeUp::new(self.or(time), Sleeper::Thread(thread), waker);
+        wake_up.asleep_since = Some(self.or(time / 2));
+        let mut reading = CpuTime::new(self.or(time), thread, self.or(STEP_NS / 2));
+        reading.cpus_allowed = self.or(2) as u32;
+        let read = TurnKind::Read { arrived_ns: Some(self.or(time)) };
+        [
+            Event::WakeUp(wake_up),
+            Event::CpuTime(reading),
+            Event::Turn(Turn::new(self.or(time), connection, thread, read)),
+            Event::Turn(Turn::new(self.or(time + 9000), connection, thread, TurnKind::Sent)),
+        ]
+    }
+
     fn beside(&mut self, id: RequestId, time: u64) -> [Event; 7] {
         let on = RequestId(id.0.saturating_sub(self.or(1)));
         let mut update = Update::reaped(
@@ -92,7 +110,10 @@ impl Numbers<'_> {
 pub fn trace(choices: &[u8]) -> Result<Vec<u8>> {
     let mut numbers = Numbers(choices.iter());
     let origin = numbers.among(&[Origin::Recording, Origin::Replay, Origin::Import], 0);
-    let mut writer = Writer::new(Vec::new(), &Header::new(origin))?;
+    let mut header = Header::new(origin);
+    header.has_wake_ups = numbers.or(0) != 0;
+    header.has_turns = true;
+    let mut writer = Writer::new(Vec::new(), &header)?;
     for index in 0..2 {
         let file = json!({ "path": format!("/{index}"), "identity": { "device": [8, 0], "inode": 1, "generation": 0 }, "container": "c" });
         writer.add_file(serde_json::from_value(file).unwrap())?;
@@ -103,6 +124,9 @@ pub fn trace(choices: &[u8]) -> Result<Vec<u8>> {
         let Ok(id) = writer.request(&numbers.request(index)) else { continue };
         let events = numbers.beside(id, index * STEP_NS).into_iter();
         events.take(if index % 4 == 1 { 7 } else { 3 }).for_each(|event| drop(writer.event(event)));
+        for event in numbers.serving(index, index * STEP_NS) {
+            drop(writer.event(event));
+        }
         writer.advance(index * STEP_NS)?;
     }
     writer.finish(&Summary::default())

@@ -121,7 +121,7 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
     crate::hints::warnings(analysis)
         .iter()
         .try_for_each(|warning| say(format!("caution: {warning}")))?;
-    analysis.critical_path.iter().try_for_each(|path| say(&path.text))?;
+    analysis.telling_path().into_iter().try_for_each(|path| say(&path.text))?;
     analysis.findings.iter().try_for_each(|finding| say(format!("finding: {}", finding.text)))?;
     if analysis.findings.is_empty() {
         say("no findings")?;
@@ -207,7 +207,7 @@ pub fn say_breakdown(analysis: &Analysis, top: usize) -> Result<()> {
 }
 
 fn say_critical_path(analysis: &Analysis, top: usize) -> Result<()> {
-    let parts = analysis.critical_path.iter().flat_map(|path| &path.parts);
+    let parts = analysis.telling_path().into_iter().flat_map(|path| &path.parts);
     let mut table = vec![row(["the run waited for", "time", "share"])];
     for part in parts.take_while(|part| part.share >= 0.005).take(top) {
         let share = format!("{:.0}%", part.share * 100.0);

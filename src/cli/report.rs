@@ -71,7 +71,7 @@ pub fn run(args: Args) -> Result<u8> {
             .chain(&is_empty)
             .for_each(|warning| warn(format!("{name}: {warning}")));
         let findings = analysis.findings.iter().map(|finding| &finding.text);
-        for sentence in analysis.critical_path.iter().map(|path| &path.text).chain(findings) {
+        for sentence in analysis.telling_path().into_iter().map(|path| &path.text).chain(findings) {
             say(format!("{name}: {sentence}"))?;
         }
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::Bench;
-use crate::support::released::{RELEASES, assert_shape, path, text};
+use crate::support::released::{RELEASES, assert_shape, assert_shape_in, path, text};
 
 /// Keys may be added, and nothing else may differ.
 fn assert_contains(released: &Value, now: &Value, place: &str) {
@@ -49,7 +49,12 @@ fn released_traces_give_the_released_rows_and_figures() {
             assert!(format!("{now},").starts_with(&format!("{released},")), "{now}\n{released}");
         }
         let figures = serde_json::from_str(&text(release, &own("json"))).unwrap();
-        assert_contains(&figures, &bench.run("iotape stats t.iotape --json").json(), &name);
+        let mut now = bench.run("iotape stats t.iotape --json").json();
+        // The sentence has gained a range.
+        if let Some(Value::String(text)) = now.pointer_mut("/prediction/text") {
+            text.replace_range(text.find(" (").unwrap()..=text.find(')').unwrap(), "");
+        }
+        assert_contains(&figures, &now, &name);
     }
 }
 
@@ -63,7 +68,8 @@ fn a_released_graph_is_the_same_in_a_copy_and_predicts() {
     assert!(released["critical_path"].is_object());
     assert_eq!(copied["critical_path"], released["critical_path"]);
     let replay = bench.run("iotape replay t.iotape --pace causal --json").json();
-    assert_eq!(replay["prediction"]["lacks"], json!([]), "{replay}");
+    let lacks = replay["prediction"]["lacks"].as_array().unwrap();
+    assert!(lacks.len() == 1 && lacks[0].as_str().unwrap().contains("no queries"), "{lacks:?}");
 }
 
 #[test]
@@ -84,10 +90,13 @@ fn a_released_baseline_still_judges() {
 #[test]
 fn a_replay_has_the_released_defaults() {
     let bench = Bench::new();
-    for (release, cache) in [("b81d83b", "cold"), ("4acb792", "recorded")] {
+    // The changelog has the step for the pace of a trace that has wake-ups.
+    for (release, cache, pace) in
+        [("b81d83b", "cold", "recorded"), ("4acb792", "recorded", "causal")]
+    {
         std::fs::copy(path(release, "traces/sync.iotape"), bench.path("t.iotape")).unwrap();
         let expected = json!({
-            "submit_batch": "recorded", "reap_batch": "recorded", "pace": "recorded", "speed": 1.0,
+            "submit_batch": "recorded", "reap_batch": "recorded", "pace": pace, "speed": 1.0,
             "timer": "precise", "io": "recorded", "cache": cache,
         });
         let replay = bench.run("iotape replay t.iotape --json").json();
@@ -113,8 +122,12 @@ fn released_flags_keep_their_spellings_defaults_and_choices() {
         let first = lines.next().unwrap_or_else(|| panic!("{command} {flag} is gone"));
         let entry = [first].into_iter().chain(lines.take_while(|line| !is_entry(line)));
         let entry = Vec::from_iter(entry.flat_map(str::split_whitespace)).join(" ");
-        // Their help said `cold`, which holds only for a trace that does not know the cache.
-        let default = if flag == "--cache" { "recorded" } else { default };
+        let default = match (flag, default) {
+            // Their help said `cold`, which holds only for a trace that does not know the cache.
+            ("--cache", _) => "recorded",
+            ("--pace", "recorded") => "auto",
+            _ => default,
+        };
         assert!(default.is_empty() || entry.contains(&format!("[default: {default}]")), "{entry}");
         let offered = entry.split("[possible values: ").nth(1).unwrap_or_default();
         for choice in choices.split_whitespace() {
@@ -143,10 +156,9 @@ fn released_json_keys_keep_their_types() {
     bench.write("job.iolog", "fio version 3 iolog\n10 /data/a read 0 4096\n");
     for (shape, line) in [
         ("replay", "replay t.iotape -o r.iotape"),
-        ("stats", "stats r.iotape"),
         ("runs", "replay t.iotape --runs 3 -o runs"),
         ("compare", "compare runs runs"),
-        ("sweep", "sweep t.iotape --runs 2 --mechanism aio-getevents,sync"),
+        ("sweep", "sweep t.iotape --runs 2 --mechanism aio-getevents --depth 4,8"),
         ("study", "study blocksize --quick --runs 1"),
         ("headroom", "headroom timed.iotape --p99 5s --runs 1"),
         ("import", "import job.iolog"),
@@ -154,5 +166,11 @@ fn released_json_keys_keep_their_types() {
         ("demo", "demo"),
     ] {
         assert_shape(shape, &bench.attempt(&format!("iotape {line} --json")).json(), UNCERTAIN);
+    }
+    // One release's shape is that of a recording, and the other's that of a replay.
+    std::fs::copy(path("b81d83b", "traces/uring.iotape"), bench.path("old.iotape")).unwrap();
+    for (release, trace) in [("b81d83b", "old.iotape"), ("4acb792", "r.iotape")] {
+        let stats = bench.run(&format!("iotape stats {trace} --json")).json();
+        assert_shape_in(release, "stats", &stats, UNCERTAIN);
     }
 }

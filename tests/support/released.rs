@@ -22,13 +22,14 @@ pub fn assert_shape(command: &str, actual: &Value, unknown: &[&str]) {
     let releases = Vec::from_iter(RELEASES.iter().filter(|release| path(release, &name).exists()));
     assert!(actual.is_object() && !releases.is_empty());
     for release in releases {
-        assert_fits(
-            &serde_json::from_str(&text(release, &name)).unwrap(),
-            actual,
-            unknown,
-            command,
-        );
+        assert_shape_in(release, command, actual, unknown);
     }
+}
+
+/// The same, for one release.
+pub fn assert_shape_in(release: &str, command: &str, actual: &Value, unknown: &[&str]) {
+    let shape = serde_json::from_str(&text(release, &format!("shapes/{command}.json"))).unwrap();
+    assert_fits(&shape, actual, unknown, command);
 }
 
 fn assert_fits(shape: &Value, actual: &Value, unknown: &[&str], place: &str) {

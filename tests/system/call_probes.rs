@@ -49,7 +49,7 @@ fn old_program() -> Vec<u8> {
 
 fn functions_and_tracepoints_give_the_same_trace() {
     let command = workloads::command(
-        "copies aio uring sync batched_appends names cache mappings sync_everything",
+        "copies aio uring sync batched_appends names cache mappings sync_everything turns",
     );
     let [functions, tracepoints] = ["auto", "quick"].map(|probes| {
         let bench = Bench::new();
@@ -67,6 +67,7 @@ fn functions_and_tracepoints_give_the_same_trace() {
         Vec::from_iter(ours.iter().zip(&theirs).filter(|(ours, theirs)| ours != theirs).take(9));
     assert!(differences.is_empty(), "{differences:#?}");
     assert!(ours.len() == theirs.len() && ours.len() > 400, "{} {}", ours.len(), theirs.len());
+    crate::servers::assert_every_turn_is_seen(&functions);
     assert_eq!(functions.analysis.waits, tracepoints.analysis.waits);
     assert_eq!([functions, tracepoints].map(|own| own.count(NoteKind::CompatThreads)), [1, 1]);
 }

@@ -25,6 +25,7 @@ mod preempted;
 mod questions;
 mod recorder;
 mod replayer;
+mod servers;
 #[path = "../support/mod.rs"]
 mod support;
 mod tracer;
@@ -68,6 +69,7 @@ fn main() {
         applications::TESTS,
         replayer::TESTS,
         prediction::TESTS,
+        servers::TESTS,
         whole_path::TESTS,
         questions::TESTS,
         formats::TESTS,

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use iotape_traces::stats::FindingKind;
-use iotape_traces::{Flags, NoteKind, Op};
+use iotape_traces::{Flags, NoteKind, Op, Request};
 
 use crate::fuse_file::FuseFile;
 use crate::model_disk::{Model, ModelDisk};
@@ -13,6 +13,9 @@ use crate::workloads;
 
 crate::tests! {
     "root losetup mkfs.ext4 chrt" a_pipeline_is_predicted_on_a_faster_disk_even_when_filtered,
+    "root losetup mkfs.ext4 chrt taskset" work_competes_for_the_cpus_that_the_application_had,
+    "root losetup mkfs.ext4 chrt findmnt blockdev" waits_for_the_disk_in_other_calls_follow_the_disk,
+    "root" idle_stretches_can_be_skipped_and_still_count,
     "root" cpu_time_is_what_the_kernel_charged,
     "root" a_replay_creates_renames_and_unlinks_in_its_own_folder,
     "root filefrag" scratch_files_have_the_holes_and_unwritten_extents_that_were_met,
@@ -63,6 +66,56 @@ fn a_pipeline_is_predicted_on_a_faster_disk_even_when_filtered() {
     }
 }
 
+/// How far a replay's length is from a recording's, as a ratio.
+fn against(bench: &Bench, flags: &str, truth: &str) -> f64 {
+    let replay = bench.run(&format!("iotape replay t.iotape --dir disk --json {flags}")).json();
+    replay["duration_ns"].as_f64().unwrap() / bench.load(truth).analysis.duration_ns as f64
+}
+
+fn work_competes_for_the_cpus_that_the_application_had() {
+    let bench = Bench::new();
+    let disk = ModelDisk::start(bench.root(), 64 << 20).unwrap();
+    bench.shell("head -c 1M /dev/urandom > disk/data").exits(0);
+    let program = format!("taskset -c 0 {}", workloads::command("computing"));
+    for (name, transfer_ms) in [("t", 20), ("truth", 1)] {
+        disk.settle(Model::new(transfer_ms, 1, 32)).unwrap();
+        bench.run(&format!("iotape record --no-posix -o all.iotape -- {program}"));
+        bench.run(&format!("iotape filter all.iotape -o {name}.iotape --path */disk/data"));
+    }
+    // One that slept through the work would take three eighths as long.
+    let error = against(&bench, "", "truth.iotape");
+    assert!((0.75..1.25).contains(&error), "{error}");
+    let with_more = against(&bench, "--cpus 4", "truth.iotape");
+    assert!(with_more < 0.7 * error, "{with_more} and {error}");
+}
+
+fn waits_for_the_disk_in_other_calls_follow_the_disk() {
+    let bench = Bench::new();
+    let disk = ModelDisk::start(bench.root(), 128 << 20).unwrap();
+    bench.shell("for n in $(seq 150); do mkdir -p disk/tree/$n/leaf; done").exits(0);
+    bench.write("walk.sh", "echo > began; ls -lR disk/tree | wc -l > ended");
+    let remount = "d=$(findmnt -no SOURCE -M disk) && umount disk && blockdev --flushbufs $d && mount $d disk";
+    for (name, transfer_ms) in [("t", 8), ("truth", 2)] {
+        disk.set(Model::INSTANT);
+        bench.shell(remount).exits(0);
+        disk.set(Model::new(transfer_ms, 1, 32));
+        bench.run(&format!("iotape record --no-posix -o {name}.iotape -- sh walk.sh"));
+    }
+    let recorded = bench.load("t.iotape").analysis;
+    assert!(recorded.other_waits.reads >= 300, "{:?}", recorded.other_waits);
+    let error = against(&bench, "", "truth.iotape");
+    assert!((0.8..1.25).contains(&error), "{error}");
+}
+
+fn idle_stretches_can_be_skipped_and_still_count() {
+    let (bench, recorded) =
+        crate::tracer::record("--no-posix", "sh -c 'echo > first; sleep 4; echo > second'");
+    let began = std::time::Instant::now();
+    let replay = bench.run("iotape replay t.iotape --skip-idle --json").json();
+    assert!(began.elapsed().as_nanos() < recorded.analysis.duration_ns.into());
+    assert!((0.95..1.05).contains(&replay["prediction"]["ratio"].as_f64().unwrap()), "{replay}");
+}
+
 fn cpu_time_is_what_the_kernel_charged() {
     // One process never leaves its CPU, and the others are too brief for a reading before their exit.
     let work = "i=0; while [ $i -lt 300000 ]; do i=$((i+1)); done; \
@@ -85,8 +138,11 @@ fn a_replay_creates_renames_and_unlinks_in_its_own_folder() {
     let seen = watch(&bench, "--pace causal --dir scratch");
     let ours =
         seen.requests.iter().filter(|request| seen.catalog[request.thread].name == "iotape-io");
-    let ours = Vec::from_iter(ours.copied());
-    assert_eq!(shapes(&ours), shapes(&bench.load("t.iotape").requests));
+    // ext4 may make the rewritten file's `close` wait, and a `sync_file_range` stands in for that.
+    let (stand_ins, ours): (Vec<Request>, Vec<_>) = ours.partition(|own| own.op == Op::SyncRange);
+    let recorded = bench.load("t.iotape");
+    assert_eq!(shapes(&ours), shapes(&recorded.requests));
+    assert_eq!(stand_ins.len() as u64, recorded.analysis.other_waits.count);
     assert!(
         ours.iter().all(|request| !request.failed()
             && seen.catalog[request.file].path.contains("/scratch/iotape-"))
@@ -144,11 +200,13 @@ fn a_thread_that_blocks_in_its_submit_calls_is_named_and_replayed_so() {
     bench.run(&format!("iotape record --no-posix -o all.iotape -- fio --name=j {job}"));
     bench.run("iotape filter all.iotape -o t.iotape --path */disk/data");
     let recorded = bench.load("t.iotape").analysis;
-    let kinds = Vec::from_iter(recorded.findings.iter().map(|finding| finding.kind));
-    assert!(
-        kinds.contains(&FindingKind::BlockedSubmit) && !kinds.contains(&FindingKind::LateReaping),
-        "{kinds:?}"
-    );
+    let touched = |kind: FindingKind| {
+        let own = recorded.findings.iter().find(|finding| finding.kind == kind);
+        own.map_or(0, |finding| finding.requests)
+    };
+    assert!(touched(FindingKind::BlockedSubmit) > 1500, "{:?}", recorded.findings);
+    // At its end fio waits for all that is in flight, and so does reap some of those late.
+    assert!(touched(FindingKind::LateReaping) < 512, "{:?}", recorded.findings);
     let on_path: u64 =
         recorded.critical_path.as_ref().unwrap().parts.iter().map(|part| part.time_ns).sum();
     assert!(on_path <= recorded.duration_ns, "{on_path} of {}", recorded.duration_ns);

@@ -66,7 +66,7 @@ pub fn draw(canvas: &Canvas, (x, top): Point, width: f32, subject: &Subject) -> 
     lines.extend(analysis.other_waits.text().map(|line| (line, BODY)));
     lines.extend(analysis.caching().into_iter().map(|line| (line, BODY)));
     lines.extend(analysis.surroundings().into_iter().map(|line| (line, BODY)));
-    lines.extend(analysis.critical_path.iter().map(|path| (path.text.clone(), BODY)));
+    lines.extend(analysis.telling_path().map(|path| (path.text.clone(), BODY)));
     if let [(busiest, _), others @ ..] = &analysis.by_file[..] {
         let others = if others.is_empty() {
             String::new()

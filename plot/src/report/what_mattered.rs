@@ -19,7 +19,7 @@ pub fn draw(canvas: &Canvas, top: f32, subjects: &[Subject], charts: &[Chart]) -
     for subject in subjects {
         let analysis = subject.analysis;
         let each: [(Chart, Draw, bool); 2] = [
-            (Chart::CriticalPath, critical_path, analysis.critical_path.is_some()),
+            (Chart::CriticalPath, critical_path, analysis.telling_path().is_some()),
             (Chart::Slowest, slowest, !analysis.slowest.is_empty()),
         ];
         for (chart, draw, has_data) in each {

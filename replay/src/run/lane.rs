@@ -97,3 +97,42 @@ impl Lane {
         self.last_sync = times;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The size of each group, when a sync takes this long and commits are ready every 10.
+    fn groups(sync: u64, is_shared: bool) -> Vec<usize> {
+        let mut lane = Lane::default();
+        for id in 0..6 {
+            let commit = Commit {
+                lane: 0,
+                file: FileId(0),
+                is_shared,
+                patience_ns: 1,
+                group: None,
+                write: None,
+                sync: None,
+                replaces: 0,
+                marks: Arc::default(),
+            };
+            lane.enqueue(10 * id, id, Box::new(commit));
+        }
+        let mut sizes = Vec::new();
+        while lane.sync_is_due_at() != NEVER {
+            let now = lane.sync_is_due_at();
+            let served = lane.begin(now).len();
+            lane.end(now..now + sync, served);
+            sizes.push(served);
+        }
+        sizes
+    }
+
+    #[test]
+    fn a_sync_serves_all_who_were_ready_when_it_began() {
+        assert_eq!(groups(5, true), [1; 6]);
+        assert_eq!(groups(25, true), [1, 2, 3]);
+        assert_eq!(groups(25, false), [1; 6]);
+    }
+}

@@ -9,6 +9,7 @@ pub mod lives;
 mod long_records;
 pub mod moving;
 mod sensitive;
+pub mod serving;
 
 use std::fs::File;
 use std::io::{IoSlice, IoSliceMut, Read, Seek, Write};
@@ -73,6 +74,9 @@ pub fn run(name: &str) {
         "leases" => sensitive::leases(),
         "watched" => sensitive::watched(),
         "unwinding" => sensitive::unwinding(),
+        "log_server" => serving::log_server(),
+        "turns" => serving::turns(),
+        "computing" => serving::computing(),
         "populate" => moving::populate(),
         "sync_everything" => moving::sync_everything(),
         _ => panic!("no workload {name}"),

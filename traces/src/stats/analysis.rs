@@ -149,6 +149,12 @@ pub struct Phases {
 }
 
 impl Analysis {
+    /// The critical path, unless it is a server's that mostly waits for clients. Its queries' time says more.
+    pub fn telling_path(&self) -> Option<&CriticalPath> {
+        let is_serving = self.queries.as_ref().is_some_and(|queries| queries.time.is_some());
+        self.critical_path.as_ref().filter(|path| !is_serving || path.io_share >= 0.5)
+    }
+
     /// The time that a recording's threads spent on a CPU, whether or not they made requests.
     pub fn cpu_time_ns(&self) -> Option<u64> {
         self.cpu_times.values().copied().reduce(u64::saturating_add)

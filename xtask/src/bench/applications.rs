@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::harness::Bench;
+use super::network::Network;
 use crate::shell::{command, quoted, read};
 
 pub const PACKAGES: &str = "lmdb-utils mariadb-server postgresql rocksdb-tools sqlite3 sysbench";
@@ -59,6 +60,8 @@ pub struct Job {
     pub server: Option<Background>,
     /// What to run before each time.
     pub reset: Option<String>,
+    /// If its command is the [clients](super::clients), which print what they saw.
+    pub network: Option<Network>,
 }
 
 impl Job {
@@ -104,7 +107,7 @@ pub fn sqlite(bench: &Bench, folder: &Path) -> Result<Job> {
     )?;
     let database = quoted(folder.join("db"));
     let command = format!("sqlite3 {database} '.read work.sql'");
-    Ok(Job { command, reset: Some(format!("rm -f {database}")), server: None })
+    Ok(Job { command, reset: Some(format!("rm -f {database}")), ..Job::default() })
 }
 
 /// Replaces `db` with a copy of `original` that is not in the page cache.
@@ -130,7 +133,7 @@ pub fn sqlite_mapped(bench: &Bench, folder: &Path) -> Result<Job> {
     Ok(Job {
         command: format!("{inside} sqlite3 db '.read work.sql'"),
         reset: cold_copy(&inside),
-        server: None,
+        ..Job::default()
     })
 }
 
@@ -148,7 +151,7 @@ pub fn lmdb(bench: &Bench, folder: &Path) -> Result<Job> {
     }
     let load = |name: &str| format!("{inside} mdb_load -n -f {}", quoted(bench.path(name)));
     bench.run(&format!("{} original", load("first")))?;
-    Ok(Job { command: format!("{} db", load("more")), reset: cold_copy(&inside), server: None })
+    Ok(Job { command: format!("{} db", load("more")), reset: cold_copy(&inside), ..Job::default() })
 }
 
 /// A reader of small blocks holds up a writer of large ones, through a pipe.
@@ -169,8 +172,32 @@ pub fn warm(bench: &Bench, folder: &Path) -> Result<Job> {
     Ok(Job {
         command: format!("{fio} --rw=randread --invalidate=0 --io_size=24m"),
         reset: Some(format!("{inside} sh -c '{reset}'")),
-        server: None,
+        ..Job::default()
     })
+}
+
+/// `tar` of small files whose names and inodes are not cached. The folder must be a mount point.
+pub fn cold_tree(_: &Bench, folder: &Path) -> Result<Job> {
+    for number in 0..900 {
+        let leaf = folder.join(format!("tree/{}/{}", number / 30, number / 3));
+        std::fs::create_dir_all(&leaf)?;
+        std::fs::write(leaf.join(number.to_string()), [1; 2500])?;
+    }
+    let root = quoted(folder);
+    let remount = "d=$(findmnt -no SOURCE -M $0); umount $0; blockdev --flushbufs $d; mount $d $0";
+    Ok(Job {
+        command: format!("sh -c 'tar -c -C $0 tree | wc -c' {root}"),
+        reset: Some(format!("sh -ec '{remount}' {root}")),
+        ..Job::default()
+    })
+}
+
+/// More threads than its one CPU can serve, if the disk is quick enough.
+pub fn computing(bench: &Bench, folder: &Path) -> Result<Job> {
+    let data = quoted(folder.join("data"));
+    bench.run(&format!("dd if=/dev/zero of={data} bs=1M count=64 oflag=direct"))?;
+    let command = format!("taskset -c 0 {} bench peer computing {data}", bench.this);
+    Ok(Job { command, ..Job::default() })
 }
 
 /// Four OLTP clients, and a table three times the size of the buffer pool.
@@ -202,17 +229,23 @@ fn mariadb_with(bench: &Bench, folder: &Path, flags: &str) -> Result<Job> {
     bench.run(&format!("{sysbench} prepare"))?;
     let command = format!("{sysbench} --threads=4 --events=250 --time=0 run");
     bench.run(&command)?;
-    Ok(Job { command, server: Some(server), reset: None })
+    Ok(Job { command, server: Some(server), ..Job::default() })
 }
 
-/// A server of many processes, with four clients and data larger than its own buffers.
-pub fn postgres(bench: &Bench, folder: &Path) -> Result<Job> {
+/// Makes an empty one. Gives what to put before a program's name, and the data's folder.
+pub fn postgres_cluster(bench: &Bench, folder: &Path) -> Result<(String, String)> {
     let programs = read("sh -c 'ls -d /usr/lib/postgresql/*/bin | tail -1'")?;
     let own =
         format!("setpriv --reuid postgres --regid postgres --clear-groups {}", programs.trim());
     let data = quoted(folder.join("db"));
     bench.run(&format!("install -d -o postgres -m 700 {data}"))?;
-    bench.run(&format!("{own}/initdb -D {data}"))?;
+    bench.run(&format!("{own}/initdb --no-sync -D {data}"))?;
+    Ok((own, data))
+}
+
+/// A server of many processes, with four clients and data larger than its own buffers.
+pub fn postgres(bench: &Bench, folder: &Path) -> Result<Job> {
+    let (own, data) = postgres_cluster(bench, folder)?;
     let line =
         format!("{own}/postgres -D {data} -k {data} -c listen_addresses= -c shared_buffers=16MB");
     let mut server = Background::start(bench, &line, Signal::QUIT)?;
@@ -224,6 +257,7 @@ pub fn postgres(bench: &Bench, folder: &Path) -> Result<Job> {
         command,
         server: Some(server),
         reset: Some(format!("{own}/psql -h {data} -c checkpoint")),
+        network: None,
     })
 }
 
@@ -234,5 +268,5 @@ pub fn rocksdb(_: &Bench, folder: &Path) -> Result<Job> {
         "db_bench --db={data} --benchmarks=fillrandom --num=12000 --batch_size=40 --value_size=1000 --sync=1 \
          --write_buffer_size=524288 --target_file_size_base=524288 --compression_type=none"
     );
-    Ok(Job { command, reset: Some(format!("rm -rf {data}")), server: None })
+    Ok(Job { command, reset: Some(format!("rm -rf {data}")), ..Job::default() })
 }

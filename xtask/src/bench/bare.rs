@@ -1,18 +1,26 @@
 //! The least that a program could do: peers that show what the machine allows.
 
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
-use std::time::Instant;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use io_uring::{IoUring, opcode, types::Fd};
 use iotape_traces::{Request, Trace};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::clients;
 
 pub fn peer(arguments: &[&str]) -> Result<()> {
     match *arguments {
         [mode @ ("paced" | "flat"), trace, file] => replay(trace, file, mode == "paced"),
         ["syscalls"] => syscalls(),
         ["faults"] => faults(),
+        ["computing", file] => computing(file),
+        ["clients", protocol, connections, writes, span_ms] => {
+            let span = Duration::from_millis(span_ms.parse()?);
+            clients::run(protocol.parse()?, connections.parse()?, writes.parse()?, span)
+        }
         _ => bail!("no such peer"),
     }
 }
@@ -73,4 +81,27 @@ fn faults() -> Result<()> {
     }
     println!("{}", least as f64 / PAGES as f64);
     Ok(())
+}
+
+/// Six threads each read pages directly, and work on each for half a millisecond of their own CPU time.
+fn computing(file: &str) -> Result<()> {
+    let file = std::fs::File::options().read(true).custom_flags(libc::O_DIRECT).open(file)?;
+    let pages = file.metadata()?.len() / 4096;
+    let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
+    let work = |seed: u64| -> Result<()> {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut page = memmap2::MmapMut::map_anon(4096)?;
+        for _ in 0..500 {
+            file.read_exact_at(&mut page, rng.u64(..pages) * 4096)?;
+            let until = used()? + Duration::from_micros(500);
+            while used()? < until {
+                std::hint::black_box(&mut page[..]).reverse();
+            }
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter((0..6).map(|seed| scope.spawn(move || work(seed))));
+        threads.into_iter().try_for_each(|thread| thread.join().ok().context("it panicked")?)
+    })
 }

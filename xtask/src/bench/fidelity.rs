@@ -1,33 +1,61 @@
-//! Sets what a causal replay predicts beside what the application does, as its disk is changed.
+//! Sets what a replay predicts beside what the application does, as its disk is changed.
 
+use std::collections::HashMap;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use iotape_traces::Host;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::applications::{self, Application};
-use super::harness::{Bench, at, median};
+use super::applications::{self, Application, Job};
+use super::harness::{Bench, at};
 use super::model_disk::{Model, ModelDisk};
+use super::scores::Scores;
+use super::servers::{self, FLAT_OUT, PACED};
 use crate::setup;
 use crate::shell::quoted;
 
 const RUNS: usize = 3;
-const MODELS: [(&str, Model); 4] = [
-    ("fast", Model::new(1, 2, 32)),
-    ("slow", Model::new(3, 6, 32)),
-    ("slow-flush", Model::new(1, 10, 32)),
-    ("narrow", Model::new(1, 2, 1)),
-];
-/// The model that it is recorded on, and the one that it is moved to.
-const CHANGES: [(usize, usize); 5] = [(0, 0), (0, 1), (0, 2), (0, 3), (1, 0)];
-const APPLICATIONS: [(&str, Application); 10] = [
+
+/// With no model, it is this machine's own.
+type Disk = (&'static str, Option<Model>);
+
+const FAST: Disk = ("fast", Some(Model::new(1, 2, 32)));
+const SLOW: Disk = ("slow", Some(Model::new(3, 6, 32)));
+const SLOW_FLUSH: Disk = ("slow-flush", Some(Model::new(1, 10, 32)));
+const NARROW: Disk = ("narrow", Some(Model::new(1, 2, 1)));
+const QUICK: Disk = ("quick", Some(Model { transfer: BRIEFLY, flush: BRIEFLY, channels: 32 }));
+const OWN: Disk = ("own", None);
+const BRIEFLY: Duration = Duration::from_micros(200);
+
+/// The disk that it is recorded on, and the one that it is moved to.
+const CHANGES: [(Disk, Disk); 5] =
+    [(FAST, FAST), (FAST, SLOW), (FAST, SLOW_FLUSH), (FAST, NARROW), (SLOW, FAST)];
+/// On these the recorder's own cost would show, so the truth is an untraced run.
+const QUICK_CHANGES: [(Disk, Disk); 3] = [(FAST, QUICK), (QUICK, OWN), (OWN, OWN)];
+
+/// Those that are moved to the quick disks too come first.
+const WITH_QUICK_CHANGES: usize = 8;
+const APPLICATIONS: [(&str, Application); 19] = [
+    ("postgres-paced", |bench, folder| servers::postgres(bench, folder, "postgres", PACED)),
+    ("postgres-flat", |bench, folder| servers::postgres(bench, folder, "postgres", FLAT_OUT)),
+    ("redis-paced", |bench, folder| servers::redis(bench, folder, PACED)),
+    ("redis-flat", |bench, folder| servers::redis(bench, folder, FLAT_OUT)),
+    ("computing", applications::computing),
     ("fio", applications::fio),
     ("sqlite", applications::sqlite),
+    ("sysbench", applications::mariadb),
+    ("transactions", |bench, folder| {
+        servers::postgres(bench, folder, "postgres-transaction", PACED)
+    }),
+    ("etcd-paced", |bench, folder| servers::etcd(bench, folder, PACED)),
+    ("mariadb-paced", |bench, folder| servers::mariadb(bench, folder, PACED)),
+    ("cold-tree", applications::cold_tree),
     ("pipeline", applications::pipeline),
     ("warm", applications::warm),
-    ("mariadb", applications::mariadb),
-    ("postgres", applications::postgres),
+    ("pgbench", applications::postgres),
     ("rocksdb", applications::rocksdb),
     ("mapped", applications::sqlite_mapped),
     ("lmdb", applications::lmdb),
@@ -35,126 +63,142 @@ const APPLICATIONS: [(&str, Application); 10] = [
 ];
 /// It tests the cause of an error, and runs only when named, so as not to flatter the summary.
 const CONTROL: (&str, Application) = ("unpurged", applications::mariadb_unpurged);
-/// An operation with a shorter median has not reached the disk.
-const AT_DISK_NS: f64 = 500_000.0;
-
-fn middle(runs: &[Value], figure: impl Fn(&Value) -> f64) -> f64 {
-    median(runs.iter().map(figure).collect())
-}
-
-fn of_op(run: &Value, op: &Value, path: &str) -> f64 {
-    let totals = run["by_op"].as_array().into_iter().flatten().find(|totals| totals["op"] == *op);
-    totals.map_or(f64::NAN, |totals| at(totals, path))
-}
-
-/// Prints one cell, and gives its error in run time.
-fn compare(name: &str, real: &[Value], replays: &[Value]) -> f64 {
-    let error = |figure: &dyn Fn(&Value) -> f64| {
-        100.0 * (middle(replays, figure) / middle(real, figure) - 1.0)
-    };
-    let length = |run: &Value| at(run, "/duration_ns");
-    let mut line = format!(
-        "{name}: {:.2} s, predicted {:+.0}%; depth {:+.0}%",
-        middle(real, length) / 1e9,
-        error(&length),
-        error(&|run| at(run, "/depth/mean"))
-    );
-    for op in real[0]["by_op"].as_array().into_iter().flatten().map(|totals| &totals["op"]) {
-        let figure = |path: &'static str| move |run: &Value| of_op(run, op, path);
-        if middle(real, figure("/requests")) >= 50.0
-            && middle(real, figure("/latency_ns/p50")) >= AT_DISK_NS
-        {
-            let [p50, p99] =
-                ["/latency_ns/p50", "/latency_ns/p99"].map(|path| error(&figure(path)));
-            line +=
-                &format!("; {} p50 {p50:+.0}%, p99 {p99:+.0}%", op.as_str().unwrap_or_default());
-        }
-    }
-    println!("{line}");
-    error(&length)
-}
 
 /// Makes a run again, up to four times, if the hypervisor took over a twentieth of its length.
-fn undisturbed(repeats: &mut u32, run: impl Fn() -> Result<(Value, u64)>) -> Result<Value> {
-    for _ in 0..4 {
-        let (figures, steal_ns) = run()?;
-        if steal_ns as f64 <= at(&figures, "/duration_ns") / 20.0 {
+fn undisturbed(prepare: impl Fn() -> Result<()>, run: impl Fn() -> Result<Value>) -> Result<Value> {
+    let mut tries = 0;
+    loop {
+        prepare()?;
+        let before = Host::steal_ns();
+        let figures = run()?;
+        tries += 1;
+        if (Host::steal_ns() - before) as f64 <= at(&figures, "/duration_ns") / 20.0 || tries > 4 {
             return Ok(figures);
         }
-        *repeats += 1;
+        println!("  a run is made again for steal");
     }
-    Ok(run()?.0)
 }
 
-fn trial(bench: &Bench, name: &str, application: Application) -> Result<Vec<f64>> {
-    // Some servers run as another user, who has to be able to get there.
-    let aside = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir()?;
-    let disk = ModelDisk::start(aside.path(), 3 << 30)?;
-    let job = application(bench, &disk.root)?;
-    let trace = |model: usize, run: usize| format!("{name}-{}-{run}.iotape", MODELS[model].0);
-    let mut real = [const { Vec::new() }; MODELS.len()];
-    let mut repeats = 0;
-    for run in 0..RUNS {
-        for (index, (_, model)) in MODELS.into_iter().enumerate() {
-            real[index].push(undisturbed(&mut repeats, || {
-                disk.set(Model::INSTANT);
-                if let Some(reset) = &job.reset {
-                    bench.run(reset)?;
-                }
-                disk.settle(model)?;
-                let before = Host::steal_ns();
-                job.record(bench, &bench.iotape, &trace(index, run))?;
-                let steal_ns = Host::steal_ns() - before;
-                Ok((
-                    bench.run(&format!("iotape stats --json {}", trace(index, run)))?.json()?,
-                    steal_ns,
-                ))
-            })?);
+/// One application, and the disks that it is tried on.
+struct Trial<'a> {
+    bench: &'a Bench,
+    model_disk: ModelDisk,
+    own_folder: &'a Path,
+    /// The runs on each disk.
+    traced: HashMap<&'static str, Vec<Value>>,
+    untraced: HashMap<&'static str, Vec<Value>>,
+}
+
+impl Trial<'_> {
+    fn folder(&self, (_, model): Disk) -> &Path {
+        if model.is_some() { &self.model_disk.root } else { self.own_folder }
+    }
+
+    fn prepare(&self, (_, model): Disk, reset: Option<&str>) -> Result<()> {
+        self.model_disk.set(Model::INSTANT);
+        if let Some(reset) = reset {
+            self.bench.run(reset)?;
+        }
+        match model {
+            Some(model) => self.model_disk.settle(model),
+            None => Ok(rustix::fs::syncfs(std::fs::File::open(self.own_folder)?)?),
         }
     }
-    disk.set(Model::INSTANT);
-    drop(job);
-    let mut errors = Vec::new();
-    for (from, to) in CHANGES {
-        let mut replays = Vec::new();
+
+    fn record(&self, job: &Job, trace: &str) -> Result<Value> {
+        let printed = job.record(self.bench, &self.bench.iotape, trace)?;
+        if job.network.is_some() {
+            return Ok(serde_json::from_str(&printed)?);
+        }
+        let stats = self.bench.run(&format!("iotape stats --json {trace}"))?.json()?;
+        Ok(json!({ "duration_ns": stats["duration_ns"] }))
+    }
+
+    fn run_untraced(&self, job: &Job) -> Result<Value> {
+        let run = self.bench.run(&job.command)?;
+        if job.network.is_some() {
+            run.json()
+        } else {
+            Ok(json!({ "duration_ns": run.seconds * 1e9 }))
+        }
+    }
+
+    /// Runs the application on disks that share a folder.
+    fn observe(&mut self, application: Application, disks: &[Disk]) -> Result<()> {
+        let mut job = application(self.bench, self.folder(disks[0]))?;
+        if job.server.is_none() {
+            // A last write makes its trace as long as its process, which is all that an untraced run shows.
+            job.command = format!(r#"sh -ec '"$@"; echo > ended' - {}"#, job.command);
+        }
         for run in 0..RUNS {
-            let line = format!(
-                "iotape replay {} --dir {} --pace causal --json",
-                trace(from, run),
-                quoted(&disk.root)
-            );
-            replays.push(undisturbed(&mut repeats, || {
-                disk.settle(MODELS[to].1)?;
-                let figures = bench.run(&line)?.json()?;
-                let steal_ns = at(&figures, "/cpu/steal_ns") as u64;
-                Ok((figures, steal_ns))
-            })?);
+            for &disk in disks {
+                let prepare = || self.prepare(disk, job.reset.as_deref());
+                let figures = undisturbed(prepare, || self.record(&job, &trace_name(disk, run)))?;
+                if QUICK_CHANGES.iter().any(|(_, to)| *to == disk) {
+                    let figures = undisturbed(prepare, || self.run_untraced(&job))?;
+                    self.untraced.entry(disk.0).or_default().push(figures);
+                }
+                self.traced.entry(disk.0).or_default().push(figures);
+            }
         }
-        errors.push(compare(
-            &format!("{name}, {} to {}", MODELS[from].0, MODELS[to].0),
-            &real[to],
-            &replays,
-        ));
+        self.model_disk.set(Model::INSTANT);
+        Ok(())
     }
-    println!("  {repeats} runs were made again for steal");
-    Ok(errors)
+
+    fn replay(&self, from: Disk, to: Disk) -> Result<Vec<Value>> {
+        let replay = |run: usize| {
+            let folder = quoted(self.folder(to));
+            let line = format!("iotape replay {} --dir {folder} --json", trace_name(from, run));
+            undisturbed(|| self.prepare(to, None), || self.bench.run(&line)?.json())
+        };
+        (0..RUNS).map(replay).collect()
+    }
+}
+
+fn trace_name((disk, _): Disk, run: usize) -> String {
+    format!("{disk}-{run}.iotape")
 }
 
 /// `IOTAPE_APPLICATIONS` may name some of them.
 pub fn predictions(bench: &Bench) -> Result<()> {
-    setup::packages(applications::PACKAGES)?;
+    setup::packages(&format!("{} {}", applications::PACKAGES, servers::PACKAGES))?;
     let wanted = std::env::var("IOTAPE_APPLICATIONS").ok();
-    let mut errors = Vec::new();
-    for (name, application) in APPLICATIONS.into_iter().chain([CONTROL]) {
-        if wanted.as_ref().map_or(name != CONTROL.0, |wanted| wanted.contains(name)) {
-            errors.extend(trial(bench, name, application)?.into_iter().map(f64::abs));
+    let is_wanted = |name: &str| match &wanted {
+        Some(wanted) => wanted.split([',', ' ']).any(|own| own == name),
+        None => name != CONTROL.0,
+    };
+    let mut scores = Scores::default();
+    let mut quick_scores = Scores::default();
+    for (place, (name, application)) in APPLICATIONS.into_iter().chain([CONTROL]).enumerate() {
+        if !is_wanted(name) {
+            continue;
+        }
+        // Some servers run as another user, who has to be able to get there.
+        let open_to_all = PermissionsExt::from_mode(0o755);
+        let aside = tempfile::Builder::new().permissions(open_to_all).tempdir_in("/var/tmp")?;
+        let mut trial = Trial {
+            bench,
+            model_disk: ModelDisk::start(aside.path(), 3 << 30)?,
+            own_folder: aside.path(),
+            traced: HashMap::new(),
+            untraced: HashMap::new(),
+        };
+        let has_quick_changes = place < WITH_QUICK_CHANGES;
+        let models = [FAST, SLOW, SLOW_FLUSH, NARROW, QUICK];
+        trial.observe(application, &models[..if has_quick_changes { 5 } else { 4 }])?;
+        for (from, to) in CHANGES {
+            let cell = scores.add(&trial.traced[to.0], &trial.replay(from, to)?);
+            println!("{name}, {} to {}: {cell}", from.0, to.0);
+        }
+        if has_quick_changes {
+            trial.observe(application, &[OWN])?;
+            for (from, to) in QUICK_CHANGES {
+                let cell = quick_scores.add(&trial.untraced[to.0], &trial.replay(from, to)?);
+                println!("{name}, {} to {}: {cell}", from.0, to.0);
+            }
         }
     }
-    let worst = errors.iter().copied().fold(0.0, f64::max);
-    println!(
-        "over {} cells, the median error is {:.1}% and the worst {worst:.1}%",
-        errors.len(),
-        median(errors)
-    );
+    scores.print("on the slower models");
+    quick_scores.print("on the quick disks, against untraced runs");
     Ok(())
 }

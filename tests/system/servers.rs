@@ -1,0 +1,193 @@
+//! What a server's clients see, as recorded and as predicted.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::model_disk::{Model, ModelDisk};
+use crate::recorder::attach;
+use crate::support::{Bench, Loaded, Running, sorted};
+use crate::workloads::{self, serving};
+
+crate::tests! {
+    "root" queries_are_seen_through_every_usual_call,
+    "root losetup mkfs.ext4 chrt" a_paced_server_keeps_its_length_and_its_queries_follow_the_disk,
+    "root losetup mkfs.ext4 chrt" clients_that_wait_take_longer_on_a_slower_disk,
+    "root losetup mkfs.ext4 chrt" more_load_is_predicted_until_the_queries_suffer,
+    "root losetup mkfs.ext4 chrt" pipelined_queries_get_no_figure_and_no_prediction,
+    "root losetup mkfs.ext4 chrt" queries_outlast_the_flight_recorder_and_a_filter,
+}
+
+const FAST: Model = Model::new(2, 4, 32);
+const SLOW: Model = Model::new(6, 12, 32);
+const CLIENTS: u64 = 12;
+const EACH: u64 = 25;
+const SPAN: Duration = Duration::from_secs(3);
+
+pub fn assert_every_turn_is_seen(recorded: &Loaded) {
+    let queries = recorded.analysis.queries.as_ref().unwrap();
+    assert_eq!(queries.count(), serving::TURNS);
+    let quickest = Duration::from_nanos(queries.latency.quantile(0.0).unwrap());
+    assert!(quickest >= serving::SERVICE.mul_f64(0.99), "{quickest:?}");
+}
+
+fn queries_are_seen_through_every_usual_call() {
+    assert_every_turn_is_seen(&crate::tracer::record("--no-posix", &workloads::command("turns")).1);
+}
+
+/// The workload's server, with its log on a model disk.
+struct Server {
+    process: Running,
+    disk: ModelDisk,
+    bench: Bench,
+}
+
+/// The clients' own account.
+struct Seen {
+    length: Duration,
+    p50: Duration,
+}
+
+impl Server {
+    fn start() -> Self {
+        // A socket's path must be short.
+        let bench = Bench::under("/var/tmp");
+        let disk = ModelDisk::start(bench.root(), 64 << 20).unwrap();
+        let mut process = bench.start(&workloads::command("log_server"));
+        process.until_it_says("listening");
+        Self { process, disk, bench }
+    }
+
+    fn connect(&self) -> UnixStream {
+        let stream = UnixStream::connect(self.bench.path("socket")).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        stream
+    }
+
+    /// Each client asks at random times within `span`, but not before it has its last answer.
+    fn load(&self, model: Model, span: Duration) -> Seen {
+        self.disk.settle(model).unwrap();
+        let start = Instant::now();
+        let client = |seed| {
+            let (mut stream, mut rng) = (self.connect(), fastrand::Rng::with_seed(seed));
+            let times = sorted((0..EACH).map(|_| start + span.mul_f64(rng.f64())).collect());
+            Vec::from_iter(times.into_iter().map(|due| {
+                std::thread::sleep(due.saturating_duration_since(Instant::now()));
+                let asked = Instant::now();
+                stream.write_all(b"?").and(stream.read_exact(&mut [0])).unwrap();
+                asked.elapsed()
+            }))
+        };
+        let latencies = std::thread::scope(|scope| {
+            let threads =
+                Vec::from_iter((0..CLIENTS).map(|seed| scope.spawn(move || client(seed))));
+            sorted(threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect())
+        });
+        Seen { length: start.elapsed(), p50: latencies[latencies.len() / 2] }
+    }
+
+    fn record<T>(&self, flags: &str, during: impl FnOnce() -> T) -> T {
+        let recorder = attach(&self.bench, &format!("-p {} {flags}", self.process.pid()));
+        let outcome = during();
+        recorder.interrupt().exits(0);
+        outcome
+    }
+
+    fn json(&self, model: Model, line: &str) -> Value {
+        self.disk.settle(model).unwrap();
+        self.bench.run(&format!("iotape {line} --json")).json()
+    }
+}
+
+#[track_caller]
+fn assert_near(figures: &Value, path: &str, truth: Duration, share: f64) {
+    let figure = figures.pointer(path).and_then(Value::as_f64).unwrap();
+    let error = figure / truth.as_nanos() as f64 - 1.0;
+    assert!(error.abs() <= share, "{path} is {error:+.2} from {truth:?}: {figures}");
+}
+
+const P50: &str = "/queries/latency_ns/p50";
+
+fn a_paced_server_keeps_its_length_and_its_queries_follow_the_disk() {
+    let server = Server::start();
+    let fast = server.record("-o fast.iotape", || server.load(FAST, SPAN));
+    let slow = server.record("-o slow.iotape", || server.load(SLOW, SPAN));
+    assert!(slow.p50 > 2 * fast.p50, "{:?} and {:?}", fast.p50, slow.p50);
+    for (name, seen, other, model) in [("fast", &fast, &slow, SLOW), ("slow", &slow, &fast, FAST)] {
+        let recorded = server.json(model, &format!("stats {name}.iotape"));
+        assert_eq!(recorded["queries"]["count"], CLIENTS * EACH);
+        assert_near(&recorded, P50, seen.p50, 0.1);
+
+        let replay = server.json(model, &format!("replay {name}.iotape --dir disk -o {name}.out"));
+        assert_eq!(replay["queries"]["count"], CLIENTS * EACH);
+        assert_near(&replay, "/duration_ns", other.length, 0.05);
+        assert_near(&replay, P50, other.p50, 0.2);
+        assert!(replay["prediction"]["text"].as_str().unwrap().contains("at the same rate"));
+        // Groups grow on the slower disk, and split on the faster.
+        let more_syncs = replay["syncs"].as_f64().unwrap() / recorded["syncs"].as_f64().unwrap();
+        assert!(if name == "fast" { more_syncs < 0.75 } else { more_syncs > 1.33 }, "{more_syncs}");
+        assert!(!replay["notes"].to_string().contains("cpu_spent"), "{replay}");
+    }
+}
+
+fn clients_that_wait_take_longer_on_a_slower_disk() {
+    let server = Server::start();
+    server.record("-o t.iotape", || server.load(FAST, Duration::ZERO));
+    let truth = server.load(SLOW, Duration::ZERO);
+    let replay = server.json(SLOW, "replay t.iotape --dir disk");
+    assert_eq!(replay["replay"]["clients"], "waiting");
+    assert_near(&replay, "/duration_ns", truth.length, 0.2);
+    assert_near(&replay, P50, truth.p50, 0.2);
+    server
+        .bench
+        .attempt("iotape replay t.iotape --dir disk --load 2")
+        .refuses("no rate to multiply");
+}
+
+fn more_load_is_predicted_until_the_queries_suffer() {
+    let server = Server::start();
+    server.record("-o t.iotape", || server.load(FAST, SPAN));
+    let truth = server.load(FAST, SPAN / 3);
+    let replay = server.json(FAST, "replay t.iotape --dir disk --load 3");
+    assert_near(&replay, "/duration_ns", truth.length, 0.1);
+    assert_near(&replay, P50, truth.p50, 0.2);
+
+    let swamped = server.json(SLOW, "replay t.iotape --dir disk --load 10");
+    assert_eq!(swamped["prediction"]["keeps_up"], false, "{swamped}");
+    // Twelve clients, each of which waits for a sync of 6 ms or more, cannot ask 2,000 times a second.
+    let found = server.json(FAST, "headroom t.iotape --dir disk --query-p99 100ms --runs 1");
+    assert!((3.0..20.0).contains(&found["factor"].as_f64().unwrap()), "{found}");
+}
+
+fn pipelined_queries_get_no_figure_and_no_prediction() {
+    let server = Server::start();
+    server.disk.settle(FAST).unwrap();
+    server.record("-o t.iotape", || {
+        let mut stream = server.connect();
+        for _ in 0..100 {
+            stream.write_all(b"?").unwrap();
+            std::thread::sleep(Duration::from_millis(3));
+        }
+        stream.read_exact(&mut [0; 100]).unwrap();
+    });
+    let recorded = server.json(FAST, "stats t.iotape");
+    assert!(recorded["queries"].is_null(), "{recorded}");
+    assert!(recorded["overlapped_queries"].as_u64().unwrap() > 20, "{recorded}");
+    let replay = server.json(FAST, "replay t.iotape --dir disk");
+    assert!(replay["prediction"].is_null(), "{replay}");
+    assert!(replay["no_prediction"].as_str().unwrap().contains("pipelining"));
+}
+
+fn queries_outlast_the_flight_recorder_and_a_filter() {
+    let server = Server::start();
+    let seen = server.record("-o kept.iotape --keep 60s", || server.load(FAST, SPAN / 2));
+    let names = server.bench.root().read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+    let kept = Vec::from_iter(names.filter(|name| name.to_str().unwrap().starts_with("kept")));
+    let kept = kept[0].display();
+    server.bench.run(&format!("iotape filter {kept} -o t.iotape --anonymize"));
+    let replay = server.json(FAST, "replay t.iotape --dir disk");
+    assert_eq!(replay["queries"]["count"], CLIENTS * EACH);
+    assert_near(&replay, P50, seen.p50, 0.2);
+}
