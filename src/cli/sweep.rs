@@ -20,7 +20,7 @@ use crate::{figures, picture, units};
 pub const EXAMPLES: &str = "iotape sweep app.iotape
 iotape sweep app.iotape --mechanism aio-getevents,uring-wait --submit-batch 1,8,32 --reap-batch 1,8
 iotape sweep app.iotape --pace max --depth 4,16,64 -o depths
-iotape sweep app.iotape --dir /mnt/old --dir /mnt/new --pace causal --runs auto";
+iotape sweep app.iotape --dir /mnt/old --dir /mnt/new --runs auto";
 
 /// Replay a trace under many settings, and recommend one
 ///

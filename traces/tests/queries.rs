@@ -119,8 +119,10 @@ fn a_greeting_a_farewell_and_a_late_notice_are_no_part_of_a_query() {
 #[test]
 fn a_connection_that_does_not_take_turns_gives_no_figure() {
     let mut script = Script::default();
-    for index in 0..50 {
-        script.read(0, index * 1000, index * 1000 + 10).send(0, index * 1000 + 2500);
+    let mut rng = fastrand::Rng::with_seed(4);
+    for _ in 0..200 {
+        let arrived = rng.u64(..200_000);
+        script.read(0, arrived, arrived + 10).send(0, arrived + 2500);
     }
     assert_eq!(script.queries(), None);
     assert!(profile(&script.trace()).is_pipelined);
@@ -158,6 +160,50 @@ fn inside_a_transaction_a_query_follows_the_last_answer() {
         _ => None,
     });
     assert!(on_clock.eq((0..400).map(|index| index % 5 == 0)));
+}
+
+#[test]
+fn a_client_that_has_only_fallen_behind_keeps_its_clock() {
+    let mut rng = fastrand::Rng::with_seed(5);
+    let mut script = Script::default();
+    let mut now = 0;
+    for index in 0..400 {
+        let [latency, pause] =
+            if index % 10 == 0 { [90_000, 60] } else { [2000, rng.u64(3000..90_000)] };
+        script.read(0, now, now + 10).send(0, now + latency);
+        now += latency + pause;
+    }
+    let follows = |own: &Vertex| matches!(own.kind, Kind::Arrival(arrival) if !arrival.is_on_clock);
+    assert!(!vertices(&script.trace()).iter().any(follows));
+}
+
+#[test]
+fn a_call_that_was_under_way_is_an_obstacle_and_one_that_followed_is_the_querys_own() {
+    let obstacles = |call_began: u64| {
+        let mut rng = fastrand::Rng::with_seed(6);
+        let mut script = Script::default();
+        for round in 0..20 {
+            let base = round * 100_000 + rng.u64(..50_000);
+            // The thread that read it sleeps, and another answers.
+            let mut wake_up =
+                WakeUp::new((base + 20_000) * 1000, Sleeper::Thread(ThreadId(0)), Waker::Timer);
+            wake_up.asleep_since = Some((base + 2100) * 1000);
+            let answer =
+                Turn::new((base + 9050) * 1000, ConnectionId(0), ThreadId(2), TurnKind::Sent);
+            script.0.extend([
+                (wake_up.time_ns, Event::WakeUp(wake_up)),
+                (answer.time_ns, Event::Turn(answer)),
+            ]);
+            script.read(0, base + 2000, base + 2010).call(
+                1,
+                Op::Read,
+                0,
+                [base + call_began, base + 9000],
+            );
+        }
+        vertices(&script.trace()).iter().filter(|own| own.obstacle.is_some()).count()
+    };
+    assert_eq!([obstacles(1000), obstacles(2200)], [20, 0]);
 }
 
 /// Three queries come, and one's thread writes and syncs for them all.

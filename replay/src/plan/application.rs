@@ -60,7 +60,7 @@ impl Application {
 
     /// The threads that it adds to the workers.
     pub fn stations(&self) -> usize {
-        self.lanes + self.burners
+        self.lanes + self.burners + 1
     }
 
     pub fn notes(&self) -> Option<Note> {

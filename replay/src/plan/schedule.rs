@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use iotape_traces::graph::{Link, Links, Order, Place, Splice, StreamId, Vertex, Work};
-use iotape_traces::{Request, RequestId, Step, limits};
+use iotape_traces::{Dependency, Request, RequestId, Step, limits};
 
 use super::reaping::Reaping;
 use super::usage::Usage;
@@ -122,6 +122,11 @@ impl<'a> Schedule<'a> {
     fn awaited(&self, link: Link<Arc<Marks>>) -> Awaited {
         let delay_ns = self.scaled(link.delay_ns().saturating_sub(self.usage.probe_cost_ns));
         Awaited::Milestone { delay_ns, milestone: link.milestone, marks: link.on }
+    }
+
+    /// What one dependency of the next vertex comes to.
+    pub fn awaited_for(&self, dependency: &Dependency) -> Vec<Awaited> {
+        self.splice.links_of([dependency]).into_iter().map(|link| self.awaited(link)).collect()
     }
 
     /// Takes a vertex that is no row. Its dependency on `but_for` is left to the caller.

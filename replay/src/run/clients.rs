@@ -6,9 +6,9 @@ use iotape_traces::graph::{self, Kind, Vertex};
 use iotape_traces::{ConnectionId, Milestone, RequestId, limits};
 use rustc_hash::FxHashMap;
 
-use super::cue::{Awaited, Marks};
+use super::cue::{Awaited, Cue, Marks};
 use super::lane::Commit;
-use super::points::{Action, Point};
+use super::points::{Action, Obstacle, Point};
 use super::router::Router;
 use crate::plan::schedule::{LEAD_NS, Schedule};
 
@@ -49,6 +49,10 @@ impl Clients {
         }
         let query = vertex.connection.and_then(|connection| self.queries.get_mut(&connection));
         let arrival = query.as_ref().map(|query| query.arrival.clone());
+        let obstacle = vertex.obstacle.as_ref().map(|obstacle| Obstacle {
+            begins: Cue { own: Arc::default(), awaited: schedule.awaited_for(&obstacle.begins) },
+            ends: schedule.awaited_for(&obstacle.ends),
+        });
         let mut cue = schedule.next_point(vertex, arrival.as_ref().map(|(id, _)| *id));
         if let Some((id, marks)) = &arrival {
             let own = vertex.dependencies.iter().filter(|dependency| dependency.on == *id);
@@ -89,6 +93,7 @@ impl Clients {
         Some(Point {
             id: vertex.id.0,
             cue,
+            obstacle: obstacle.map(Box::new),
             not_before,
             thread: vertex.thread,
             work: vertex.work,

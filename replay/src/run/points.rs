@@ -1,7 +1,7 @@
 //! The parts of a server's graph that no worker makes: its queries' arrivals and answers, and its commits.
 //!
 //! Each is worked out, by whichever thread lets it go, as soon as all that it waits for is known. Its time
-//! may still be to come. Only a commit, and work that must be spent, goes on to a [station](super::station).
+//! may still be to come. Only a commit, work that must be spent, and what may meet an obstacle go on to a [station](super::station).
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -11,17 +11,24 @@ use iotape_traces::graph::Work;
 use iotape_traces::{ConnectionId, Milestone, ThreadId, Turn, TurnKind};
 use rustc_hash::FxHashMap;
 
-use super::cue::{Cue, Marks, Waiter};
+use super::cue::{Awaited, Cue, Marks, Waiter};
 use super::lane::{Commit, Lane};
 use super::processors::Processors;
 
 pub struct Point {
     pub id: u64,
     pub cue: Cue,
+    pub obstacle: Option<Box<Obstacle>>,
     pub not_before: u64,
     pub thread: ThreadId,
     pub work: Work,
     pub action: Action,
+}
+
+/// See [`iotape_traces::graph::Obstacle`].
+pub struct Obstacle {
+    pub begins: Cue,
+    pub ends: Vec<Awaited>,
 }
 
 pub enum Action {
@@ -74,8 +81,10 @@ pub struct Points {
     pub lanes: Vec<Lane>,
     /// For each thread that spends work: its points, by when each can begin.
     pub burners: Vec<BTreeMap<(u64, u64), Point>>,
+    /// Those that have obstacles, by when each is ready.
+    approaching: BTreeMap<(u64, u64), Point>,
     processors: Option<Arc<Processors>>,
-    /// The lanes' posts are numbered from here, and the burners' come after them.
+    /// The lanes' posts are numbered from here. The burners' come after them, and then the lookout's.
     first_post: usize,
     passed: BinaryHeap<Reverse<Passed>>,
     /// Those that are to look again. Workers stay here until the caller wakes them.
@@ -97,6 +106,7 @@ impl Points {
             groups: FxHashMap::default(),
             lanes: (0..lanes).map(|_| Lane::default()).collect(),
             burners: (0..burners).map(|_| BTreeMap::new()).collect(),
+            approaching: BTreeMap::new(),
             processors,
             first_post,
             passed: BinaryHeap::new(),
@@ -135,8 +145,30 @@ impl Points {
             }
         }
         if self.are_done() {
-            let stations = self.lanes.len() + self.burners.len();
-            self.to_wake.extend(self.first_post..self.first_post + stations);
+            self.to_wake.extend(self.first_post..=self.lookout());
+        }
+    }
+
+    fn lookout(&self) -> usize {
+        self.first_post + self.lanes.len() + self.burners.len()
+    }
+
+    /// Decides for those that are ready by `now` whether their obstacles are in the way. Gives when the next is.
+    pub fn meet_obstacles(&mut self, now: u64) -> Option<u64> {
+        loop {
+            let first = self.approaching.first_entry()?;
+            let (ready, _) = *first.key();
+            if ready > now {
+                return Some(ready);
+            }
+            let mut point = first.remove();
+            if let Some(obstacle) = point.obstacle.take()
+                && obstacle.begins.ready(Waiter::Point(point.id)).is_ok_and(|began| began <= ready)
+            {
+                point.cue.awaited.extend(obstacle.ends);
+            }
+            self.look_at(point);
+            self.settle();
         }
     }
 
@@ -150,6 +182,11 @@ impl Points {
             return;
         };
         let ready = ready.max(point.not_before);
+        if point.obstacle.is_some() {
+            self.approaching.insert((ready, point.id), point);
+            self.to_wake.push(self.lookout());
+            return;
+        }
         let must_spend = self.processors.as_ref().is_some_and(|own| own.must_spend(point.work));
         match self.burner_of(point.thread) {
             Some(burner) if must_spend && !matches!(point.action, Action::Group { .. }) => {

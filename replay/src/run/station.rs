@@ -1,4 +1,5 @@
-//! The threads that a server's replay has beside its workers: one for each log, and some that spend CPU.
+//! The threads that a server's replay has beside its workers: one for each log, some that spend CPU, and a
+//! lookout for obstacles.
 
 use std::sync::atomic::Ordering;
 
@@ -133,6 +134,16 @@ impl<'a, C: Clock> Station<'a, C> {
             }
         });
         Ok(())
+    }
+
+    pub fn look_out(&mut self) -> Result<(), Error> {
+        self.serve(|station| {
+            let now = station.clock.now();
+            let next = station.run.with_points(|points| points.meet_obstacles(now));
+            let deadline = next.flatten().unwrap_or(NEVER);
+            station.sleep(deadline, deadline);
+            Ok(())
+        })
     }
 
     pub fn burn(&mut self, burner: usize) -> Result<(), Error> {

@@ -37,6 +37,7 @@ enum Role {
     /// These two have their post first.
     Log(usize, usize),
     Burner(usize, usize),
+    Lookout(usize),
 }
 
 impl Role {
@@ -50,7 +51,9 @@ impl Role {
                 run.slots.iter().find(|slot| slot.plan.inline == Some(index)),
             ),
             Self::Reaper(index) => (&run.slots[index].reaper, run.slots.get(index)),
-            Self::Log(post, _) | Self::Burner(post, _) => (&run.posts[post].bell, None),
+            Self::Log(post, _) | Self::Burner(post, _) | Self::Lookout(post) => {
+                (&run.posts[post].bell, None)
+            }
         };
         bell.waker.get_or_init(|| Waker::from(Arc::new(Unpark(thread::current()))));
         let adopted = reaped.map_or(Ok(()), |slot| slot.queue.adopt());
@@ -66,6 +69,7 @@ impl Role {
             }
             Self::Log(post, lane) => Station::new(run, post, clock).sync_log(lane)?,
             Self::Burner(post, burner) => Station::new(run, post, clock).burn(burner)?,
+            Self::Lookout(post) => Station::new(run, post, clock).look_out()?,
             Self::Reaper(index) => {
                 let mut reaper = Reaper::new(run, index);
                 while !run.is_over() {
@@ -99,6 +103,7 @@ impl Threads {
         let lanes = run.with_points(|points| points.lanes.len()).unwrap_or(0);
         for (station, post) in (run.workers..run.posts.len()).enumerate() {
             threads.spawn(match station.checked_sub(lanes) {
+                _ if post + 1 == run.posts.len() => Role::Lookout(post),
                 None => Role::Log(post, station),
                 Some(burner) => Role::Burner(post, burner),
             })?;

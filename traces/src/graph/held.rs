@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use super::vertex::{Commit, Kind, Vertex};
+use super::vertex::{Commit, Kind, Obstacle, Vertex};
 use crate::{Request, RequestId};
 
 /// A replay must be able to look this far past a vertex that it is waiting for.
@@ -68,6 +68,13 @@ impl Held {
             {
                 self.release();
             }
+        }
+    }
+
+    /// Gives the vertex that was pushed last an obstacle.
+    pub fn obstruct(&mut self, obstacle: Obstacle) {
+        if let Some(vertex) = self.vertices.back_mut() {
+            vertex.obstacle = Some(Box::new(obstacle));
         }
     }
 

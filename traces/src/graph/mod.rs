@@ -35,5 +35,5 @@ pub(crate) use self::derivation::{Derivation, Facts};
 pub use self::order::{Order, Place, Precondition, StreamId};
 pub use self::profile::{Clients, Cpus, Profile, Surveyor};
 pub use self::splice::{Link, Links, Splice};
-pub use self::vertex::{Arrival, Commit, Kind, Vertex, Work};
+pub use self::vertex::{Arrival, Commit, Kind, Obstacle, Vertex, Work};
 pub use self::vertices::Vertices;

@@ -19,10 +19,23 @@ pub struct Vertex {
     pub connection: Option<ConnectionId>,
     /// What it waits for.
     pub dependencies: ArrayVec<Dependency, { limits::DEPENDENCIES }>,
+    /// What it waits for too, if that is in its way.
+    pub obstacle: Option<Box<Obstacle>>,
     /// What its thread did on a CPU to get to it.
     pub work: Work,
     /// What it is.
     pub kind: Kind,
+}
+
+/// A run of calls that held a query up without being made for it, as under a lock. It does so again only if
+/// it has begun by the time that the query is otherwise ready.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Obstacle {
+    /// The first call's submit.
+    pub begins: Dependency,
+    /// The last one's end.
+    pub ends: Dependency,
 }
 
 /// Time on a CPU. It is part of a vertex's delays, and takes longer only where CPUs are short.

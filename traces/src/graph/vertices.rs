@@ -223,6 +223,7 @@ impl<'a> Vertices<'a> {
             thread: row.thread,
             connection: None,
             dependencies,
+            obstacle: None,
             work,
             kind,
         });

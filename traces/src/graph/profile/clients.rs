@@ -1,5 +1,7 @@
 //! Whether a server's clients keep a clock of their own, or wait for each answer.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 
 use crate::graph::queries::Query;
@@ -11,6 +13,8 @@ const SHORT_NS: [u64; 3] = [300_000, 800_000, 2_000_000];
 /// Clients are paced if long pauses take this share of their time. Within the wider bounds it is a guess.
 const PACED_SHARE: f64 = 0.33;
 const DOUBTFUL_SHARES: std::ops::Range<f64> = 0.2..0.5;
+/// See [`Clients::have_transactions`].
+const TRANSACTION_SHARE: f64 = 0.45;
 /// A connection with fewer is judged together with the others like it.
 const FEW_QUERIES: u64 = 8;
 /// With fewer than these, connections are incidental to the work, as a metrics endpoint's are.
@@ -30,6 +34,8 @@ pub struct Clients {
     /// A pause up to this long follows its answer under either.
     pub(crate) short_pause_ns: u64,
     pub(crate) mean_pause_ns: u64,
+    /// Whether such pauses follow even the quickest answers, as inside a transaction.
+    pub(crate) have_transactions: bool,
 }
 
 /// Where some connections' time went.
@@ -65,6 +71,8 @@ pub struct ClientSurvey {
     /// For each bound on a short pause: the connections' shares of time in longer ones, times their queries.
     weighted_shares: [f64; 3],
     pauses: Distribution,
+    /// By the logarithm of an answer's latency: the pauses after it, and those within each bound on a short one.
+    after_answers: BTreeMap<u32, (u64, [u64; 3])>,
     /// Long pauses, and those that were steadier than their period: a client's own sleep after each answer.
     long_pauses: u64,
     steady_pauses: u64,
@@ -110,6 +118,13 @@ impl ClientSurvey {
             *time += if pause > short { pause as f64 } else { 0.0 };
         }
         let latency = connection.last_latency;
+        if query.previous_answer.is_some() {
+            let (all, short) = self.after_answers.entry(latency.max(1).ilog2()).or_default();
+            *all += 1;
+            for (count, bound) in short.iter_mut().zip(SHORT_NS) {
+                *count += u64::from(pause <= bound);
+            }
+        }
         if let Some((last_pause, last_latency)) = connection.last_cycle.replace((pause, latency))
             && pause > SHORT_NS[2]
         {
@@ -183,6 +198,14 @@ impl ClientSurvey {
         })
     }
 
+    /// The share of short pauses after the quickest quarter of the answers.
+    fn short_after_quick(&self, bound: usize) -> f64 {
+        let quick = self.latency.quantile(0.25).unwrap_or(1).max(1).ilog2();
+        let counts = || self.after_answers.range(..=quick).map(|(_, counts)| counts);
+        let all: u64 = counts().map(|(all, _)| all).sum();
+        counts().map(|(_, short)| short[bound]).sum::<u64>() as f64 / all.max(1) as f64
+    }
+
     pub fn finish(&mut self) -> Clients {
         for connection in std::mem::take(&mut self.connections).into_values() {
             self.retire(connection.spent);
@@ -196,6 +219,7 @@ impl ClientSurvey {
             are_paced: share >= PACED_SHARE && !do_sleep,
             is_guess: DOUBTFUL_SHARES.contains(&share) || share >= PACED_SHARE && do_sleep,
             short_pause_ns: SHORT_NS[bound],
+            have_transactions: self.short_after_quick(bound) >= TRANSACTION_SHARE,
             mean_pause_ns: self.pauses.mean().unwrap_or(0.0) as u64,
         }
     }

@@ -19,12 +19,15 @@ pub struct Arrivals {
 
 impl Arrivals {
     pub fn of(&self, query: &Query) -> (Arrival, Awaited) {
-        let Clients { are_paced, short_pause_ns, mean_pause_ns, .. } = self.clients;
+        let Clients { are_paced, short_pause_ns, mean_pause_ns, have_transactions, .. } =
+            self.clients;
         let longest = match are_paced {
             true => short_pause_ns,
             false => IDLE_NS.max(mean_pause_ns.saturating_mul(IDLE_TIMES)),
         };
-        let follows = query.pause().filter(|&pause| pause <= longest && !query.overlaps);
+        // Otherwise a short pause is only a client that had fallen behind its clock.
+        let can_follow = !query.overlaps && (have_transactions || !are_paced);
+        let follows = query.pause().filter(|&pause| pause <= longest && can_follow);
         let mut awaited = Awaited::new();
         if follows.is_none() && !are_paced {
             // Like a thread on a timer, it keeps its place among the others.

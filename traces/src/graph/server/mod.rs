@@ -5,8 +5,7 @@ mod groups;
 mod open;
 mod recent;
 mod scene;
-
-use std::ops::Range;
+mod slow_calls;
 
 use rustc_hash::FxHashMap;
 
@@ -17,16 +16,17 @@ use self::open::{Open, Position};
 use self::recent::Recent;
 pub use self::scene::Scene;
 use self::scene::{Awaited, only};
+use self::slow_calls::{SlowCall, SlowCalls};
 use super::frontier::{Chain, Edge, Frontier, Node};
 use super::profile::{Clients, Log, is_soon_after};
 use super::queries::Query;
 use super::vertex::{Kind, Work};
-use crate::{ConnectionId, Milestone, Request, ThreadId, limits};
+use crate::{ConnectionId, Request, ThreadId, limits};
 
 /// A query that missed a sync by no more than this was only not quite ready.
 const NEAR_NS: u64 = 500_000;
-/// A call this long has waited for the disk.
-const SLOW_CALL_NS: u64 = 100_000;
+/// No wake-up takes this long.
+const LONG_UNREAD_NS: u64 = 2_000_000;
 /// A connection whose queries one thread has read so many times in a row is that thread's.
 const PINNED_AFTER: u32 = 6;
 
@@ -43,8 +43,7 @@ pub struct Server {
     /// The connection that each thread last read.
     serving: FxHashMap<ThreadId, ConnectionId>,
     groups: Groups,
-    /// Each with its start.
-    slow_calls: Recent<(u64, Node), 64>,
+    slow_calls: SlowCalls,
     unclaimed: Recent<Unclaimed, 256>,
 }
 
@@ -55,7 +54,7 @@ impl Server {
             open: FxHashMap::default(),
             serving: FxHashMap::default(),
             groups: Groups::default(),
-            slow_calls: Recent::default(),
+            slow_calls: SlowCalls::default(),
             unclaimed: Recent::default(),
         }
     }
@@ -93,9 +92,22 @@ impl Server {
         };
         let last_request =
             thread.frontier.edges.iter().filter(is_in_the_way).max_by_key(|edge| edge.from.time);
-        let mut position =
-            Position::at(node, thread.reached_at.saturating_sub(query.arrived), scene.now);
-        if let Some(&edge) = last_request {
+        let mut held_until = thread.reached_at;
+        let mut last_request = last_request.copied();
+        // One that lay unread for longer waited for a thread, and that for some other's call.
+        if scene.now > query.arrived.max(held_until) + LONG_UNREAD_NS
+            && let Some(call) = self.slow_calls.last_within(query.arrived..scene.now)
+            && call.was_just_before(scene.now)
+            && self
+                .groups
+                .latest(|group| group.times.end <= scene.now)
+                .is_none_or(|group| group.times.end < call.end.time)
+        {
+            held_until = call.end.time;
+            last_request = Some(Edge { from: call.end, slack: 0, is_place: false });
+        }
+        let mut position = Position::at(node, held_until.saturating_sub(query.arrived), scene.now);
+        if let Some(edge) = last_request {
             let slack = query.arrived.saturating_sub(edge.from.time);
             position.frontier.edges.push(Edge { slack, ..edge });
         }
@@ -149,14 +161,25 @@ impl Server {
     /// A thread begins a request, which is to be the next vertex.
     pub fn begin_request(&mut self, scene: &mut Scene, row: &Request) {
         self.join_own_group(scene);
-        if let Some(time) = row.reap
-            && row.api.is_synchronous()
-            && time >= row.submit + SLOW_CALL_NS
-        {
-            let request = scene.held.next_id();
-            let end = Node { request, milestone: Milestone::End, time, chain: Chain::Alone };
-            self.slow_calls.add((row.submit, end));
+        self.slow_calls.add(scene.held.next_id(), row);
+        if !self.arrivals.clients.are_paced {
+            return;
         }
+        let own = self.served_by(scene.thread).map(|connection| self.open[&connection].arrival);
+        let edges = &mut scene.rules.thread(scene.thread, scene.now).frontier.edges;
+        // Threads that take any work pass on arrivals that have nothing to do with theirs. Those would hold
+        // it to the recorded clock, so one goes if a later request explains the thread's position as well.
+        let before = edges.clone();
+        edges.retain(|edge| {
+            let explains = |other: &Edge| {
+                other.from.chain != Chain::Query
+                    && other.from.time > edge.from.time
+                    && other.slack <= edge.slack + NEAR_NS
+            };
+            edge.from.chain != Chain::Query
+                || own.is_some_and(|own| own.is(&edge.from))
+                || !before.iter().any(explains)
+        });
     }
 
     /// A thread goes on from a sync that it made itself, and so made it for its query too.
@@ -197,12 +220,6 @@ impl Server {
         }
     }
 
-    /// The last slow call to end within some times. A wait that nothing else explains was for that.
-    fn slow_call_within(&self, times: Range<u64>) -> Option<(u64, Node)> {
-        let within = self.slow_calls.0.iter().filter(|(_, end)| times.contains(&end.time));
-        within.max_by_key(|(_, end)| end.time).copied()
-    }
-
     /// Makes a query one of a group's, if it can have been. Gives its own commit.
     fn commit(
         &mut self,
@@ -221,7 +238,7 @@ impl Server {
         // Had it been ready for the last, that would have served it. So it waited for a call, or needed both.
         let missed = group.missed_since(open.position_by(start).time + NEAR_NS);
         let blocker =
-            missed.as_ref().and_then(|(_, times)| self.slow_call_within(times.start..start));
+            missed.as_ref().and_then(|(_, times)| self.slow_calls.last_within(times.start..start));
         let earlier = if blocker.is_some() { None } else { missed.map(|(id, _)| id) };
         if let Some(first) =
             group.follows.or(earlier).and_then(|id| self.groups.with_id(id)).cloned()
@@ -239,9 +256,16 @@ impl Server {
         let is_earlier_commit =
             |node: &Node| open.commit.is_some_and(|(id, own)| own.is(node) && id < group.id);
         awaited.retain(|(node, _)| node.request < group.id || is_earlier_commit(node));
-        if let Some((_, end)) = blocker.filter(|(_, end)| end.request < group.id) {
-            ready = start.min(end.time + NEAR_NS / 2);
-            awaited.push((end, ready - end.time));
+        let are_paced = self.arrivals.clients.are_paced;
+        let mut obstacle = None;
+        if let Some(call) = blocker.filter(|call| call.end.request < group.id) {
+            let was_in_the_way = are_paced && call.was_in_the_way(open.arrival.time, ready);
+            ready = start.min(call.end.time + NEAR_NS / 2);
+            let delay = ready - call.end.time;
+            match was_in_the_way {
+                true => obstacle = Some(call.as_obstacle(scene.held.next_id(), delay)),
+                false => awaited.push((call.end, delay)),
+            }
         } else if let Some((_, missed)) = group.missed_since(ready) {
             for (_, delay) in &mut awaited {
                 *delay += missed.start - ready;
@@ -253,6 +277,9 @@ impl Server {
         let work = std::mem::take(&mut open.work);
         let node =
             scene.add(Kind::Commit(commit), Some(connection), group.times.end, &awaited, work);
+        if let Some(obstacle) = obstacle {
+            scene.held.obstruct(obstacle);
+        }
         open.commit = Some((group.id, node));
         open.move_to(node);
         Some(node)
@@ -264,7 +291,7 @@ impl Server {
         open: &Open,
         frontier: &Frontier,
         now: u64,
-    ) -> (Option<Group>, Option<Node>) {
+    ) -> (Option<Group>, Option<SlowCall>) {
         let since = open.worked_until;
         let shown = self.groups.last_awaited(frontier);
         let tightest = frontier.tightest().map(|edge| edge.from);
@@ -282,9 +309,9 @@ impl Server {
         }) {
             return (group.cloned(), None);
         }
-        match self.slow_call_within(group.map_or(paused_at, |group| group.times.end)..now) {
-            Some((start, end)) if is_soon_after(&(start..end.time), now) => {
-                (self.groups.first_within(since..now).cloned(), Some(end))
+        match self.slow_calls.last_within(group.map_or(paused_at, |group| group.times.end)..now) {
+            Some(call) if call.was_just_before(now) => {
+                (self.groups.first_within(since..now).cloned(), Some(call))
             }
             _ => (group.cloned(), None),
         }
@@ -306,6 +333,10 @@ impl Server {
             |node: &Node| node.chain != Chain::Query && self.groups.with_id(node.request).is_none();
         let has_gone_on =
             commit.is_none_or(|commit| tightest.is_some_and(|edge| edge.from.time >= commit.time));
+        // Waiting clients that skipped obstacles would run ahead of those whose requests they need.
+        let are_paced = self.arrivals.clients.are_paced;
+        let obstacle = blocker
+            .filter(|own| are_paced && own.was_in_the_way(open.arrival.time, open.settled.time));
         let mut awaited;
         if open.is_sole && has_gone_on && blocker.is_none() {
             awaited = open.awaited(&frontier, now);
@@ -314,11 +345,11 @@ impl Server {
             let request = tightest
                 .filter(|edge| is_request(&edge.from) && edge.from.time > open.settled.time);
             let request = blocker
-                .map(|end| (end, now - end.time))
+                .map(|call| (call.end, now - call.end.time))
                 .or(request.map(|edge| (edge.from, edge.delay(now))));
             let until = request.map_or(now, |(_, delay)| open.settled.time + delay);
             awaited = open.awaited(&open.settled.frontier, until);
-            awaited.extend(request);
+            awaited.extend(if obstacle.is_some() { None } else { request });
         }
         if let Some(holder) =
             self.groups.latest(|group| group.log.holds_up_all && group.times.end <= now)
@@ -331,6 +362,9 @@ impl Server {
         let cpu_ns = std::mem::take(&mut open.work).cpu_ns.saturating_add(work.cpu_ns);
         let node =
             scene.add(Kind::Answer, Some(connection), now, &awaited, Work { cpu_ns, ..work });
+        if let Some(call) = obstacle {
+            scene.held.obstruct(call.as_obstacle(node.request, now - call.end.time));
+        }
         open.move_to(node);
         open.is_sole = false;
         open.is_answered = true;

@@ -56,6 +56,7 @@ impl Scene<'_> {
             thread: self.thread,
             connection,
             dependencies,
+            obstacle: None,
             work,
             kind,
         });
