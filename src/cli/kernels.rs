@@ -21,6 +21,7 @@ iotape kernels db.iotape --host old-box --host new-box --dir /mnt/test -o out";
 /// Replay a trace on candidate kernels, in guests or over ssh, and compare each with the first
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("candidates").required(true).multiple(true))]
+#[command(mut_arg("cpus", |arg| arg.long("application-cpus")))]
 pub struct Args {
     /// A trace, or a file that can be imported
     trace: PathBuf,
@@ -82,7 +83,7 @@ struct Guests {
     #[arg(long, default_value = "nvme", value_parser = ["nvme", "virtio"])]
     bus: String,
     /// The guest's CPUs
-    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=255))]
+    #[arg(id = "guest_cpus", long = "cpus", default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=255))]
     cpus: u32,
     /// The guest's memory [default: 1GiB, and more for a large trace]
     #[arg(long, value_parser = units::size, value_name = "SIZE")]

@@ -92,6 +92,10 @@ impl Grid {
     pub fn choices(&self, base: &Options) -> Result<Vec<Choice>> {
         let mut choices =
             vec![Choice { name: String::new(), options: base.clone(), settings: Vec::new() }];
+        // Or the recorded speed alone would be causal, and could not be set beside the others.
+        if base.pace == Pace::Auto && !self.speed.is_empty() {
+            choices[0].options.pace = Pace::Recorded;
+        }
         let all = &mut choices;
         branch(all, Setting::Mechanism, &self.mechanism, |to, value| to.mechanism = value);
         branch(all, Setting::SubmitBatch, &self.submit_batch, |to, value| to.submit_batch = value);

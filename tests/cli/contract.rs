@@ -115,7 +115,10 @@ fn every_help_opens_with_examples_and_is_in_the_man_page() {
     let (man, completions) =
         (bench.run("iotape man").out, bench.run("iotape completions bash").out);
     for command in "record replay stats report compare baseline headroom sweep kernels study synth import export filter doctor demo".split(' ') {
-        assert!(bench.run(&format!("iotape {command} --help")).out.starts_with("Examples:\n  iotape "));
+        let help = bench.run(&format!("iotape {command} --help")).out;
+        assert!(help.starts_with("Examples:\n  iotape "));
+        let entries = help.lines().filter_map(|line| line.strip_prefix("      --")?.split(' ').next());
+        assert!(crate::support::sorted(entries.collect()).windows(2).all(|pair| pair[0] != pair[1]), "{help}");
         assert!(man.contains(&format!("IOTAPE {}", command.to_uppercase())) && completions.contains(command));
     }
 }

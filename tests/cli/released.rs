@@ -147,18 +147,6 @@ const UNCERTAIN: &[&str] = &[
     "smallest_detectable",
 ];
 
-fn fill_nulls(value: &mut Value, from: &Value) {
-    match value {
-        Value::Null => *value = from.clone(),
-        Value::Object(keys) => {
-            for (key, own) in keys {
-                fill_nulls(own, &from[key]);
-            }
-        }
-        _ => {}
-    }
-}
-
 /// `kernels` needs a guest, and the system tests check it.
 #[test]
 fn released_json_keys_keep_their_types() {
@@ -175,20 +163,15 @@ fn released_json_keys_keep_their_types() {
         ("headroom", "headroom timed.iotape --p99 5s --runs 1"),
         ("import", "import job.iolog"),
         ("doctor", "doctor"),
-        ("demo", "demo"),
     ] {
-        let mut actual = bench.attempt(&format!("iotape {line} --json")).json();
-        // Its shape is that of its recording and its replays together.
-        if let ("demo", Some(runs)) = (shape, actual["candidates"].as_array_mut()) {
-            let recording = runs.remove(0);
-            for replay in runs {
-                fill_nulls(&mut replay["runs"][0], &recording["runs"][0]);
-            }
-        }
-        assert_shape(shape, &actual, UNCERTAIN);
+        assert_shape(shape, &bench.attempt(&format!("iotape {line} --json")).json(), UNCERTAIN);
     }
+    // Its runs are a recording and some replays, each of which lacks figures that the other has.
+    let of_one_kind = "replay user_ns system_ns context_switches mean p50 p99 p999 max count";
+    let demo = bench.run("iotape demo --json").json();
+    assert_shape("demo", &demo, &Vec::from_iter(of_one_kind.split(' ')));
     // One release's shape is that of a recording, and the other's that of a replay.
-    std::fs::copy(path("b81d83b", "traces/uring.iotape"), bench.path("old.iotape")).unwrap();
+    std::fs::copy(path("b81d83b", "traces/aio.iotape"), bench.path("old.iotape")).unwrap();
     for (release, trace) in [("b81d83b", "old.iotape"), ("4acb792", "r.iotape")] {
         let stats = bench.run(&format!("iotape stats {trace} --json")).json();
         assert_shape_in(release, "stats", &stats, UNCERTAIN);

@@ -125,21 +125,31 @@ fn mariadb(engine: &str, api: Api) {
         writes
     );
 
+    // Each client also logs in, and may choose its database.
+    let queries = recorded.analysis.queries.as_ref().unwrap().count();
+    assert!((12_000..12_200).contains(&queries), "{queries}");
+
     for pace in ["recorded", "causal"] {
         bench.run(&format!("iotape replay oltp.iotape --pace {pace} -o replay.iotape"));
         let replayed = bench.load("replay.iotape");
+        // A causal replay has the queries too, and regroups their commits.
+        let is_as_recorded = |request: &&iotape_traces::Request| {
+            pace == "recorded" || !recorded.catalog[request.file].path.ends_with("/ib_logfile0")
+        };
+        let replayed_queries = replayed.analysis.queries.as_ref().map(|own| own.count());
+        assert_eq!(replayed_queries, (pace == "causal").then_some(queries));
         let described = |requests: &[iotape_traces::Request]| {
             sorted(
                 requests
                     .iter()
+                    .filter(is_as_recorded)
                     .map(|at| (at.thread, at.api, at.op, at.file, at.offset, at.length, at.result))
                     .collect(),
             )
         };
-        let mut pairs =
-            described(&replayed.requests).into_iter().zip(described(&recorded.requests));
-        assert_eq!(pairs.find(|(replayed, recorded)| replayed != recorded), None, "{pace}");
-        assert_eq!(replayed.requests.len(), recorded.requests.len(), "{pace}");
+        let [ours, theirs] = [&replayed, &recorded].map(|own| described(&own.requests));
+        assert_eq!(ours.iter().zip(&theirs).find(|(ours, theirs)| ours != theirs), None, "{pace}");
+        assert_eq!(ours.len(), theirs.len(), "{pace}");
         assert_eq!(
             replayed.queued().iter().map(|request| request.queue).collect::<BTreeSet<_>>().len(),
             1

@@ -17,8 +17,15 @@ crate::tests! {
 fn rows(recorded: &Loaded) -> Vec<String> {
     let name = |request: &Request| recorded.catalog[request.file].path.rsplit('/').next().unwrap();
     let row = |request: &Request| {
+        let mut request = *request;
+        // Direct I/O that is over before its submitter lets go of it is never called back. With no CQE
+        // either, nothing shows its end.
+        if request.flags.contains(Flags::SKIP_CQE) {
+            request.result = None;
+            request.complete = None;
+        }
         let Request { api, op, offset, length, result, op_flags, segments, .. } = request;
-        let name = name(request);
+        let name = name(&request);
         let flags = request.flags - Flags::IO_WQ - Flags::CQE_TIME;
         let seen = [request.accept, request.complete, request.reap].map(|time| time.is_some());
         format!(

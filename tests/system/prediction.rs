@@ -93,7 +93,7 @@ fn waits_for_the_disk_in_other_calls_follow_the_disk() {
     let bench = Bench::new();
     let disk = ModelDisk::start(bench.root(), 128 << 20).unwrap();
     bench.shell("for n in $(seq 150); do mkdir -p disk/tree/$n/leaf; done").exits(0);
-    bench.write("walk.sh", "echo > began; ls -lR disk/tree | wc -l > ended");
+    bench.write("walk.sh", "ls -lR disk/tree > /dev/null");
     let remount = "d=$(findmnt -no SOURCE -M disk) && umount disk && blockdev --flushbufs $d && mount $d disk";
     for (name, transfer_ms) in [("t", 8), ("truth", 2)] {
         disk.set(Model::INSTANT);

@@ -119,7 +119,7 @@ fn recording_a_replay_shows_the_same_requests_and_the_batches_asked_for() {
             [("uring-wait", Api::Uring), ("aio-getevents", Api::Aio), ("posix-suspend", Api::Posix)]
         {
             let posix = if api == Api::Posix { "" } else { "--no-posix" };
-            bench.run(&format!("iotape record -o seen.iotape {posix} -- iotape replay t.iotape --dir scratch --mechanism {mechanism} --submit-batch 8 -o run.iotape"));
+            bench.run(&format!("iotape record -o seen.iotape {posix} -- iotape replay t.iotape --dir scratch --pace recorded --mechanism {mechanism} --submit-batch 8 -o run.iotape"));
             let seen = bench.load("seen.iotape");
             let by_thread = |requests: Vec<iotape_traces::Request>| {
                 let threads: BTreeSet<_> = requests.iter().map(|request| request.thread).collect();

@@ -190,4 +190,11 @@ fn queries_outlast_the_flight_recorder_and_a_filter() {
     let replay = server.json(FAST, "replay t.iotape --dir disk");
     assert_eq!(replay["queries"]["count"], CLIENTS * EACH);
     assert_near(&replay, P50, seen.p50, 0.2);
+    // Tenants have no queries, and a closed loop of them would be wrong.
+    assert_eq!(
+        server.json(FAST, "replay t.iotape --dir disk --copies 2")["replay"]["pace"],
+        "recorded"
+    );
+    let causal = server.json(FAST, "replay t.iotape --dir disk --copies 2 --pace causal");
+    assert!(causal["no_prediction"].as_str().unwrap().contains("replay it whole"), "{causal}");
 }

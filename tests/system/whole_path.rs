@@ -139,7 +139,7 @@ fn copies_and_clones_replay_as_themselves_or_as_cp_would() {
     assert_eq!((result.count(NoteKind::CopiedInstead), result.analysis.totals.errors), (1, 0));
 }
 
-/// Each operation's lower quartile at the device, in tenths of a millisecond, once all are known to be tied.
+/// Each operation's lower quartile at the device, in tenths of a millisecond.
 /// The model is a thread, and really is late whenever a hypervisor is slow to wake its CPU.
 fn quartiles(requests: &[Request]) -> Vec<(Op, u64)> {
     let ops = [Op::Read, Op::Write, Op::Fdatasync].into_iter();
@@ -148,7 +148,6 @@ fn quartiles(requests: &[Request]) -> Vec<(Op, u64)> {
         let times = sorted(Vec::from_iter(
             own.iter().filter_map(|request| Some(request.block?.device_ns())),
         ));
-        assert_eq!(times.len(), own.len(), "{op}");
         Some((op, times.get(times.len() / 4)? / 100_000))
     };
     ops.filter_map(quartile).collect()
@@ -175,6 +174,12 @@ fn a_3_ms_disk_reads_as_3_ms_in_a_recording_and_in_a_replay() {
         .run("iotape replay t.iotape --dir disk --pace causal --observe --device disk -o r.iotape");
     for trace in ["t.iotape", "r.iotape"] {
         let loaded = bench.load(trace);
+        // A sandbox's kernel may run no probe in an interrupt that lands on a process of its own. bpftrace
+        // misses the same completions. Those requests must be counted, and the rest tied.
+        let is_untied =
+            |own: &&Request| own.block.is_none() && (own.op.transfers() || own.op.syncs());
+        let untied = loaded.requests.iter().filter(is_untied).count() as u64;
+        assert!(untied <= loaded.count(NoteKind::Untied).min(15), "{trace}: {untied}");
         for name in names {
             let found = quartiles(&loaded.on(&format!("/disk/{name}")));
             let is_right = |&(op, tenths): &(Op, u64)| {

@@ -196,7 +196,8 @@ int on_waking(u64 *args)
 
 	enum cause cause = cause_of_waking(woken, address_of(args));
 
-	if (cause == WOKEN_BY_THREAD)
+	/* One call of io_uring's may wake a worker for a sync, and send long after. */
+	if (cause == WOKEN_BY_THREAD && SYSCALL_NUMBER(current_regs()) != SYS_IO_URING_ENTER && !current_is(PF_IO_WORKER))
 		note_delivery();
 	emit_wake(cause, tid, since);
 	return 0;

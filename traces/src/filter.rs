@@ -61,7 +61,11 @@ impl Filter {
             aliases: Aliases::default(),
             requests: 0,
         });
-        let mut writer = Writer::new(out, &self.header(trace.header().clone()))?;
+        let mut header = trace.header().clone();
+        if !self.pids.is_empty() {
+            rewrite::drop_turns(&mut header, trace)?;
+        }
+        let mut writer = Writer::new(out, &self.header(header))?;
         let mut reader = copier.prepare(window.reader(trace));
         let mut requests_read = 0_u64;
         while let Some(chunk) = reader.next_chunk()? {
@@ -103,7 +107,6 @@ impl Filter {
             header.notes.push(NoteKind::PartOfLargerTrace.into());
             header.recorded = None;
         }
-        header.has_turns &= self.pids.is_empty();
         if self.anonymize { anonymize::header(header) } else { header }
     }
 }

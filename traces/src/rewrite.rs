@@ -5,11 +5,11 @@ use std::io::Write;
 
 use rustc_hash::FxHashMap;
 
-use crate::graph::{Splice, Step};
+use crate::graph::{Profile, Splice, Step};
 use crate::{
-    Catalog, Caveats, Chunk, Dependency, Event, Extents, File, FileId, Gap, LoadSample, Note,
-    NoteKind, Queue, QueueId, Reader, Request, RequestId, Result, Sink, Summary, Thread, ThreadId,
-    Trace, Wait, Writer, limits,
+    Catalog, Caveats, Chunk, Dependency, Event, Extents, File, FileId, Gap, Header, LoadSample,
+    Note, NoteKind, Queue, QueueId, Reader, Request, RequestId, Result, Sink, Summary, Thread,
+    ThreadId, Trace, Wait, Writer, limits,
 };
 
 /// Extents come up to a chunk before their file's first request, which may be left out.
@@ -310,4 +310,15 @@ pub fn finish(
         }
         _ => writer.abandon(),
     }
+}
+
+/// Says in a copy's header what it loses by having none of the trace's turns.
+pub(crate) fn drop_turns(header: &mut Header, trace: &Trace) -> Result<()> {
+    if header.has_turns {
+        let profile = Profile::of(trace)?;
+        header.has_turns = profile.clients.is_none() && !profile.is_pipelined;
+        let are_paced = profile.clients.is_some_and(|clients| clients.are_paced);
+        header.notes.extend(are_paced.then(|| NoteKind::QueriesDropped.into()));
+    }
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! What is concluded from the turns on a server's connections. Times are in microseconds.
 
 use iotape_traces::filter::Filter;
-use iotape_traces::graph::{Kind, Profile, Surveyor, Vertex, Vertices};
+use iotape_traces::graph::{Kind, Profile, Vertex, Vertices};
 use iotape_traces::stats::Analysis;
 use iotape_traces::*;
 
@@ -59,12 +59,7 @@ impl Script {
 }
 
 fn profile(trace: &Trace) -> Profile {
-    let mut surveyor = Surveyor::new(trace.header());
-    let mut reader = trace.reader().with_wake_ups();
-    while let Some(chunk) = reader.next_chunk().unwrap() {
-        surveyor.take(&chunk);
-    }
-    surveyor.finish()
+    Profile::of(trace).unwrap()
 }
 
 fn vertices(trace: &Trace) -> Vec<Vertex> {
@@ -126,6 +121,39 @@ fn a_connection_that_does_not_take_turns_gives_no_figure() {
     }
     assert_eq!(script.queries(), None);
     assert!(profile(&script.trace()).is_pipelined);
+}
+
+#[test]
+fn a_feed_to_a_replica_is_no_query() {
+    let mut script = Script::default();
+    for time in (0..3000).map(|index| index * 1000) {
+        script.read(0, time + 100, time + 110).send(0, time + 600).send(1, time + 700);
+        if time % 1_000_000 == 0 {
+            script.read(1, time + 800, time + 810);
+        }
+    }
+    for (_, event) in &mut script.0 {
+        if let Event::Turn(turn) = event {
+            turn.thread = ThreadId(0);
+        }
+    }
+    assert_eq!(script.queries(), Some((3000, 500)));
+}
+
+#[test]
+fn a_query_that_turns_out_to_overlap_is_not_replayed_as_one() {
+    let mut script = pausing(|index| 5000 + index * 37 % 9000);
+    script.read(1, 100, 110).read(1, 5000, 5010).send(1, 6000);
+    let counts = |own: &&Vertex| matches!(own.kind, Kind::Answer { counts: true });
+    assert_eq!(vertices(&script.trace()).iter().filter(counts).count(), 400);
+}
+
+#[test]
+fn a_metrics_endpoint_decides_no_comparison() {
+    let mut script = Script::default();
+    script.call(1, Op::Write, 0, [10, 20]).read(0, 100, 110).send(0, 600);
+    let analysis = Analysis::of(&script.trace()).unwrap();
+    assert!(analysis.queries.is_some() && compare::Run::from(&analysis).queries.is_none());
 }
 
 /// One client, which pauses so after each answer.

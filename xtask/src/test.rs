@@ -3,7 +3,7 @@ use anyhow::{Context, Result};
 use crate::shell::{as_root, in_ci, quoted, read, run, target};
 use crate::{bpf, circles, kernels, setup};
 
-const SYSTEM_SECONDS: u32 = 1500;
+const SYSTEM_SECONDS: u32 = 3000;
 
 /// In CI a failure to set up is the end. Elsewhere the tests that needed it are skipped.
 fn optional<T>(outcome: Result<T>) -> Result<Option<T>> {

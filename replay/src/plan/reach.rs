@@ -77,7 +77,7 @@ impl Reach<'_> {
             ),
             (
                 usage.has_dependencies && usage.lacks_turns && options.clients != Clients::Waiting,
-                "the trace has no queries, so any clients are taken to wait for each answer, and group commit to stay as it was; for a server, record it again",
+                "the trace has no queries, so any clients are taken to wait for each answer, and group commit to stay as it was; for a server, replay the whole of a new recording",
             ),
             (
                 usage.profile.has_queued_syncs,
@@ -104,10 +104,17 @@ impl Reach<'_> {
         ];
         let is_predicting = options.pace == Pace::Causal && !usage.untimed;
         let lacks = lacks.into_iter().filter(move |&(is_so, _)| is_so && is_predicting);
-        let is_pipelined =
-            is_predicting && usage.profile.is_pipelined && options.clients == Clients::Auto;
+        let hindrance = match options.clients {
+            Clients::Auto if is_predicting && usage.profile.is_pipelined => {
+                Some(NoteKind::Pipelined)
+            }
+            Clients::Auto if is_predicting && usage.has_lost_queries() => {
+                Some(NoteKind::QueriesDropped)
+            }
+            _ => None,
+        };
         let lacks = lacks.map(|(_, lack)| NoteKind::Lacking { lack: lack.into() });
-        lacks.chain(is_pipelined.then_some(NoteKind::Pipelined)).map(Note::from)
+        lacks.chain(hindrance).map(Note::from)
     }
 
     /// The shortfalls of the settings that were plainly asked for.

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use iotape_traces::graph::{Profile, Surveyor};
 use iotape_traces::stats::Survey;
 use iotape_traces::{
-    Api, Catalog, Caveats, Extents, FileId, Flags, Op, Origin, QueueId, Recorded, Request,
-    ThreadId, Trace,
+    Api, Catalog, Caveats, Extents, FileId, Flags, NoteKind, Op, Origin, QueueId, Recorded,
+    Request, ThreadId, Trace,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -208,11 +208,16 @@ impl Usage {
     pub fn resolved(&self, options: &Options) -> Options {
         let mut options = options.clone();
         if options.pace == Pace::Auto {
-            let predicts =
-                self.has_dependencies && options.speed == 1.0 || options.is_for_prediction();
+            let can_predict = self.has_dependencies && !self.has_lost_queries();
+            let predicts = can_predict && options.speed == 1.0 || options.is_for_prediction();
             options.pace = if predicts { Pace::Causal } else { Pace::Recorded };
         }
         options
+    }
+
+    /// Whether it is a copy of a paced server's trace that could not keep the queries.
+    pub fn has_lost_queries(&self) -> bool {
+        self.caveats.notes.iter().any(|note| note.kind == Some(NoteKind::QueriesDropped))
     }
 
     /// When the first of its rows or queries was.
@@ -250,8 +255,8 @@ impl Usage {
                 && request.bytes() > 0
                 && !request.flags.intersects(Flags::CACHE_HIT | Flags::STAND_IN);
             self.has_eagain |= request.result == Some(-i64::from(libc::EAGAIN));
-            if request.counts() {
-                self.requests += 1;
+            self.requests += u64::from(request.counts());
+            if request.takes_time() {
                 self.survey.add(request);
             }
             match request.op {

@@ -17,7 +17,6 @@ struct Query {
     arrival: (RequestId, Arc<Marks>),
     /// Its last send, or else its arrival.
     latest: Arc<Marks>,
-    counts: bool,
 }
 
 pub struct Clients {
@@ -70,19 +69,15 @@ impl Clients {
                     not_before += (since_start as u64).min(limits::TIME_NS / 2);
                 }
                 let own = Arc::clone(&cue.own);
-                let query = Query {
-                    arrival: (vertex.id, own.clone()),
-                    latest: own,
-                    counts: arrival.counts,
-                };
+                let query = Query { arrival: (vertex.id, own.clone()), latest: own };
                 self.queries.insert(vertex.connection?, query);
                 Action::Arrive(if arrival.counts { vertex.connection } else { None })
             }
-            Kind::Answer => {
+            &Kind::Answer { counts } => {
                 let query = query?;
                 let before = std::mem::replace(&mut query.latest, Arc::clone(&cue.own));
                 cue.awaited.push(after(&before, 0));
-                Action::Answer(if query.counts { vertex.connection } else { None })
+                Action::Answer(if counts { vertex.connection } else { None })
             }
             Kind::Commit(commit) => {
                 Action::Commit(Box::new(self::commit(commit, &cue.own, router)?))

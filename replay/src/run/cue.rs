@@ -144,11 +144,17 @@ impl Cue {
     /// When what it waits for lets it go. Until that is known, `waiter` will be told when it may be.
     #[inline]
     pub fn ready(&self, waiter: Waiter) -> Reached {
+        self.ready_less(0, waiter)
+    }
+
+    /// The same, with up to this much taken off each delay.
+    #[inline]
+    pub fn ready_less(&self, spared_ns: u64, waiter: Waiter) -> Reached {
         let mut ready = 0;
         for awaited in &self.awaited {
             ready = ready.max(match awaited {
                 Awaited::Milestone { marks, milestone, delay_ns } => {
-                    marks.reached(*milestone, waiter)? + delay_ns
+                    marks.reached(*milestone, waiter)? + delay_ns.saturating_sub(spared_ns)
                 }
                 Awaited::Ends { stream, count } => stream.reached(*count, waiter)?,
             });

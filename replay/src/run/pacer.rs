@@ -43,6 +43,8 @@ pub struct Pacer {
     /// When the next request is due, once its cue has said.
     due: Option<u64>,
     stage: Stage,
+    /// What to take off its delays.
+    spared_ns: u64,
     /// When the previous request was done with submitting: think time counts from there.
     free_at: u64,
     /// Who caused the present backlog.
@@ -57,6 +59,7 @@ impl Pacer {
         Self {
             due: None,
             stage: Stage::Undecided,
+            spared_ns: 0,
             free_at: LEAD_NS,
             blame: Blame::Replayer,
             margin,
@@ -75,6 +78,7 @@ impl Pacer {
         if self.stage == Stage::Undecided {
             processors.demand(causal.work.cpu_ns, None);
             self.stage = Stage::Slept;
+            self.spared_ns = processors.spared(causal.work);
             if processors.must_spend(causal.work) {
                 let late_ns = causal.cue.late_part(causal.work.cpu_ns);
                 self.stage = Stage::Late(late_ns);
@@ -100,10 +104,12 @@ impl Pacer {
         let due = match (self.due, timing) {
             (_, Timing::AtOnce) => return Turn::Now(None),
             (Some(due), _) | (_, &Timing::At(due)) => due,
-            (None, Timing::Causal(causal)) => match causal.cue.ready(Waiter::Worker(worker)) {
-                Ok(ready) => *self.due.insert(ready.max(self.free_at) + causal.think_ns),
-                Err(other) => return Turn::After(other),
-            },
+            (None, Timing::Causal(causal)) => {
+                match causal.cue.ready_less(self.spared_ns, Waiter::Worker(worker)) {
+                    Ok(ready) => *self.due.insert(ready.max(self.free_at) + causal.think_ns),
+                    Err(other) => return Turn::After(other),
+                }
+            }
         };
         if due > now { Turn::NotBefore(due) } else { Turn::Now(Some(due)) }
     }
@@ -113,6 +119,7 @@ impl Pacer {
     pub fn taken(&mut self, due: Option<u64>, now: u64) -> Option<Blame> {
         self.due = None;
         self.stage = Stage::Undecided;
+        self.spared_ns = 0;
         self.free_at = due?;
         if now - self.free_at <= LATE_NS {
             self.blame = Blame::Replayer;

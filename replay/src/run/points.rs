@@ -177,7 +177,8 @@ impl Points {
     }
 
     fn look_at(&mut self, point: Point) {
-        let Ok(ready) = point.cue.ready(Waiter::Point(point.id)) else {
+        let spared_ns = self.processors.as_ref().map_or(0, |own| own.spared(point.work));
+        let Ok(ready) = point.cue.ready_less(spared_ns, Waiter::Point(point.id)) else {
             self.parked.insert(point.id, point);
             return;
         };

@@ -21,6 +21,7 @@ thread_local! {
 
 pub struct Processors {
     count: u32,
+    are_more_than_recorded: bool,
     /// As many of this machine's, or all that it has.
     set: Option<CpuSet>,
     /// How much of each piece of work is spent. With fewer CPUs here, the rest is slept.
@@ -45,6 +46,7 @@ impl Processors {
         let busiest = if burners > 0 { recorded.used_by_one } else { 0.0 };
         Self {
             count,
+            are_more_than_recorded: count > recorded.count,
             set: allowed.and(Some(set)),
             share: if allowed.is_some() { f64::from(set.count()) / f64::from(count) } else { 1.0 },
             are_short: AtomicBool::new(
@@ -60,6 +62,12 @@ impl Processors {
     #[inline]
     pub fn must_spend(&self, work: Work) -> bool {
         work.cpu_ns >= LEAST_WORK_NS && (work.was_contended || self.are_short.load(Relaxed))
+    }
+
+    /// How much of a recorded delay was a wait for a CPU that this run makes by itself, or is spared.
+    #[inline]
+    pub fn spared(&self, work: Work) -> u64 {
+        if self.are_more_than_recorded || self.must_spend(work) { work.waited_ns } else { 0 }
     }
 
     /// Counts work that is due about now, whether it is spent or slept.

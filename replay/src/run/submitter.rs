@@ -12,7 +12,7 @@ use super::job::{Job, Transfer};
 use super::journal::Counters;
 use super::mapped::{FAULT_FAILED, Mapping};
 use super::open_file::OpenFile;
-use super::reaper::settle;
+use super::reaper::{PATIENCE_NS, settle};
 use super::shared::{Ending, Post, Run, Slot, Ticket};
 use crate::Error;
 use crate::buffers::{Arena, Vectors};
@@ -330,10 +330,12 @@ impl<'a> Submitter<'a> {
 
     /// Does the application's work. That is no cost of the I/O, and so counts as spinning.
     pub fn spend(&mut self, cpu_ns: u64, clock: &impl Clock) {
-        if let Some(processors) = &self.run.processors
-            && cpu_ns > 0
-        {
-            self.counters.spin_ns += processors.spend(cpu_ns, clock);
+        let Some(processors) = &self.run.processors else { return };
+        let mut left_ns = cpu_ns;
+        while left_ns > 0 && !self.run.state.stopping.load(Ordering::Relaxed) {
+            let slice_ns = left_ns.min(PATIENCE_NS);
+            self.counters.spin_ns += processors.spend(slice_ns, clock);
+            left_ns -= slice_ns;
         }
     }
 

@@ -246,8 +246,8 @@ impl Search<'_> {
         let limit = self.headroom.limit_ns();
         let run = self.run_of(&broken);
         if self.headroom.is_of_queries {
-            let is_short_of_cpu =
-                |note: &Note| matches!(note.kind, Some(NoteKind::CpuSpent { .. }));
+            // A recorded burst has some spent at every load.
+            let is_short_of_cpu = |note: &Note| matches!(note.kind, Some(NoteKind::CpuSpent { spent_ns }) if spent_ns > run.duration_ns / 3);
             let is_cpu = run.caveats.notes.iter().any(is_short_of_cpu);
             return Ok(Some(if is_cpu { Limit::Cpu } else { Limit::Storage }));
         }

@@ -229,12 +229,13 @@ impl From<&Analysis> for Run {
         let unreached = notes.filter(|note| matches!(note.kind, Some(NoteKind::Unreached { .. })));
         let machine = analysis.cpu.as_ref().and_then(|cpu| cpu.machine);
         let known = |value: &Option<String>| value.clone().unwrap_or_default();
+        let queries = analysis.queries.as_ref().filter(|queries| queries.are_its_work());
         Self {
             latency: totals.percentiles(),
             response: analysis.response.percentiles().filter(|_| analysis.is_open_loop()),
             iops: analysis.iops(),
-            queries: analysis.queries.as_ref().and_then(|queries| queries.latency.percentiles()),
-            query_rate: analysis.queries.as_ref().and_then(|queries| queries.rate()),
+            queries: queries.and_then(|queries| queries.latency.percentiles()),
+            query_rate: queries.and_then(|queries| queries.rate()),
             is_replay: analysis.header.replay.is_some(),
             cpu_ns: analysis.cpu.as_ref().map(|cpu| each(cpu.working_ns())),
             // One more than counted, so that a run with none still has a ratio.

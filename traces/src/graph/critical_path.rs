@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::dependency::{Dependency, Milestone, Step};
-use crate::{Chunk, Flags, Op, Request, limits, text};
+use crate::{Chunk, Op, Request, limits, text};
 
 /// The parts that a tally keeps apart. Smaller ones are pooled by operation.
 const MOST_PARTS: usize = 64;
@@ -130,7 +130,7 @@ impl Builder {
             None if self.rows.is_empty() => Parent::Folded(Arc::default()),
             None => Parent::Held(id - 1, 0),
         };
-        let times = match request.counts() || request.flags.contains(Flags::STAND_IN) {
+        let times = match request.takes_time() {
             true => [Some(request.submit), request.accept, request.end()],
             false => [None; 3],
         };

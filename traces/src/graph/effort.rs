@@ -15,6 +15,7 @@ struct Effort {
     running_since: Option<u64>,
     /// Since its last vertex.
     unbilled_ns: u64,
+    waited_ns: u64,
     has_vertices: bool,
 }
 
@@ -60,21 +61,34 @@ impl Efforts {
         effort.unbilled_ns = effort.unbilled_ns.saturating_add(ran_ns);
     }
 
+    /// Its delays may now count from whatever wakes it, and so not hold its earlier waits.
+    pub fn sleep(&mut self, thread: ThreadId) {
+        self.of(thread).waited_ns = 0;
+    }
+
     /// It does no work of its own until then.
     pub fn resume_at(&mut self, thread: ThreadId, time: u64) {
         let effort = self.of(thread);
         effort.running_since = effort.running_since.max(Some(time));
     }
 
-    /// Whether a replay will wait for a CPU by itself. It has no thread for one that makes no requests.
-    pub fn is_contending(&mut self, thread: ThreadId) -> bool {
-        self.is_contended && self.of(thread).has_vertices
+    /// A thread has waited for a CPU. Returns whether a replay is sure to do that by itself, which it
+    /// cannot for a thread that makes no requests.
+    pub fn wait(&mut self, thread: ThreadId, length: u64) -> bool {
+        let is_contended = self.is_contended;
+        let effort = self.of(thread);
+        let is_left_out = is_contended && effort.has_vertices;
+        if !is_left_out {
+            effort.waited_ns = effort.waited_ns.saturating_add(length);
+        }
+        is_left_out
     }
 
     pub fn bill(&mut self, thread: ThreadId) -> Work {
         let was_contended = self.is_contended;
         let effort = self.of(thread);
         effort.has_vertices = true;
-        Work { cpu_ns: std::mem::take(&mut effort.unbilled_ns), was_contended }
+        let waited_ns = std::mem::take(&mut effort.waited_ns);
+        Work { cpu_ns: std::mem::take(&mut effort.unbilled_ns), was_contended, waited_ns }
     }
 }

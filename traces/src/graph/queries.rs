@@ -2,7 +2,7 @@
 //!
 //! Nothing is known of any protocol, only that a client and its server take turns.
 
-use crate::{ConnectionId, Header, Origin, Turn, TurnKind};
+use crate::{ConnectionId, Header, Origin, ThreadId, Turn, TurnKind};
 
 /// Data that comes within this of the last read is more of the same request.
 const PIECE_NS: u64 = 500_000;
@@ -12,6 +12,15 @@ const ONE_WAY_NS: u64 = 1_000_000;
 const SENDING_NS: u64 = 50_000;
 /// A send this long after the last is the server's own idea.
 const UNASKED_NS: u64 = 1_000_000_000;
+/// So many sends, each after its thread has read another connection, are a feed to a replica or a subscriber.
+const FEED_SENDS: u32 = 8;
+const LEAST_QUERIES: u64 = 10;
+const LEAST_A_SECOND: f64 = 5.0;
+
+/// Whether queries are an application's work, and not incidental to it as a metrics endpoint's are.
+pub fn are_a_service(count: u64, span_ns: u64, make_io: bool) -> bool {
+    count >= LEAST_QUERIES && (make_io || count as f64 * 1e9 >= LEAST_A_SECOND * span_ns as f64)
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Query {
@@ -49,12 +58,54 @@ pub enum Meaning {
     Nothing,
 }
 
+/// Reads beyond a query's first, and sends beyond its first.
+#[derive(Clone, Default)]
+struct Surplus {
+    of_this_query: [u32; 2],
+    in_all: [u32; 2],
+    /// The queries that had one kind and not the other.
+    lopsided: [u32; 2],
+}
+
+impl Surplus {
+    const READS: usize = 0;
+    const SENDS: usize = 1;
+
+    fn add(&mut self, kind: usize) {
+        self.of_this_query[kind] = self.of_this_query[kind].saturating_add(1);
+        self.in_all[kind] = self.in_all[kind].saturating_add(1);
+    }
+
+    fn end_query(&mut self) {
+        let kind = match std::mem::take(&mut self.of_this_query).map(|count| count > 0) {
+            [true, false] => Self::READS,
+            [false, true] => Self::SENDS,
+            _ => return,
+        };
+        self.lopsided[kind] = self.lopsided[kind].saturating_add(1);
+    }
+
+    /// A busy pipeline's requests look like pieces of each other, and so do its answers. But they are as many.
+    fn is_balanced(&self, queries: u32) -> bool {
+        let [reads, sends] = self.in_all;
+        self.lopsided.iter().all(|&count| is_common(count, queries))
+            && reads.abs_diff(sends) <= reads.max(sends) / 4
+    }
+}
+
+fn is_common(count: u32, queries: u32) -> bool {
+    count >= 3 && count >= queries / 8
+}
+
 #[derive(Clone, Default)]
 struct Connection {
     query: Option<Query>,
     last_read: u64,
+    /// Those of its query's sends that may have been another connection's doing.
+    relayed: u32,
     queries: u32,
     overlaps: u32,
+    surplus: Surplus,
 }
 
 impl Connection {
@@ -64,7 +115,7 @@ impl Connection {
 
     /// Under pipelining many queries look as if they had taken their turn.
     fn is_pipelined(&self) -> bool {
-        self.overlaps >= 3 && self.overlaps >= self.queries / 8
+        is_common(self.overlaps, self.queries) || self.surplus.is_balanced(self.queries)
     }
 }
 
@@ -72,11 +123,16 @@ pub struct Conversations {
     connections: Vec<Connection>,
     /// A replay writes only the turns of whole queries.
     are_orderly: bool,
+    last_read: Option<(ThreadId, ConnectionId, u64)>,
 }
 
 impl Conversations {
     pub fn of(header: &Header) -> Self {
-        Self { connections: Vec::new(), are_orderly: header.origin == Origin::Replay }
+        Self {
+            connections: Vec::new(),
+            are_orderly: header.origin == Origin::Replay,
+            last_read: None,
+        }
     }
 
     /// Also gives an answered query that is now known to be over.
@@ -92,8 +148,14 @@ impl Conversations {
             over = std::mem::take(connection).query;
         }
         let meaning = match turn.kind {
-            TurnKind::Sent => send(connection, turn.time_ns, self.are_orderly),
+            TurnKind::Sent => {
+                let is_elsewhere =
+                    |(thread, other, _): &_| *thread == turn.thread && *other != turn.connection;
+                let read_elsewhere = self.last_read.filter(is_elsewhere).map(|(.., time)| time);
+                send(connection, turn.time_ns, read_elsewhere, self.are_orderly)
+            }
             TurnKind::Read { arrived_ns } => {
+                self.last_read = Some((turn.thread, turn.connection, turn.time_ns));
                 over = over.or(connection.query);
                 read(connection, turn, arrived_ns.unwrap_or(turn.time_ns), self.are_orderly)
             }
@@ -108,14 +170,30 @@ impl Conversations {
     }
 }
 
-fn send(connection: &mut Connection, now: u64, is_orderly: bool) -> Meaning {
+fn send(
+    connection: &mut Connection,
+    now: u64,
+    read_elsewhere: Option<u64>,
+    is_orderly: bool,
+) -> Meaning {
     let Some(query) = &mut connection.query else { return Meaning::Nothing };
     let before = query.answered;
     if !is_orderly && before.is_some_and(|before| now > before + UNASKED_NS) {
         return Meaning::Nothing;
     }
     query.answered = before.max(Some(now.max(query.read)));
-    Meaning::Answers { query: *query, before }
+    if before.is_some() && !is_orderly {
+        connection.surplus.add(Surplus::SENDS);
+    }
+    let is_relayed = !is_orderly && before.is_some() && read_elsewhere > before;
+    connection.relayed = connection.relayed.saturating_add(is_relayed.into());
+    let turns_feed = connection.relayed == FEED_SENDS && !query.overlaps;
+    query.overlaps |= turns_feed;
+    let query = *query;
+    if turns_feed {
+        connection.count_overlap();
+    }
+    Meaning::Answers { query, before }
 }
 
 fn read(connection: &mut Connection, turn: &Turn, arrived: u64, is_orderly: bool) -> Meaning {
@@ -123,7 +201,10 @@ fn read(connection: &mut Connection, turn: &Turn, arrived: u64, is_orderly: bool
     let mut previous_answer = None;
     if let Some(query) = &mut connection.query {
         previous_answer = query.answered.or(query.previous_answer);
-        if query.answered.is_none() && !is_orderly {
+        if query.answered.is_some() {
+            connection.surplus.end_query();
+        } else if !is_orderly {
+            connection.surplus.add(Surplus::READS);
             if arrived <= last_read + PIECE_NS {
                 return Meaning::Nothing;
             }
@@ -136,6 +217,7 @@ fn read(connection: &mut Connection, turn: &Turn, arrived: u64, is_orderly: bool
         }
     }
     let came_early = previous_answer > Some(arrived + SENDING_NS) && !is_orderly;
+    connection.relayed = 0;
     connection.queries = connection.queries.saturating_add(1);
     if came_early {
         connection.count_overlap();

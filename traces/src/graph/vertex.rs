@@ -46,6 +46,8 @@ pub struct Work {
     pub cpu_ns: u64,
     /// Whether CPUs were short in the recording. The wait for one is then not among the delays.
     pub was_contended: bool,
+    /// If they were not: how much of the delays is a wait for one all the same.
+    pub waited_ns: u64,
 }
 
 /// What a [`Vertex`] is.
@@ -56,7 +58,10 @@ pub enum Kind {
     /// A query arrives, and never before the last answer on its connection.
     Arrival(Arrival),
     /// Its answer is sent, or more of it.
-    Answer,
+    Answer {
+        /// Whether its latency means anything. That may have changed since its arrival.
+        counts: bool,
+    },
     /// It needs a sync of a log: the first that begins once it is ready.
     Commit(Box<Commit>),
     /// A recorded sync of a log. It begins and ends with the last of the commits that it served, which follow it.

@@ -148,7 +148,13 @@ impl<'a> Vertices<'a> {
                 self.run(thread, since);
                 if wake_up.waker != Waker::Cpu {
                     self.pause(thread, since);
-                } else if self.efforts.as_mut().is_some_and(|efforts| efforts.is_contending(thread))
+                    if let Some(efforts) = &mut self.efforts {
+                        efforts.sleep(thread);
+                    }
+                } else if self
+                    .efforts
+                    .as_mut()
+                    .is_some_and(|efforts| efforts.wait(thread, now - since))
                 {
                     self.derivation.rules.thread(thread, now).frontier.waited(now - since);
                 }
@@ -164,7 +170,7 @@ impl<'a> Vertices<'a> {
         if self.server.is_none() {
             return;
         }
-        let &Turn { thread, time_ns, connection, .. } = turn;
+        let &Turn { thread, time_ns, .. } = turn;
         let meaning = self.conversations.take(turn).0;
         if matches!(meaning, Meaning::Nothing) {
             return;
@@ -173,7 +179,8 @@ impl<'a> Vertices<'a> {
         let work = self.bill(thread);
         self.with_server(thread, time_ns, |server, scene| match meaning {
             Meaning::Asks(query) => server.arrive(scene, &query, work),
-            _ => server.answer(scene, connection, work),
+            Meaning::Answers { query, .. } => server.answer(scene, &query, work),
+            Meaning::Nothing => {}
         });
     }
 

@@ -155,6 +155,7 @@ kinds! {
             text::plural(*requests, "request");
     Lacking { lack: String } => "the prediction is rough, as {lack}";
     Pipelined => "most connections did not take turns, as under pipelining or HTTP/2, so their queries were not replayed";
+    QueriesDropped => "the queries of its paced clients were left out";
     ClientsGuessed { taken_as: String } => "the clients were taken as {taken_as}, and the range allows for their being otherwise";
     Regrouped { recorded: u64, made: u64 }
         => "group commit made {} of the log, where the recording had {}", text::plural(*made, "sync"), text::count(*recorded);

@@ -255,6 +255,12 @@ impl Request {
             && !self.flags.intersects(Flags::REJECTED | Flags::STAND_IN)
     }
 
+    /// Whether it is part of a run's length: a request, or a stand-in.
+    #[inline]
+    pub fn takes_time(&self) -> bool {
+        self.counts() || self.flags.contains(Flags::STAND_IN)
+    }
+
     /// Whether a [`Dependency`](crate::Dependency) on its end is met by as many ends of its queue's
     /// like requests, whichever those are. A program that waits on a queue takes them as they come.
     #[inline]

@@ -41,10 +41,10 @@ pub struct Chunk<'a> {
 }
 
 impl<'a> Chunk<'a> {
-    /// When its first request was submitted, or its first query read.
+    /// When its first request or stand-in was submitted, or its first query read.
     pub(crate) fn first_ns(&self) -> Option<u64> {
         let read = self.turns.iter().find(|turn| matches!(turn.kind, TurnKind::Read { .. }));
-        let submit = self.requests.first().map(|request| request.submit);
+        let submit = self.steps.rows().iter().find(|row| row.takes_time()).map(|row| row.submit);
         submit.into_iter().chain(read.map(|turn| turn.time_ns)).min()
     }
 

@@ -151,7 +151,10 @@ pub struct Phases {
 impl Analysis {
     /// The critical path, unless it is a server's that mostly waits for clients. Its queries' time says more.
     pub fn telling_path(&self) -> Option<&CriticalPath> {
-        let is_serving = self.queries.as_ref().is_some_and(|queries| queries.time.is_some());
+        let is_serving = self
+            .queries
+            .as_ref()
+            .is_some_and(|queries| queries.time.is_some() && queries.are_its_work());
         self.critical_path.as_ref().filter(|path| !is_serving || path.io_share >= 0.5)
     }
 

@@ -19,11 +19,14 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// Takes the next request.
+    /// Takes the next request or stand-in.
     #[inline]
     pub fn add(&mut self, request: &Request) {
         self.first_submit.get_or_insert(request.submit);
         self.last_end = self.last_end.max(request.end().unwrap_or(request.submit));
+        if !request.counts() {
+            return;
+        }
         self.cached_reads.add(request);
         if let Some(latency) = request.latency() {
             self.by_op.resize_with(Op::ALL.len(), Distribution::default);
@@ -94,6 +97,9 @@ impl Analysis {
                 ),
                 NoteKind::Pipelined => {
                     "most connections do not take turns, as under pipelining or HTTP/2, so it is not known when their clients would ask; if they are a benchmark's, say that the clients are waiting".into()
+                }
+                NoteKind::QueriesDropped => {
+                    "its clients are paced, and their queries were lost as the trace was copied, converted or filtered by process; replay it whole".into()
                 }
                 NoteKind::CacheTooScattered => {
                     "the page cache could not be filled as recorded; replay a shorter stretch".into()
@@ -189,8 +195,9 @@ impl Analysis {
 
     /// For a replay with paced clients: whether their queries were over about when they were due to be.
     pub fn keeps_up(&self) -> Option<bool> {
-        self.header.replay.as_ref().filter(|replay| replay.has_paced_clients())?;
-        let due_ns = self.header.recorded.as_ref()?.queries?.span_ns as f64 / self.load();
+        let replay = self.header.replay.as_ref().filter(|replay| replay.has_paced_clients())?;
+        let span_ns = self.header.recorded.as_ref()?.queries?.span_ns as f64 / self.load();
+        let due_ns = span_ns - replay.warmup_ns as f64;
         let here = self.queries.as_ref()?;
         // The last query still has to be answered.
         let slack_ns = 0.05 * due_ns + 2.0 * here.latency.quantile(0.5)? as f64;

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::query_time::{Paths, QueryTime};
 use super::scope::Scope;
 use super::{Band, Distribution, Timeline};
-use crate::graph::queries::{Conversations, Meaning, Query};
+use crate::graph::queries::{Conversations, Meaning, Query, are_a_service};
 use crate::reader::Rows;
 use crate::{Flags, Header, Op, text};
 
@@ -32,6 +32,13 @@ impl Queries {
     /// How many a second, if they took any time.
     pub fn rate(&self) -> Option<f64> {
         (self.span_ns > 0).then(|| self.count() as f64 * 1e9 / self.span_ns as f64)
+    }
+
+    /// Whether serving them is the application's work. A metrics endpoint's are too few, and make no I/O.
+    pub fn are_its_work(&self) -> bool {
+        // A replay has no others.
+        let io_share = self.time.map_or(1.0, |time| time.reads + time.writes + time.commit);
+        are_a_service(self.count(), self.span_ns, io_share >= 0.25)
     }
 
     /// Their count and latency, in a sentence.
@@ -79,6 +86,7 @@ pub(super) struct Served {
     /// Those that did not take their turn.
     pub overlapped: u64,
     pub last_answer: u64,
+    pub last_wait: u64,
     pub other_waits: OtherWaits,
     /// By slice.
     pub bands: Vec<Band>,
@@ -139,7 +147,8 @@ impl Builder {
             let stand_ins =
                 events.requests.iter().filter(|row| row.flags.contains(Flags::STAND_IN));
             for row in stand_ins.filter(|row| scope.counted.contains(&row.submit)) {
-                let waits = &mut self.tally.served.other_waits;
+                let Served { other_waits: waits, last_wait, .. } = &mut self.tally.served;
+                *last_wait = row.end().unwrap_or(row.submit).max(*last_wait);
                 waits.count += 1;
                 waits.reads += u64::from(row.op == Op::Read);
                 waits.time_ns = waits.time_ns.saturating_add(row.latency().unwrap_or(0));
@@ -171,7 +180,7 @@ impl Builder {
         let Tally { latency, first_read, mut served, .. } = self.tally;
         if latency.count() == 0 || latency.count() < served.overlapped {
             let overlapped = served.overlapped + latency.count();
-            return Served { overlapped, other_waits: served.other_waits, ..Served::default() };
+            return Served { overlapped, last_answer: 0, bands: Vec::new(), ..served };
         }
         for band in &mut served.bands {
             band.settle();

@@ -98,8 +98,8 @@ fn pass(trace: &Trace, options: &Options) -> Result<Pass> {
     (analysis.catalog, analysis.caveats) = reader.into_parts();
     analysis.zoom_ns = scope.zoom_ns;
     let served = served.into_inner().finish();
-    analysis.duration_ns =
-        analysis.duration_ns.max(served.last_answer.saturating_sub(scope.times.start));
+    let last = served.last_answer.max(served.last_wait);
+    analysis.duration_ns = analysis.duration_ns.max(last.saturating_sub(scope.times.start));
     analysis.queries = served.queries;
     analysis.overlapped_queries = served.overlapped;
     analysis.other_waits = served.other_waits;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::graph::queries::Query;
+use crate::graph::queries::{Query, are_a_service};
 use crate::stats::Distribution;
 use crate::{ConnectionId, RecordedQueries};
 
@@ -17,9 +17,6 @@ const DOUBTFUL_SHARES: std::ops::Range<f64> = 0.2..0.5;
 const TRANSACTION_SHARE: f64 = 0.45;
 /// A connection with fewer is judged together with the others like it.
 const FEW_QUERIES: u64 = 8;
-/// With fewer than these, connections are incidental to the work, as a metrics endpoint's are.
-const LEAST_QUERIES: u64 = 10;
-const LEAST_A_SECOND: f64 = 5.0;
 /// A query that is not answered within this no longer makes requests its own.
 const LONGEST_QUERY_NS: u64 = 1_000_000_000;
 
@@ -173,9 +170,7 @@ impl ClientSurvey {
     pub fn is_a_service(&self) -> bool {
         let Some((first, last)) = self.served else { return false };
         let queries = self.latency.count() + self.overlapped;
-        let is_busy = queries as f64 * 1e9 >= LEAST_A_SECOND * (last - first) as f64;
-        queries >= LEAST_QUERIES
-            && (is_busy || self.related_requests * 4 >= self.unrelated_requests)
+        are_a_service(queries, last - first, self.related_requests * 4 >= self.unrelated_requests)
     }
 
     pub fn is_pipelined(&self) -> bool {

@@ -14,7 +14,7 @@ pub use self::cpus::Cpus;
 use self::logs::LogSurvey;
 pub(super) use self::logs::{Log, is_durable, is_soon_after};
 use super::queries::{Conversations, Meaning};
-use crate::{Chunk, FileId, Header, RecordedQueries};
+use crate::{Chunk, FileId, Header, RecordedQueries, Result, Trace};
 
 /// See the [`Surveyor`].
 #[derive(Clone, Debug, Default)]
@@ -36,6 +36,16 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Reads a whole trace for it.
+    pub fn of(trace: &Trace) -> Result<Self> {
+        let mut surveyor = Surveyor::new(trace.header());
+        let mut reader = trace.reader().with_wake_ups();
+        while let Some(chunk) = reader.next_chunk()? {
+            surveyor.take(&chunk);
+        }
+        Ok(surveyor.finish())
+    }
+
     /// How many logs were in use at once.
     pub fn lanes(&self) -> usize {
         self.logs.values().map(|log| log.lane + 1).max().unwrap_or(0)

@@ -317,7 +317,8 @@ impl Server {
         }
     }
 
-    pub fn answer(&mut self, scene: &mut Scene, connection: ConnectionId, work: Work) {
+    pub fn answer(&mut self, scene: &mut Scene, query: &Query, work: Work) {
+        let &Query { connection, overlaps, .. } = query;
         let now = scene.now;
         self.turn_to(scene, connection, Work::default());
         let is_served = self.served_by(scene.thread).is_some();
@@ -360,8 +361,8 @@ impl Server {
             Self::await_vacancy(scene, connection, open.arrival, holder, &mut awaited);
         }
         let cpu_ns = std::mem::take(&mut open.work).cpu_ns.saturating_add(work.cpu_ns);
-        let node =
-            scene.add(Kind::Answer, Some(connection), now, &awaited, Work { cpu_ns, ..work });
+        let kind = Kind::Answer { counts: !overlaps };
+        let node = scene.add(kind, Some(connection), now, &awaited, Work { cpu_ns, ..work });
         if let Some(call) = obstacle {
             scene.held.obstruct(call.as_obstacle(node.request, now - call.end.time));
         }
