@@ -8,7 +8,10 @@ use crate::{NoteKind, Recorded, RecordedQueries};
 const PACED: f64 = 1.02;
 const ONE_THREAD: f64 = 1.06;
 const SEVERAL_THREADS: f64 = 1.12;
-const P99: f64 = 1.12;
+const P99_BELOW: f64 = 1.08;
+/// More, and a time besides, since clients also wait for the network and for their own CPUs.
+const P99_ABOVE: f64 = 1.2;
+const CLIENT_NS: f64 = 200_000.0;
 /// A tail lingers if it is this many times what the p50's fall would make it.
 const LINGERING: f64 = 1.5;
 /// For each thing that the trace lacks.
@@ -70,19 +73,20 @@ impl Basis<'_> {
     fn p99_in_step(&self, queries: &Queries) -> Option<f64> {
         let before = self.recorded.queries?;
         let change = queries.latency.quantile(0.5)? as f64 / before.p50_ns.max(1) as f64;
-        (change < 1.0 / P99).then_some(before.p99_ns as f64 * change)
+        (change < 1.0 / P99_BELOW).then_some(before.p99_ns as f64 * change)
     }
 
     pub fn of_p99(&self, queries: &Queries) -> Option<Range> {
         let at = |share: f64| Some(queries.latency.quantile(share)? as f64);
         let p99 = at(0.99)?;
-        let [mut low, mut high] = around([p99; 2], self.allowance(P99));
+        let mut low = p99 / self.allowance(P99_BELOW);
+        let mut high = p99 * self.allowance(P99_ABOVE) + CLIENT_NS;
         // Another run's hundredth slowest would be one of these.
         let spread = (0.99 * 0.01 / queries.count() as f64).sqrt();
         low = low.min(at(0.99 - spread)?);
         high = high.max(at(0.99 + spread)?);
         if let Some(in_step) = self.p99_in_step(queries).filter(|own| own * LINGERING < p99) {
-            low = low.min(in_step / P99);
+            low = low.min(in_step / P99_BELOW);
         }
         for kind in self.notes() {
             match kind {

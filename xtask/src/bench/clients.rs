@@ -11,9 +11,11 @@ use super::protocols::{Connection, KEYS, Protocol};
 /// Each connection makes `writes`, at random times within `span`, and never before its last was answered.
 /// With no span they go flat out. Prints what they saw, under the keys of `iotape stats`.
 pub fn run(protocol: Protocol, connections: u64, writes: u32, span: Duration) -> Result<()> {
+    // A trace has the logins too.
+    let first = Instant::now();
     let open = |_| Connection::open(protocol, ADDRESS);
     let opened = (0..connections).map(open).collect::<Result<Vec<_>>>()?;
-    let start = Instant::now() + Duration::from_millis(20);
+    let start = Instant::now();
     let threads = Vec::from_iter(opened.into_iter().zip(0..).map(|(connection, seed)| {
         std::thread::spawn(move || work(connection, seed, writes, start, span))
     }));
@@ -21,8 +23,7 @@ pub fn run(protocol: Protocol, connections: u64, writes: u32, span: Duration) ->
     for thread in threads {
         round_trips.extend(thread.join().ok().context("a client panicked")??);
     }
-    let first = round_trips.iter().map(|[sent, _]| *sent).min().context("no queries")?;
-    let last = round_trips.iter().map(|[_, answered]| *answered).fold(first, Instant::max);
+    let last = round_trips.iter().map(|[_, answered]| *answered).max().context("no queries")?;
     let mut latencies =
         Vec::from_iter(round_trips.iter().map(|[sent, answered]| *answered - *sent));
     latencies.sort();

@@ -37,7 +37,7 @@ const CHANGES: [(Disk, Disk); 5] =
 const QUICK_CHANGES: [(Disk, Disk); 3] = [(FAST, QUICK), (QUICK, OWN), (OWN, OWN)];
 
 /// Those that are moved to the quick disks too come first.
-const WITH_QUICK_CHANGES: usize = 8;
+const WITH_QUICK_CHANGES: usize = 7;
 const APPLICATIONS: [(&str, Application); 19] = [
     ("postgres-paced", |bench, folder| servers::postgres(bench, folder, "postgres", PACED)),
     ("postgres-flat", |bench, folder| servers::postgres(bench, folder, "postgres", FLAT_OUT)),

@@ -17,7 +17,7 @@ pub const PACKAGES: &str = "etcd-server ethtool iproute2 redis-server";
 pub type Load = &'static str;
 
 /// A hundred writes a second, whatever the server does.
-pub const PACED: Load = "16 40 6400";
+pub const PACED: Load = "16 35 5600";
 /// Each client asks again as soon as it is answered.
 pub const FLAT_OUT: Load = "16 120 0";
 
