@@ -115,12 +115,15 @@ impl Trial<'_> {
     }
 
     fn run_untraced(&self, job: &Job) -> Result<Value> {
-        let run = self.bench.run(&job.command)?;
         if job.network.is_some() {
-            run.json()
-        } else {
-            Ok(json!({ "duration_ns": run.seconds * 1e9 }))
+            return self.bench.run(&job.command)?.json();
         }
+        // Timed from inside, since forking this process and its model disk takes a tenth of a second.
+        let script =
+            r#"began=${EPOCHREALTIME/./}; "$@" >&2; echo $((${EPOCHREALTIME/./} - began))"#;
+        let printed =
+            self.bench.run(&format!("env LC_ALL=C bash -ec '{script}' - {}", job.command))?.out;
+        Ok(json!({ "duration_ns": printed.trim().parse::<u64>()? * 1000 }))
     }
 
     /// Runs the application on disks that share a folder.
