@@ -55,14 +55,15 @@ pub fn comparison(baseline: (&str, &str), candidates: &[((&str, &str), &Comparis
                 BODY,
             );
         }
-        let emulated = comparison
-            .emulated
-            .then(|| "the CPU was emulated: these times do not predict hardware".to_owned());
-        for warning in emulated.iter().chain(&comparison.warnings) {
+        let warnings = comparison.warnings.iter().map(String::as_str);
+        for warning in comparison.clock_caveat().into_iter().chain(warnings) {
             y = canvas.paragraph((MARGIN, y), INNER, &format!("▲ {warning}"), BODY.colored(ALARM));
         }
         if !comparison.figures.is_empty() {
             y = ratios(&canvas, y + 10.0, comparison);
+            if let Some(breakdown) = &comparison.breakdown {
+                y = crate::breakdown::draw(&canvas, y + 10.0, INNER, breakdown);
+            }
             y = runs(&canvas, y + 10.0, comparison, colors);
         }
         y += 16.0;
@@ -152,6 +153,7 @@ fn runs(canvas: &Canvas, top: f32, comparison: &Comparison, colors: [Color; 2]) 
         let sides = [&row.baseline_runs, &row.candidate_runs];
         let unit = match row.figure {
             Figure::P50 | Figure::P99 | Figure::P999 | Figure::Cpu | Figure::GuestCpu => Unit::Time,
+            Figure::QueryP50 | Figure::QueryP99 => Unit::Time,
             Figure::BytesRead | Figure::BytesWritten => Unit::Bytes,
             _ => Unit::Count,
         };

@@ -14,6 +14,7 @@
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
 mod axis;
+mod breakdown;
 mod canvas;
 mod color;
 mod comparison;

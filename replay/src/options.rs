@@ -267,8 +267,10 @@ pub struct Options {
     /// Whether to measure CPU with a cycle soaker too.
     pub soak: bool,
     /// Whether to count the whole machine's CPU time and context switches too. It suits a guest.
-    #[serde(default)]
     pub whole_machine: bool,
+    /// Whether the trace is read before the run and the result written after it, so that the replayer takes
+    /// nothing from a machine's only CPU. Memory then grows with the trace, and `timer` has no effect.
+    pub in_memory: bool,
 }
 
 impl Default for Options {
@@ -292,6 +294,7 @@ impl Default for Options {
             timeout: Duration::from_secs(60),
             soak: false,
             whole_machine: false,
+            in_memory: false,
         }
     }
 }

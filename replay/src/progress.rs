@@ -20,6 +20,15 @@ pub enum Progress {
         /// Requests in all.
         total: u64,
     },
+    /// With [`in_memory`](crate::Options::in_memory): the part that counts is about to begin.
+    Began,
+    /// Likewise: a request has been in flight for over a second.
+    Stalled {
+        /// For how long in all that has been so.
+        total_ns: u64,
+    },
+    /// Likewise: the last request has ended, and the result is yet to be written.
+    Drained,
 }
 
 /// How a run ended. Its figures are in the trace that it wrote.

@@ -102,6 +102,13 @@ impl Replayer {
             .min(self.placement.fold.map_or(u64::MAX, |fold| fold.saturating_add(longest)))
     }
 
+    /// The bytes of its files that hold data at the start, or are written to. Nothing is created.
+    pub fn data_bytes(&self) -> Result<u64, Error> {
+        let mut layout = Layout::new(&self.usage, &self.placement)?;
+        layout.measure(&self.trace, &self.usage)?;
+        Ok(layout.bytes_to_fill().saturating_add(layout.bytes_added()))
+    }
+
     /// How many requests the trace has.
     pub fn requests(&self) -> u64 {
         self.usage.requests

@@ -1,7 +1,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use iotape_traces::compare::{Baseline, Comparison, Difference, Figure, Options, Side, Verdict};
+use iotape_traces::compare::{
+    Baseline, Breakdown, Comparison, Difference, Figure, Options, Side, Verdict,
+};
 use iotape_traces::stats::Analysis;
 use iotape_traces::text::{count, number};
 
@@ -47,7 +49,7 @@ pub struct Rules {
     /// The figures that decide [default: the queries' p50 and p99 if there are any; otherwise p50 and p99 of each operation and, in a closed loop, throughput]
     #[arg(long, value_delimiter = ',', value_parser = units::one_of(Figure::ALL, Figure::name), value_name = "FIGURES")]
     by: Option<Vec<Figure>>,
-    /// Judge by times even where the CPU was emulated, and they say little of real hardware
+    /// Judge by times even where an emulated CPU had a real clock, and they say little of hardware
     #[arg(long)]
     times: bool,
 }
@@ -171,10 +173,35 @@ pub fn say_comparison(sides: [(&str, &str); 2], comparison: &Comparison) -> Resu
     say("")?;
     say_table(&rows)?;
     say("")?;
-    if comparison.emulated {
-        say(
-            "emulated: these times do not predict hardware; counts, errors and stalls still mean something",
-        )?;
+    if let Some(breakdown) = &comparison.breakdown {
+        say_breakdown(breakdown)?;
+    }
+    if let Some(caveat) = comparison.clock_caveat() {
+        say(caveat)?;
     }
     say(format!("{}: {}", comparison.verdict.name(), comparison.reason))
+}
+
+fn say_breakdown(breakdown: &Breakdown) -> Result<()> {
+    let mut rows = Vec::new();
+    for (heading, changes) in breakdown.highlights() {
+        if changes.is_empty() {
+            continue;
+        }
+        rows.push(row([
+            &format!("time a request, by {heading}"),
+            "baseline",
+            "candidate",
+            "change",
+        ]));
+        for change in changes {
+            let name = match change.remark() {
+                remark if remark.is_empty() => change.name.clone(),
+                remark => format!("{} ({remark})", change.name),
+            };
+            rows.push(Vec::from_iter([name].into_iter().chain(breakdown.shown(change))));
+        }
+        rows.push(Vec::new());
+    }
+    say_table(&rows)
 }

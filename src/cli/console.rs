@@ -123,7 +123,8 @@ pub fn watcher() -> Result<Watcher> {
             let left = told_at.mul_f64((step.total - step.done) as f64 / step.done as f64);
             tell(format!("run {} of {}, about {} left", step.done + 1, step.total, span(left)));
         }
-    }))
+    })
+    .with_notices(|sentence| tell(sentence)))
 }
 
 pub fn span(duration: Duration) -> String {

@@ -108,6 +108,7 @@ fn of_replay(error: &replay::Error) -> Option<&'static str> {
 }
 
 fn of_lab(error: &lab::Error) -> Option<&'static str> {
+    use lab::CountingFlaw;
     use lab::Error::*;
     use lab::HeadroomFlaw as Flaw;
     Some(match error {
@@ -125,6 +126,12 @@ fn of_lab(error: &lab::Error) -> Option<&'static str> {
         NoImage(_) | NoModules(_) => "--kernel and --modules",
         WrongProcessor { .. } => "--binary",
         GuestDisk(_) => "--fold",
+        LatencyOfRealDisk => "--disk-latency, --disk null_blk and --clock counted",
+        Counting(CountingFlaw::Host) => "--clock and --host",
+        Counting(CountingFlaw::SeveralCpus) => "--clock and --cpus",
+        Counting(CountingFlaw::Throttled) => "--clock, --disk-iops and --disk-latency",
+        Counting(CountingFlaw::NoNullBlk(_)) => "--modules and --clock real",
+        Counting(CountingFlaw::TooLarge { .. }) => "--fold, --memory and --clock real",
         _ => return None,
     })
 }

@@ -2,10 +2,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use clap::parser::ValueSource;
 use iotape::lab::guest::{Disk, Machine};
-use iotape::lab::kernels::{Contender, Testbed, Trial};
+use iotape::lab::kernels::{Clock, Contender, Testbed, Trial};
 use iotape_replay::Timer;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::compare::{Rules, exit_code, say_comparison};
 use crate::console::{self, say, tell, warn};
@@ -15,6 +16,7 @@ use crate::{figures, picture, units};
 
 pub const EXAMPLES: &str =
     "iotape kernels db.iotape --kernel linux-6.1.deb --kernel bzImage --runs auto -o out
+iotape kernels db.iotape --kernel old.deb --kernel new.deb --clock counted --threshold 2%
 iotape kernels db.iotape --kernel old.deb --kernel new.deb --disk xfs --disk-iops 1000
 iotape kernels db.iotape --host old-box --host new-box --dir /mnt/test -o out";
 
@@ -34,7 +36,7 @@ pub struct Args {
     /// The folder for the picture, the traces and the console logs
     #[arg(short, long, default_value = "iotape-kernels", value_name = "DIR")]
     output: PathBuf,
-    /// How often to run each candidate, or `auto` to go on until there is a verdict
+    /// How often to run each candidate, or `auto` to go on until there is a verdict. Without it, the counted clock stops at five if they give one
     #[arg(long, default_value = "10", value_name = "N|auto", value_parser = units::runs)]
     runs: units::Runs,
     /// The longest that --runs auto may take [default: 5m]
@@ -64,13 +66,19 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Guests")]
 struct Guests {
+    /// `counted` makes a guest's time its instructions and its disk's latency, so that it repeats on any machine; `auto` is that where the CPU is emulated
+    #[arg(long, default_value = "auto", value_parser = units::one_of(Clock::ALL, Clock::name))]
+    clock: Clock,
+    /// Under the counted clock, replay all of a long trace, and not a stretch that is like the whole
+    #[arg(long)]
+    whole: bool,
     /// A folder or package with modules of the --kernel before it; give as many as it has
     #[arg(long, value_name = "DIR|PACKAGE")]
     modules: Vec<PathBuf>,
     /// The guest disk's file system; `raw` has none, and `null_blk` is a pretend disk with a fixed latency
     #[arg(long, default_value = "ext4", value_parser = ["ext4", "xfs", "btrfs", "raw", "null_blk"])]
     disk: String,
-    /// null_blk's latency; give it once, or once for each kernel [default: 100us]
+    /// The latency of null_blk, and of any disk under the counted clock; give it once, or once for each kernel [default: 100us, and 20us for the others]
     #[arg(long, value_parser = units::duration, value_name = "TIME")]
     disk_latency: Vec<Duration>,
     /// Limit the guest's disk to this many requests a second
@@ -113,20 +121,20 @@ impl Args {
     fn machine(&self, index: usize) -> Result<Machine> {
         let guests = &self.guests;
         let mut machine = Machine::default();
-        machine.disk = match (
-            guests.disk.as_str(),
-            for_kernel("--disk-latency", &guests.disk_latency, index, self.kernel.len())?,
-        ) {
-            ("null_blk", _) if guests.disk_iops.is_some() => bail!(
+        let latency = for_kernel("--disk-latency", &guests.disk_latency, index, self.kernel.len())?;
+        machine.disk = match guests.disk.as_str() {
+            "null_blk" if guests.disk_iops.is_some() => bail!(
                 "--disk-iops throttles QEMU's disk, which --disk null_blk does not use; drop one"
             ),
-            ("null_blk", latency) => Disk::NullBlk(latency.unwrap_or(Duration::from_micros(100))),
-            (_, Some(_)) => bail!("--disk-latency needs --disk null_blk"),
-            ("xfs", _) => Disk::Xfs,
-            ("btrfs", _) => Disk::Btrfs,
-            ("raw", _) => Disk::Raw,
+            "null_blk" => Disk::NullBlk(latency.unwrap_or(Duration::from_micros(100))),
+            "xfs" => Disk::Xfs,
+            "btrfs" => Disk::Btrfs,
+            "raw" => Disk::Raw,
             _ => Disk::Ext4,
         };
+        if guests.disk != "null_blk" {
+            machine.disk_latency = latency;
+        }
         machine.append =
             for_kernel("--append", &guests.append, index, self.kernel.len())?.unwrap_or_default();
         if let Some(name) = for_kernel("--scheduler", &guests.scheduler, index, self.kernel.len())?
@@ -167,6 +175,16 @@ impl Args {
     }
 }
 
+fn as_json(contender: &Contender) -> Result<Value> {
+    let mut object = serde_json::to_value(contender)?;
+    let breakdown = contender.comparison.as_ref().and_then(|own| own.breakdown.clone());
+    let breakdown = breakdown.unwrap_or_default();
+    object["parts"] = json!(breakdown.parts);
+    object["subsystems"] = json!(breakdown.subsystems);
+    object["functions"] = json!(breakdown.functions);
+    Ok(object)
+}
+
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<u8> {
     let executable = args
         .binary
@@ -178,6 +196,9 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<u8> {
     trial.placement = args.files.placement()?;
     trial.observe = args.settings.observe;
     trial.runs = args.runs.0.unwrap_or(1);
+    trial.stops_at_verdict = matches.value_source("runs") == Some(ValueSource::DefaultValue);
+    trial.clock = args.guests.clock;
+    trial.replays_whole = args.guests.whole;
     trial.ssh_config.clone_from(&args.ssh_config);
     trial.compare = args.rules.options();
     trial.budget = args.runs.budget(args.budget)?;
@@ -194,12 +215,6 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<u8> {
         if let Some(folder) = left_behind {
             warn(format!("could not remove {folder} on {name}"));
         }
-    }
-    let emulated_because = contenders.iter().find_map(|own| own.emulated_because.as_ref());
-    if !args.guests.emulate
-        && let Some(reason) = emulated_because
-    {
-        warn(format!("KVM was not used: {reason}"));
     }
     figures::tell_troubles(contenders.iter().flat_map(|contender| &contender.runs));
     let descriptions: Vec<_> = contenders
@@ -242,9 +257,14 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<u8> {
     if args.json {
         let verdict = gravest.map(|gravest| gravest.verdict);
         let decided_by = gravest.map(|gravest| &gravest.decided_by);
-        console::say_json(
-            json!({ "verdict": verdict, "decided_by": decided_by, "candidates": contenders }),
-        )?;
+        let candidates = contenders.iter().map(as_json).collect::<Result<Vec<_>>>()?;
+        console::say_json(json!({
+            "verdict": verdict,
+            "decided_by": decided_by,
+            "clock": outcome.clock,
+            "stretch": outcome.stretch,
+            "candidates": candidates,
+        }))?;
     } else if judged.is_empty() {
         figures::say_runs(
             (1..).zip(&contenders[0].runs).map(|(number, run)| (format!("run {number}"), run)),

@@ -1,7 +1,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use iotape_traces::text::plural;
+use iotape_traces::text::{bytes, plural};
 
 use super::guest::processor::Processor;
 
@@ -88,6 +88,12 @@ pub enum Error {
         /// The modules that the kernel refused, if any, in words.
         refusals: String,
     },
+    /// The counted clock cannot be used.
+    #[error(transparent)]
+    Counting(#[from] CountingFlaw),
+    /// A disk was given a latency that it cannot have.
+    #[error("only null_blk, or a disk under the counted clock, has a set latency")]
+    LatencyOfRealDisk,
     /// A program that was needed failed, as described.
     #[error("{0}")]
     Program(String),
@@ -102,6 +108,30 @@ pub enum Error {
         /// What the system said.
         cause: io::Error,
     },
+}
+
+/// Why a trial cannot have the counted clock.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each has its message")]
+pub enum CountingFlaw {
+    #[error("a host has only its real clock")]
+    Host,
+    #[error("the counted clock has one CPU")]
+    SeveralCpus,
+    #[error("the counted clock's disk has a latency, and cannot be throttled")]
+    Throttled,
+    #[error(
+        "{0:?} has no null_blk, which the counted clock needs for its disk; build it with CONFIG_BLK_DEV_NULL_BLK, give its modules too, or use the real clock"
+    )]
+    NoNullBlk(PathBuf),
+    #[error(
+        "the counted clock keeps its disk in memory, so this trace needs a guest of {}, and {} {}; fold its offsets into less, or use the real clock",
+        bytes(*needed),
+        if *is_given { "the guest was given" } else { "this machine has free only" },
+        bytes(*there_is)
+    )]
+    TooLarge { needed: u64, there_is: u64, is_given: bool },
 }
 
 /// Why a search for headroom cannot be made.

@@ -19,6 +19,20 @@ pub enum FailureKind {
     Connection,
     /// It lacks a driver or the mechanism, or the replay was refused.
     Error,
+    /// Its requests took seconds each, so that the replay was cut short.
+    Stall,
+}
+
+impl FailureKind {
+    /// What a verdict is said to be decided by, if this is the kernel's own fault.
+    pub(super) fn as_regression(self) -> Option<&'static str> {
+        match self {
+            Self::Panic => Some("panic"),
+            Self::Hang => Some("hang"),
+            Self::Stall => Some("stall"),
+            Self::NoBoot | Self::Connection | Self::Error => None,
+        }
+    }
 }
 
 /// Why a candidate has fewer runs than were asked for.
@@ -43,7 +57,7 @@ impl Failure {
 
 impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let what = ["did not boot", "panicked", "hung", "lost its connection", "failed"]
+        let what = ["did not boot", "panicked", "hung", "lost its connection", "failed", "stalled"]
             [self.kind as usize];
         write!(
             f,

@@ -82,11 +82,9 @@ impl<'a> Host<'a> {
         if let Some(stuck) = said(&said_in_run).find_map(|status| status.strip_prefix("hung ")) {
             return Err(Failure::new(FailureKind::Hang, stuck.into(), true));
         }
+        let there = protocol::result(1);
         let mut fetched = self.run(
-            &format!(
-                "cd {} && printf '{SAYS}\\n' && cat result.iotape && rm result.iotape",
-                self.folder
-            ),
+            &format!("cd {} && printf '{SAYS}\\n' && cat {there} && rm {there}", self.folder),
             None,
         )?;
         let (mut start, output) = (Vec::new(), Output::create(result, privacy).map_err(local)?);

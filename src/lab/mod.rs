@@ -22,7 +22,7 @@ mod turns;
 mod watcher;
 
 use error::cannot;
-pub use error::{Error, HeadroomFlaw, Result};
+pub use error::{CountingFlaw, Error, HeadroomFlaw, Result};
 pub use experiment::{Candidate, Experiment};
 pub use output::Output;
 pub use runs::{RunFolder, replay_into};

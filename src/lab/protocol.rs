@@ -13,11 +13,21 @@ pub const PING: &str = "--as-ping";
 /// Lines that start with this tell the near end how things stand.
 pub const SAYS: &str = "iotape-agent: ";
 
-/// One run to make.
+/// What an agent under the counted clock names its kernel's symbols.
+pub const SYMBOLS: &str = "kallsyms";
+
+/// Where an agent leaves the result of a run, counted from 1.
+pub fn result(run: u32) -> String {
+    format!("result-{run}")
+}
+
+/// The runs to make.
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     pub trace: PathBuf,
-    pub result: PathBuf,
+    pub runs: u32,
+    /// Whether the machine's clock counts instructions.
+    pub is_counted: bool,
     pub options: Options,
     pub placement: Placement,
     pub observe: bool,

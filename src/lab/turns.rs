@@ -9,6 +9,7 @@ pub(super) struct Turns {
     runs: u32,
     /// With this, rounds go on until a verdict.
     budget: Option<Duration>,
+    most: u32,
     began: Instant,
     next_look: u32,
     /// The present round, from 1.
@@ -17,7 +18,12 @@ pub(super) struct Turns {
 
 impl Turns {
     pub fn new(runs: u32, budget: Option<Duration>) -> Self {
-        Self { runs, budget, began: Instant::now(), next_look: 1, round: 0 }
+        Self { runs, budget, most: MOST_ROUNDS, began: Instant::now(), next_look: 1, round: 0 }
+    }
+
+    /// Rounds go on until a verdict, and there are at most this many.
+    pub fn up_to(most: u32, budget: Duration) -> Self {
+        Self { most, ..Self::new(most, Some(budget)) }
     }
 
     /// Begins another round, unless it would end after the budget, or `is_open` says there is a verdict.
@@ -36,7 +42,7 @@ impl Turns {
     pub fn expected(&self) -> u32 {
         let Some(budget) = self.budget else { return self.runs };
         let each = self.began.elapsed().as_secs_f64() / f64::from(self.round.max(1));
-        ((budget.as_secs_f64() / each.max(1e-3)) as u32).min(MOST_ROUNDS)
+        ((budget.as_secs_f64() / each.max(1e-3)) as u32).min(self.most)
     }
 
     /// The order of this round, in which no candidate always follows the same one.

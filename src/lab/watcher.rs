@@ -20,6 +20,7 @@ pub struct Step {
 pub struct Watcher {
     pub(super) stop: Arc<AtomicBool>,
     report: Arc<dyn Fn(Step) + Send + Sync>,
+    notify: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
 impl Default for Watcher {
@@ -31,7 +32,16 @@ impl Default for Watcher {
 impl Watcher {
     /// Setting `stop` ends the experiment. `report` is called before each run.
     pub fn new(stop: Arc<AtomicBool>, report: impl Fn(Step) + Send + Sync + 'static) -> Self {
-        Self { stop, report: Arc::new(report) }
+        Self { stop, report: Arc::new(report), notify: Arc::new(|_| {}) }
+    }
+
+    /// Has `notify` told, in a sentence, of what an experiment is about to do.
+    pub fn with_notices(self, notify: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { notify: Arc::new(notify), ..self }
+    }
+
+    pub(super) fn notify(&self, sentence: &str) {
+        (self.notify)(sentence);
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -95,6 +95,7 @@ fn host(host: Host) -> Host {
         cpu: host.cpu,
         cpus: host.cpus,
         emulated: host.emulated,
+        counted: host.counted,
         devices: host.devices.into_iter().map(device).collect(),
     }
 }

@@ -56,7 +56,7 @@ impl Collector {
 
     /// Passes on every request submitted up to `horizon`, a time that has already come.
     pub fn collect(&mut self, run: &Run, horizon: u64, sink: &mut impl Sink) -> Result<()> {
-        self.counters = *run.state.reapers.lock();
+        self.counters = run.counters();
         let taken = run.state.taken.load(Ordering::Relaxed);
         let (late, waits) = &mut self.spare;
         for (inflow, post) in self.inflows.iter_mut().zip(&run.posts) {
@@ -70,7 +70,6 @@ impl Collector {
             }
             std::mem::swap(late, &mut journal.late);
             std::mem::swap(waits, &mut journal.waits);
-            self.counters = self.counters.combine(journal.counters, u64::wrapping_add);
             drop(journal);
             for update in late.drain(..) {
                 inflow.update(update, sink)?;

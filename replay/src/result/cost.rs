@@ -23,6 +23,8 @@ pub struct Meter {
     warm: Reading,
     /// When the warm-up ended, if the whole machine is counted.
     machine: Option<MachineReading>,
+    /// The same two once the last request had ended.
+    end: Option<(Reading, Option<MachineReading>)>,
 }
 
 impl Meter {
@@ -30,7 +32,7 @@ impl Meter {
         let accountant = Accountant::new(bookkeepers);
         let (start, warm) = Default::default();
         let machine = whole_machine.then(MachineReading::now).flatten();
-        let mut meter = Self { accountant, soaker, start, warm, machine };
+        let mut meter = Self { accountant, soaker, start, warm, machine, end: None };
         meter.end_warmup(Counters::default());
         meter.start = meter.warm;
         meter
@@ -61,8 +63,17 @@ impl Meter {
         sample
     }
 
+    /// Leaves out all that comes later.
+    pub fn stop(&mut self, counters: Counters) {
+        self.end = Some(self.read_all(counters));
+    }
+
+    fn read_all(&mut self, counters: Counters) -> (Reading, Option<MachineReading>) {
+        (self.read(counters), self.machine.and_then(|_| MachineReading::now()))
+    }
+
     pub fn finish(mut self, counters: Counters, knows_syscalls: bool) -> Cost {
-        let now = self.read(counters);
+        let (now, machine) = self.end.unwrap_or_else(|| self.read_all(counters));
         let usage = now.usage.less(self.warm.usage);
         let counters = counters.combine(self.warm.counters, u64::saturating_sub);
         let mut cost = Cost::default();
@@ -73,7 +84,7 @@ impl Meter {
         cost.bookkeeping_ns = now.bookkeeping_ns.saturating_sub(self.warm.bookkeeping_ns);
         cost.steal_ns = now.steal_ns.saturating_sub(self.warm.steal_ns);
         cost.blocked_share = counters.blocked_share();
-        cost.machine = self.machine.and_then(|warm| Some(MachineReading::now()?.since(warm)));
+        cost.machine = machine.zip(self.machine).map(|(end, warm)| end.since(warm));
         cost.soak = self.soaker.map(Soaker::finish).map(|mut soak| {
             soak.lost_ns = soak.lost_ns.saturating_sub(cost.bookkeeping_ns);
             soak

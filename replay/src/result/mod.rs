@@ -7,4 +7,5 @@ pub mod description;
 mod idleness;
 pub mod recorder;
 pub mod soaker;
+mod standby;
 mod whole_machine;

@@ -16,6 +16,7 @@ use super::collector::Collector;
 use super::cost::Meter;
 use super::idleness::Idleness;
 use super::soaker::Soaker;
+use super::standby::{SETTLING_NS, stand_by};
 use crate::Error;
 use crate::clock::{Clock, Monotonic, monotonic_ns, nanoseconds};
 use crate::error::Doing;
@@ -55,6 +56,7 @@ impl Recorder<'_> {
             let _shield = SignalShield::raise();
             let soaker = self.feeder.options.soak.then(Soaker::start).transpose()?;
             let (tell, told) = mpsc::channel();
+            let (_keeps_reader, kept) = mpsc::channel::<()>();
             let read = move || {
                 let _ = tell.send(tid());
                 let fed = catch_unwind(AssertUnwindSafe(|| self.feeder.feed(run, inboxes)));
@@ -63,9 +65,7 @@ impl Recorder<'_> {
                 tally.get_or_init(|| fed.unwrap_or_default());
                 run.wake_all_workers();
                 // Its CPU time can be read, and left out, only while it lives.
-                while !run.is_over() {
-                    thread::sleep(Duration::from_millis(20));
-                }
+                let _ = kept.recv();
             };
             thread::Builder::new()
                 .name("iotape-reader".into())
@@ -97,7 +97,9 @@ impl Recorder<'_> {
         }
         header.started_unix_ns =
             std::time::UNIX_EPOCH.elapsed().ok().map(|elapsed| elapsed.as_nanos() as u64);
-        let origin = monotonic_ns() + WAKING_NS * (run.posts.len() as u64).saturating_sub(64);
+        let origin = monotonic_ns()
+            + WAKING_NS * (run.posts.len() as u64).saturating_sub(64)
+            + if run.is_in_memory { SETTLING_NS } else { 0 };
         header.started_monotonic_ns = Some(origin);
         let clock = Monotonic { origin, skipped_ns: &run.state.skipped_ns };
         run.state.origin.get_or_init(|| origin);
@@ -111,6 +113,11 @@ impl Recorder<'_> {
         let mut idleness = Idleness::default();
         let mut sampled_at = 0;
         let mut is_warm = warmup_ns == 0;
+        if run.is_in_memory {
+            let timeout_ns = nanoseconds(self.feeder.options.timeout);
+            stand_by(run, clock, &mut meter, monitor, warmup_ns, timeout_ns, total);
+            is_warm = clock.now() >= warmup_ns;
+        }
         loop {
             let is_last = run.is_drained() || run.is_over() || !outcome.stuck.is_empty();
             let now = clock.now();

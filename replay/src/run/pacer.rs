@@ -10,6 +10,8 @@ use crate::plan::schedule::{LEAD_NS, Timing};
 const LATE_NS: u64 = 1_000_000;
 const MARGIN_STEP_NS: u64 = 100;
 const MARGIN_LIMITS_NS: (u64, u64) = (2_000, 200_000);
+/// A little more than it takes to go to sleep and wake again.
+const STEADY_MARGIN_NS: u64 = 12_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Turn {
@@ -51,6 +53,7 @@ pub struct Pacer {
     blame: Blame,
     /// How early to wake, and spin: about the 95th percentile of how late sleeps end.
     margin: Option<u64>,
+    margin_limits: (u64, u64),
 }
 
 impl Pacer {
@@ -63,6 +66,16 @@ impl Pacer {
             free_at: LEAD_NS,
             blame: Blame::Replayer,
             margin,
+            margin_limits: MARGIN_LIMITS_NS,
+        }
+    }
+
+    /// For threads that share one CPU, where a margin that grew with their lateness would add to it.
+    pub fn steady() -> Self {
+        Self {
+            margin: Some(STEADY_MARGIN_NS),
+            margin_limits: (STEADY_MARGIN_NS, STEADY_MARGIN_NS),
+            ..Self::new(Timer::Precise)
         }
     }
 
@@ -162,7 +175,7 @@ impl Pacer {
             } else {
                 *margin - MARGIN_STEP_NS
             };
-            *margin = moved.clamp(MARGIN_LIMITS_NS.0, MARGIN_LIMITS_NS.1);
+            *margin = moved.clamp(self.margin_limits.0, self.margin_limits.1);
         }
     }
 }

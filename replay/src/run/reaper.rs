@@ -13,8 +13,6 @@ use crate::clock::{Clock, NEVER, nanoseconds, take_syscalls};
 use crate::error::Doing;
 use crate::mechanism::Completion;
 
-/// The longest that a thread waits without looking whether the run is over.
-pub const PATIENCE_NS: u64 = 50_000_000;
 /// Asking the kernel whether a wait really slept costs two system calls, so only some are asked.
 const WATCH_ONE_IN: u64 = 13;
 
@@ -97,7 +95,7 @@ impl<'a> Reaper<'a> {
         let room = most.saturating_sub(self.done.len()).min(self.left_behind.len());
         self.done.extend(self.left_behind.drain(..room));
         let before = self.done.len();
-        let timeout = deadline.min(closes).min(now + PATIENCE_NS).saturating_sub(now);
+        let timeout = deadline.min(closes).min(now + self.run.patience_ns).saturating_sub(now);
         let missing = minimum.saturating_sub(before as u32);
         let timeout = Duration::from_nanos(if missing == 0 { 0 } else { timeout });
         let may_sleep = !timeout.is_zero() && !self.slot.queue.spins() && !self.run.is_null;
@@ -137,7 +135,7 @@ impl<'a> Reaper<'a> {
         let now = clock.now();
         let mut counters = Counters::default();
         if self.slot.in_flight() == 0 && self.slot.queue.spins() {
-            clock.sleep_until(now + PATIENCE_NS);
+            clock.sleep_until(now + self.run.patience_ns);
         } else {
             self.reap(clock, now, NEVER, u64::MAX, &mut counters)?;
         }

@@ -14,9 +14,11 @@ use super::cue::{Marks, Waiter};
 use super::descriptors::{Descriptors, Hold};
 use super::expected::{Expected, Shortfalls};
 use super::journal::{Counters, Journal};
+use super::pacer::Pacer;
 use super::points::Points;
 use super::processors::Processors;
 use crate::buffers::{Arena, Vectors};
+use crate::clock::Spinning;
 use crate::mechanism::Queue;
 use crate::plan::assignment::{Assignment, QueuePlan};
 use crate::plan::usage::Usage;
@@ -118,7 +120,10 @@ pub struct Run {
     /// If the application could run short of them.
     pub processors: Option<Arc<Processors>>,
     pub policy: Arc<dyn Policy>,
-    pub timer: Timer,
+    timer: Timer,
+    pub is_in_memory: bool,
+    /// The longest that a thread waits for completions without looking whether the run is over.
+    pub patience_ns: u64,
     /// Whether even synchronous calls are only pretended.
     pub is_null: bool,
     pub sync_reads: Arena,
@@ -210,6 +215,9 @@ impl Run {
             processors,
             policy,
             timer: options.timer,
+            is_in_memory: options.in_memory,
+            // A short one would hide a wake-up that the kernel has lost.
+            patience_ns: if options.in_memory { 3_000_000_000 } else { 50_000_000 },
             is_null: options.mechanism == Mechanism::Null,
             sync_reads: Arena::for_reads(
                 sync_read,
@@ -218,8 +226,20 @@ impl Run {
             writes: Arena::for_writes(usage.longest_write + slack, write_spread)?,
             descriptors: Descriptors::default(),
             state: State::default(),
-            lookahead: (2048 * assignment.most_at_once as u64).clamp(LEAST_LOOKAHEAD, 24_576),
+            lookahead: match options.in_memory {
+                true => u32::MAX.into(),
+                false => (2048 * assignment.most_at_once as u64).clamp(LEAST_LOOKAHEAD, 24_576),
+            },
         })
+    }
+
+    pub fn pacer(&self) -> Pacer {
+        if self.is_in_memory { Pacer::steady() } else { Pacer::new(self.timer) }
+    }
+
+    /// For a spin up to a deadline. In memory, that stands for the application's computing, and does not yield.
+    pub fn spinning(&self) -> Option<Spinning> {
+        (!self.is_in_memory).then(Spinning::begin)
     }
 
     /// Only the worker itself calls this. Returns whether anything changed.
@@ -302,6 +322,13 @@ impl Run {
         for slot in &self.slots {
             slot.reaper.ring();
         }
+    }
+
+    /// The workers' and the reapers' totals so far.
+    pub fn counters(&self) -> Counters {
+        let workers = self.posts.iter().map(|post| post.journal.lock().counters);
+        let reapers = *self.state.reapers.lock();
+        workers.fold(reapers, |all, own| all.combine(own, u64::wrapping_add))
     }
 
     pub fn is_over(&self) -> bool {

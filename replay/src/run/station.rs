@@ -11,11 +11,10 @@ use super::job::Job;
 use super::lane::Commit;
 use super::pacer::Pacer;
 use super::points::Points;
-use super::reaper::PATIENCE_NS;
 use super::shared::Run;
 use super::submitter::Submitter;
 use crate::Error;
-use crate::clock::{Clock, NEVER, Spinning};
+use crate::clock::{Clock, NEVER};
 
 pub struct Station<'a, C> {
     run: &'a Run,
@@ -47,13 +46,7 @@ fn merged_writes(commits: &mut [Commit]) -> Vec<Job> {
 
 impl<'a, C: Clock> Station<'a, C> {
     pub fn new(run: &'a Run, post: usize, clock: C) -> Self {
-        Self {
-            run,
-            post,
-            clock,
-            pacer: Pacer::new(run.timer),
-            submitter: Submitter::new(run, post),
-        }
+        Self { run, post, clock, pacer: run.pacer(), submitter: Submitter::new(run, post) }
     }
 
     /// Takes `step`s until the run has no more points.
@@ -69,7 +62,7 @@ impl<'a, C: Clock> Station<'a, C> {
     }
 
     fn sleep(&self, wake_at: u64, deadline: u64) {
-        let wake_at = wake_at.min(self.clock.now() + 20 * PATIENCE_NS);
+        let wake_at = wake_at.min(self.clock.now() + 20 * self.run.patience_ns);
         self.run.posts[self.post].bell.sleep(&self.clock, wake_at, deadline);
     }
 
@@ -98,7 +91,7 @@ impl<'a, C: Clock> Station<'a, C> {
                 self.pacer.woke(planned, self.clock.now());
             }
             Err(deadline) => {
-                let _spinning = Spinning::begin();
+                let _spinning = self.run.spinning();
                 self.submitter.counters.spin_ns += deadline.saturating_sub(now);
                 while self.clock.now() < deadline {
                     self.clock.relax();

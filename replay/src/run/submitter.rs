@@ -12,7 +12,7 @@ use super::job::{Job, Transfer};
 use super::journal::Counters;
 use super::mapped::{FAULT_FAILED, Mapping};
 use super::open_file::OpenFile;
-use super::reaper::{PATIENCE_NS, settle};
+use super::reaper::settle;
 use super::shared::{Ending, Post, Run, Slot, Ticket};
 use crate::Error;
 use crate::buffers::{Arena, Vectors};
@@ -333,7 +333,7 @@ impl<'a> Submitter<'a> {
         let Some(processors) = &self.run.processors else { return };
         let mut left_ns = cpu_ns;
         while left_ns > 0 && !self.run.state.stopping.load(Ordering::Relaxed) {
-            let slice_ns = left_ns.min(PATIENCE_NS);
+            let slice_ns = left_ns.min(self.run.patience_ns);
             self.counters.spin_ns += processors.spend(slice_ns, clock);
             left_ns -= slice_ns;
         }

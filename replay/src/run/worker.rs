@@ -10,11 +10,11 @@ use super::batcher::Batcher;
 use super::cue::Waiter;
 use super::job::Job;
 use super::pacer::{Blame, Pacer, Turn};
-use super::reaper::{PATIENCE_NS, Reaper};
+use super::reaper::Reaper;
 use super::shared::{Run, Slot};
 use super::submitter::Submitter;
 use crate::Error;
-use crate::clock::{Clock, NEVER, Spinning};
+use crate::clock::{Clock, NEVER};
 
 /// A thread that is blocked in the kernel cannot be woken by another, so it looks up this often.
 const GLANCE_NS: u64 = 200_000;
@@ -59,7 +59,7 @@ impl<'a, C: Clock> Worker<'a, C> {
             clock,
             inbox,
             jobs: VecDeque::new(),
-            pacer: Pacer::new(run.timer),
+            pacer: run.pacer(),
             batcher: Batcher::new(&*run.policy),
             submitter: Submitter::new(run, index),
             has_other_queues: run.slots.iter().any(|slot| slot.plan.inline.is_none()),
@@ -288,7 +288,7 @@ impl<'a, C: Clock> Worker<'a, C> {
             return self.spin_until(deadline);
         }
 
-        let wake_at = planned.min(self.now + 20 * PATIENCE_NS);
+        let wake_at = planned.min(self.now + 20 * self.run.patience_ns);
         let glance_at = wake_at.min(self.now + GLANCE_NS);
         let reap_until = if self.another_thread_can_clear(obstacle) { glance_at } else { wake_at };
         // Only time is sure to pass without a completion.
@@ -305,7 +305,7 @@ impl<'a, C: Clock> Worker<'a, C> {
     }
 
     fn spin_until(&mut self, deadline: u64) -> Result<(), Error> {
-        let _spinning = Spinning::begin();
+        let _spinning = self.run.spinning();
         // Time past the deadline is more likely a preemption than spinning.
         self.submitter.counters.spin_ns += deadline.saturating_sub(self.now);
         while self.now < deadline {

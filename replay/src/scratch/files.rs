@@ -15,9 +15,6 @@ use crate::error::Doing;
 use crate::plan::usage::Usage;
 use crate::{Error, Placement};
 
-/// What a file takes beside its data.
-const INODE_BYTES: u64 = 512;
-
 /// How to open a file as the trace did.
 #[derive(Clone, Copy)]
 pub struct Source {
@@ -178,10 +175,7 @@ impl Scratch {
     }
 
     fn check_space(&mut self, dir: &Path) -> Result<(), Error> {
-        let files =
-            self.layout.targets.iter().filter(|target| target.existing.is_none()).count() as u64;
-        let growth = self.layout.bytes_to_grow().saturating_add(self.layout.bytes_into_holes());
-        let growth = growth.saturating_add(files * INODE_BYTES);
+        let growth = self.layout.bytes_added();
         self.bytes_needed = self.layout.bytes_to_fill().saturating_add(growth);
         let needed = if self.spoiled.is_some() { growth } else { self.bytes_needed };
         let space = rustix::fs::statvfs(dir).doing(format_args!("measure the space in {dir:?}"))?;

@@ -14,6 +14,8 @@ use crate::plan::usage::{FileUse, Lane, Usage, did_nothing};
 use crate::{Error, IoMode, Placement};
 
 const MIB: u64 = 1 << 20;
+/// What a file takes beside its data.
+const INODE_BYTES: u64 = 512;
 /// Space is taken in these, and direct writes of this alignment suit any device.
 pub const BLOCK: u64 = 4096;
 
@@ -259,8 +261,15 @@ impl Layout {
         ours.map(|(_, range)| in_blocks(range)).fold(0, u64::saturating_add)
     }
 
+    /// The most that a run adds to that.
+    pub fn bytes_added(&self) -> u64 {
+        let files = self.targets.iter().filter(|target| target.existing.is_none()).count() as u64;
+        let growth = self.bytes_to_grow().saturating_add(self.bytes_into_holes());
+        growth.saturating_add(files * INODE_BYTES)
+    }
+
     /// The most that a run writes into holes.
-    pub fn bytes_into_holes(&self) -> u64 {
+    fn bytes_into_holes(&self) -> u64 {
         let mut holes = vec![0_u64; self.targets.len()];
         for (index, range) in self.touched_with(Content::Hole) {
             holes[index] = holes[index].saturating_add(in_blocks(range));
@@ -269,8 +278,8 @@ impl Layout {
         ours.map(|(target, holes)| holes.min(target.written_within)).fold(0, u64::saturating_add)
     }
 
-    /// The most that a run adds to that.
-    pub fn bytes_to_grow(&self) -> u64 {
+    /// The most that a run writes past the files' ends.
+    fn bytes_to_grow(&self) -> u64 {
         let mut extended = vec![0_u64; self.targets.len()];
         for (index, range) in self.ranges.sorted() {
             let Target { size, peak, .. } = self.targets[index];

@@ -4,6 +4,8 @@ use std::fs::File;
 
 use procfs::{CpuInfo, Current};
 
+use super::processor::Processor;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Accelerator {
     Kvm,
@@ -13,6 +15,15 @@ pub enum Accelerator {
 impl Accelerator {
     pub fn emulator(reason: impl Into<String>) -> Self {
         Self::Emulator { reason: reason.into() }
+    }
+
+    /// The best for a guest with this processor.
+    pub fn best(processor: Processor, must_emulate: bool) -> Self {
+        match must_emulate {
+            true => Self::emulator("emulation was asked for"),
+            false if processor == Processor::OWN => Self::available(),
+            false => Self::emulator(format!("this machine is no {processor}")),
+        }
     }
 
     /// The best that this machine seems to have.

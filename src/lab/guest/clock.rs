@@ -3,6 +3,7 @@
 //! An emulated x86 kernel finds its time-stamp counter's rate by watching a timer for 10 ms. If the
 //! host holds QEMU up just then, the kernel settles on a fraction of the rate, and its clock races.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 /// The boot option that gives Linux, since 5.8, the rate. QEMU passes on this machine's counter.
@@ -35,6 +36,22 @@ pub fn rate_option() -> Option<String> {
 pub fn uptime_ms() -> i64 {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     now.tv_sec * 1000 + now.tv_nsec / 1_000_000
+}
+
+/// In the guest: keeps the CPU busy during `work`. A counted clock leaps while it is idle, and so would
+/// run out the timeouts of a device that the host has yet to serve.
+pub fn held<T>(work: impl FnOnce() -> T) -> T {
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            // On Linux this is the thread's own priority.
+            let _ = rustix::process::setpriority_process(None, 19);
+            while !is_done.load(Ordering::Relaxed) {}
+        });
+        let outcome = work();
+        is_done.store(true, Ordering::Relaxed);
+        outcome
+    })
 }
 
 /// What is wrong, if a guest claims to have been up for longer than its QEMU has run.

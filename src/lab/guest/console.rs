@@ -19,6 +19,8 @@ pub struct Ending {
     pub failure: Option<Failure>,
     /// When its replay sent the first request.
     pub began_replaying: Option<Instant>,
+    /// Whether it got as far as sending its files.
+    pub has_results: bool,
 }
 
 /// Reads the console until the guest is done, dead or silent for `timeout`, copying it to `log`.
@@ -29,6 +31,7 @@ pub fn follow(
     started: Option<Instant>,
     timeout: Duration,
     watcher: &Watcher,
+    on_run: &dyn Fn(),
 ) -> Result<Ending> {
     let (tell, lines) = mpsc::sync_channel(1024);
     std::thread::spawn(move || {
@@ -75,8 +78,18 @@ pub fn follow(
                 has_booted = true;
             }
             Some(("ready", _)) => is_ready = true,
-            Some(("replaying", _)) => ending.began_replaying = Some(Instant::now()),
-            Some(("done", _)) => break,
+            Some(("replaying", _)) => {
+                ending.began_replaying.get_or_insert_with(Instant::now);
+                on_run();
+            }
+            // The guest goes on to send what it has.
+            Some(("stalled", cause)) => {
+                trouble.get_or_insert((FailureKind::Stall, cause.into()));
+            }
+            Some(("done", _)) => {
+                ending.has_results = true;
+                break;
+            }
             Some((word @ ("hung" | "failed"), cause)) => {
                 trouble.get_or_insert((
                     if word == "hung" { FailureKind::Hang } else { FailureKind::Error },

@@ -8,11 +8,13 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
+use procfs::{Current, LoadAverage};
 use rustix::mount::{MountFlags, mount};
 use serde::{Deserialize, Serialize};
 
 use super::clock;
 use super::machine::{DEVICE, Disk};
+use super::memory_disk::MemoryDisk;
 use super::watch::Watch;
 use crate::lab::protocol::say;
 use crate::lab::{Error, Result, cannot};
@@ -26,9 +28,23 @@ pub struct Plan {
     pub cpu_modules: Vec<CpuModule>,
     pub modules: Vec<String>,
     pub disk: Disk,
+    pub memory_disk: Option<MemoryDisk>,
+    pub counts_instructions: bool,
     pub scheduler: Option<String>,
     pub commands: Vec<Vec<String>>,
     pub timeout: Duration,
+}
+
+impl Plan {
+    /// Does something that waits for QEMU's devices.
+    fn with_devices<T>(&self, work: impl FnOnce() -> T) -> T {
+        if self.counts_instructions { clock::held(work) } else { work() }
+    }
+
+    /// A busy second of the counted clock can take the host twenty.
+    fn heartbeat(&self) -> Duration {
+        Duration::from_millis(if self.counts_instructions { 250 } else { 1000 })
+    }
 }
 
 /// A module that is loaded only on some CPUs.
@@ -77,24 +93,14 @@ fn serve() -> Result<()> {
         .map_err(cannot("make folders"))?;
     let plan: Plan = serde_json::from_slice(&fs::read(PLAN).map_err(cannot("read the plan"))?)
         .map_err(cannot("read the plan"))?;
-    let mut refusals = String::new();
-    // A file system picks its checksum routine as it loads, so the CPU's own come first.
-    let cpu = fs::read_to_string("/sys/devices/system/cpu/modalias").unwrap_or_default();
-    let suited = plan.cpu_modules.iter().filter(|module| module.suits(cpu.trim()));
-    let mut tried = BTreeSet::new();
-    for name in suited
-        .flat_map(|module| &module.chain)
-        .chain(&plan.modules)
-        .filter(|name| tried.insert(*name))
-    {
-        let code = fs::read(format!("/modules/{name}")).map_err(cannot("read a module"))?;
-        // Some are alternatives that this CPU cannot use; a missing disk will show if one mattered.
-        if let Err(error) = rustix::system::init_module(&code, &parameters(name)) {
-            refusals += &format!("; loading {name} gave {error}");
-        }
-    }
+    let (refusals, disks) = plan.with_devices(|| (load_modules(&plan), find_disks()));
+    let refusals = refusals?;
     let lacking = |what: &str| Error::NoDriver { device: what.into(), refusals: refusals.clone() };
-    let (mailbox, mut disk) = find_disks().ok_or_else(|| lacking("the disk's bus"))?;
+    let (mailbox, mut disk) = disks.ok_or_else(|| lacking("the disk's bus"))?;
+    if let Some(memory_disk) = plan.memory_disk {
+        let started = memory_disk.start();
+        disk = started.map_err(|error| lacking(&format!("null_blk with configfs ({error})")))?;
+    }
     match plan.disk {
         Disk::Ext4 | Disk::Xfs | Disk::Btrfs => {
             mount(&disk, "/scratch", plan.disk.name(), MountFlags::NOATIME, None)
@@ -114,24 +120,62 @@ fn serve() -> Result<()> {
     }
     std::os::unix::fs::symlink(&disk, DEVICE).map_err(cannot("name the disk"))?;
 
+    settle();
     say("ready");
     let (tell, told) = std::sync::mpsc::channel();
+    let heartbeat = plan.heartbeat();
+    let timeout = plan.timeout;
     std::thread::spawn(move || {
         let outcome = plan.commands.iter().try_for_each(|command| execute(command));
-        let posted = post(&mailbox).map_err(cannot("send the results"));
+        let posted = plan.with_devices(|| post(&mailbox)).map_err(cannot("send the results"));
         // The next run boots from the same image.
         let _ = rustix::mount::unmount("/scratch", rustix::mount::UnmountFlags::empty());
         tell.send(outcome.and(posted))
     });
     let mut watch = Watch::new(&disk);
     loop {
-        match told.recv_timeout(Duration::from_secs(1)) {
-            Err(RecvTimeoutError::Timeout) => say(&watch.status(plan.timeout)),
+        match told.recv_timeout(heartbeat) {
+            Err(RecvTimeoutError::Timeout) => say(&watch.status(timeout)),
             outcome => {
                 return outcome.unwrap_or_else(|_| Err(Error::Program("init failed".into())));
             }
         }
     }
+}
+
+/// Waits, for up to ten seconds, until the kernel's own threads are done with booting. Linux 7 tests its
+/// ciphers in the background.
+fn settle() {
+    let mut quiet_looks = 0;
+    for _ in 0..500 {
+        std::thread::sleep(Duration::from_millis(20));
+        let is_alone = LoadAverage::current().is_ok_and(|load| load.cur <= 1);
+        quiet_looks = if is_alone { quiet_looks + 1 } else { 0 };
+        if quiet_looks == 5 {
+            return;
+        }
+    }
+}
+
+/// Gives those that the kernel refused, in words.
+fn load_modules(plan: &Plan) -> Result<String> {
+    let mut refusals = String::new();
+    // A file system picks its checksum routine as it loads, so the CPU's own come first.
+    let cpu = fs::read_to_string("/sys/devices/system/cpu/modalias").unwrap_or_default();
+    let suited = plan.cpu_modules.iter().filter(|module| module.suits(cpu.trim()));
+    let mut tried = BTreeSet::new();
+    for name in suited
+        .flat_map(|module| &module.chain)
+        .chain(&plan.modules)
+        .filter(|name| tried.insert(*name))
+    {
+        let code = fs::read(format!("/modules/{name}")).map_err(cannot("read a module"))?;
+        // Some are alternatives that this CPU cannot use; a missing disk will show if one mattered.
+        if let Err(error) = rustix::system::init_module(&code, &parameters(name)) {
+            refusals += &format!("; loading {name} gave {error}");
+        }
+    }
+    Ok(refusals)
 }
 
 /// What the kernel's command line says to a module. The kernel applies that only to built-in ones.

@@ -6,6 +6,8 @@ use std::time::Duration;
 use iotape_traces::Privacy;
 use serde::{Deserialize, Serialize};
 
+use super::memory_disk::MemoryDisk;
+
 /// The guest's name for its disk.
 pub const DEVICE: &str = "/dev/scratch";
 /// The guest's path to the shipped executable.
@@ -59,6 +61,8 @@ pub struct Machine {
     pub disk: Disk,
     /// The disk's size. The image is sparse.
     pub disk_bytes: u64,
+    /// Under the counted clock, how long the disk takes over each request. By default 20 µs.
+    pub disk_latency: Option<Duration>,
     /// Throttles the disk to this many requests a second.
     pub disk_iops: Option<u32>,
     /// The disk's I/O scheduler, or `None` for the kernel's own choice. By default `none`, which every
@@ -70,7 +74,8 @@ pub struct Machine {
     pub multipath: bool,
     /// Whether to emulate the CPU even where KVM works.
     pub emulate: bool,
-    /// Whether the emulated CPU's clock counts its instructions, one to a nanosecond. It implies `emulate`.
+    /// Whether the emulated CPU's clock counts its instructions, one to a nanosecond. It implies `emulate`,
+    /// and the disk is then a null_blk in the guest's memory.
     pub counts_instructions: bool,
     /// How long it may take to boot, or stay silent, or complete nothing.
     pub timeout: Duration,
@@ -85,6 +90,7 @@ impl Default for Machine {
             append: String::new(),
             disk: Disk::Ext4,
             disk_bytes: 8 << 30,
+            disk_latency: None,
             disk_iops: None,
             scheduler: Some("none".into()),
             virtio: false,
@@ -93,6 +99,18 @@ impl Default for Machine {
             counts_instructions: false,
             timeout,
         }
+    }
+}
+
+impl Machine {
+    /// As quick as the quickest real disks, on which a kernel matters most.
+    const COUNTED_LATENCY: Duration = Duration::from_micros(20);
+
+    /// `None` if its disk is QEMU's, or keeps no data.
+    pub(crate) fn memory_disk(&self) -> Option<MemoryDisk> {
+        let latency = self.disk_latency.unwrap_or(Self::COUNTED_LATENCY);
+        (self.counts_instructions && !matches!(self.disk, Disk::NullBlk(_)))
+            .then_some(MemoryDisk { bytes: self.disk_bytes.next_multiple_of(1 << 20), latency })
     }
 }
 

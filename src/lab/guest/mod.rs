@@ -6,20 +6,22 @@
 pub(super) mod accelerator;
 mod clock;
 mod console;
+pub(super) mod counter;
 pub(super) mod init;
 mod initramfs;
 mod kernel;
-mod libraries;
+pub(super) mod libraries;
 mod machine;
+mod memory_disk;
 mod mkfs;
 pub(super) mod processor;
+mod qemu;
 mod watch;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Child;
 use std::time::Instant;
 
 use iotape_replay::TemporaryFolder;
@@ -32,9 +34,12 @@ pub use self::kernel::Kernel;
 pub use self::machine::{DEVICE, Disk, EXECUTABLE, Machine, Payload};
 pub use self::processor::Processor;
 use super::failure::FailureKind;
-use super::{Error, Output, Result, Watcher, cannot, protocol};
+use super::{Error, Output, Result, Watcher, cannot};
 
-/// A guest that is ready to boot, any number of times. Its disk persists between boots.
+/// The size of QEMU's disk where a null_blk takes its place.
+const UNUSED_DISK_BYTES: u64 = 1 << 20;
+
+/// A guest that is ready to boot, any number of times. A disk that is QEMU's persists between boots.
 #[derive(Debug)]
 pub struct Guest {
     folder: TemporaryFolder,
@@ -42,6 +47,8 @@ pub struct Guest {
     machine: Machine,
     processor: Processor,
     pub(super) accelerator: Accelerator,
+    /// Whether QEMU counts the instructions of each piece of its kernel.
+    pub(super) has_counter: bool,
 }
 
 /// Ends QEMU however the run ends.
@@ -76,22 +83,28 @@ impl Guest {
         let folder =
             fs::create_dir_all(dir).and_then(|()| TemporaryFolder::new(dir, "iotape-guest-"));
         let folder = folder.map_err(cannot(format_args!("make a folder in {dir:?}")))?;
-        let accelerator = match machine.emulate || machine.counts_instructions {
-            true => Accelerator::emulator("emulation was asked for"),
-            false if processor == Processor::OWN => Accelerator::available(),
-            false => Accelerator::emulator(format!("this machine is no {processor}")),
-        };
+        let accelerator =
+            Accelerator::best(processor, machine.emulate || machine.counts_instructions);
+        let (program, package) = processor.qemu();
+        let has_counter = machine.counts_instructions
+            && counter::install(folder.path(), processor)
+                .map_err(cannot(format_args!("start {program} (apt-get install {package})")))?;
         let guest = Self {
             folder,
             privacy: payload.privacy,
             machine: machine.clone(),
             processor,
             accelerator,
+            has_counter,
         };
+        guest.format_disk()?;
         let bus: &[&str] = if machine.virtio { &["virtio_pci", "virtio_blk"] } else { &["nvme"] };
         let mut modules = Vec::new();
         for name in ["crc32c_generic"].iter().chain(bus).chain([&machine.disk.name()]) {
             kernel.add_module(name, &mut modules, 0)?;
+        }
+        if machine.memory_disk().is_some() {
+            kernel.add_module("null_blk", &mut modules, 0)?;
         }
         if let Some(scheduler) = &machine.scheduler {
             kernel.add_module(scheduler, &mut modules, 0)?;
@@ -111,6 +124,8 @@ impl Guest {
             cpu_modules,
             modules: needed,
             disk: machine.disk,
+            memory_disk: machine.memory_disk(),
+            counts_instructions: machine.counts_instructions,
             scheduler: if machine.multipath { None } else { machine.scheduler.clone() },
             commands: payload.commands.clone(),
             timeout: machine.timeout,
@@ -122,6 +137,11 @@ impl Guest {
             modules
                 .iter()
                 .try_for_each(|(name, code)| root.bytes(&format!("/modules/{name}"), code))?;
+            if machine.memory_disk().is_some() {
+                let image = File::options().read(true).write(true).open(guest.path("disk"))?;
+                root.bytes(memory_disk::CONTENT, &memory_disk::pack(&image)?)?;
+                image.set_len(UNUSED_DISK_BYTES)?;
+            }
             root.program(EXECUTABLE.as_ref(), executable)?;
             payload.programs.iter().try_for_each(|program| {
                 root.program(
@@ -133,7 +153,6 @@ impl Guest {
             root.finish()
         };
         pack().map_err(cannot::<io::Error>("build the guest's initramfs"))?;
-        guest.format_disk()?;
         Ok(guest)
     }
 
@@ -148,7 +167,7 @@ impl Guest {
 
     fn format_disk(&self) -> Result<()> {
         let bytes = if matches!(self.machine.disk, Disk::NullBlk(_)) {
-            1 << 20
+            UNUSED_DISK_BYTES
         } else {
             self.machine.disk_bytes.next_multiple_of(1 << 20)
         };
@@ -158,120 +177,60 @@ impl Guest {
         mkfs::format(self.machine.disk, self.folder.path(), "disk")
     }
 
-    fn qemu(&self) -> Command {
-        let machine = &self.machine;
-        let size = |name| fs::metadata(self.path(name)).map_or(0, |file| file.len());
-        let memory = machine.memory_bytes.unwrap_or((1 << 30) + 4 * size("initramfs"));
-        let options = self.processor.boot_options(self.is_emulated());
-        let mut line = format!("{options} loglevel=4 panic=-1 oops=panic rdinit={EXECUTABLE}");
-        if self.processor == Processor::X86_64
-            && self.is_emulated()
-            && !machine.counts_instructions
-            && let Some(rate) = clock::rate_option()
-        {
-            line += &format!(" {rate}");
-        }
-        if let Disk::NullBlk(latency) = machine.disk {
-            line += &format!(
-                " null_blk.irqmode=2 null_blk.completion_nsec={} null_blk.gb={}",
-                latency.as_nanos(),
-                machine.disk_bytes.div_ceil(1 << 30)
-            );
-        }
-        let allows_direct = iotape_replay::DirectIo::on(&self.path("disk")).is_allowed;
-        let throttle = machine
-            .disk_iops
-            .map_or_else(String::new, |iops| format!(",throttling.iops-total={iops}"));
-        let disk =
-            format!("{}{throttle},discard=unmap", if allows_direct { "none" } else { "writeback" });
-
-        let mut qemu = Command::new(self.processor.qemu().0);
-        qemu.current_dir(self.folder.path()).args([
-            "-nodefaults",
-            "-no-user-config",
-            "-display",
-            "none",
-            "-no-reboot",
-            "-serial",
-            "stdio",
-        ]);
-        // With a thread for each CPU, the emulator can miss the kernel patching its own code, and crash it.
-        let accelerator = if self.is_emulated() { "tcg,thread=single" } else { "kvm" };
-        let [board, cpu] = self.processor.model(self.is_emulated());
-        qemu.args(["-accel", accelerator, "-machine", board, "-cpu", cpu]);
-        if machine.counts_instructions {
-            qemu.args(["-icount", "shift=0,sleep=off"]);
-        }
-        qemu.args([
-            "-smp",
-            &machine.cpus.to_string(),
-            "-m",
-            &format!("{}M", memory >> 20),
-            "-kernel",
-            "kernel",
-            "-initrd",
-            "initramfs",
-        ]);
-        qemu.args(["-append", &format!("{line} {} -- {}", machine.append, protocol::INIT)]);
-        for (name, cache) in [("disk", disk.as_str()), ("mailbox", "writeback")] {
-            qemu.args([
-                "-drive",
-                &format!("file={name},id={name},if=none,format=raw,cache={cache}"),
-            ]);
-            let devices = if machine.virtio {
-                vec![format!("virtio-blk-pci,drive={name},serial={name}")]
-            } else if machine.multipath && name == "disk" {
-                let controller = "nvme,serial=disk,subsys=paths";
-                ["nvme-subsys,id=paths", controller, controller, "nvme-ns,drive=disk,shared=on"]
-                    .map(String::from)
-                    .into()
-            } else {
-                vec![format!("nvme,drive={name},serial={name}")]
-            };
-            qemu.args(devices.iter().flat_map(|device| ["-device", device]));
-        }
-        let die_with_parent = || {
-            Ok(rustix::process::set_parent_process_death_signal(Some(
-                rustix::process::Signal::KILL,
-            ))?)
-        };
-        // SAFETY: the closure makes one system call and allocates nothing, which is safe after a fork.
-        unsafe { qemu.pre_exec(die_with_parent) };
-        // In a group of its own, so that Ctrl-C reaches it through us, and is not taken for a crash.
-        qemu.process_group(0).stdin(Stdio::null());
-        qemu
+    /// What was counted in the last boot, between the turns of a [`counter::Switch`].
+    pub(super) fn edges(&self) -> Result<Vec<counter::Edge>> {
+        counter::edges(self.folder.path()).map_err(cannot("read what QEMU counted"))
     }
 
     /// Boots, runs the commands, and puts the files that they made into `results`. The console
     /// goes to `log`. A guest's failure is no error: it is in the ending.
     pub fn run(&mut self, log: &Path, results: &Path, watcher: &Watcher) -> Result<Ending> {
+        self.replay(log, results, watcher, &|| {})
+    }
+
+    /// The same, and calls `on_run` as each of an agent's runs begins.
+    pub(super) fn replay(
+        &mut self,
+        log: &Path,
+        results: &Path,
+        watcher: &Watcher,
+        on_run: &dyn Fn(),
+    ) -> Result<Ending> {
         let did_not_boot = |ending: &Ending| {
             ending.failure.clone().filter(|failure| failure.kind == FailureKind::NoBoot)
         };
-        let mut ending = self.boot(log, watcher)?;
+        let mut ending = self.boot(log, watcher, on_run)?;
         if let Some(failure) = did_not_boot(&ending).filter(|_| !self.is_emulated()) {
             // A nested or restricted KVM can open and still not run a guest.
             self.accelerator = Accelerator::emulator(format!("under KVM a kernel {failure}"));
-            ending = self.boot(log, watcher)?;
+            ending = self.boot(log, watcher, on_run)?;
             if did_not_boot(&ending).is_some() {
                 // Then the fault is the kernel's.
                 self.accelerator = Accelerator::Kvm;
             }
         }
-        if ending.failure.is_none() {
+        if ending.has_results {
             self.collect(results)?;
         }
         Ok(ending)
     }
 
-    fn boot(&self, log: &Path, watcher: &Watcher) -> Result<Ending> {
+    fn boot(&self, log: &Path, watcher: &Watcher, on_run: &dyn Fn()) -> Result<Ending> {
         let mailbox = File::create(self.path("mailbox"))
             .and_then(|mut file| file.write_all(init::MAILBOX_MARK).and(file.set_len(64 << 30)));
         mailbox.map_err(cannot("make the guest's mailbox"))?;
         let log_file = Output::create(log, self.privacy)?.commit()?;
         let spawn = || {
             let (console, writer) = io::pipe()?;
-            Ok((console, Running(self.qemu().stdout(writer.try_clone()?).stderr(writer).spawn()?)))
+            let mut qemu = qemu::Setup {
+                folder: self.folder.path(),
+                machine: &self.machine,
+                processor: self.processor,
+                is_emulated: self.is_emulated(),
+                has_counter: self.has_counter,
+            }
+            .command();
+            Ok((console, Running(qemu.stdout(writer.try_clone()?).stderr(writer).spawn()?)))
         };
         let (program, package) = self.processor.qemu();
         // A clock that counts instructions leaps over idle time.
@@ -279,7 +238,7 @@ impl Guest {
         let (console, _running) = spawn().map_err(cannot::<io::Error>(format_args!(
             "start {program} (apt-get install {package})"
         )))?;
-        console::follow(console, log_file, started, self.machine.timeout, watcher)
+        console::follow(console, log_file, started, self.machine.timeout, watcher, on_run)
     }
 
     fn collect(&self, results: &Path) -> Result<()> {

@@ -37,7 +37,8 @@ impl Processor {
     pub(crate) fn model(self, is_emulated: bool) -> [&'static str; 2] {
         match (self, is_emulated) {
             (Self::X86_64, false) => ["pc", "host"],
-            (Self::X86_64, true) => ["pc", "Nehalem,model-id=QEMU TCG CPU"],
+            // With no random numbers from its CPU, a new kernel spins for a second to gather some.
+            (Self::X86_64, true) => ["pc", "Nehalem,+rdrand,model-id=QEMU TCG CPU"],
             (Self::Aarch64, false) => ["virt,gic-version=max", "host"],
             // Signing each return address would take most of the emulator's time.
             (Self::Aarch64, true) => ["virt,gic-version=3", "max,pauth=off,sve=off"],
@@ -47,7 +48,7 @@ impl Processor {
     pub(crate) fn boot_options(self, is_emulated: bool) -> &'static str {
         match (self, is_emulated) {
             (Self::X86_64, false) => "console=ttyS0",
-            (Self::X86_64, true) => "console=ttyS0 tsc=reliable no_timer_check",
+            (Self::X86_64, true) => "console=ttyS0 tsc=reliable no_timer_check random.trust_cpu=on",
             (Self::Aarch64, _) => "console=ttyAMA0",
         }
     }

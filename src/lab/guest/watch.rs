@@ -18,8 +18,11 @@ impl Pulse {
 
 pub struct Watch {
     statistics: PathBuf,
+    /// Moves when a request ends; then also when the disk is idle; and when a program has run.
+    requests: Pulse,
     disk: Pulse,
-    anything: Pulse,
+    programs: Pulse,
+    programs_read: Instant,
     idle_looks: u64,
 }
 
@@ -35,8 +38,9 @@ impl Watch {
     pub fn new(disk: &Path) -> Self {
         let statistics =
             Path::new("/sys/block").join(disk.file_name().unwrap_or_default()).join("stat");
-        let [disk, anything] = [0; 2].map(|value| Pulse(value, Instant::now()));
-        Self { statistics, disk, anything, idle_looks: 0 }
+        let now = Instant::now();
+        let [requests, disk, programs] = [0; 3].map(|value| Pulse(value, now));
+        Self { statistics, requests, disk, programs, programs_read: now, idle_looks: 0 }
     }
 
     /// What to tell the host. Hearing nothing at all tells it that the kernel itself is stuck.
@@ -45,15 +49,23 @@ impl Watch {
         let field = |index| {
             text.split_whitespace().nth(index).and_then(|field| field.parse().ok()).unwrap_or(0)
         };
-        let (completed, in_flight): (u64, u64) =
-            (field(0) + field(4) + field(11) + field(15), field(8));
-        self.idle_looks += u64::from(in_flight == 0);
+        let completed: u64 = field(0) + field(4) + field(11) + field(15);
+        self.idle_looks += u64::from(field(8) == 0);
         if self.disk.still_for(completed + self.idle_looks) > timeout {
-            format!("hung the disk has requests in flight, and none has completed for {timeout:?}")
-        } else if self.anything.still_for(completed + cpu_ticks()) > timeout {
-            format!("hung no program has run, and no request has completed, for {timeout:?}")
-        } else {
-            "alive".into()
+            return format!(
+                "hung the disk has requests in flight, and none has completed for {timeout:?}"
+            );
         }
+        // Going through the processes takes milliseconds, which a replay would feel. So it is rare.
+        let quiet = self.requests.still_for(completed);
+        if quiet.min(self.programs_read.elapsed()) > timeout / 4 {
+            self.programs_read = Instant::now();
+            if self.programs.still_for(cpu_ticks()).min(quiet) > timeout {
+                return format!(
+                    "hung no program has run, and no request has completed, for {timeout:?}"
+                );
+            }
+        }
+        "alive".into()
     }
 }

@@ -1,18 +1,25 @@
 //! Replays one trace on candidate kernels, in guests or on other machines, and compares each with the first.
 
+mod artefacts;
+mod changes;
+mod copying;
+mod plan;
+mod profile;
 mod session;
+mod stretch;
+mod subsystem;
+mod symbols;
 mod trial;
 
-use std::fs::File;
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
 
-use iotape_replay::{Replayer, TemporaryFolder};
+use iotape_replay::TemporaryFolder;
 use iotape_traces::Trace;
-use iotape_traces::filter::Filter;
 
+use self::plan::Plan;
 use self::session::Session;
-pub use self::trial::{Contender, Outcome, Testbed, Trial};
+pub use self::stretch::Stretch;
+pub use self::trial::{Clock, Contender, Outcome, Testbed, Trial};
 pub use super::failure::{Failure, FailureKind};
 use super::{Error, Result, Watcher, cannot};
 
@@ -25,34 +32,32 @@ impl Trial {
         }
         let staging = TemporaryFolder::new(&std::env::temp_dir(), "iotape-staging-")
             .map_err(cannot("make a temporary folder"))?;
-        let span_bytes = Replayer::new(trace, &self.placement)?.span_bytes();
-        let shipped = staging.path().join("trace.iotape");
-        let copy = File::create(&shipped).map_err(cannot("copy the trace"))?;
-        // An older recording has its program's arguments, which are not to leave this machine.
-        if trace.header().without_arguments() == *trace.header() {
-            trace.copy_to(copy)?;
-        } else {
-            Filter::default().apply(trace, copy)?;
-        }
-        let session = Session {
-            trial: self,
-            trace: &shipped,
-            privacy: trace.privacy(),
-            staging: staging.path(),
-            span_bytes,
-            watcher,
-            done: AtomicU64::new(0),
-            total: AtomicU64::new(u64::from(self.runs) * self.testbeds.len() as u64),
-        };
-        let mut contenders = self.name_contenders(out);
-        session.run(&mut contenders)?;
-        watcher.check()?;
-        if let [baseline, candidates @ ..] = &mut contenders[..] {
-            let has_hosts = self.testbeds.iter().any(|testbed| matches!(testbed, Testbed::Host(_)));
-            for candidate in candidates {
-                candidate.comparison = Some(self.judge(baseline, candidate, has_hosts));
+        let mut fallback = None;
+        loop {
+            let plan = Plan::new(self, trace, staging.path(), fallback)?;
+            let mut contenders = self.name_contenders(out);
+            fallback = Session::new(self, &plan, staging.path(), watcher).run(&mut contenders)?;
+            watcher.check()?;
+            if fallback.is_none() {
+                return Ok(self.conclude(plan, contenders));
             }
         }
-        Ok(Outcome { contenders })
+    }
+
+    fn conclude(&self, plan: Plan, mut contenders: Vec<Contender>) -> Outcome {
+        if let [baseline, candidates @ ..] = &mut contenders[..] {
+            for candidate in candidates {
+                let boots = plan.is_counted.then(|| plan.most_boots());
+                let mut comparison = self.judge(baseline, candidate, boots);
+                comparison.breakdown = changes::between(&baseline.profile, &candidate.profile);
+                artefacts::allow_for(&mut comparison, &baseline.profile, &candidate.profile);
+                comparison
+                    .warnings
+                    .extend(plan.stretch.iter().map(|own| format!("this is of {own}")));
+                candidate.comparison = Some(comparison);
+            }
+        }
+        let clock = if plan.is_counted { Clock::Counted } else { Clock::Real };
+        Outcome { contenders, clock, stretch: plan.stretch }
     }
 }

@@ -8,9 +8,38 @@ use iotape_traces::compare::{self, Comparison, Run, Verdict};
 use iotape_traces::stats::Analysis;
 use serde::Serialize;
 
-use crate::lab::failure::{Failure, FailureKind};
+use super::profile::Profile;
+use super::stretch::Stretch;
+use crate::lab::failure::Failure;
 use crate::lab::guest::Machine;
 use crate::lab::runs::folder_name;
+
+/// What a guest's time is.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Clock {
+    /// Counted where the CPU would be emulated anyway, and the machines allow it.
+    #[default]
+    Auto,
+    /// A nanosecond for each instruction, and its disk's set latency.
+    Counted,
+    /// This machine's.
+    Real,
+}
+
+impl Clock {
+    /// Every one.
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+
+    /// Its name in JSON and on the command line.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
 
 /// Where a candidate runs.
 #[derive(Clone, Debug)]
@@ -62,10 +91,15 @@ pub struct Contender {
     pub startup_ns: Option<u64>,
     /// For a guest whose CPU was emulated, why KVM was not used.
     pub emulated_because: Option<String>,
+    /// For a guest, what its kernel's command line was given.
+    pub append: Option<String>,
     /// A folder on a host that could not be removed.
     pub left_behind: Option<String>,
     /// How it compares with the first candidate, which itself has none.
     pub comparison: Option<Comparison>,
+    /// Under the counted clock, where its runs' time went.
+    #[serde(skip)]
+    pub(super) profile: Profile,
 }
 
 /// What a trial found.
@@ -74,6 +108,10 @@ pub struct Contender {
 pub struct Outcome {
     /// In the order of the testbeds, so the baseline is first.
     pub contenders: Vec<Contender>,
+    /// The clock that they ran under, which is not `Auto`.
+    pub clock: Clock,
+    /// The part of the trace that was replayed, if it was not all.
+    pub stretch: Option<Stretch>,
 }
 
 impl Outcome {
@@ -101,8 +139,14 @@ pub struct Trial {
     pub observe: bool,
     /// How many runs each gets.
     pub runs: u32,
+    /// Whether, under the counted clock, half of them will do if they give a verdict.
+    pub stops_at_verdict: bool,
     /// In place of that: go on until each candidate has a verdict, for at most this long.
     pub budget: Option<Duration>,
+    /// The guests' clock.
+    pub clock: Clock,
+    /// Whether even a long trace is replayed whole under the counted clock.
+    pub replays_whole: bool,
     /// A configuration file for `ssh`, in place of the user's.
     pub ssh_config: Option<PathBuf>,
     /// How to decide.
@@ -121,10 +165,20 @@ impl Trial {
             placement: Placement::under("."),
             observe: false,
             runs: 10,
+            stops_at_verdict: false,
             budget: None,
+            clock: Clock::Auto,
+            replays_whole: false,
             ssh_config: None,
             compare: compare::Options::default(),
         }
+    }
+
+    pub(super) fn machines(&self) -> impl Iterator<Item = &Machine> {
+        self.testbeds.iter().filter_map(|testbed| match testbed {
+            Testbed::Guest { machine, .. } => Some(machine),
+            Testbed::Host(_) => None,
+        })
     }
 
     pub(super) fn name_contenders(&self, out: &Path) -> Vec<Contender> {
@@ -142,23 +196,28 @@ impl Trial {
                 failure: None,
                 startup_ns: None,
                 emulated_because: None,
+                append: None,
                 left_behind: None,
                 comparison: None,
+                profile: Profile::default(),
             });
         }
         contenders
     }
 
+    /// `boots` is how often the verdict may be looked at, under the counted clock.
     pub(super) fn judge(
         &self,
         baseline: &Contender,
         candidate: &Contender,
-        has_hosts: bool,
+        boots: Option<u32>,
     ) -> Comparison {
         let runs = |contender: &Contender| contender.runs.iter().map(Run::from).collect::<Vec<_>>();
         let mut options = self.compare.clone();
-        options.candidates = self.testbeds.len() - 1;
-        options.is_watched = self.budget.is_some();
+        // Each look is one more chance of a false alarm, as each candidate is.
+        options.candidates = (self.testbeds.len() - 1) * boots.unwrap_or(1) as usize;
+        options.is_watched = self.budget.is_some() && boots.is_none();
+        let has_hosts = self.testbeds.iter().any(|testbed| matches!(testbed, Testbed::Host(_)));
         let mut comparison = Comparison::new(&runs(baseline), &runs(candidate), &options);
         comparison.warnings.extend(has_hosts.then(|| {
             "a difference between two machines may be their hardware, and not their kernels".into()
@@ -166,14 +225,10 @@ impl Trial {
         match (&baseline.failure, &candidate.failure) {
             (None, Some(failure))
                 if failure.during_replay
-                    && matches!(failure.kind, FailureKind::Panic | FailureKind::Hang) =>
+                    && let Some(cause) = failure.kind.as_regression() =>
             {
-                let cause = if failure.kind == FailureKind::Panic { "panic" } else { "hang" };
-                comparison.overrule(
-                    Verdict::Regression,
-                    Some(cause),
-                    format!("the candidate {failure}"),
-                );
+                let reason = format!("the candidate {failure}");
+                comparison.overrule(Verdict::Regression, Some(cause), reason);
             }
             _ if comparison.verdict == Verdict::Regression => {}
             (Some(failure), _) => {

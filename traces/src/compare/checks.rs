@@ -26,6 +26,13 @@ pub fn obstacle(baseline: &[Run], candidate: &[Run], is_by_work: bool) -> Option
             ));
         }
     }
+    let counted = baseline.iter().chain(candidate).filter(|run| run.counted).count();
+    if !is_by_work && (1..baseline.len() + candidate.len()).contains(&counted) {
+        return Some(
+            "some runs' clocks counted instructions, and others' did not; give all the same clock"
+                .into(),
+        );
+    }
     let mut ends =
         baseline.iter().chain(candidate).filter_map(|run| run.latency_end).filter(|_| !is_by_work);
     let first = ends.next()?;

@@ -25,7 +25,7 @@ pub struct Options {
     /// The figures that decide. By default the queries' p50 and p99, and in a replay their rate; where there
     /// are none, the requests' p50, p99 and, in a closed loop, throughput.
     pub by: Option<Vec<Figure>>,
-    /// Lets times decide even though a side ran on an emulated CPU.
+    /// Lets times decide even though a side ran on an emulated CPU with a real clock.
     pub emulated_times: bool,
     /// How many candidates are set against this baseline. Intervals widen to allow for them all.
     pub candidates: usize,
@@ -98,9 +98,10 @@ impl Comparison {
         let is_by_work =
             options.by.as_ref().is_some_and(|by| by.iter().all(|figure| figure.is_work()));
         let emulated = all().any(|run| run.emulated);
+        let counted = all().any(|run| run.counted);
         let asks_for_times =
             options.emulated_times || options.by.iter().flatten().any(|figure| figure.is_a_time());
-        let counts_only = emulated && !asks_for_times && !is_by_work;
+        let counts_only = emulated && !counted && !asks_for_times && !is_by_work;
         let deciding = match &options.by {
             Some(figures) => &figures[..],
             None if counts_only => &[Figure::ContextSwitches],
@@ -132,7 +133,8 @@ impl Comparison {
             has_few_runs: baseline.len().min(candidate.len()) < FEWEST_RUNS,
             counts_only,
             is_watched: options.is_watched,
-            schedule: Schedule::of(&runs[0], &runs[1]),
+            // A counted clock does not drift.
+            schedule: if counted { Schedule::Mixed } else { Schedule::of(&runs[0], &runs[1]) },
         };
         let mut comparison = Self {
             verdict: Verdict::Inconclusive,
@@ -142,6 +144,7 @@ impl Comparison {
             threshold: rule.threshold,
             measure: if by_response { "response" } else { "latency" },
             emulated,
+            counted,
             schedule: rule.schedule,
             figures: Vec::new(),
             by_op: Vec::new(),
@@ -150,6 +153,7 @@ impl Comparison {
             smallest_detectable: None,
             more_runs: None,
             wants_runs: false,
+            breakdown: None,
             warnings: differences(baseline, candidate, is_by_work),
         };
         let missing =

@@ -3,6 +3,7 @@
 //! `docs/reports.md` states the rules.
 
 mod baseline;
+mod breakdown;
 mod checks;
 mod decision;
 mod interval;
@@ -16,6 +17,7 @@ mod sequence;
 mod tests;
 
 pub use baseline::Baseline;
+pub use breakdown::{Breakdown, Change};
 pub use decision::Options;
 pub use outcome::{Comparison, Difference, Side, Verdict};
 pub use rounds::Rounds;

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::breakdown::Breakdown;
 use super::run::{Figure, Run};
 use super::schedule::Schedule;
 
@@ -101,6 +102,8 @@ pub struct Comparison {
     pub measure: &'static str,
     /// Whether a side ran on an emulated CPU.
     pub emulated: bool,
+    /// Whether that CPU's clock counted its instructions.
+    pub counted: bool,
     /// How the runs were spread over time.
     pub schedule: Schedule,
     /// Each figure that both sides have, of all requests together.
@@ -119,6 +122,9 @@ pub struct Comparison {
     pub(super) wants_runs: bool,
     /// Ways in which the sides are not alike.
     pub warnings: Vec<String>,
+    /// Where in the kernel the time changed, for whoever has measured that to fill in.
+    #[serde(skip)]
+    pub breakdown: Option<Breakdown>,
 }
 
 impl Difference {
@@ -144,6 +150,11 @@ impl Comparison {
     /// Every row: those of each operation, and then those of all requests together.
     pub fn rows(&self) -> impl Iterator<Item = &Difference> {
         self.by_op.iter().chain(&self.figures)
+    }
+
+    /// What its times leave out, if a side's CPU was not a real one.
+    pub fn clock_caveat(&self) -> Option<&'static str> {
+        crate::model::host::clock_caveat(self.emulated, self.counted)
     }
 
     /// Replaces the verdict, for something that the runs' figures cannot show, such as a panic.

@@ -208,6 +208,7 @@ pub struct Run {
     pub(super) open_loop: bool,
     pub(super) is_replay: bool,
     pub(super) emulated: bool,
+    pub(super) counted: bool,
     pub(super) latency_end: Option<LatencyEnd>,
     /// The share of its requests that have no latency, as their end was not observed.
     pub(super) unobserved: f64,
@@ -273,6 +274,7 @@ impl From<&Analysis> for Run {
             unreached: unreached.map(ToString::to_string).collect(),
             open_loop: analysis.is_open_loop(),
             emulated: host.emulated,
+            counted: host.counted,
             latency_end: analysis.latency_end,
             losses: analysis.caveats.losses(),
             workload: [

@@ -23,6 +23,8 @@ pub struct Host {
     pub cpus: Option<u32>,
     /// Whether the CPU was emulated in software, so that times do not predict hardware.
     pub emulated: bool,
+    /// Whether that CPU's clock counted its instructions, so that times repeat.
+    pub counted: bool,
     /// Its block devices.
     pub devices: Vec<Device>,
 }
@@ -70,10 +72,16 @@ impl Host {
             kernel: read("/proc/sys/kernel/osrelease"),
             libc: None,
             emulated: cpu.as_deref().is_some_and(|model| model.starts_with("QEMU TCG")),
+            counted: false,
             cpu,
             cpus: cpuinfo.map(|cpuinfo| cpuinfo.num_cores() as u32),
             devices,
         }
+    }
+
+    /// What its times leave out, if its CPU was not a real one.
+    pub fn clock_caveat(&self) -> Option<&'static str> {
+        clock_caveat(self.emulated, self.counted)
     }
 
     /// The device with this major and minor number.
@@ -104,6 +112,16 @@ impl Device {
             scheduler: read(disk.join("queue/scheduler")).and_then(chosen),
             polled: read(disk.join("queue/io_poll")).is_some_and(|flag| flag == "1"),
         })
+    }
+}
+
+pub(crate) fn clock_caveat(emulated: bool, counted: bool) -> Option<&'static str> {
+    if counted {
+        Some(
+            "the clock counted instructions: it cannot see caches, contention between CPUs, or real drivers",
+        )
+    } else {
+        emulated.then_some("the CPU was emulated: these times do not predict hardware")
     }
 }
 

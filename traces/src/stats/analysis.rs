@@ -309,11 +309,11 @@ impl Analysis {
             Origin::Synthetic => "synthetic",
             Origin::Unknown => "trace",
         };
-        let mut phrases = vec![match &self.header.host.kernel {
-            Some(kernel) => format!(
-                "{origin} on Linux {kernel}{}",
-                if self.header.host.emulated { ", emulated" } else { "" }
-            ),
+        let host = &self.header.host;
+        let mut phrases = vec![match &host.kernel {
+            Some(kernel) if host.counted => format!("{origin} on Linux {kernel}, counted clock"),
+            Some(kernel) if host.emulated => format!("{origin} on Linux {kernel}, emulated"),
+            Some(kernel) => format!("{origin} on Linux {kernel}"),
             None => origin.into(),
         }];
         phrases.extend(self.storage().into_iter().take(2));
@@ -382,9 +382,7 @@ impl Analysis {
             notes.filter(|note| note.warning && !(backlog.is_some() && is_lateness(note)));
         lines.extend(warnings.map(ToString::to_string));
         lines.extend(backlog.map(|backlog| backlog.text));
-        if self.header.host.emulated {
-            lines.push("the CPU was emulated: these times do not predict hardware".into());
-        }
+        lines.extend(self.header.host.clock_caveat().map(Into::into));
         if self.unobserved > 0 {
             let requests = text::plural(self.unobserved, "request");
             lines.push(format!("{requests} with no observed end, and so no latency"));

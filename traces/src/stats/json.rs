@@ -125,6 +125,7 @@ impl Serialize for Analysis {
             ("origin", json!(self.header.origin)),
             ("kernel", json!(self.header.host.kernel)),
             ("emulated", json!(self.header.host.emulated)),
+            ("counted", json!(self.header.host.counted)),
             ("storage", json!(self.storage())),
             ("probes", json!(self.header.probes)),
             ("replay", json!(self.header.replay)),

@@ -10,7 +10,7 @@ use crate::lab::guest::processor::Processor;
 
 /// x86's setup code, which holds the version, has at most 64 sectors.
 const HEAD_BYTES: u64 = 64 << 10;
-const LARGEST_ARM_IMAGE: u64 = 256 << 20;
+const LARGEST_IMAGE: u64 = 256 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Image {
@@ -59,7 +59,28 @@ pub fn unpacked(path: &Path) -> io::Result<impl Read + use<>> {
     decompress(file.take(length))
 }
 
+/// The code that a bzImage unpacks as it boots. `None` if it is damaged, or in a rarer compression.
+fn x86_payload(image: &[u8]) -> Option<Vec<u8>> {
+    let word = |bytes: &[u8]| Some(u32::from_le_bytes(*bytes.first_chunk()?) as usize);
+    let start = (usize::from(*image.get(0x1f1)?) + 1) * 512 + word(image.get(0x248..)?)?;
+    let payload = image.get(start..start + word(image.get(0x24c..)?)?)?;
+    let mut code = Vec::new();
+    // Its length follows it, which a decoder takes for damage.
+    let _ = decompress(payload).ok()?.take(LARGEST_IMAGE).read_to_end(&mut code);
+    (code.len() == word(payload.last_chunk::<4>()?)?).then_some(code)
+}
+
 impl Image {
+    /// Whether its code holds `text`, if that can be told.
+    pub fn mentions(&self, text: &str) -> Option<bool> {
+        let mut code = Vec::new();
+        unpacked(&self.path).ok()?.take(LARGEST_IMAGE).read_to_end(&mut code).ok()?;
+        if code.get(0x202..0x206) == Some(b"HdrS") {
+            code = x86_payload(&code)?;
+        }
+        Some(memchr::memmem::find(&code, text.as_bytes()).is_some())
+    }
+
     /// `None` unless the file is a kernel that a guest can have.
     pub fn at(path: &Path) -> io::Result<Option<Self>> {
         let (mut image, mut head) = (unpacked(path)?, Vec::new());
@@ -69,7 +90,7 @@ impl Image {
         } else if is_vmlinux(&head) {
             (Processor::X86_64, None)
         } else if head.get(0x38..0x3c) == Some(b"ARM\x64") {
-            image.take(LARGEST_ARM_IMAGE).read_to_end(&mut head)?;
+            image.take(LARGEST_IMAGE).read_to_end(&mut head)?;
             (Processor::Aarch64, arm_release(&head))
         } else {
             return Ok(None);

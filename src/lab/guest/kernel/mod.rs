@@ -109,6 +109,11 @@ impl Kernel {
         Ok(foreign)
     }
 
+    /// Whether a driver is known to be neither built in nor among its modules.
+    pub(crate) fn lacks(&self, driver: &str) -> bool {
+        !self.contents.modules.contains_key(driver) && self.image.mentions(driver) == Some(false)
+    }
+
     /// The accelerators that udev would load, each with the patterns of the CPUs that it is for.
     pub(super) fn cpu_modules(&self) -> Result<Vec<(&str, Vec<String>)>> {
         let mut found = Vec::new();
