@@ -158,5 +158,5 @@ fn btrfs_mounts_and_the_scheduler_is_pinned() {
 
     let reason = result["candidates"][0]["emulated_because"].as_str();
     assert_eq!(reason.is_some(), result["candidates"][0]["runs"][0]["emulated"] == true);
-    assert_eq!(ended.err.matches("KVM was not used: ").count(), usize::from(reason.is_some()));
+    assert_eq!(ended.err.matches("KVM is not used: ").count(), usize::from(reason.is_some()));
 }

@@ -1,4 +1,4 @@
-//! `iotape kernels --kernel`, on Debian's 6.1 and 6.12.
+//! `iotape kernels --kernel` under the real clock, on Debian's 6.1 and 6.12.
 
 use serde_json::Value;
 
@@ -29,8 +29,9 @@ fn bench_with_reads(count: u32) -> Bench {
 fn kernels(bench: &Bench, versions: &[&str], flags: &str) -> (i32, Value) {
     let kernels: String =
         versions.iter().map(|version| format!(" --kernel {}", package(version))).collect();
-    let ended =
-        bench.attempt(&format!("iotape kernels t.iotape{kernels} {flags} --emulate --json -o out"));
+    let ended = bench.attempt(&format!(
+        "iotape kernels t.iotape{kernels} {flags} --emulate --clock real --json -o out"
+    ));
     assert!(bench.leftovers().is_empty());
     (ended.code, ended.json())
 }

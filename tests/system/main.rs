@@ -5,6 +5,7 @@ mod applications;
 mod arm;
 mod call_probes;
 mod captures;
+mod counted;
 mod formats;
 mod fuse_file;
 mod guests;
@@ -76,6 +77,7 @@ fn main() {
         captures::TESTS,
         hosts::TESTS,
         kernels::TESTS,
+        counted::TESTS,
         guests::TESTS,
     ]
     .concat();

@@ -17,6 +17,7 @@ crate::tests! {
     "root losetup mkfs.ext4 chrt" clients_that_wait_take_longer_on_a_slower_disk,
     "root losetup mkfs.ext4 chrt" more_load_is_predicted_until_the_queries_suffer,
     "root losetup mkfs.ext4 chrt" pipelined_queries_get_no_figure_and_no_prediction,
+    "root losetup mkfs.ext4 chrt $IOTAPE_KERNELS qemu-system-x86_64" a_guest_is_judged_by_its_queries,
     "root losetup mkfs.ext4 chrt" queries_outlast_the_flight_recorder_and_a_filter,
 }
 

@@ -22,6 +22,11 @@ pub fn folder() -> Result<PathBuf> {
     biosnoop(&folder.join("biosnoop")).map(|()| folder)
 }
 
+/// The package of one of them.
+pub fn package(name: &str) -> Result<PathBuf> {
+    Ok(folder()?.join(format!("linux-{name}.deb")))
+}
+
 /// That of trixie, with the C library that it needs. bookworm's loads on none of these kernels.
 fn biosnoop(folder: &Path) -> Result<()> {
     if folder.join("biosnoop-libbpf").exists() {

@@ -63,7 +63,9 @@ pub fn everything() -> Result<()> {
     std::thread::scope(|scope| {
         // A head start for the downloads. The system tests ask for them again, and report a failure.
         scope.spawn(|| kernels::folder().and(setup::duckdb()));
-        run("cargo clippy --locked --quiet --workspace --all-targets -- -D warnings")?;
+        run(
+            "cargo clippy --locked --quiet --workspace --all-features --all-targets -- -D warnings",
+        )?;
         run("env RUSTDOCFLAGS=-Dwarnings cargo doc --locked --quiet --workspace --no-deps")?;
         run("cargo build --locked --quiet --bins --examples --tests")
     })?;

@@ -42,7 +42,49 @@ pub fn allow_for(comparison: &mut Comparison, baseline: &Profile, candidate: &Pr
     {
         let reason = format!("{}; but {cause}", comparison.reason);
         comparison.overrule(Verdict::Inconclusive, None, reason);
-    } else {
+    } else if share.abs() >= 0.01 {
         comparison.warnings.push(cause);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use iotape_traces::compare::{Options, Run};
+
+    use super::super::changes;
+    use super::super::profile::Function;
+    use super::*;
+
+    /// The verdict on a run that went from 1,000 ns to 1,200, with so much of that in null_blk.
+    fn verdict(in_null_blk_ns: u64) -> Verdict {
+        let profile = |disk_ns: u64, rest_ns: u64| {
+            let function =
+                |own_ns, subsystem| Function { own_ns, subsystem, ..Function::default() };
+            let functions = [
+                ("null_queue_rq".into(), function(disk_ns, Subsystem::NullBlk)),
+                ("submit_bio".into(), function(rest_ns, Subsystem::Block)),
+            ];
+            Profile { runs: 1, functions: functions.into(), ..Profile::default() }
+        };
+        let runs = |iops: f64| {
+            let mut run = Run::default();
+            run.iops = Some(iops);
+            vec![run; 5]
+        };
+        let mut options = Options::default();
+        options.by = Some(vec![Figure::Throughput]);
+        let mut comparison = Comparison::new(&runs(1200.0), &runs(1000.0), &options);
+        let sides = [profile(300, 700), profile(300 + in_null_blk_ns, 900 - in_null_blk_ns)];
+        comparison.breakdown = changes::between(&sides[0], &sides[1]);
+        allow_for(&mut comparison, &sides[0], &sides[1]);
+        comparison.verdict
+    }
+
+    #[test]
+    fn a_regression_that_is_the_pretend_disks_own_is_taken_back() {
+        assert_eq!(
+            [0, 40, 150].map(verdict),
+            [Verdict::Regression, Verdict::Regression, Verdict::Inconclusive]
+        );
     }
 }

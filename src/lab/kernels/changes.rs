@@ -216,3 +216,63 @@ pub fn between(baseline: &Profile, candidate: &Profile) -> Option<Breakdown> {
     breakdown.functions.truncate(MOST_FUNCTIONS);
     Some(breakdown)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each function has its time, its caller and its calls.
+    fn profile(functions: &[(&str, u64, &str, u64)]) -> Profile {
+        let function = |&(name, own_ns, caller, calls): &(&str, u64, &str, u64)| {
+            let subsystem = Subsystem::of(name).unwrap_or_default();
+            (name.into(), Function { own_ns, subsystem, callers: [(caller.into(), calls)].into() })
+        };
+        let functions = functions.iter().map(function).collect();
+        Profile { runs: 1, requests: 10, duration_ns: 10_000, functions, ..Profile::default() }
+    }
+
+    fn gains(changes: &[Change]) -> Vec<(&str, i64)> {
+        changes.iter().map(|change| (change.name.as_str(), change.gain_ns())).collect()
+    }
+
+    #[test]
+    fn a_new_name_or_inlining_is_no_change_and_new_work_keeps_its_name() {
+        let before = profile(&[
+            ("blk_submit", 1000, "entry", 10),
+            ("blk_check", 600, "blk_submit", 10),
+            ("blk_check_limits", 300, "blk_check", 10),
+            ("get_user_pages_fast", 200, "entry", 30),
+            ("internal_walk", 2000, "get_user_pages_fast", 30),
+        ]);
+        let after = profile(&[
+            ("blk_submit", 1880, "entry", 10),
+            ("pin_user_pages_fast", 200, "entry", 30),
+            ("gup_fallback", 2040, "pin_user_pages_fast", 30),
+            ("security_hook", 500, "blk_submit", 70),
+        ]);
+        let functions = between(&before, &after).unwrap().functions;
+        assert_eq!(
+            gains(&functions),
+            [
+                ("security_hook", 500),
+                ("gup_fallback", 40),
+                ("blk_submit", -20),
+                ("pin_user_pages_fast", 0)
+            ]
+        );
+        assert_eq!(functions[1].includes, ["internal_walk"]);
+        assert_eq!(functions[2].includes, ["blk_check", "blk_check_limits"]);
+    }
+
+    #[test]
+    fn waiting_is_set_apart_and_a_copy_is_charged_to_its_caller() {
+        let before = profile(&[("ext4_read", 1000, "entry", 1), ("memcpy", 500, "ext4_read", 1)]);
+        let mut after =
+            profile(&[("ext4_read", 1000, "entry", 1), ("memcpy", 800, "ext4_read", 1)]);
+        after.duration_ns += 2300;
+        let breakdown = between(&before, &after).unwrap();
+        assert_eq!(gains(&breakdown.parts), [("waiting", 2000), ("kernel", 300)]);
+        assert_eq!(gains(&breakdown.subsystems), [("file system", 300)]);
+        assert_eq!(breakdown.functions[0].subsystem.as_deref(), Some("file system"));
+    }
+}

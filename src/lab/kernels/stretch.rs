@@ -11,11 +11,11 @@ use crate::lab::Result;
 
 /// What a guest spends on a request, on a byte, and on a second of looking whether its run is over.
 const REQUEST_INSTRUCTIONS: f64 = 25_000.0;
-const BYTE_INSTRUCTIONS: f64 = 0.75;
+const BYTE_INSTRUCTIONS: f64 = 1.5;
 const SECOND_INSTRUCTIONS: f64 = 2e6;
 /// A run that would take more is cut down to the second figure.
-const MOST_INSTRUCTIONS: f64 = 1.2e9;
-const STRETCH_INSTRUCTIONS: f64 = 6e8;
+const MOST_INSTRUCTIONS: f64 = 8e8;
+const STRETCH_INSTRUCTIONS: f64 = 5e8;
 
 /// The part of a trace that was replayed.
 #[derive(Clone, Debug, Serialize)]
@@ -123,5 +123,53 @@ pub fn choose(trace: &Trace, whole: &Analysis) -> Result<Option<Range<Duration>>
             return Ok(chosen);
         }
         zoomed = Some(part);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use iotape_traces::filter::Filter;
+    use iotape_traces::{
+        Api, Event, File, FileId, Header, Op, Origin, Request, Sink, Summary, Thread, ThreadId,
+        Writer,
+    };
+
+    use super::*;
+
+    /// Ten thousand requests a second. The first and last quarters only read, and the rest write too.
+    fn trace(requests: u64) -> Trace {
+        let file = tempfile::tempfile().unwrap();
+        let mut writer = Writer::new(&file, &Header::here(Origin::Synthetic)).unwrap();
+        writer.event(Event::File(FileId(0), File::new("data"))).unwrap();
+        writer.event(Event::Thread(ThreadId(0), Thread::default())).unwrap();
+        for index in 0..requests {
+            let writes = (1..3).contains(&(4 * index / requests)) && index % 3 == 0;
+            let op = if writes { Op::Write } else { Op::Read };
+            let mut request = Request::new(index * 100_000, ThreadId(0), FileId(0), op, Api::Sync);
+            request.length = 4096;
+            request.reap = Some(request.submit + 50_000);
+            request.result = Some(4096);
+            writer.event(Event::Request(request)).unwrap();
+        }
+        writer.finish(&Summary::default()).unwrap();
+        Trace::from_file(file).unwrap()
+    }
+
+    #[test]
+    fn a_long_trace_is_cut_to_a_stretch_with_its_mix_and_a_short_one_is_not() {
+        let short = trace(10_000);
+        assert!(choose(&short, &Analysis::of(&short).unwrap()).unwrap().is_none());
+
+        let long = trace(400_000);
+        let times = choose(&long, &Analysis::of(&long).unwrap()).unwrap().unwrap();
+        let mut filter = Filter::default();
+        filter.from = Some(times.start);
+        filter.to = Some(times.end);
+        let file = tempfile::tempfile().unwrap();
+        filter.apply(&long, &file).unwrap();
+        let part = Analysis::of(&Trace::from_file(file).unwrap()).unwrap().totals;
+        assert!((8_000..25_000).contains(&part.requests), "{}", part.requests);
+        let writes = part.writes as f64 / part.requests as f64;
+        assert!((0.1..0.25).contains(&writes), "{writes} in {times:?}");
     }
 }

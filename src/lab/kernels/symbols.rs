@@ -63,3 +63,23 @@ impl<'a> Symbols<'a> {
         winner.copied().unwrap_or(Subsystem::Other)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_finds_its_function_and_its_neighbours_place_it() {
+        let symbols = Symbols::parse(
+            "100 T blk_rq_init\n110 t __pfx_helper.isra.0\n120 t helper.isra.0\n140 T bio_put\n\
+             150 d some_data\n200 T kmalloc_noprof\n900 t unheard_of\t[xfs]\n",
+        );
+        let found = [0x115, 0x130, 0x160, 0x210, 0x910].map(|at| symbols.at(at).unwrap().name);
+        assert_eq!(found, ["blk_rq_init", "helper", "bio_put", "kmalloc", "unheard_of"]);
+        assert!(symbols.at(0).is_none());
+        assert_eq!(
+            [0x130, 0x910].map(|address| symbols.subsystem(address)),
+            [Subsystem::Block, Subsystem::FileSystem]
+        );
+    }
+}

@@ -16,6 +16,9 @@ const TOO_FEW_RUNS: &str =
 /// Under emulation even counts move with the host's load.
 const EMULATED_THRESHOLD: f64 = 0.5;
 
+/// How much worse a percentile must clearly be, where requests queued for a guest's one CPU.
+const CROWDED_THRESHOLD: f64 = 0.5;
+
 /// How to decide.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -158,6 +161,9 @@ impl Comparison {
         };
         let missing =
             comparison.add_rows(&Sides { runs, by_response, behind, rule }, deciding, &groups);
+        if counted && options.by.is_none() {
+            comparison.demote_for_one_cpu(all().any(|run| run.is_crowded), deciding);
+        }
         if let Some(reason) = obstacle(baseline, candidate, is_by_work) {
             comparison.reason = reason;
         } else if let Some((cause, reason)) = new_trouble(baseline, candidate, is_by_work) {
@@ -241,6 +247,20 @@ impl Comparison {
             }
         }
         missing
+    }
+
+    /// On a guest's one CPU, a tail is made by which request met the timer's tick; and where requests queue for
+    /// that CPU, each one's latency by the order in which it took them. Such figures can only object.
+    fn demote_for_one_cpu(&mut self, is_crowded: bool, deciding: &[Figure]) {
+        let has_throughput = deciding.contains(&Figure::Throughput);
+        let least = 1.0 + self.threshold.max(if is_crowded { CROWDED_THRESHOLD } else { 0.0 });
+        for row in self.by_op.iter_mut().chain(&mut self.figures) {
+            let is_tail = matches!(row.figure, Figure::P99 | Figure::QueryP99);
+            if is_tail || row.figure == Figure::P50 && is_crowded && has_throughput {
+                let lowest = row.interval.map_or(row.ratio, |(low, _)| low);
+                row.decides &= row.verdict == Verdict::Regression && lowest > least;
+            }
+        }
     }
 
     fn decide(&mut self, rule: Rule, missing: Option<String>) {

@@ -51,6 +51,8 @@ pub enum Figure {
 
 /// Stands for a count of zero, which has no logarithm.
 const NONE: f64 = 0.1;
+/// The share of a CPU from which requests that overlap often wait for it.
+const CROWDED: f64 = 0.4;
 /// A machine's CPU time is counted in hundredths of a second, so less than this says too little.
 const LEAST_MACHINE_NS: u64 = 200_000_000;
 
@@ -209,6 +211,8 @@ pub struct Run {
     pub(super) is_replay: bool,
     pub(super) emulated: bool,
     pub(super) counted: bool,
+    /// Whether its requests, under the counted clock, queued for the guest's one CPU.
+    pub(super) is_crowded: bool,
     pub(super) latency_end: Option<LatencyEnd>,
     /// The share of its requests that have no latency, as their end was not observed.
     pub(super) unobserved: f64,
@@ -275,6 +279,11 @@ impl From<&Analysis> for Run {
             open_loop: analysis.is_open_loop(),
             emulated: host.emulated,
             counted: host.counted,
+            is_crowded: host.counted
+                && analysis.max_depth > Some(1)
+                && analysis.cpu.as_ref().is_some_and(|cpu| {
+                    (cpu.user_ns + cpu.system_ns) as f64 > CROWDED * analysis.duration_ns as f64
+                }),
             latency_end: analysis.latency_end,
             losses: analysis.caveats.losses(),
             workload: [

@@ -271,3 +271,40 @@ fn one_early_stall_does_not_end_watched_runs() {
     };
     assert!(after(2).is_open() && after(6).verdict == Verdict::Regression);
 }
+
+#[test]
+fn under_the_counted_clock_times_decide_and_a_tail_can_only_object() {
+    let rng = &mut fastrand::Rng::with_seed(7);
+    let mut counted = |slowdown: f64, p50: f64, p99: f64, is_crowded: bool| {
+        let run = |_| {
+            let p50 = (1e5 * p50 * noise(rng, 0.002)) as u64;
+            let p99 = (4e5 * p99 * noise(rng, 0.05)) as u64;
+            Run {
+                latency: Some(Percentiles { mean: p50, p50, p99, p999: p99, max: p99 }),
+                iops: Some(1e4 / slowdown * noise(rng, 0.002)),
+                emulated: true,
+                counted: true,
+                is_crowded,
+                ..Run::default()
+            }
+        };
+        Vec::from_iter((0..5).map(run))
+    };
+    let options = Options { threshold: 0.02, ..Options::default() };
+    for (slowdown, p50, p99, is_crowded, expected) in [
+        (1.0, 1.0, 1.0, false, Verdict::Same),
+        (1.05, 1.0, 1.0, true, Verdict::Regression),
+        (1.0, 1.05, 1.0, false, Verdict::Regression),
+        (1.0, 1.0, 1.3, false, Verdict::Regression),
+        (0.9, 1.3, 1.3, true, Verdict::Improvement),
+        (1.0, 1.0, 2.0, true, Verdict::Regression),
+    ] {
+        let baseline = counted(1.0, 1.0, 1.0, is_crowded);
+        let comparison =
+            Comparison::new(&baseline, &counted(slowdown, p50, p99, is_crowded), &options);
+        assert_eq!(comparison.verdict, expected, "{}", comparison.reason);
+    }
+
+    let mixed = Comparison::new(&counted(1.0, 1.0, 1.0, false), &runs(rng, 5, 3.0), &options);
+    assert!(mixed.verdict == Verdict::Inconclusive && mixed.reason.contains("the same clock"));
+}

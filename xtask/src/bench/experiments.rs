@@ -95,8 +95,8 @@ pub fn guests(bench: &Bench) -> Result<()> {
     bench.run("iotape synth -o t.iotape --count 100 --file-size 4MiB")?;
     for version in ["6.1", "6.12", "7"] {
         let line = format!(
-            "iotape kernels t.iotape --emulate --runs 1 --json --kernel {}",
-            quoted(crate::kernels::folder()?.join(format!("linux-{version}.deb")))
+            "iotape kernels t.iotape --emulate --clock real --runs 1 --json --kernel {}",
+            quoted(crate::kernels::package(version)?)
         );
         let [seconds] = interleaved(3, [line], |line| {
             Ok(at(&bench.run(line)?.json()?, "/candidates/0/startup_ns") / 1e9)

@@ -5,11 +5,14 @@ mod applications;
 mod bare;
 mod bystander;
 mod clients;
+#[cfg(feature = "guests")]
+mod counted;
 mod experiments;
 mod fidelity;
 mod flight;
 mod harness;
 mod importing;
+mod kernel_verdicts;
 mod model_disk;
 mod network;
 mod protocols;
@@ -37,7 +40,7 @@ type Group = fn(&Bench) -> Result<()>;
 /// It measures nothing, and runs only when named.
 pub const SAMPLE: &str = "sample";
 
-const GROUPS: [(&str, Group); 22] = [
+const GROUPS: &[(&str, Group)] = &[
     (SAMPLE, sample::record),
     ("fidelity", fidelity::predictions),
     ("record", recording::cached_cost),
@@ -60,20 +63,27 @@ const GROUPS: [(&str, Group); 22] = [
     ("slowdowns", slowdowns::rates),
     ("studies", experiments::studies),
     ("guests", experiments::guests),
+    ("kernel-verdicts", kernel_verdicts::rates),
+    #[cfg(feature = "guests")]
+    ("kernels", counted::kernels),
+    #[cfg(feature = "guests")]
+    ("mechanisms", counted::mechanisms),
 ];
 
 pub fn run(wanted: &[&str]) -> Result<()> {
-    if let Some(unknown) = wanted.iter().find(|name| GROUPS.iter().all(|(known, _)| known != *name))
-    {
-        bail!("no benchmark {unknown}; there are {}", GROUPS.map(|(name, _)| name).join(", "));
-    }
     ensure!(rustix::process::geteuid().is_root(), "the benchmarks trace, and so need root");
     let [iotape, this] = [quoted(target("release/iotape")?), quoted(target("release/xtask")?)];
     // The model disk runs in this process, which must therefore be optimised too.
-    if cfg!(debug_assertions) {
+    if cfg!(debug_assertions) || !cfg!(feature = "guests") {
         setup::packages(&format!("{} bpftrace time", setup::FOR_TESTS))?;
-        show("cargo build --quiet --release --package iotape --package xtask")?;
+        show(
+            "cargo build --quiet --release --package iotape --package xtask --features xtask/guests",
+        )?;
         return show(&format!("{this} bench {}", wanted.join(" ")));
+    }
+    let names = Vec::from_iter(GROUPS.iter().map(|(name, _)| *name));
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(name)) {
+        bail!("no benchmark {unknown}; there are {}", names.join(", "));
     }
     for (name, group) in GROUPS
         .iter()
