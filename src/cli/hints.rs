@@ -128,6 +128,8 @@ fn of_lab(error: &lab::Error) -> Option<&'static str> {
         GuestDisk(_) => "--fold",
         LatencyOfRealDisk => "--disk-latency, --disk null_blk and --clock counted",
         Counting(CountingFlaw::Host) => "--clock and --host",
+        Counting(CountingFlaw::Soaker) => "--clock and --soak",
+        Counting(CountingFlaw::Polled) => "--clock and --mechanism",
         Counting(CountingFlaw::SeveralCpus) => "--clock and --cpus",
         Counting(CountingFlaw::Throttled) => "--clock, --disk-iops and --disk-latency",
         Counting(CountingFlaw::NoNullBlk(_)) => "--modules and --clock real",

@@ -66,7 +66,8 @@ fn replay(job: &std::path::Path) -> Result<()> {
     for run in u32::from(!job.is_counted)..=job.runs {
         let switch = if run > 0 { switch } else { None };
         let mut has_begun = false;
-        let stop = Arc::clone(&stop);
+        let stopper = Arc::clone(&stop);
+        let gives_up = job.gives_up_stalls;
         replayer.on_progress(move |progress| match (progress, switch) {
             (Progress::Replaying { .. }, _) if !has_begun => {
                 has_begun = true;
@@ -74,8 +75,8 @@ fn replay(job: &std::path::Path) -> Result<()> {
             }
             (Progress::Began, Some(switch)) => switch.turn(true),
             (Progress::Drained, Some(switch)) => switch.turn(false),
-            (Progress::Stalled { total_ns }, _) if total_ns >= MOST_STALLED_NS => {
-                stop.store(true, Ordering::Relaxed);
+            (Progress::Stalled { total_ns }, _) if gives_up && total_ns >= MOST_STALLED_NS => {
+                stopper.store(true, Ordering::Relaxed);
             }
             _ => {}
         });
@@ -85,10 +86,10 @@ fn replay(job: &std::path::Path) -> Result<()> {
         if let Some(stuck) = outcome.stuck.first() {
             say(&format!("hung {stuck}"));
             return Ok(());
-        } else if outcome.interrupted && job.is_counted {
+        } else if job.is_counted && stop.load(Ordering::Relaxed) {
             let [done, total] = [outcome.requests, replayer.requests()].map(text::count);
             say(&format!(
-                "stalled requests took over a second, again and again, so it was stopped after {done} of {total}"
+                "stalled requests were in flight for seconds, so it was stopped after {done} of {total}"
             ));
             return Ok(());
         }

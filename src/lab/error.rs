@@ -117,6 +117,10 @@ pub enum Error {
 pub enum CountingFlaw {
     #[error("a host has only its real clock")]
     Host,
+    #[error("the soaker would keep the counted clock from skipping idle time")]
+    Soaker,
+    #[error("the counted clock's disk cannot be polled")]
+    Polled,
     #[error("the counted clock has one CPU")]
     SeveralCpus,
     #[error("the counted clock's disk has a latency, and cannot be throttled")]

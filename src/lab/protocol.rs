@@ -21,6 +21,11 @@ pub fn result(run: u32) -> String {
     format!("result-{run}")
 }
 
+/// Whether a file's name is one of those two kinds.
+pub fn is_left_by_agent(name: &str) -> bool {
+    name == SYMBOLS || name.strip_prefix("result-").is_some_and(|run| run.parse::<u32>().is_ok())
+}
+
 /// The runs to make.
 #[derive(Serialize, Deserialize)]
 pub struct Job {
@@ -28,6 +33,8 @@ pub struct Job {
     pub runs: u32,
     /// Whether the machine's clock counts instructions.
     pub is_counted: bool,
+    /// Whether to stop a run whose requests keep taking seconds.
+    pub gives_up_stalls: bool,
     pub options: Options,
     pub placement: Placement,
     pub observe: bool,

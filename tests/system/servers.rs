@@ -111,6 +111,18 @@ fn assert_near(figures: &Value, path: &str, truth: Duration, share: f64) {
 
 const P50: &str = "/queries/latency_ns/p50";
 
+fn a_guest_is_judged_by_its_queries() {
+    let server = Server::start();
+    server.record("-o t.iotape", || server.load(FAST, SPAN));
+    let flags = "--disk-latency 1ms --disk-latency 2ms --runs 3";
+    let result = crate::counted::kernels(&server.bench, &["6.1"; 2], flags).exits(1).json();
+    assert_eq!(result["decided_by"][0], "query_p50");
+    for candidate in result["candidates"].as_array().unwrap() {
+        assert_eq!(candidate["runs"][0]["queries"]["count"], CLIENTS * EACH);
+        assert_near(&candidate["runs"][0], "/duration_ns", SPAN, 0.05);
+    }
+}
+
 fn a_paced_server_keeps_its_length_and_its_queries_follow_the_disk() {
     let server = Server::start();
     let fast = server.record("-o fast.iotape", || server.load(FAST, SPAN));

@@ -20,6 +20,7 @@ mod watch;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::time::Instant;
@@ -53,6 +54,14 @@ pub struct Guest {
 
 /// Ends QEMU however the run ends.
 struct Running(Child);
+
+impl Running {
+    /// By somebody else. Its output ends a moment before it does.
+    fn was_killed(&mut self) -> bool {
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        self.0.try_wait().ok().flatten().is_some_and(|end| end.signal() == Some(libc::SIGKILL))
+    }
+}
 
 impl Drop for Running {
     fn drop(&mut self) {
@@ -235,10 +244,18 @@ impl Guest {
         let (program, package) = self.processor.qemu();
         // A clock that counts instructions leaps over idle time.
         let started = (!self.machine.counts_instructions).then(Instant::now);
-        let (console, _running) = spawn().map_err(cannot::<io::Error>(format_args!(
+        let (console, mut running) = spawn().map_err(cannot::<io::Error>(format_args!(
             "start {program} (apt-get install {package})"
         )))?;
-        console::follow(console, log_file, started, self.machine.timeout, watcher, on_run)
+        let timeout = self.machine.timeout;
+        let mut ending = console::follow(console, log_file, started, timeout, watcher, on_run)?;
+        if let Some(failure) = &mut ending.failure
+            && running.was_killed()
+        {
+            failure.kind = FailureKind::Error;
+            failure.cause = "its QEMU was killed, as when this machine runs out of memory".into();
+        }
+        Ok(ending)
     }
 
     fn collect(&self, results: &Path) -> Result<()> {

@@ -4,6 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use procfs::process::Process;
+
 /// A counter, and when it last moved.
 struct Pulse(u64, Instant);
 
@@ -26,12 +28,17 @@ pub struct Watch {
     idle_looks: u64,
 }
 
-/// The CPU time of every process but init and the kernel's own threads.
-fn cpu_ticks() -> u64 {
+/// A number that grows with the CPU time of every process but init and the kernel's own threads.
+fn cpu_used() -> u64 {
     let processes = procfs::process::all_processes().into_iter().flatten().flatten();
     let programs = processes.filter(|process| process.pid > 1 && process.exe().is_ok());
-    let stats = programs.flat_map(|process| process.stat());
-    stats.map(|own| own.utime + own.stime + (own.cutime + own.cstime) as u64).sum()
+    let used = |process: Process| {
+        let stat = process.stat().ok()?;
+        // A replay that is only waiting out a pause takes far less than a tick.
+        let first_thread_ns = process.schedstat().map_or(0, |own| own.sum_exec_runtime);
+        Some(stat.utime + stat.stime + (stat.cutime + stat.cstime) as u64 + first_thread_ns)
+    };
+    programs.filter_map(used).sum()
 }
 
 impl Watch {
@@ -60,7 +67,7 @@ impl Watch {
         let quiet = self.requests.still_for(completed);
         if quiet.min(self.programs_read.elapsed()) > timeout / 4 {
             self.programs_read = Instant::now();
-            if self.programs.still_for(cpu_ticks()).min(quiet) > timeout {
+            if self.programs.still_for(cpu_used()).min(quiet) > timeout {
                 return format!(
                     "hung no program has run, and no request has completed, for {timeout:?}"
                 );

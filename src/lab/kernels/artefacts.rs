@@ -13,7 +13,7 @@ fn artefact_ns(profile: &Profile) -> f64 {
     (disk_ns + copies.map(|(_, own)| own.own_ns as f64).sum::<f64>()) / profile.runs as f64
 }
 
-/// Takes back a verdict that may rest on those alone.
+/// Takes back a verdict that may rest on those.
 pub fn allow_for(comparison: &mut Comparison, baseline: &Profile, candidate: &Profile) {
     if comparison.breakdown.is_none() {
         return;
@@ -30,16 +30,23 @@ pub fn allow_for(comparison: &mut Comparison, baseline: &Profile, candidate: &Pr
         100.0 * share
     );
     let verdict = comparison.verdict;
-    let is_its_way =
-        verdict == if share > 0.0 { Verdict::Regression } else { Verdict::Improvement };
-    let agreeing = comparison.rows().filter(|row| row.decides && row.verdict == verdict);
-    let greatest = agreeing.map(|row| (row.ratio - 1.0).abs()).reduce(f64::max);
+    let deciding = comparison.rows().filter(|row| row.decides && row.verdict == verdict);
+    // How much longer each figure would have been without them.
+    let mut rest = deciding.map(|row| match row.figure {
+        Figure::Throughput | Figure::QueryRate => 1.0 / row.ratio - 1.0 - share,
+        _ => row.ratio - 1.0 - share,
+    });
     let is_by_figures =
         comparison.decided_by.iter().any(|name| Figure::ALL.iter().any(|own| own.name() == name));
-    if is_its_way
-        && is_by_figures
-        && greatest.is_some_and(|change| change - share.abs() <= comparison.threshold)
-    {
+    let threshold = comparison.threshold;
+    let stands = match verdict {
+        Verdict::Regression => !is_by_figures || rest.any(|change| change > threshold),
+        Verdict::Improvement => rest.any(|change| -change / (1.0 + change) > threshold),
+        Verdict::Same => rest.all(|change| change.abs() <= threshold),
+        Verdict::Inconclusive => true,
+    };
+    drop(rest);
+    if !stands {
         let reason = format!("{}; but {cause}", comparison.reason);
         comparison.overrule(Verdict::Inconclusive, None, reason);
     } else if share.abs() >= 0.01 {

@@ -4,10 +4,11 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use iotape_replay::Replayer;
+use iotape_replay::{Mechanism, Replayer};
 use iotape_traces::filter::Filter;
 use iotape_traces::stats::Analysis;
 use iotape_traces::{Privacy, Trace, text};
+use procfs::process::Process;
 use procfs::{Current, Meminfo};
 
 use super::copying;
@@ -24,6 +25,8 @@ const MOST_BOOTS: u32 = 4;
 /// What a guest needs for itself, and for each request that it holds.
 const LEAST_GUEST_BYTES: u64 = 384 << 20;
 const REQUEST_BYTES: u64 = 1024;
+/// About what a sync adds to a file system's journal.
+const JOURNAL_BYTES: u64 = 16 << 10;
 /// Rough speeds, for saying how long a trial will take.
 const COUNTED_BOOT_SECONDS: f64 = 10.0;
 const EMULATED_BOOT_SECONDS: f64 = 7.0;
@@ -52,23 +55,33 @@ struct Demand {
     requests: u64,
     data_bytes: u64,
     written_bytes: u64,
+    slowest_ns: u64,
     instructions: f64,
     boot_option: &'static str,
 }
 
-fn obstacle(testbed: &Testbed) -> Option<CountingFlaw> {
-    match testbed {
+fn obstacle(trial: &Trial) -> Option<CountingFlaw> {
+    let of_testbed = |testbed: &Testbed| match testbed {
         Testbed::Host(_) => Some(CountingFlaw::Host),
         Testbed::Guest { machine, .. } if machine.cpus > 1 => Some(CountingFlaw::SeveralCpus),
         Testbed::Guest { machine, .. } => machine.disk_iops.map(|_| CountingFlaw::Throttled),
+    };
+    if trial.options.soak {
+        Some(CountingFlaw::Soaker)
+    } else if trial.options.mechanism == Mechanism::UringIopoll {
+        Some(CountingFlaw::Polled)
+    } else {
+        trial.testbeds.iter().find_map(of_testbed)
     }
 }
 
 /// Copies the trace, or under the counted clock a stretch of a long one.
-fn ship(trace: &Trace, may_cut: bool, path: &Path) -> Result<Option<Stretch>> {
+fn ship(trace: &Trace, may_cut: bool, warmup: Duration, path: &Path) -> Result<Option<Stretch>> {
     let copy = File::create(path).map_err(cannot("copy the trace"))?;
     let mut filter = Filter::default();
     if may_cut && let Some(times) = stretch::choose(trace, &Analysis::of(trace)?)? {
+        let start = times.start.saturating_sub(warmup);
+        let times = start..start + warmup + (times.end - times.start);
         filter.from = Some(times.start);
         filter.to = Some(times.end);
         let kept = filter.apply(trace, copy)?;
@@ -84,8 +97,15 @@ fn ship(trace: &Trace, may_cut: bool, path: &Path) -> Result<Option<Stretch>> {
     Ok(None)
 }
 
+/// The machine's, or less in a cgroup with a limit.
 fn free_bytes() -> u64 {
-    Meminfo::current().ok().and_then(|memory| memory.mem_available).unwrap_or(u64::MAX)
+    let number = |path: PathBuf| std::fs::read_to_string(path).ok()?.trim().parse::<u64>().ok();
+    let groups = Process::myself().and_then(|own| own.cgroups()).into_iter().flatten();
+    let own = groups.filter(|group| group.hierarchy == 0).map(|group| group.pathname).next();
+    let own = PathBuf::from(format!("/sys/fs/cgroup{}", own.unwrap_or_default()));
+    let limits = own.ancestors().filter_map(|group| number(group.join("memory.max")));
+    let available = Meminfo::current().ok().and_then(|memory| memory.mem_available);
+    limits.chain(available).min().unwrap_or(u64::MAX)
 }
 
 impl<'a> Plan<'a> {
@@ -101,7 +121,7 @@ impl<'a> Plan<'a> {
         let mut accelerator = fallback.unwrap_or_else(|| {
             Accelerator::best(processor.unwrap_or(Processor::OWN), must_emulate)
         });
-        let obstacle = trial.testbeds.iter().find_map(obstacle);
+        let obstacle = obstacle(trial);
         let wants_a_bus = trial.machines().any(|own| own.virtio || own.multipath);
         let may_count = trial.clock == Clock::Auto && obstacle.is_none() && !wants_a_bus;
         let is_counted = match (trial.clock, obstacle) {
@@ -117,7 +137,7 @@ impl<'a> Plan<'a> {
         }
 
         let path = staging.join("trace.iotape");
-        let stretch = ship(trace, is_counted && !trial.replays_whole, &path)?;
+        let stretch = ship(trace, is_counted && !trial.replays_whole, trial.options.warmup, &path)?;
         let shipped = Trace::open(&path)?;
         let replayer = Replayer::new(&shipped, &trial.placement)?;
         let mut demand = Demand::default();
@@ -129,7 +149,11 @@ impl<'a> Plan<'a> {
                 requests: replayer.requests(),
                 data_bytes,
                 boot_option: copying::boot_option(&shipped, io, trial.options.cache, data_bytes)?,
-                written_bytes: analysis.totals.bytes_written,
+                written_bytes: analysis
+                    .totals
+                    .bytes_written
+                    .saturating_add(analysis.totals.syncs * JOURNAL_BYTES),
+                slowest_ns: analysis.totals.percentiles().map_or(0, |latency| latency.max),
                 instructions: stretch::instructions(&analysis),
             };
         }
@@ -177,6 +201,11 @@ impl<'a> Plan<'a> {
         }
         machine.memory_bytes.get_or_insert(ample.min(there_is));
         Ok(machine)
+    }
+
+    /// Not for an application that itself left requests unreaped for long, as its replay will.
+    pub fn gives_up_stalls(&self) -> bool {
+        self.is_counted && self.demand.slowest_ns < 1_000_000_000
     }
 
     /// Under the counted clock runs need no fresh boot, and guests do not disturb each other.
@@ -255,7 +284,8 @@ impl<'a> Plan<'a> {
         let expected = span(self.expected());
         notices.push(match self.trial.budget {
             _ if self.is_counted && self.most_boots() > 1 => format!(
-                "this will take about {expected}, and as long again if {RUNS_A_BOOT} runs each give no verdict"
+                "this will take about {expected} for {RUNS_A_BOOT} runs each, and up to {} times that if they give no verdict",
+                self.most_boots()
             ),
             Some(budget) => format!("this will take until there is a verdict, and at most {}", span(budget)),
             None => format!("this will take about {expected}"),

@@ -106,6 +106,7 @@ impl<'a> Session<'a> {
             trace: base.join("trace.iotape"),
             runs: self.plan.runs_a_boot(),
             is_counted: self.plan.is_counted,
+            gives_up_stalls: self.plan.gives_up_stalls(),
             options,
             placement,
             observe: self.trial.observe,
@@ -277,6 +278,14 @@ impl<'a> Session<'a> {
         let folder = RunFolder::create(&contender.folder)?;
         let before = contender.runs.len();
         let log = folder.run(before as u32 + 1).with_extension("log");
+        let results = || (1..).map(|run| contender.folder.join(protocol::result(run)));
+        let symbols = contender.folder.join(protocol::SYMBOLS);
+        // A trial that was killed may have left some, which would pass for this one's.
+        for entry in std::fs::read_dir(&contender.folder).into_iter().flatten().flatten() {
+            if protocol::is_left_by_agent(&entry.file_name().to_string_lossy()) {
+                std::fs::remove_file(entry.path()).map_err(cannot("remove an old result"))?;
+            }
+        }
         let began = Instant::now();
         // The console sees to a stop.
         let on_run = || drop(self.step(&contender.name));
@@ -289,13 +298,11 @@ impl<'a> Session<'a> {
         if !ending.has_results {
             return Ok(());
         }
-        let results = (1..).map(|run| contender.folder.join(protocol::result(run)));
-        for result in results.take_while(|path| path.exists()) {
+        for result in results().take_while(|path| path.exists()) {
             let kept = folder.run(contender.runs.len() as u32 + 1);
             std::fs::rename(result, &kept).map_err(cannot("keep the guest's result"))?;
             contender.runs.push(Analysis::of(&Trace::open(kept)?)?);
         }
-        let symbols = contender.folder.join(protocol::SYMBOLS);
         if let Ok(text) = std::fs::read_to_string(&symbols) {
             std::fs::remove_file(&symbols).map_err(cannot("remove the kernel's symbols"))?;
             if guest.has_counter {

@@ -129,10 +129,7 @@ pub fn choose(trace: &Trace, whole: &Analysis) -> Result<Option<Range<Duration>>
 #[cfg(test)]
 mod tests {
     use iotape_traces::filter::Filter;
-    use iotape_traces::{
-        Api, Event, File, FileId, Header, Op, Origin, Request, Sink, Summary, Thread, ThreadId,
-        Writer,
-    };
+    use iotape_traces::{File, Header, Op, Origin, Request, Summary, Thread, Writer};
 
     use super::*;
 
@@ -140,16 +137,15 @@ mod tests {
     fn trace(requests: u64) -> Trace {
         let file = tempfile::tempfile().unwrap();
         let mut writer = Writer::new(&file, &Header::here(Origin::Synthetic)).unwrap();
-        writer.event(Event::File(FileId(0), File::new("data"))).unwrap();
-        writer.event(Event::Thread(ThreadId(0), Thread::default())).unwrap();
+        let data = writer.add_file(File::new("data")).unwrap();
+        let thread = writer.add_thread(Thread::new(1, 1, "worker")).unwrap();
         for index in 0..requests {
             let writes = (1..3).contains(&(4 * index / requests)) && index % 3 == 0;
             let op = if writes { Op::Write } else { Op::Read };
-            let mut request = Request::new(index * 100_000, ThreadId(0), FileId(0), op, Api::Sync);
-            request.length = 4096;
+            let mut request = Request::new(index * 100_000, thread, op, data).at(0, 4096);
             request.reap = Some(request.submit + 50_000);
             request.result = Some(4096);
-            writer.event(Event::Request(request)).unwrap();
+            writer.request(&request).unwrap();
         }
         writer.finish(&Summary::default()).unwrap();
         Trace::from_file(file).unwrap()
