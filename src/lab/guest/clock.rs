@@ -46,6 +46,10 @@ pub fn held<T>(work: impl FnOnce() -> T) -> T {
         scope.spawn(|| {
             // On Linux this is the thread's own priority.
             let _ = rustix::process::setpriority_process(None, 19);
+            #[expect(
+                clippy::missing_spin_loop,
+                reason = "QEMU leaves its translated code at each hint"
+            )]
             while !is_done.load(Ordering::Relaxed) {}
         });
         let outcome = work();

@@ -37,7 +37,7 @@ pub fn rates(bench: &Bench) -> Result<()> {
     let kernel = format!("--kernel {}", quoted(package("6.12")?));
     // Each slower disk makes its run about 5% longer.
     for (name, trace, slower) in
-        [("reads", "reads.iotape".into(), "22us"), ("MariaDB", quoted(sample), "31us")]
+        [("reads", "reads.iotape".into(), "22us"), ("MariaDB", quoted(sample), "70us")]
     {
         let latencies = ["20us"; ALIKE].into_iter().chain([slower; SLOWER]);
         let guests = Vec::from_iter(latencies.map(|own| format!("{kernel} --disk-latency {own}")));
