@@ -78,7 +78,7 @@ struct Guests {
     /// The guest disk's file system; `raw` has none, and `null_blk` is a pretend disk with a fixed latency
     #[arg(long, default_value = "ext4", value_parser = ["ext4", "xfs", "btrfs", "raw", "null_blk"])]
     disk: String,
-    /// The latency of null_blk, and of any disk under the counted clock; give it once, or once for each kernel [default: 100us, and 20us for the others]
+    /// The latency of null_blk [default: 100us], or of any other disk under the counted clock [default: 20us]; give it once, or once for each kernel
     #[arg(long, value_parser = units::duration, value_name = "TIME")]
     disk_latency: Vec<Duration>,
     /// Limit the guest's disk to this many requests a second

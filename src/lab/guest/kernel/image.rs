@@ -65,8 +65,12 @@ fn x86_payload(image: &[u8]) -> Option<Vec<u8>> {
     let start = (usize::from(*image.get(0x1f1)?) + 1) * 512 + word(image.get(0x248..)?)?;
     let payload = image.get(start..start + word(image.get(0x24c..)?)?)?;
     let mut code = Vec::new();
+    let decoder = match payload {
+        [0x02, 0x21, 0x4c, 0x18, ..] => Box::new(lz4_flex::frame::FrameDecoder::new(payload)),
+        _ => decompress(payload).ok()?,
+    };
     // Its length follows it, which a decoder takes for damage.
-    let _ = decompress(payload).ok()?.take(LARGEST_IMAGE).read_to_end(&mut code);
+    let _ = decoder.take(LARGEST_IMAGE).read_to_end(&mut code);
     (code.len() == word(payload.last_chunk::<4>()?)?).then_some(code)
 }
 
