@@ -59,6 +59,17 @@ impl Numbers<'_> {
         ]
     }
 
+    fn stacks(&mut self, index: u64, time: u64) -> [Event; 2] {
+        let thread = ThreadId(self.or(index % 2) as u32);
+        let stack = Stack::new(vec![self.among(&["jbd2_log_wait_commit", "odd", ""], index).into()]);
+        let kind = self.among(&[DelayKind::Sleep, DelayKind::IoWait, DelayKind::Reclaim], index);
+        let times = self.or(time)..self.or(time + STEP_NS / 3);
+        let mut delay = Delay::new(times, thread, kind, stack.clone());
+        delay.is_worker = self.or(index % 4) == 3;
+        let call = CallStack::new(self.or(time), thread, self.or(9000), stack);
+        [Event::Delay(delay), Event::CallStack(call)]
+    }
+
     fn beside(&mut self, id: RequestId, time: u64) -> [Event; 7] {
         let on = RequestId(id.0.saturating_sub(self.or(1)));
         let mut update = Update::reaped(
@@ -76,9 +87,10 @@ impl Numbers<'_> {
             "start_ns": self.or(time),
             "end_ns": self.or(time + STEP_NS),
             "devices": [{
-                "name": "sda", "holds": [[8, 0]], "busy_ns": self.or(1000), "all": self.work(),
+                "name": "sda", "holds": [[8, 0]], "busy_ns": self.or(1000), "flushes": self.or(2), "flush_ns": self.or(900), "all": self.work(),
                 "shares": { "ours": self.work(), "write_back": self.work(), "others": self.work() },
             }],
+            "limits": [{ "allowed": self.or(100), "used": self.or(99) }],
             "neighbours": [bytes(self)],
             "counts": { "bytes_read": self.or(1 << 20), "unseen": [bytes(self)] },
         });
@@ -113,6 +125,7 @@ pub fn trace(choices: &[u8]) -> Result<Vec<u8>> {
     let mut header = Header::new(origin);
     header.has_wake_ups = numbers.or(0) != 0;
     header.has_turns = true;
+    header.has_reasons = true;
     let mut writer = Writer::new(Vec::new(), &header)?;
     for index in 0..2 {
         let file = json!({ "path": format!("/{index}"), "identity": { "device": [8, 0], "inode": 1, "generation": 0 }, "container": "c" });
@@ -124,7 +137,8 @@ pub fn trace(choices: &[u8]) -> Result<Vec<u8>> {
         let Ok(id) = writer.request(&numbers.request(index)) else { continue };
         let events = numbers.beside(id, index * STEP_NS).into_iter();
         events.take(if index % 4 == 1 { 7 } else { 3 }).for_each(|event| drop(writer.event(event)));
-        for event in numbers.serving(index, index * STEP_NS) {
+        let serving = numbers.serving(index, index * STEP_NS).into_iter();
+        for event in serving.chain(numbers.stacks(index, index * STEP_NS)) {
             drop(writer.event(event));
         }
         writer.advance(index * STEP_NS)?;

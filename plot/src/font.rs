@@ -34,6 +34,7 @@ pub struct Style {
 }
 
 pub const TITLE: Style = Style { size: 19.0, bold: true, color: INK };
+pub const ANSWER: Style = Style { size: 22.0, bold: true, color: INK };
 pub const HEADING: Style = Style { size: 13.0, bold: true, color: INK };
 pub const BODY: Style = Style { size: 12.5, bold: false, color: INK };
 pub const SMALL: Style = Style { size: 11.0, bold: false, color: MUTED };
@@ -41,6 +42,10 @@ pub const SMALL: Style = Style { size: 11.0, bold: false, color: MUTED };
 impl Style {
     pub fn colored(self, color: Color) -> Self {
         Self { color, ..self }
+    }
+
+    pub fn sized(self, size: f32) -> Self {
+        Self { size, ..self }
     }
 
     pub fn face(self) -> &'static FontRef<'static> {

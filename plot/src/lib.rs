@@ -34,7 +34,7 @@ mod unit;
 
 pub use comparison::comparison;
 pub use page::Page;
-pub use report::{Chart, chart, report};
+pub use report::{Chart, chart, report, summary};
 pub use sheet::{Panel, Series, Sheet};
 pub use spread::Spread;
 pub use unit::Unit;

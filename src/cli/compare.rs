@@ -2,9 +2,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use iotape_traces::compare::{
-    Baseline, Breakdown, Comparison, Difference, Figure, Options, Side, Verdict,
+    Baseline, Breakdown, Change, Comparison, Difference, Figure, Options, Side, Verdict,
 };
-use iotape_traces::stats::Analysis;
 use iotape_traces::text::{count, number};
 
 use crate::console::{self, say, say_table, warn};
@@ -97,7 +96,7 @@ pub fn side(path: &Path, output: Option<&Path>, view: &View, reading: Reading) -
             }
             opened => opened?,
         };
-        side.add(&Analysis::with(&trace, &view.options()).with_context(|| name_of(path))?);
+        side.add(&view.analyse(&trace).with_context(|| name_of(path))?);
     }
     Ok(side)
 }
@@ -173,6 +172,14 @@ pub fn say_comparison(sides: [(&str, &str); 2], comparison: &Comparison) -> Resu
     say("")?;
     say_table(&rows)?;
     say("")?;
+    if !comparison.reasons.is_empty() {
+        let mut rows = vec![row(["a request waited for", "baseline", "candidate"])];
+        for Change { name, baseline_ns, candidate_ns, .. } in &comparison.reasons {
+            rows.push(vec![name.clone(), time(Some(*baseline_ns)), time(Some(*candidate_ns))]);
+        }
+        say_table(&rows)?;
+        say("")?;
+    }
     if let Some(breakdown) = &comparison.breakdown {
         say_breakdown(breakdown)?;
     }

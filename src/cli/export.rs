@@ -14,9 +14,10 @@ use crate::{console, units};
 pub const EXAMPLES: &str = "iotape export app.iotape --format csv | head
 iotape export app.iotape --format perfetto -o app.json
 iotape export app.iotape --format fio --dir /mnt/test -o app.iolog
-iotape export app.iotape --format parquet -o app.parquet";
+iotape export app.iotape --format parquet -o app.parquet
+iotape export app.iotape --format folded | flamegraph.pl > app.svg";
 
-/// Write a trace for a spreadsheet, fio, the Perfetto UI or a SQL engine
+/// Write a trace for a spreadsheet, fio, the Perfetto UI, a SQL engine or a flame graph
 #[derive(clap::Args)]
 pub struct Args {
     /// A trace, or a file that can be imported

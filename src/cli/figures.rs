@@ -122,7 +122,15 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
         .iter()
         .try_for_each(|warning| say(format!("caution: {warning}")))?;
     analysis.telling_path().into_iter().try_for_each(|path| say(&path.text))?;
+    for explanation in &analysis.explanations {
+        if analysis.findings.iter().all(|finding| finding.text != explanation.text) {
+            say(&explanation.text)?;
+        }
+    }
     analysis.findings.iter().try_for_each(|finding| say(format!("finding: {}", finding.text)))?;
+    if analysis.neighbours.is_none() && analysis.explanations.iter().any(|own| own.blames_neighbour) {
+        say("to learn who that was, record with --device")?;
+    }
     if analysis.findings.is_empty() {
         say("no findings")?;
     }
@@ -190,7 +198,16 @@ pub fn say_breakdown(analysis: &Analysis, top: usize) -> Result<()> {
         analysis.by_op.iter().map(|(op, totals)| (op.to_string(), totals)),
         usize::MAX,
     )?;
+    say_reasons(analysis)?;
     say_layers(analysis)?;
+    for (heading, groups) in
+        [("kind of file", analysis.file_groups()), ("role", analysis.thread_groups())]
+    {
+        let named = groups
+            .iter()
+            .map(|own| (format!("{} ({})", own.pattern, count(own.members as u64)), &own.totals));
+        say_groups(heading, named, top)?;
+    }
     say_groups(
         "file",
         analysis.file_names().zip(&analysis.by_file).map(|(name, (_, totals))| (name, totals)),
@@ -204,6 +221,27 @@ pub fn say_breakdown(analysis: &Analysis, top: usize) -> Result<()> {
         say_table(&slowest[..slowest.len().min(top.saturating_add(1))])?;
     }
     Ok(())
+}
+
+fn say_reasons(analysis: &Analysis) -> Result<()> {
+    let Some(reasons) = &analysis.reasons else { return Ok(()) };
+    let queries = analysis.queries.iter().map(|own| ("queries", &own.reasons[..]));
+    let operations = analysis.by_op.iter().map(|(op, _)| (op.name(), reasons.of(*op)));
+    let mut table =
+        vec![row(["waited for", "time", "of all", "of the usual", "of the slowest 1%"])];
+    for (whose, shares) in
+        queries.chain(operations).chain([("other calls", &reasons.other_calls[..])])
+    {
+        for own in shares.iter().filter(|own| own.share.max(own.tail_share) >= 0.02) {
+            let function =
+                own.function.as_ref().map_or_else(String::new, |name| format!(" in {name}"));
+            let shares = [own.share, own.usual_share, own.tail_share]
+                .map(|share| format!("{:.0}%", share * 100.0));
+            let name = format!("{whose}: {}{function}", own.reason.label());
+            table.push([name, duration(own.time_ns)].into_iter().chain(shares).collect());
+        }
+    }
+    if table.len() > 1 { say("").and_then(|()| say_table(&table)) } else { Ok(()) }
 }
 
 fn say_critical_path(analysis: &Analysis, top: usize) -> Result<()> {

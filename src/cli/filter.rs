@@ -1,5 +1,4 @@
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 use iotape::lab::Output;
@@ -8,6 +7,7 @@ use iotape_traces::{Op, Privacy, text};
 
 use crate::console::{tell, warn};
 use crate::input::{Reading, check_apart, name_of};
+use crate::stats::Times;
 use crate::units;
 
 pub const EXAMPLES: &str = "iotape filter app.iotape -o stall.iotape --from 10s --to 20s
@@ -22,34 +22,44 @@ pub struct Args {
     /// The trace to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Start this long after the first request
-    #[arg(long, value_parser = units::duration, value_name = "TIME")]
-    from: Option<Duration>,
-    /// Stop this long after the first request
-    #[arg(long, value_parser = units::duration, value_name = "TIME")]
-    to: Option<Duration>,
+    #[command(flatten)]
+    times: Times,
     /// Keep these processes
     #[arg(long, value_delimiter = ',', value_name = "N")]
     pid: Vec<u32>,
+    /// Keep the threads whose name or id matches; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    thread: Vec<String>,
     /// Keep paths that match; may be repeated
     #[arg(long, value_name = "GLOB")]
     path: Vec<String>,
     /// Keep these operations
     #[arg(long, value_delimiter = ',', value_parser = units::one_of(Op::ALL, Op::name))]
     op: Vec<Op>,
-    /// Remove paths, host names, process names and command lines
+    /// Remove paths, host names, process names, command lines and the application's stacks
     #[arg(long)]
     anonymize: bool,
+    /// With --anonymize, let files keep their `suffixes`, and threads their `roles`, which are their names less any numbers
+    #[arg(long, requires = "anonymize", value_delimiter = ',', value_parser = ["suffixes", "roles"], value_name = "WHAT")]
+    keep: Vec<String>,
     #[command(flatten)]
     reading: Reading,
 }
 
 pub fn run(args: Args) -> Result<u8> {
     check_apart(&args.output, std::slice::from_ref(&args.trace))?;
-    let mut filter = Filter::default();
-    (filter.from, filter.to, filter.pids, filter.paths, filter.ops, filter.anonymize) =
-        (args.from, args.to, args.pid, args.path, args.op, args.anonymize);
     let trace = args.reading.open(&args.trace)?;
+    let [from, to] = args.times.within(std::slice::from_ref(&trace))?;
+    let mut filter = Filter::default();
+    filter.from = from;
+    filter.to = to;
+    filter.pids = args.pid;
+    filter.threads = args.thread;
+    filter.paths = args.path;
+    filter.ops = args.op;
+    filter.anonymize = args.anonymize;
+    filter.keeps_suffixes = args.keep.iter().any(|what| what == "suffixes");
+    filter.keeps_roles = args.keep.iter().any(|what| what == "roles");
     let privacy = if args.anonymize { Privacy::default() } else { trace.privacy() };
     let output = Output::create(&args.output, privacy)?;
     let kept = filter.apply(&trace, output.writer())?;

@@ -18,6 +18,7 @@ pub fn note(note: &Note) -> String {
         Some(NoteKind::TakenAsDirect) => Some("iotape replay --io"),
         Some(NoteKind::UnqueuedDevices) => Some("iotape import --events issue"),
         Some(NoteKind::Pipelined | NoteKind::ClientsGuessed { .. }) => Some("--clients"),
+        Some(NoteKind::NoStacks) => Some("iotape record --stacks"),
         Some(NoteKind::JobsOrRuns) => Some("iotape import --logs"),
         _ => None,
     };
@@ -53,7 +54,7 @@ fn of_traces(error: &traces::Error) -> Option<&'static str> {
         EmptyWindow => "--from and --to",
         Copies(_) => "--copies",
         FioFolder(_) => "--dir",
-        Glob(_) => "--path",
+        Glob(_) => "--path and --thread",
         TooManyLogs(_) => "iotape import --logs runs",
         AmbiguousFormat(_) => "iotape import --format",
         _ => return None,

@@ -50,6 +50,9 @@ pub struct Args {
     /// Also watch this disk, or the one under this folder, to see where each request's time went and who else used it; may be repeated
     #[arg(long, value_name = "DEVICE|FOLDER")]
     device: Vec<PathBuf>,
+    /// Also keep the application's own stack in each slow call, and in a sample of the rest, for a flame graph
+    #[arg(long)]
+    stacks: bool,
     /// Record only native AIO, io_uring and POSIX AIO, and no plain reads, writes or syncs
     #[arg(long)]
     async_only: bool,
@@ -97,6 +100,7 @@ impl Args {
         };
         options.devices.clone_from(&self.device);
         options.async_only = self.async_only;
+        options.stacks = self.stacks;
         options.buffer_bytes = self.buffer;
         options.drain_threads = self.drain_threads;
         options.posix = !self.no_posix;

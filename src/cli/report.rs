@@ -10,12 +10,12 @@ use crate::stats::View;
 use crate::{picture, units};
 
 pub const EXAMPLES: &str = "iotape report app.iotape
-iotape report app.iotape run.iotape -o report.png
+iotape report app.iotape run.iotape --full -o report.png
 iotape report app.iotape --from 10s --to 12s --chart latency -o stall.svg";
 
 const MOST_TRACES: usize = 16;
 
-/// Draw latency over time, and more, for one trace or several
+/// Draw the answer, latency over time and its reasons, for one trace or several
 #[derive(clap::Args)]
 pub struct Args {
     /// Traces, folders of runs, or files that can be imported
@@ -24,6 +24,9 @@ pub struct Args {
     /// The picture: .png or .svg
     #[arg(short, long, default_value = "report.png", value_name = "FILE")]
     output: PathBuf,
+    /// Draw every chart, and not only what fits one screen
+    #[arg(long, conflicts_with = "chart")]
+    full: bool,
     /// Draw this chart alone
     #[arg(long, value_parser = units::one_of(Chart::ALL, Chart::name))]
     chart: Option<Chart>,
@@ -44,7 +47,7 @@ pub fn run(args: Args) -> Result<u8> {
     input::check_apart(&args.output, &paths)?;
     picture::check(&args.output)?;
     let traces = paths.iter().map(|path| args.reading.open(path)).collect::<Result<Vec<_>>>()?;
-    let analyses = Analysis::together(&traces, &args.view.options())?;
+    let analyses = Analysis::together(&traces, &args.view.options(&traces)?)?;
     // File names are enough, unless two are alike.
     let short: Vec<_> =
         paths.iter().map(|path| name_of(path.file_name().unwrap_or_default().as_ref())).collect();
@@ -55,13 +58,12 @@ pub fn run(args: Args) -> Result<u8> {
         paths.iter().map(|path| name_of(path)).collect()
     };
     let named: Vec<_> = names.iter().map(String::as_str).zip(&analyses).collect();
-    picture::save(
-        &args
-            .chart
-            .map_or_else(|| iotape_plot::report(&named), |chart| iotape_plot::chart(&named, chart)),
-        &args.output,
-        input::privacy_of(&paths)?,
-    )?;
+    let page = match args.chart {
+        Some(chart) => iotape_plot::chart(&named, chart),
+        None if args.full => iotape_plot::report(&named),
+        None => iotape_plot::summary(&named),
+    };
+    picture::save(&page, &args.output, input::privacy_of(&paths)?)?;
     for (name, analysis) in named {
         let is_empty =
             (analysis.totals.requests == 0).then(|| "it has no requests to draw".to_owned());
@@ -71,7 +73,9 @@ pub fn run(args: Args) -> Result<u8> {
             .chain(&is_empty)
             .for_each(|warning| warn(format!("{name}: {warning}")));
         let findings = analysis.findings.iter().map(|finding| &finding.text);
-        for sentence in analysis.telling_path().into_iter().map(|path| &path.text).chain(findings) {
+        let answer = analysis.answer().filter(|answer| findings.clone().all(|own| own != answer));
+        let path = analysis.telling_path().map(|path| &path.text);
+        for sentence in answer.iter().chain(path).chain(findings) {
             say(format!("{name}: {sentence}"))?;
         }
     }

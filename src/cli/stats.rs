@@ -2,9 +2,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use iotape_traces::Trace;
 use iotape_traces::stats::{Analysis, Options};
 
 use crate::input::{Reading, name_of};
+use crate::units::Moment;
 use crate::{console, figures, units};
 
 pub const EXAMPLES: &str = "iotape stats app.iotape
@@ -28,15 +30,30 @@ pub struct Args {
     reading: Reading,
 }
 
+#[derive(clap::Args)]
+pub struct Times {
+    /// Start this long after the first request, or at a date and time that a finding gave
+    #[arg(long, value_parser = units::moment, value_name = "TIME")]
+    from: Option<Moment>,
+    /// Stop this long after the first request, or at such a date and time
+    #[arg(long, value_parser = units::moment, value_name = "TIME")]
+    to: Option<Moment>,
+}
+
+impl Times {
+    /// From and to, counted from the first request.
+    pub fn within(&self, traces: &[Trace]) -> Result<[Option<Duration>; 2]> {
+        let [from, to] =
+            [self.from, self.to].map(|own| own.map(|own| own.within(traces)).transpose());
+        Ok([from?, to?])
+    }
+}
+
 /// Which part of a trace to look at.
 #[derive(clap::Args)]
 pub struct View {
-    /// Start this long after the first request
-    #[arg(long, value_parser = units::duration, value_name = "TIME")]
-    from: Option<Duration>,
-    /// Stop this long after the first request
-    #[arg(long, value_parser = units::duration, value_name = "TIME")]
-    to: Option<Duration>,
+    #[command(flatten)]
+    times: Times,
     /// End each latency when the kernel finished the request, and not when the application collected it
     #[arg(long)]
     end_at_complete: bool,
@@ -45,25 +62,33 @@ pub struct View {
 impl View {
     /// As they would be typed.
     pub fn flags(&self) -> String {
-        let flag = |name: &str, time: Duration| format!("{name} {time:?}");
+        let flag = |name: &str, time: Moment| format!("{name} {time}");
         let flags = [
-            self.from.map(|time| flag("--from", time)),
-            self.to.map(|time| flag("--to", time)),
+            self.times.from.map(|time| flag("--from", time)),
+            self.times.to.map(|time| flag("--to", time)),
             self.end_at_complete.then(|| "--end-at-complete".into()),
         ];
         Vec::from_iter(flags.into_iter().flatten()).join(" ")
     }
 
-    pub fn options(&self) -> Options {
+    pub fn options(&self, traces: &[Trace]) -> Result<Options> {
+        let [from, to] = self.times.within(traces)?;
         let mut options = Options::default();
-        (options.from, options.to, options.end_at_complete) =
-            (self.from, self.to, self.end_at_complete);
-        options
+        options.from = from;
+        options.to = to;
+        options.end_at_complete = self.end_at_complete;
+        Ok(options)
+    }
+
+    pub fn analyse(&self, trace: &Trace) -> Result<Analysis> {
+        Ok(Analysis::with(trace, &self.options(std::slice::from_ref(trace))?)?)
     }
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let analysis = Analysis::with(&args.reading.open(&args.trace)?, &args.view.options())
+    let analysis = args
+        .view
+        .analyse(&args.reading.open(&args.trace)?)
         .with_context(|| name_of(&args.trace))?;
     if args.json {
         analysis.warnings().iter().for_each(console::warn);

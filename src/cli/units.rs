@@ -1,14 +1,69 @@
 //! Values on the command line.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use anyhow::Context;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use iotape_traces::Trace;
+
+/// A date may lie this far outside its trace. No time zone is so near to UTC.
+const NEAR: Duration = Duration::from_secs(600);
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = humantime::parse_duration(&text.replace(['µ', 'μ'], "u")).ok();
     parsed
         .filter(|duration| duration.as_secs() < 1 << 30)
         .ok_or_else(|| "expected a duration with its unit, such as 50us, 1.5ms, 30s or 10m".into())
+}
+
+/// A time in a trace.
+#[derive(Clone, Copy)]
+pub enum Moment {
+    SinceFirst(Duration),
+    WallClock(SystemTime),
+}
+
+pub fn moment(text: &str) -> Result<Moment, String> {
+    match humantime::parse_rfc3339_weak(text) {
+        Ok(time) => Ok(Moment::WallClock(time)),
+        Err(_) => duration(text).map(Moment::SinceFirst).map_err(|error| {
+            format!("{error}; or a date and time in UTC, such as 2026-03-14T09:26:53.589Z")
+        }),
+    }
+}
+
+impl Moment {
+    /// How long after the first request it is, in the one trace of `traces`.
+    pub fn within(self, traces: &[Trace]) -> anyhow::Result<Duration> {
+        match (self, traces) {
+            (Self::SinceFirst(time), _) => Ok(time),
+            (Self::WallClock(time), [only]) => {
+                let since = only.since_first(time)?.context(
+                    "the trace does not know the wall clock; give --from and --to as times since its first request",
+                )?;
+                let length = Duration::from_nanos(only.last_ns());
+                // It is likelier to be a local time than to be meant.
+                anyhow::ensure!(
+                    only.since_first(time + NEAR)? > Some(Duration::ZERO) && since <= length + NEAR,
+                    "{} is not within the trace; give --from and --to in UTC, as findings have them",
+                    humantime::format_rfc3339_millis(time)
+                );
+                Ok(since)
+            }
+            _ => anyhow::bail!(
+                "a date suits one trace only; give --from and --to as times since the first request"
+            ),
+        }
+    }
+}
+
+impl std::fmt::Display for Moment {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::SinceFirst(time) => write!(f, "{time:?}"),
+            Self::WallClock(time) => humantime::format_rfc3339_millis(*time).fmt(f),
+        }
+    }
 }
 
 /// `K`, `M`, `G` and `T` are binary, as in fio, unless spelled `kB`, `MB`, `GB` or `TB`.

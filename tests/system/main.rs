@@ -5,6 +5,7 @@ mod applications;
 mod arm;
 mod call_probes;
 mod captures;
+mod code;
 mod counted;
 mod formats;
 mod fuse_file;
@@ -15,6 +16,7 @@ mod hosts;
 mod in_guest;
 mod instructions;
 mod kernel_layouts;
+mod kernel_reasons;
 mod kernels;
 #[path = "../../xtask/src/bench/model_disk.rs"]
 mod model_disk;
@@ -24,6 +26,7 @@ mod paranoid;
 mod prediction;
 mod preempted;
 mod questions;
+mod reasons;
 mod recorder;
 mod replayer;
 mod servers;
@@ -73,6 +76,8 @@ fn main() {
         servers::TESTS,
         whole_path::TESTS,
         questions::TESTS,
+        reasons::TESTS,
+        code::TESTS,
         formats::TESTS,
         captures::TESTS,
         hosts::TESTS,
@@ -89,6 +94,7 @@ fn main() {
             hardware::TESTS,
             in_guest::TESTS,
             instructions::TESTS,
+            kernel_reasons::TESTS,
             page_cache::TESTS,
             paranoid::TESTS,
             preempted::TESTS,

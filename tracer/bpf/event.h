@@ -27,6 +27,8 @@ enum kind {
 	EV_QUEUE_GONE,		/* outcome, of the queue alone: it is destroyed, or a new one has its address */
 	EV_WAKE,		/* wake */
 	EV_CPU_TIME,		/* cpu_time */
+	EV_DELAY,		/* delay */
+	EV_CALL_STACK,		/* call_stack */
 	EV_SOCKET_READ,		/* socket_call */
 	EV_SOCKET_SENT,		/* socket_call, with no arrival */
 	EV_DISK_WAIT,		/* disk_wait */
@@ -181,6 +183,36 @@ struct cpu_time {
 	bool is_pinned;		/* to that one */
 };
 
+/* These follow the codes of the trace format. */
+enum delay_kind { DELAY_SLEEP, DELAY_IOWAIT, DELAY_RUNNABLE, DELAY_RECLAIM };
+
+#define LONG_SLEEP_NS 500000
+
+/* A thread runs again, or is done reclaiming. */
+struct delay {
+	__u64 since;
+	__u64 woken_at;		/* from then on it only waited for a CPU */
+	__u64 stack;		/* its hash, or 0 */
+	enum delay_kind kind;
+	bool is_worker;
+};
+
+struct call_stack {
+	__u64 began;
+	__u64 weight_ns;
+	__u64 stack;
+	bool is_of_queue;	/* it is a call of native AIO's or io_uring's */
+};
+
+#define STACK_SLOTS	4096
+#define STACK_FRAMES	63
+
+/* A stack is kept at its hash, until another wants the place. A zero ends its frames. */
+struct stack_slot {
+	__u64 hash;
+	__u64 frames[STACK_FRAMES];
+};
+
 struct socket_call {
 	__u64 connection;
 	__u64 arrived;		/* or 0 */
@@ -310,6 +342,8 @@ struct event {
 		struct link link;
 		struct wake wake;
 		struct cpu_time cpu_time;
+		struct delay delay;
+		struct call_stack call_stack;
 		struct socket_call socket_call;
 		struct disk_wait disk_wait;
 		struct fill fill;
@@ -393,5 +427,5 @@ struct config {
 	__u32 page_order;		/* log2 of how many times 4 KiB a page is */
 	__u32 watches_stacked;
 	__u32 multipath_places;	/* a bit for each watched disk that passes its bios on to hidden paths */
-	__u32 unused;
+	__u32 reasons;		/* whether to record long waits, with their stacks */
 };

@@ -19,10 +19,12 @@ typedef __s64 s64;
 #define PF_EXITING	0x4
 #define PF_IO_WORKER	0x10
 #define PF_WQ_WORKER	0x20
+#define PF_MEMALLOC	0x800
 #define TASK_INTERRUPTIBLE 1
 #define TASK_SLEEPS	3
 #define TASK_IS_STOPPED	0xc
 #define TASK_DEAD	0x80
+#define TASK_NOLOAD	0x400
 #define FMODE_WRITE	2
 #define FMODE_CREATED	0x100000
 #define S_IFMT		0170000

@@ -28,6 +28,8 @@
 #include "page_cache.h"
 #include "sockets.h"
 #include "disk_waits.h"
+#include "stacks.h"
+#include "delays.h"
 #include "wake_ups.h"
 #include "iomap.h"
 #include "block.h"

@@ -28,6 +28,8 @@ int on_switch(u64 *args)
 
 	if (*state_of(next) & THREAD_TRACED)
 		thread_gets_cpu(next);
+	if (config.reasons)
+		delays_at_switch(args);
 	if (!(*state & THREAD_TRACED))
 		return 0;
 
@@ -103,25 +105,6 @@ int on_timer_end(u64 *args)
 	return mark_timer(false);
 }
 
-/* Whether a traced thread's sleep is part of a request, whose replay will sleep by itself. */
-static __always_inline bool sleeps_in_request(struct task_struct *task)
-{
-	struct fault *fault = fault_of(task->pid);
-
-	if (fault && (fault->is_reading || fault->is_writing))
-		return true;
-	if (!(*state_of(task->pid) & THREAD_IN_CALL))
-		return awaits_disk(task->pid);
-
-	struct pt_regs *regs = regs_of(task);
-	u64 number = SYSCALL_NUMBER(regs);
-
-	/* These may be waiting for the other end of a pipe or a socket. */
-	if (is_open(number) || is_copy(number))
-		return !(run_state(task) & TASK_INTERRUPTIBLE);
-	return number != SYS_IO_URING_ENTER && !is_reaping(number);
-}
-
 /* A packet to this machine is delivered in a soft interrupt, before its sender's call returns. */
 static __always_inline bool may_deliver(u64 number, struct task_struct *woken)
 {
@@ -180,6 +163,7 @@ int on_waking(u64 *args)
 		}
 		return 0;
 	}
+	delay_is_woken(tid);
 	if (sleeps_in_request(woken))
 		return 0;
 

@@ -46,6 +46,10 @@ pub struct Options {
     /// Whether to record what a prediction needs: wake-ups, the page cache, the life of files, mapped
     /// files and copies, and the kernel's own counts.
     pub predicts: bool,
+    /// Whether to record long waits with the kernel's stack, which gives their reasons.
+    pub reasons: bool,
+    /// Whether to record the application's own stack, in slow calls and in a sample of the rest.
+    pub stacks: bool,
     /// The size of each CPU's event buffer. By default 10 MiB, and less on large machines.
     pub buffer_bytes: Option<u64>,
     /// Block devices, or folders on them, whose block layer is to be probed too.
@@ -64,6 +68,8 @@ impl Options {
             probes: ProbeSet::Auto,
             posix: true,
             predicts: true,
+            reasons: true,
+            stacks: false,
             buffer_bytes: None,
             devices: Vec::new(),
             drain_threads: None,

@@ -4,6 +4,7 @@ use iotape_traces::{
     CpuSample, Disk, DiskMeter, Event, Host, IoCounts, NoteKind, Result, Sink, Unseen,
 };
 
+use crate::io_limits::IoLimits;
 use crate::kernel::{Probes, opcodes};
 use crate::pairing::Pairing;
 use crate::transport::wire::{OPCODE_UNKNOWN, Source, URING_OPCODES};
@@ -12,6 +13,10 @@ pub struct Surroundings {
     meter: DiskMeter,
     /// The devices that recorded files have been on.
     devices: Vec<(u32, u32)>,
+    /// The disks beneath those.
+    disks: Vec<(u32, u32)>,
+    /// If reasons are recorded.
+    limits: Option<IoLimits>,
     /// The bytes read and written at the last sample, if there has been one.
     counted: Option<[u64; 2]>,
     /// The likeliest cause of unseen I/O that shows no other.
@@ -37,6 +42,8 @@ impl Surroundings {
         Self {
             meter,
             devices: Vec::new(),
+            disks: Vec::new(),
+            limits: probes.hooks.capabilities.reasons.then(IoLimits::default),
             counted: None,
             usual_cause,
             records_uring: probes.hooks.capabilities.io_uring,
@@ -50,6 +57,12 @@ impl Surroundings {
         &self.devices
     }
 
+    pub fn follow(&mut self, pid: u32) {
+        if let Some(limits) = &mut self.limits {
+            limits.follow(pid);
+        }
+    }
+
     pub fn sample(
         &mut self,
         now_ns: u64,
@@ -60,13 +73,18 @@ impl Surroundings {
         for device in pairing.take_new_devices() {
             if !self.devices.contains(&device) {
                 self.devices.push(device);
-                self.meter.watch(device, Disk::under(device));
+                let disks = Disk::under(device);
+                self.disks.extend(disks.iter().filter_map(|disk| disk.numbers.first()));
+                self.meter.watch(device, disks);
             }
         }
         let [earlier, mut latest] = self.meter.sample(now_ns);
         probes.tallies.complete(&mut latest, &probes.watch.disks);
         if probes.hooks.capabilities.wake_ups {
             latest.counts = self.counts(probes.rings.counted(), pairing);
+        }
+        if let Some(limits) = &mut self.limits {
+            latest.limits = limits.sample(now_ns, &self.disks);
         }
         for sample in [earlier, latest].into_iter().filter(|sample| !sample.is_empty()) {
             sink.event(Event::Load(sample))?;

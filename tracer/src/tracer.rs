@@ -12,8 +12,10 @@ use crate::folders;
 use crate::kernel::{Calibration, Capabilities, Dialect, ProbeCost, Probes, Uprobes};
 use crate::options::{Options, Target};
 use crate::pairing::{Pairing, Setup};
+use crate::stacks::Stacks;
 use crate::status::Status;
 use crate::surroundings::Surroundings;
+use crate::symbols::Symbols;
 use crate::transport::Intake;
 
 const HOUSEKEEPING_NS: u64 = 100_000_000;
@@ -46,8 +48,16 @@ pub struct Tracer {
 impl Tracer {
     /// Loads and attaches the probes. Events are buffered from this moment.
     pub fn attach(options: &Options) -> Result<Self, Error> {
+        let symbols = if options.reasons { kernel_symbols() } else { Symbols::default() };
         let calibration = Calibration::before_probes();
-        let mut probes = Probes::attach(options)?;
+        let reasons = options.reasons && !symbols.is_empty();
+        let mut probes = Probes::attach(&Options { reasons, ..options.clone() })?;
+        if options.reasons && !reasons {
+            let cause = "/proc/kallsyms hides the kernel's addresses; that takes CAP_SYSLOG, and kernel.kptr_restrict below 2";
+            probes.hooks.absent.push(NoteKind::ReasonsRefused { cause: cause.into() });
+        }
+        let stacks =
+            (reasons || options.stacks).then(|| Stacks::new(&probes.ebpf, symbols)).transpose()?;
         let mut rings = std::mem::take(&mut probes.each_ring);
         let cost = calibration.and_then(|own| own.with_probes(&probes.rings, &mut rings));
         for ring in &mut rings {
@@ -67,6 +77,7 @@ impl Tracer {
             host_name: header.host.name.clone(),
             locator: capabilities.block_layer.then(|| probes.watch.locator()),
             resolver: Some(folders::resolve),
+            stacks,
         });
         let mut tracer = Self {
             uprobes: options.posix.then(|| Uprobes::new(probes.dialect)),
@@ -265,6 +276,7 @@ impl Tracer {
 
     fn cover_new_processes(&mut self, sink: &mut impl Sink) -> Result<(), Error> {
         for pid in self.pairing.take_new_processes() {
+            self.surroundings.follow(pid);
             match self.with_uprobes(|uprobes, ebpf| uprobes.cover_process(ebpf, pid)) {
                 Ok(false) => {}
                 Ok(true) => self.pairing.counts().add(NoteKind::LateLibraries),
@@ -301,12 +313,17 @@ fn describe_recording(probes: &Probes, options: &Options) -> Header {
     header.host.libc = libc_version();
     header.has_wake_ups = probes.hooks.capabilities.wake_ups;
     header.has_turns = probes.hooks.capabilities.queries;
+    header.has_reasons = probes.hooks.capabilities.reasons;
     header.probes = probes.hooks.names.iter().map(|&hook| hook.into()).collect();
     if options.async_only {
         header.notes.push(NoteKind::AsyncOnly.into());
     }
     header.notes.extend(probes.hooks.absent.iter().cloned().map(Note::from));
     header
+}
+
+fn kernel_symbols() -> Symbols {
+    Symbols::parse(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default())
 }
 
 fn libc_version() -> Option<String> {

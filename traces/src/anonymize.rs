@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Device, File, Header, Host, Identity, LoadSample, Thread};
+use crate::{Device, File, Header, Host, Identity, LoadSample, Thread, patterns};
 
 /// Numbers values from 1, in the order that they are first seen.
 fn alias<T: Hash + Eq>(aliases: &mut FxHashMap<T, u32>, value: T) -> u32 {
@@ -15,6 +15,8 @@ fn alias<T: Hash + Eq>(aliases: &mut FxHashMap<T, u32>, value: T) -> u32 {
 
 #[derive(Default)]
 pub struct Aliases {
+    keeps_suffixes: bool,
+    keeps_roles: bool,
     paths: FxHashMap<String, u32>,
     containers: FxHashMap<String, u32>,
     inodes: FxHashMap<(u64, u32), u32>,
@@ -22,6 +24,10 @@ pub struct Aliases {
 }
 
 impl Aliases {
+    pub fn keeping(keeps_suffixes: bool, keeps_roles: bool) -> Self {
+        Self { keeps_suffixes, keeps_roles, ..Self::default() }
+    }
+
     pub fn file(&mut self, file: &File) -> File {
         let identity = |own: Identity| Identity {
             device: own.device,
@@ -29,8 +35,12 @@ impl Aliases {
             generation: 0,
         };
         let container = |name: String| format!("container{}", alias(&mut self.containers, name));
+        let mut path = format!("file{}", alias(&mut self.paths, file.path.clone()));
+        if self.keeps_suffixes {
+            path.extend(patterns::suffix(&file.path));
+        }
         File {
-            path: format!("file{}", alias(&mut self.paths, file.path.clone())),
+            path,
             identity: file.identity.map(identity),
             open_flags: file.open_flags,
             size: file.size,
@@ -45,7 +55,7 @@ impl Aliases {
         Thread {
             pid: thread.pid.map(|pid| alias(&mut self.tasks, pid)),
             tid: thread.tid.map(|tid| alias(&mut self.tasks, tid)),
-            name: String::new(),
+            name: if self.keeps_roles { patterns::role(&thread.name) } else { String::new() },
         }
     }
 }
@@ -57,6 +67,7 @@ pub fn load(sample: LoadSample) -> LoadSample {
         devices: sample.devices,
         neighbours: Vec::new(),
         counts: sample.counts,
+        limits: sample.limits,
     }
 }
 
@@ -73,6 +84,7 @@ pub fn header(header: Header) -> Header {
         untimed: header.untimed,
         has_wake_ups: header.has_wake_ups,
         has_turns: header.has_turns,
+        has_reasons: header.has_reasons,
         probe_cost_ns: header.probe_cost_ns,
         notes: header.notes.into_iter().filter(|note| !note.private).collect(),
         recorded: header.recorded,

@@ -23,21 +23,23 @@ impl Reading {
     }
 }
 
-/// The work that was done, and how long the disk was busy.
-fn between(before: &DiskStat, after: &DiskStat) -> (Work, u64) {
+/// Adds what was done between two readings.
+fn add_between(load: &mut DeviceLoad, before: &DiskStat, after: &DiskStat) {
     let count = |of: fn(&DiskStat) -> u64| of(after).saturating_sub(of(before));
     // Times are milliseconds, and wrap at 32 bits.
     let time =
         |of: fn(&DiskStat) -> u64| u64::from(of(after).wrapping_sub(of(before)) as u32) * 1_000_000;
-    let work = Work {
+    load.all.add(&Work {
         requests: count(|disk| disk.reads + disk.writes + disk.discards.unwrap_or(0)),
         time_ns: time(|disk| {
             disk.time_reading + disk.time_writing + disk.time_discarding.unwrap_or(0)
         }),
         bytes_read: count(|disk| disk.sectors_read) * 512,
         bytes_written: count(|disk| disk.sectors_written) * 512,
-    };
-    (work, time(|disk| disk.time_in_progress))
+    });
+    load.flushes += count(|disk| disk.flushes.unwrap_or(0));
+    load.flush_ns += time(|disk| disk.time_flushing.unwrap_or(0));
+    load.busy_ns = load.busy_ns.max(time(|disk| disk.time_in_progress));
 }
 
 struct Watched {
@@ -99,23 +101,17 @@ impl DiskMeter {
         let mut sample = LoadSample::new(from.time_ns, to.time_ns);
         for (name, watched) in self.disks.iter().filter(|(_, watched)| watched.is_new || !only_new)
         {
-            let mut all = Work::default();
-            let mut busy_ns = 0;
+            let mut load = DeviceLoad::default();
             for (before, after) in
                 watched.lines.iter().filter_map(|line| from.of(line).zip(to.of(line)))
             {
-                let (work, busy) = between(before, after);
-                all.add(&work);
-                busy_ns = busy_ns.max(busy);
+                add_between(&mut load, before, after);
             }
-            if all.requests > 0 || busy_ns > 0 {
-                let holds = watched.holds.clone();
+            if load.all.requests > 0 || load.busy_ns > 0 {
                 sample.devices.push(DeviceLoad {
                     name: name.clone(),
-                    holds,
-                    busy_ns,
-                    all,
-                    shares: None,
+                    holds: watched.holds.clone(),
+                    ..load
                 });
             }
         }
@@ -133,6 +129,8 @@ mod tests {
         let before = reading("10 0 80 4294967295 5 0 40 7 0 100 0 0 0 0 0");
         let after = reading("12 9 96 2 6 9 48 8 3 150 9 1 0 64 2");
         let work = Work { requests: 4, time_ns: 6_000_000, bytes_read: 8192, bytes_written: 4096 };
-        assert_eq!(between(&before, &after), (work, 50_000_000));
+        let mut load = DeviceLoad::default();
+        add_between(&mut load, &before, &after);
+        assert_eq!((load.all, load.busy_ns), (work, 50_000_000));
     }
 }

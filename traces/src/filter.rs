@@ -25,13 +25,19 @@ pub struct Filter {
     pub to: Option<Duration>,
     /// Those of these processes.
     pub pids: Vec<u32>,
+    /// Those of the threads whose name or id matches one of these globs.
+    pub threads: Vec<String>,
     /// Those whose path matches one of these globs. `*` matches across `/`.
     pub paths: Vec<String>,
     /// Those that do one of these.
     pub ops: Vec<Op>,
     /// Replaces paths, host and process names, command lines, and process and inode numbers. Leaves
-    /// out the neighbours.
+    /// out the neighbours, and the application's stacks.
     pub anonymize: bool,
+    /// Lets an anonymized file keep its suffix, such as `.sst`.
+    pub keeps_suffixes: bool,
+    /// Lets an anonymized thread keep its name, less any numbers in it.
+    pub keeps_roles: bool,
 }
 
 /// What a filter kept.
@@ -49,20 +55,19 @@ pub struct Kept {
 impl Filter {
     /// Writes what it keeps of `trace` to `out`. Times stay as they are.
     pub fn apply(&self, trace: &Trace, out: impl Write) -> Result<Kept> {
-        let invalid = |error: globset::Error| Error::Glob(error.to_string());
-        let globs: Result<Vec<Glob>, _> = self.paths.iter().map(|glob| Glob::new(glob)).collect();
         let window = Window::of(trace, self.from, self.to)?;
         let mut copier = Copier::new(Selection {
             filter: self,
             times: window.times.clone(),
-            globs: globs.and_then(GlobSet::new).map_err(invalid)?,
+            globs: glob_set(&self.paths)?,
+            thread_globs: glob_set(&self.threads)?,
             matching: FxHashMap::default(),
             queues: FxHashSet::default(),
-            aliases: Aliases::default(),
+            aliases: Aliases::keeping(self.keeps_suffixes, self.keeps_roles),
             requests: 0,
         });
         let mut header = trace.header().clone();
-        if !self.pids.is_empty() {
+        if self.selects_threads() {
             rewrite::drop_turns(&mut header, trace)?;
         }
         let mut writer = Writer::new(out, &self.header(header))?;
@@ -81,7 +86,11 @@ impl Filter {
 
     /// Whether it leaves out any requests of the times that it keeps.
     fn selects(&self) -> bool {
-        !self.pids.is_empty() || !self.paths.is_empty() || !self.ops.is_empty()
+        self.selects_threads() || !self.paths.is_empty() || !self.ops.is_empty()
+    }
+
+    fn selects_threads(&self) -> bool {
+        !self.pids.is_empty() || !self.threads.is_empty()
     }
 
     fn cuts(&self) -> bool {
@@ -98,10 +107,6 @@ impl Filter {
         self.ops.is_empty() || self.ops.contains(&op) || self.ops.contains(&principal)
     }
 
-    fn keeps_thread(&self, thread: &Thread) -> bool {
-        self.pids.is_empty() || thread.pid.is_some_and(|pid| self.pids.contains(&pid))
-    }
-
     fn header(&self, mut header: Header) -> Header {
         if self.cuts() {
             header.notes.push(NoteKind::PartOfLargerTrace.into());
@@ -116,6 +121,7 @@ struct Selection<'a> {
     filter: &'a Filter,
     times: Range<u64>,
     globs: GlobSet,
+    thread_globs: GlobSet,
     matching: FxHashMap<FileId, bool>,
     /// Those that a request has been kept on.
     queues: FxHashSet<QueueId>,
@@ -123,7 +129,20 @@ struct Selection<'a> {
     requests: u64,
 }
 
+fn glob_set(patterns: &[String]) -> Result<GlobSet> {
+    let globs: Result<Vec<Glob>, _> = patterns.iter().map(|glob| Glob::new(glob)).collect();
+    globs.and_then(GlobSet::new).map_err(|error| Error::Glob(error.to_string()))
+}
+
 impl Selection<'_> {
+    fn keeps_thread(&self, thread: &Thread) -> bool {
+        let (pids, globs) = (&self.filter.pids, &self.thread_globs);
+        (pids.is_empty() || thread.pid.is_some_and(|pid| pids.contains(&pid)))
+            && (globs.is_empty()
+                || globs.is_match(&thread.name)
+                || thread.tid.is_some_and(|tid| globs.is_match(tid.to_string())))
+    }
+
     fn keeps_file(&mut self, file: FileId, catalog: &Catalog) -> bool {
         let matches = || self.globs.is_match(&catalog[file].path);
         self.globs.is_empty() || *self.matching.entry(file).or_insert_with(matches)
@@ -135,7 +154,7 @@ impl Edit for Selection<'_> {
         let is_kept = self.covers(row.submit)
             && !row.flags.contains(Flags::REJECTED)
             && self.filter.keeps_op(row.op)
-            && self.filter.keeps_thread(&catalog[row.thread])
+            && self.keeps_thread(&catalog[row.thread])
             && self.keeps_file(row.file, catalog);
         if !is_kept {
             return Ok(None);
@@ -155,7 +174,7 @@ impl Edit for Selection<'_> {
 
     fn wait(&mut self, wait: Wait, catalog: &Catalog) -> Option<Wait> {
         let is_kept = self.covers(wait.end)
-            && self.filter.keeps_thread(&catalog[wait.thread])
+            && self.keeps_thread(&catalog[wait.thread])
             && (!self.filter.cuts() || self.queues.contains(&wait.queue));
         is_kept.then_some(wait)
     }
@@ -164,8 +183,18 @@ impl Edit for Selection<'_> {
         self.times.contains(&time_ns)
     }
 
-    fn keeps_every_process(&self) -> bool {
-        self.filter.pids.is_empty()
+    fn keeps_every_thread(&self) -> bool {
+        !self.filter.selects_threads()
+    }
+
+    fn keeps_stacks_of(&self, id: ThreadId, catalog: &Catalog) -> bool {
+        let is_chosen = || catalog.thread(id).is_some_and(|thread| self.keeps_thread(thread));
+        let filter = self.filter;
+        // A stack does not say which file or operation it was for.
+        !filter.anonymize
+            && filter.paths.is_empty()
+            && filter.ops.is_empty()
+            && (self.keeps_every_thread() || is_chosen())
     }
 
     /// They are as they were at the start, and a later part has written over them.

@@ -34,6 +34,7 @@ pub mod graph;
 pub mod import;
 pub mod limits;
 mod model;
+mod patterns;
 mod privacy;
 mod reader;
 pub mod rewrite;
@@ -52,15 +53,17 @@ pub use flight_recorder::FlightRecorder;
 pub use graph::{Dependency, Milestone, Step, Steps};
 pub use model::catalog::{Catalog, File, FileId, Identity, Queue, QueueId, Thread, ThreadId};
 pub use model::caveats::Caveats;
+pub use model::delay::{CallStack, Delay, DelayKind, Stack};
 pub use model::event::{CpuSample, Event, Extents, Gap, Sink};
 pub use model::header::{
     Cost, Header, MachineCost, Origin, Recorded, RecordedOp, RecordedQueries, ReplaySettings, Soak,
     Summary,
 };
 pub use model::host::{Device, Host};
-pub use model::load::{DeviceLoad, IoCounts, LoadSample, Neighbour, Shares, Unseen, Work};
+pub use model::load::{DeviceLoad, IoCounts, IoLimit, LoadSample, Neighbour, Shares, Unseen, Work};
 pub use model::note::{Note, NoteKind};
 pub use model::op::{Api, Op};
+pub use model::reason::Reason;
 pub use model::request::{BlockTime, Flags, Request, RequestId, Update, Wait};
 pub use model::turn::{ConnectionId, Turn, TurnKind};
 pub use model::wake_up::{ClientId, CpuTime, Delivery, Sleeper, WakeUp, Waker};

@@ -29,3 +29,7 @@ pub const EXTENTS: usize = 4096;
 pub const DISKS: usize = 32;
 /// Connections that a trace tells apart at one time.
 pub const CONNECTIONS: usize = 1 << 15;
+/// The frames of a stack.
+pub const FRAMES: usize = 64;
+/// The bytes of a function's name.
+pub const FUNCTION_BYTES: usize = 256;

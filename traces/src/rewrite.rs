@@ -47,13 +47,18 @@ pub trait Edit {
         Some(wait)
     }
 
-    /// Whether the copy covers a time, and so has its wake-ups, turns and CPU times.
+    /// Whether the copy covers a time, and so has its wake-ups, turns, CPU times and delays.
     fn covers(&self, _time_ns: u64) -> bool {
         true
     }
 
-    /// Whether it is of all the processes. If not it has no turns or CPU times, which do not say whose they are.
-    fn keeps_every_process(&self) -> bool {
+    /// Whether it is of all the threads. If not it has no turns or CPU times, which do not say whose they are.
+    fn keeps_every_thread(&self) -> bool {
+        true
+    }
+
+    /// Whether it has a thread's own stacks, which name the application's functions.
+    fn keeps_stacks_of(&self, _: ThreadId, _: &Catalog) -> bool {
         true
     }
 
@@ -185,11 +190,17 @@ impl<E: Edit> Copier<E> {
         let copy = match event {
             Event::WakeUp(own) => keeps_thread_at(own.time_ns).then_some(event),
             Event::CpuTime(own) => {
-                (keeps_thread_at(own.time_ns) && self.edit.keeps_every_process()).then_some(event)
+                (keeps_thread_at(own.time_ns) && self.edit.keeps_every_thread()).then_some(event)
             }
             Event::Turn(own) => {
-                (keeps_thread_at(own.time_ns) && self.edit.keeps_every_process()).then_some(event)
+                (keeps_thread_at(own.time_ns) && self.edit.keeps_every_thread()).then_some(event)
             }
+            Event::Delay(ref own) => {
+                (keeps_thread_at(own.start_ns) || keeps_thread_at(own.end_ns)).then_some(event)
+            }
+            Event::CallStack(ref own) => (keeps_thread_at(own.time_ns)
+                && self.edit.keeps_stacks_of(own.thread, catalog))
+            .then_some(event),
             // These are running totals, so a part needs those on either side of it.
             Event::Cpu(_) => E::IS_ALONE.then_some(event),
             Event::Wait(wait) => self.wait(wait, catalog, writer)?.map(Event::Wait),

@@ -53,6 +53,7 @@ impl Variation {
             .notes
             .extend((self.copies > 1).then(|| NoteKind::Tenants { copies: self.copies }.into()));
         header.has_wake_ups = false;
+        header.has_reasons = false;
         rewrite::drop_turns(&mut header, trace)?;
         let origin = trace.requests().next().transpose()?.map_or(0, |first| first.submit);
         let stagger = STAGGER_NS.min(trace.last_ns().saturating_sub(origin) / 20);

@@ -1,7 +1,7 @@
 //! Turns times counted from a trace's first request into the trace's own.
 
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::{Error, Reader, Result, Trace, limits};
 
@@ -17,6 +17,15 @@ fn origin_of(trace: &Trace) -> Result<u64> {
         }
     }
     Ok(0)
+}
+
+impl Trace {
+    /// How long after its first request a time of the wall clock is, if it knows the wall clock.
+    pub fn since_first(&self, time: SystemTime) -> Result<Option<Duration>> {
+        let first = self.header().unix_ns_at(origin_of(self)?);
+        let first = first.map(|unix_ns| SystemTime::UNIX_EPOCH + Duration::from_nanos(unix_ns));
+        Ok(first.map(|first| time.duration_since(first).unwrap_or_default()))
+    }
 }
 
 pub struct Window {

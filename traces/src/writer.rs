@@ -131,7 +131,12 @@ impl<W: Write> Sink for Writer<W> {
     fn event(&mut self, event: Event) -> Result<()> {
         if matches!(
             event,
-            Event::Request(_) | Event::Wait(_) | Event::WakeUp(_) | Event::CpuTime(_)
+            Event::Request(_)
+                | Event::Wait(_)
+                | Event::WakeUp(_)
+                | Event::CpuTime(_)
+                | Event::Delay(_)
+                | Event::CallStack(_)
         ) {
             self.check_size()?;
         }

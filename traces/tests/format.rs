@@ -121,6 +121,32 @@ fn waits_come_back_wherever_they_fall_among_the_requests() {
 }
 
 #[test]
+fn delays_come_back_with_their_stacks_from_every_chunk() {
+    let mut rng = fastrand::Rng::with_seed(9);
+    let mut writer = Writer::new(Vec::new(), &Header::default()).unwrap();
+    let thread = writer.add_thread(Thread::default()).unwrap();
+    let stacks = Vec::from_iter((0..50).map(|depth| {
+        Stack::new(Vec::from_iter((0..depth).map(|_| "é".repeat(rng.usize(..20)))))
+    }));
+    let mut delays = Vec::new();
+    for time in (0..40_000).map(|index| index * 1000) {
+        let kind = rng.choice([DelayKind::Sleep, DelayKind::IoWait, DelayKind::Reclaim]).unwrap();
+        let stack = rng.choice(&stacks).unwrap().clone();
+        let mut delay = Delay::new(time..time + rng.u64(..900), thread, kind, stack);
+        delay.is_worker = rng.bool();
+        writer.event(Event::Delay(delay.clone())).unwrap();
+        delays.push(delay);
+    }
+    let trace = Trace::from_bytes(writer.finish(&Summary::default()).unwrap()).unwrap();
+    let mut reader = trace.reader();
+    let mut back = Vec::new();
+    while let Some(chunk) = reader.next_chunk().unwrap() {
+        back.extend_from_slice(chunk.delays);
+    }
+    assert!(back == delays);
+}
+
+#[test]
 fn cut_at_any_byte_it_gives_every_whole_chunk_and_says_so() {
     let (requests, bytes) = random_trace(5, 12);
     let longer = random_trace(6, 1500).1;

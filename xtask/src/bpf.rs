@@ -36,7 +36,7 @@ fn compile(folder: &Path) -> Result<Vec<String>> {
 /// `tracer/src/transport/wire.rs` includes this, and says what a `shared_u64` is.
 fn translate_events() -> Result<()> {
     let flags = "--no-layout-tests --no-doc-comments --ctypes-prefix ::std::ffi \
-        --rustified-enum 'kind|cause|source' --no-prepend-enum-name --blocklist-type shared_u64 \
+        --rustified-enum 'kind|cause|source|delay_kind' --no-prepend-enum-name --blocklist-type shared_u64 \
         --allowlist-file 'event.h' --anon-fields-prefix member --disable-header-comment";
     read(&format!("env -C tracer/bpf bindgen {flags} event.h -o objects/event.rs")).map(drop)
 }

@@ -7,10 +7,11 @@ use iotape_traces::text::{bytes, count, duration, plural, rate};
 use super::subject::Subject;
 use crate::canvas::Canvas;
 use crate::color::{ALARM, MUTED};
-use crate::font::{BODY, SMALL, TITLE};
+use crate::font::{ANSWER, BODY, HEADING, SMALL, Style};
 use crate::shapes::{Area, Point};
 
 const MOST_LINES: usize = 6;
+const MOST_BRIEF_LINES: usize = 2;
 
 fn counts(analysis: &Analysis) -> String {
     let totals = &analysis.totals;
@@ -55,49 +56,85 @@ fn latency(analysis: &Analysis) -> String {
     line
 }
 
-pub fn draw(canvas: &Canvas, (x, top): Point, width: f32, subject: &Subject) -> f32 {
-    let analysis = subject.analysis;
-    canvas.fill(Area::new(x, top + 5.0, 16.0, 16.0), subject.color);
-    canvas.text((x + 24.0, top + 13.0), &TITLE.fit(subject.name, width - 24.0), TITLE);
-
-    let mut lines = vec![(analysis.description().join(" · "), BODY)];
-    lines.extend(analysis.service().into_iter().map(|line| (line, BODY)));
-    lines.extend([(counts(analysis), BODY), (latency(analysis), BODY)]);
-    lines.extend(analysis.other_waits.text().map(|line| (line, BODY)));
-    lines.extend(analysis.caching().into_iter().map(|line| (line, BODY)));
-    lines.extend(analysis.surroundings().into_iter().map(|line| (line, BODY)));
-    lines.extend(analysis.telling_path().map(|path| (path.text.clone(), BODY)));
+/// What the whole page says of a trace, and the brief one leaves out.
+fn details(analysis: &Analysis, width: f32) -> Vec<(String, Style)> {
+    let mut lines = vec![latency(analysis)];
+    lines.extend(analysis.other_waits.text());
+    lines.extend(analysis.caching());
+    lines.extend(analysis.surroundings());
+    lines.extend(analysis.telling_path().map(|path| path.text.clone()));
+    let mut lines = Vec::from_iter(lines.into_iter().map(|line| (line, BODY)));
     if let [(busiest, _), others @ ..] = &analysis.by_file[..] {
-        let others = if others.is_empty() {
-            String::new()
-        } else {
-            format!(" and {}", plural(others.len() as u64, "other file"))
+        let others = match others.len() {
+            0 => String::new(),
+            count => format!(" and {}", plural(count as u64, "other file")),
         };
-        lines.push((
-            SMALL.fit(&analysis.catalog[*busiest].path, width - SMALL.width(&others) - 1.0)
-                + &others,
-            SMALL,
-        ));
+        let path = SMALL.fit(&analysis.catalog[*busiest].path, width - SMALL.width(&others) - 1.0);
+        lines.push((path + &others, SMALL));
     }
-    let findings = analysis.findings.iter().map(|finding| finding.text.clone());
-    let alarms: Vec<_> =
-        analysis.warnings().into_iter().chain(findings).map(|text| format!("▲ {text}")).collect();
-    let notes: Vec<_> = analysis.caveats.remarks().map(ToString::to_string).collect();
-    let is_plain = alarms.is_empty()
+    lines
+}
+
+/// The first `most`, and a line on the rest.
+fn some(texts: Vec<String>, most: usize, style: Style) -> impl Iterator<Item = (String, Style)> {
+    let more = texts.len().checked_sub(most).filter(|&more| more > 0);
+    let more = more.map(|more| format!("and {more} more: see iotape stats"));
+    texts.into_iter().take(most).chain(more).map(move |text| (text, style))
+}
+
+pub fn draw(
+    canvas: &Canvas,
+    (x, top): Point,
+    width: f32,
+    subject: &Subject,
+    is_brief: bool,
+) -> f32 {
+    let analysis = subject.analysis;
+    canvas.fill(Area::new(x, top + 3.0, 12.0, 12.0), subject.color);
+    canvas.text((x + 20.0, top + 9.0), &HEADING.fit(subject.name, width - 20.0), HEADING);
+    let mut y =
+        canvas.paragraph((x, top + 20.0), width, &analysis.description().join(" · "), SMALL) + 6.0;
+
+    let answer = analysis.answer();
+    let is_news = |text: &String| Some(text) != answer.as_ref();
+    if let Some(answer) = &answer {
+        let lead = if analysis.prediction().is_some() { "Prediction: " } else { "" };
+        let style = if width > 1000.0 && answer.len() < 260 { ANSWER } else { ANSWER.sized(17.0) };
+        y = canvas.paragraph((x, y), width, &format!("{lead}{answer}"), style) + 8.0;
+    }
+    let findings = Vec::from_iter(analysis.findings.iter().map(|finding| finding.text.clone()));
+    let explanations = analysis.explanations.iter().map(|own| own.text.clone());
+    let mut explanations =
+        Vec::from_iter(explanations.filter(|text| is_news(text) && !findings.contains(text)));
+    let mut service = analysis.service();
+    if is_brief {
+        // The queries' is the last.
+        let last = explanations.pop();
+        explanations.truncate(1);
+        explanations.extend(last);
+        service.truncate(1);
+    }
+    let mut lines =
+        Vec::from_iter(service.into_iter().chain(explanations).map(|line| (line, BODY)));
+    lines.push((counts(analysis), BODY));
+    lines.extend(if is_brief { Vec::new() } else { details(analysis, width) });
+
+    let warnings = analysis.warnings();
+    let is_plain = warnings.is_empty()
+        && findings.is_empty()
         && analysis.header.origin != Origin::Synthetic
         && analysis.latency_end.is_some();
     lines.extend(is_plain.then(|| ("no findings, and nothing lost".into(), SMALL)));
-    for (texts, style) in [(alarms, BODY.colored(ALARM)), (notes, SMALL.colored(MUTED))] {
-        let more = texts
-            .len()
-            .checked_sub(MOST_LINES)
-            .filter(|&more| more > 0)
-            .map(|more| format!("and {more} more: see iotape stats"));
-        lines.extend(texts.into_iter().take(MOST_LINES).chain(more).map(|text| (text, style)));
-    }
-    let mut y = top + 30.0;
+    let alarms = warnings.into_iter().chain(findings.into_iter().filter(is_news));
+    let most = if is_brief { MOST_BRIEF_LINES } else { MOST_LINES };
+    lines.extend(some(alarms.map(|text| format!("▲ {text}")).collect(), most, BODY.colored(ALARM)));
+    lines.extend(some(
+        analysis.caveats.remarks().map(ToString::to_string).collect(),
+        most,
+        SMALL.colored(MUTED),
+    ));
     for (text, style) in lines {
         y = canvas.paragraph((x, y), width, &text, style);
     }
-    super::prediction::draw(canvas, (x, y), width, subject)
+    super::prediction::draw(canvas, (x, y), width, subject, is_brief)
 }

@@ -7,6 +7,7 @@ mod marks;
 mod over_time;
 mod overall;
 mod prediction;
+mod reasons;
 mod subject;
 mod time_spent;
 mod what_mattered;
@@ -26,15 +27,20 @@ const MOST_COLUMNS: usize = 3;
 ///
 /// [`Analysis::together`] gives several traces slices of one length, so that their colours compare.
 pub fn report(traces: &[(&str, &Analysis)]) -> Page {
-    draw(traces, Chart::ALL)
+    draw(traces, Chart::ALL, false)
+}
+
+/// Draws what fits one screen: each trace's answer, its latency over time, and the reasons beneath that.
+pub fn summary(traces: &[(&str, &Analysis)]) -> Page {
+    draw(traces, &[Chart::Queries, Chart::Latency, Chart::Reasons], true)
 }
 
 /// Draws one chart alone, under the report's header.
 pub fn chart(traces: &[(&str, &Analysis)], chart: Chart) -> Page {
-    draw(traces, &[chart])
+    draw(traces, &[chart], false)
 }
 
-fn draw(traces: &[(&str, &Analysis)], charts: &[Chart]) -> Page {
+fn draw(traces: &[(&str, &Analysis)], charts: &[Chart], is_brief: bool) -> Page {
     let subjects: Vec<_> = (0..)
         .zip(traces)
         .map(|(index, &(name, analysis))| Subject { name, analysis, color: color::series(index) })
@@ -43,7 +49,7 @@ fn draw(traces: &[(&str, &Analysis)], charts: &[Chart]) -> Page {
     let canvas = Canvas::new([1200.0, 1400.0, 1800.0][columns - 1]);
     let inner = canvas.width - 2.0 * MARGIN;
     let column_width = (inner - GAP * (columns - 1) as f32) / columns as f32;
-    let scales = over_time::Scales::new(&subjects, charts);
+    let scales = over_time::Scales::new(&subjects, charts, is_brief);
 
     let mut y = MARGIN * 0.75;
     for row in subjects.chunks(columns) {
@@ -54,7 +60,7 @@ fn draw(traces: &[(&str, &Analysis)], charts: &[Chart]) -> Page {
         };
         let top = y;
         y = placed()
-            .map(|(x, subject)| header::draw(&canvas, (x, top), column_width, subject))
+            .map(|(x, subject)| header::draw(&canvas, (x, top), column_width, subject, is_brief))
             .fold(y, f32::max)
             + 8.0;
         let top = y;

@@ -5,8 +5,8 @@ use iotape_traces::text;
 
 use super::curves::{slices, values};
 use super::devices::{self, MOST_DISKS, Measure};
-use super::marks;
 use super::subject::{Chart, Subject};
+use super::{marks, reasons};
 use crate::axis::Axis;
 use crate::canvas::{Canvas, MARGIN};
 use crate::color::{self, ALARM, Color, INK, faded, rgb};
@@ -19,6 +19,8 @@ const P99: Color = rgb(0xe69f00);
 const MAX: Color = rgb(0xc2185b);
 /// The dots of reads and of writes.
 const TOUCHES: [(&str, Color); 2] = [("read", rgb(0x0072b2)), ("written", rgb(0xd55e00))];
+/// What the charts of a page that fits one screen share.
+const BRIEF_HEIGHT: f32 = 480.0;
 const MOST_DOTS: usize = 4000;
 
 /// Whose latencies a heat map has.
@@ -48,6 +50,7 @@ impl Timed {
 enum Strip {
     Heat(Timed),
     Line(Chart),
+    Reasons,
     /// With the disk's place among its trace's.
     Device(usize, Measure),
     /// With the file's place among its trace's.
@@ -63,6 +66,9 @@ pub struct Scales {
     has_unfinished: bool,
     /// The kinds of shading in use, and the colours of the disks' load.
     shades: Vec<(&'static str, Color)>,
+    reasons: Vec<(&'static str, Color)>,
+    /// Whether it all has to fit one screen.
+    is_brief: bool,
 }
 
 fn touches(analysis: &Analysis, place: usize) -> &[Touch] {
@@ -74,7 +80,7 @@ fn row_start(row: u16) -> f64 {
 }
 
 impl Scales {
-    pub fn new(subjects: &[Subject], charts: &[Chart]) -> Self {
+    pub fn new(subjects: &[Subject], charts: &[Chart], is_brief: bool) -> Self {
         let analyses = || subjects.iter().map(|subject| subject.analysis);
         let bands =
             |timed: Timed| analyses().flat_map(slices).map(move |(_, slice)| timed.band(slice));
@@ -87,7 +93,6 @@ impl Scales {
                 band.unfinished_ns.map(|age| age as f64),
             ]
         };
-        let latency = Axis::log(all_bands().flat_map(extremes).flatten(), Unit::Time);
 
         let mut rows = Vec::new();
         for &chart in charts {
@@ -105,6 +110,9 @@ impl Scales {
                     let axis =
                         Axis::log(bands(Timed::Queries).flat_map(extremes).flatten(), Unit::Time);
                     rows.push((Strip::Heat(Timed::Queries), axis));
+                    if is_brief {
+                        continue;
+                    }
                     Axis::linear(found(), Unit::Count)
                 }
                 Chart::Latency => {
@@ -112,12 +120,35 @@ impl Scales {
                         bands(class)
                             .any(|band| !band.rows.is_empty() || band.unfinished_ns.is_some())
                     });
-                    rows.extend(classes.map(|class| (Strip::Heat(class), latency.clone())));
+                    let mut classes = Vec::from_iter(classes);
+                    // Beside the queries and the reasons there is room for one.
+                    let others = usize::from(!rows.is_empty())
+                        + usize::from(reasons::axis(analyses()).is_some());
+                    if is_brief
+                        && classes.len() + others > 3
+                        && let Some(leading) = analyses().find_map(Analysis::leading_class)
+                    {
+                        classes = vec![Timed::Requests(leading)];
+                    }
+                    let latency = Axis::log(
+                        classes.iter().copied().flat_map(bands).flat_map(extremes).flatten(),
+                        Unit::Time,
+                    );
+                    rows.extend(
+                        classes.into_iter().map(|class| (Strip::Heat(class), latency.clone())),
+                    );
                     rows.extend(
                         (rows.is_empty() && charts.len() == 1).then_some((
                             Strip::Heat(Timed::Requests(Class::Read)),
                             latency.clone(),
                         )),
+                    );
+                    continue;
+                }
+                Chart::Reasons => {
+                    let nothing = (charts.len() == 1).then(|| Axis::linear([], Unit::Count));
+                    rows.extend(
+                        reasons::axis(analyses()).or(nothing).map(|axis| (Strip::Reasons, axis)),
                     );
                     continue;
                 }
@@ -157,6 +188,7 @@ impl Scales {
                     .then_some((Strip::Line(chart), axis)),
             );
         }
+        let has_reasons = rows.iter().any(|(row, _)| matches!(row, Strip::Reasons));
         let has_devices = rows.iter().any(|(row, _)| matches!(row, Strip::Device(..)));
         let starts = || {
             analyses().flat_map(|analysis| {
@@ -186,6 +218,8 @@ impl Scales {
                 .map(|&(_, count)| count)
                 .max()
                 .unwrap_or(1),
+            reasons: if has_reasons { reasons::key(analyses()) } else { Vec::new() },
+            is_brief,
             has_unfinished: all_bands().any(|band| band.unfinished_ns.is_some()),
             shades: marks::SHADES
                 .into_iter()
@@ -207,6 +241,10 @@ impl Scales {
                 Strip::Heat(class) => (
                     format!("Latency of {}", class.name()),
                     [300.0, 220.0, 190.0, 170.0][heat_maps - 1],
+                ),
+                Strip::Reasons => (
+                    "Why they waited: how many at once, for each reason".into(),
+                    if self.rows.len() == 1 { 300.0 } else { 150.0 },
                 ),
                 Strip::Line(chart) => {
                     let title = match chart {
@@ -230,7 +268,13 @@ impl Scales {
                     (format!("Offsets in {path}"), if self.rows.len() <= 2 { 300.0 } else { 120.0 })
                 }
             };
-            let is_labelled = index + 1 == self.rows.len() || Some(index) == last_heat_map;
+            let height = if self.is_brief {
+                (BRIEF_HEIGHT / self.rows.len() as f32).min(320.0)
+            } else {
+                height
+            };
+            let is_labelled =
+                index + 1 == self.rows.len() || !self.is_brief && Some(index) == last_heat_map;
             let across = if is_labelled { Across::Labelled } else { Across::Unlabelled };
             let outer = Area { y, height, ..column };
             let mut frame =
@@ -240,6 +284,7 @@ impl Scales {
             }
             match row {
                 Strip::Heat(class) => self.heat_map(canvas, &mut frame, analysis, class),
+                Strip::Reasons => reasons::draw(&mut frame, analysis),
                 Strip::Line(chart) if values(chart, analysis).iter().all(Option::is_none) => {
                     frame.excuse("not known for this trace")
                 }
@@ -311,9 +356,13 @@ impl Scales {
     }
 
     /// Explains the marks, from `y` down, and returns where that ends.
-    pub fn draw_key(&self, canvas: &Canvas, y: f32) -> f32 {
+    pub fn draw_key(&self, canvas: &Canvas, mut y: f32) -> f32 {
         if self.rows.is_empty() {
             return y;
+        }
+        if !self.reasons.is_empty() {
+            let x = canvas.text((MARGIN + GUTTER, y + 8.0), "Waiting for:", SMALL) + 12.0;
+            y = canvas.key((x, y), canvas.width - MARGIN - x, self.reasons.iter().copied()) + 4.0;
         }
         let middle = y + 8.0;
         let mut x =

@@ -1,4 +1,4 @@
-//! What a causal replay predicts, with its figures beside the recording's.
+//! A causal replay's figures beside the recording's, or why it predicts nothing.
 
 use super::subject::Subject;
 use crate::canvas::Canvas;
@@ -9,13 +9,20 @@ const COLUMN: f32 = 84.0;
 const TABLE_WIDTH: f32 = 4.0 * COLUMN + 48.0;
 
 /// Returns where it ends.
-pub fn draw(canvas: &Canvas, (x, top): Point, width: f32, subject: &Subject) -> f32 {
+pub fn draw(
+    canvas: &Canvas,
+    (x, top): Point,
+    width: f32,
+    subject: &Subject,
+    is_brief: bool,
+) -> f32 {
     if let Some(why) = subject.analysis.why_no_prediction() {
         return canvas.paragraph((x, top + 8.0), width, &format!("No prediction: {why}"), HEADING);
     }
-    let Some(prediction) = subject.analysis.prediction() else { return top };
-    let sentence = format!("Prediction: {}", prediction.text);
-    let top = canvas.paragraph((x, top + 8.0), width, &sentence, HEADING) + 2.0;
+    if is_brief || subject.analysis.prediction().is_none() {
+        return top;
+    }
+    let top = top + 8.0;
     let table = subject.analysis.beside_recorded();
     let (heading, rows) = table.split_at(1);
     // A long table is folded into as many as fit side by side.

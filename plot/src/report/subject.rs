@@ -16,6 +16,8 @@ pub enum Chart {
     Queries,
     /// The requests' latency over time, as heat maps.
     Latency,
+    /// What they waited for in the kernel.
+    Reasons,
     /// Requests a second.
     Iops,
     /// Bytes a second.

@@ -71,12 +71,14 @@ fn slowest(canvas: &Canvas, (left, top): Point, width: f32, subject: &Subject, o
         &HEADING.fit(&format!("The slowest requests{of}"), width),
         HEADING,
     );
+    let table = subject.analysis.slowest_table();
     let flexible = width - 290.0;
-    // Of the table's columns, all but the offset.
+    // Of the table's columns, all but the offset; and the reason in place of the thread, if there are reasons.
+    let last = table[0].len() - 1;
     let columns =
-        [(0, 72.0), (1, 72.0), (2, 78.0), (5, 68.0), (3, flexible * 0.62), (6, flexible * 0.38)];
+        [(0, 72.0), (1, 72.0), (2, 78.0), (5, 68.0), (3, flexible * 0.55), (last, flexible * 0.45)];
     let mut y = top + 34.0;
-    for (index, row) in subject.analysis.slowest_table().iter().take(MOST_ROWS + 1).enumerate() {
+    for (index, row) in table.iter().take(MOST_ROWS + 1).enumerate() {
         let style = if index == 0 { SMALL } else { BODY };
         let mut x = left;
         for (cell, room) in columns {

@@ -127,7 +127,7 @@ pub fn run(args: Args) -> Result<u8> {
     let analyses = Analysis::together(&traces, &Default::default())?;
     let (named, path): (Vec<_>, _) =
         (names.into_iter().zip(&analyses).collect(), args.output.join("report.png"));
-    picture::save(&iotape_plot::report(&named), &path, Privacy::default())?;
+    picture::save(&iotape_plot::summary(&named), &path, Privacy::default())?;
     figures::tell_troubles(&analyses[1..]);
     let story = story(&analyses[0], &named[1..]);
     if args.json {

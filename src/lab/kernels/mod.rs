@@ -8,7 +8,6 @@ mod profile;
 mod session;
 mod stretch;
 mod subsystem;
-mod symbols;
 mod trial;
 
 use std::path::Path;

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use iotape_tracer::Symbols;
 use iotape_traces::stats::Analysis;
 
 use super::subsystem::Subsystem;
-use super::symbols::Symbols;
 use crate::lab::guest::counter::Edge;
 
 /// How far up its callers a library function's time is followed.
@@ -59,7 +59,7 @@ impl Profile {
                 continue;
             };
             let function = self.functions.entry(symbol.name.into()).or_insert_with(|| Function {
-                subsystem: symbols.subsystem(edge.to),
+                subsystem: Subsystem::at(edge.to, symbols),
                 ..Function::default()
             });
             function.own_ns += edge.instructions;

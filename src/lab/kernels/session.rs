@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use iotape_replay::{Placement, Timer};
+use iotape_tracer::Symbols;
 use iotape_traces::stats::Analysis;
 use iotape_traces::{Privacy, Trace};
 
 use super::plan::Plan;
-use super::symbols::Symbols;
 use super::trial::{Contender, Testbed, Trial};
 use crate::lab::failure::{Failure, FailureKind};
 use crate::lab::guest::accelerator::Accelerator;

@@ -1,5 +1,10 @@
 //! The parts of a kernel, and the words by which their functions are known.
 
+use iotape_tracer::Symbols;
+
+/// A function that its name does not place is put with most of this many neighbours on each side.
+const NEIGHBOURS: usize = 12;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Subsystem {
@@ -99,11 +104,27 @@ impl Subsystem {
         fits.max().map(|(_, subsystem)| subsystem)
     }
 
-    pub fn of_module(module: &str) -> Option<Self> {
-        Self::of(&format!("{module}_"))
+    /// The linker keeps a source file's functions together, and a folder's files.
+    pub fn at(address: u64, symbols: &Symbols) -> Self {
+        let Some(own) = symbols.at(address) else { return Other };
+        let of_module = own.module.and_then(|module| Self::of(&format!("{module}_")));
+        if let Some(known) = of_module.or(Self::of(own.name)) {
+            return known;
+        }
+        let near = symbols.around(address, NEIGHBOURS);
+        let votes = Vec::from_iter(near.filter_map(|other| Self::of(other.name)));
+        let count = |subsystem: &&Self| votes.iter().filter(|vote| vote == subsystem).count();
+        votes.iter().max_by_key(count).filter(|winner| count(winner) > 1).copied().unwrap_or(Other)
     }
 
     pub fn name(self) -> &'static str {
         self.into()
     }
+}
+
+#[test]
+fn a_function_is_placed_by_its_module_or_else_its_neighbours() {
+    let symbols =
+        Symbols::parse("100 T blk_rq_init\n120 t helper\n140 T bio_put\n900 t odd\t[xfs]\n");
+    assert_eq!([0x130, 0x910].map(|address| Subsystem::at(address, &symbols)), [Block, FileSystem]);
 }

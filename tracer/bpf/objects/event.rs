@@ -26,6 +26,9 @@ pub const BIO_FOR_SYNCS: u32 = 8;
 pub const BIO_WRITES: u32 = 16;
 pub const NAME_BYTES: u32 = 48;
 pub const NO_POSITION: i32 = -1;
+pub const LONG_SLEEP_NS: u32 = 500000;
+pub const STACK_SLOTS: u32 = 4096;
+pub const STACK_FRAMES: u32 = 63;
 pub const THREAD_NAME_BYTES: u32 = 16;
 pub const URING_OPCODES: u32 = 128;
 pub const OPCODE_UNKNOWN: u32 = 127;
@@ -64,31 +67,33 @@ pub enum kind {
     EV_QUEUE_GONE = 18,
     EV_WAKE = 19,
     EV_CPU_TIME = 20,
-    EV_SOCKET_READ = 21,
-    EV_SOCKET_SENT = 22,
-    EV_DISK_WAIT = 23,
-    EV_DISK_WAIT_ENDS = 24,
-    EV_FILLED = 25,
-    EV_NAMING = 26,
-    EV_COPY = 27,
-    EV_FAULT = 28,
-    EV_FAULT_ENDS = 29,
-    EV_UNSEEN = 30,
-    EV_QUEUED = 31,
-    EV_SERVED = 32,
-    EV_FLUSHED = 33,
-    EV_DIRECT_STEP = 34,
-    EV_CROWDED_OUT = 35,
-    EV_THREAD_GONE = 36,
-    EV_TITLE = 37,
-    EV_THREAD = 38,
-    EV_PATH = 39,
-    EV_FILESYSTEM = 40,
-    EV_CONTAINER = 41,
-    EV_FILE = 42,
-    EV_TEXT = 43,
-    EV_SPELLED = 44,
-    EV_NAMED = 45,
+    EV_DELAY = 21,
+    EV_CALL_STACK = 22,
+    EV_SOCKET_READ = 23,
+    EV_SOCKET_SENT = 24,
+    EV_DISK_WAIT = 25,
+    EV_DISK_WAIT_ENDS = 26,
+    EV_FILLED = 27,
+    EV_NAMING = 28,
+    EV_COPY = 29,
+    EV_FAULT = 30,
+    EV_FAULT_ENDS = 31,
+    EV_UNSEEN = 32,
+    EV_QUEUED = 33,
+    EV_SERVED = 34,
+    EV_FLUSHED = 35,
+    EV_DIRECT_STEP = 36,
+    EV_CROWDED_OUT = 37,
+    EV_THREAD_GONE = 38,
+    EV_TITLE = 39,
+    EV_THREAD = 40,
+    EV_PATH = 41,
+    EV_FILESYSTEM = 42,
+    EV_CONTAINER = 43,
+    EV_FILE = 44,
+    EV_TEXT = 45,
+    EV_SPELLED = 46,
+    EV_NAMED = 47,
 }
 #[repr(u32)]
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
@@ -216,6 +221,37 @@ pub struct cpu_time {
     pub cpus_allowed: __u32,
     pub cpu: __u32,
     pub is_pinned: bool,
+}
+#[repr(u32)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub enum delay_kind {
+    DELAY_SLEEP = 0,
+    DELAY_IOWAIT = 1,
+    DELAY_RUNNABLE = 2,
+    DELAY_RECLAIM = 3,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct delay {
+    pub since: __u64,
+    pub woken_at: __u64,
+    pub stack: __u64,
+    pub kind: delay_kind,
+    pub is_worker: bool,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct call_stack {
+    pub began: __u64,
+    pub weight_ns: __u64,
+    pub stack: __u64,
+    pub is_of_queue: bool,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct stack_slot {
+    pub hash: __u64,
+    pub frames: [__u64; 63usize],
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -364,6 +400,8 @@ pub union event__bindgen_ty_1 {
     pub link: link,
     pub wake: wake,
     pub cpu_time: cpu_time,
+    pub delay: delay,
+    pub call_stack: call_stack,
     pub socket_call: socket_call,
     pub disk_wait: disk_wait,
     pub fill: fill,
@@ -436,5 +474,5 @@ pub struct config {
     pub page_order: __u32,
     pub watches_stacked: __u32,
     pub multipath_places: __u32,
-    pub unused: __u32,
+    pub reasons: __u32,
 }

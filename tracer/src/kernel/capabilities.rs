@@ -14,6 +14,10 @@ pub struct Capabilities {
     pub wake_ups: bool,
     /// Reads and sends on served connections, which make the queries.
     pub queries: bool,
+    /// Long waits, with the kernel's stack.
+    pub reasons: bool,
+    /// The application's own stacks.
+    pub stacks: bool,
     /// Pages entering the page cache.
     pub page_cache: bool,
     /// I/O through mapped files.

@@ -43,6 +43,14 @@ const WAKE_UPS: &[Tracepoint] = &[
     ("on_switch", "sched", "sched_switch"),
     ("on_waking", "sched", "sched_waking"),
 ];
+const DELAYS: &[Tracepoint] =
+    &[("on_waking_alone", "sched", "sched_waking"), ("on_switch_alone", "sched", "sched_switch")];
+const RECLAIM: &[Tracepoint] = &[
+    ("on_reclaim_end", "vmscan", "mm_vmscan_direct_reclaim_end"),
+    ("on_reclaim", "vmscan", "mm_vmscan_direct_reclaim_begin"),
+    ("on_reclaim_end", "vmscan", "mm_vmscan_memcg_reclaim_end"),
+    ("on_reclaim", "vmscan", "mm_vmscan_memcg_reclaim_begin"),
+];
 /// It runs in interrupts, and through perf would be skipped whenever one cut into any other probe.
 const ARRIVALS: Tracepoint = ("on_data_ready", "sock", "sk_data_ready");
 const SOCKETS: &[Tracepoint] = &[
@@ -111,6 +119,12 @@ impl Attacher<'_> {
         self.completions(options.probes);
         if options.predicts {
             self.for_prediction();
+        }
+        if options.reasons {
+            self.delays();
+        }
+        if options.stacks {
+            self.stacks();
         }
         let Capabilities { wake_ups, page_cache, .. } = self.hooks.capabilities;
         if wake_ups {
@@ -215,6 +229,29 @@ impl Attacher<'_> {
         self.hooks.capabilities.page_cache = fills.is_ok();
         if let Err(error) = wake_ups.and(fills) {
             self.hooks.absent.push(NoteKind::PredictionRefused { cause: describe(&error) });
+        }
+    }
+
+    /// The probes of wake-ups see them too, and are then in already.
+    fn delays(&mut self) {
+        match DELAYS.iter().try_for_each(|&tracepoint| self.directly(tracepoint)) {
+            Ok(()) => self.hooks.capabilities.reasons = true,
+            Err(error) => {
+                let cause = format!("this kernel refused their probe ({})", describe(&error));
+                return self.hooks.absent.push(NoteKind::ReasonsRefused { cause });
+            }
+        }
+        // A kernel may have no memory cgroups. Without these, reclaim shows only where it sleeps.
+        let _ = RECLAIM.iter().try_for_each(|&tracepoint| self.directly(tracepoint));
+    }
+
+    fn stacks(&mut self) {
+        let attached = self.attach("on_call_stack", "", "sys_exit");
+        match attached.and_then(|()| self.attach("on_call_timed", "", "sys_enter")) {
+            Ok(()) => self.hooks.capabilities.stacks = true,
+            Err(error) => {
+                self.hooks.absent.push(NoteKind::StacksRefused { cause: describe(&error) })
+            }
         }
     }
 

@@ -133,7 +133,7 @@ fn configure(options: &Options, watch: &Watch, cpus: usize) -> Result<Config, Er
         page_order: (rustix::param::page_size() >> 12).ilog2(),
         watches_stacked: watch.has_stacked().into(),
         multipath_places: watch.multipath_places(),
-        unused: 0,
+        reasons: options.reasons.into(),
     })
 }
 

@@ -40,6 +40,7 @@ pub struct Ledger {
     queues: Ids,
     batches: u64,
     has_stacked_files: bool,
+    takes_stacks: bool,
 }
 
 impl Ledger {
@@ -55,6 +56,7 @@ impl Ledger {
             queues: Ids::default(),
             batches: 0,
             has_stacked_files: false,
+            takes_stacks: capabilities.stacks,
         }
     }
 
@@ -254,6 +256,9 @@ impl Ledger {
         self.has_stacked_files |= file.is_stacked;
         if self.has_stacked_files {
             self.threads.caller(at.tid).stacked_inode = file.is_stacked.then_some(file.number);
+        }
+        if self.takes_stacks {
+            self.threads.caller(at.tid).last_submit = at.time;
         }
         if request.op == Op::Write && !file.is_direct {
             self.threads.caller(at.tid).last_dirtied = Some(request.file);

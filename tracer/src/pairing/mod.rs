@@ -7,6 +7,7 @@ mod block;
 mod cache;
 mod copies;
 mod counts;
+mod delays;
 mod descriptions;
 mod disk_waits;
 mod faults;
@@ -37,6 +38,7 @@ use self::aio::Aio;
 pub use self::block::Locator;
 use self::copies::Copies;
 use self::counts::Counts;
+use self::delays::Delays;
 use self::descriptions::Descriptions;
 use self::disk_waits::DiskWaits;
 use self::faults::Faults;
@@ -47,6 +49,7 @@ use self::sockets::Sockets;
 use self::sync::Synchronous;
 use self::uring::Uring;
 use crate::kernel::Capabilities;
+use crate::stacks::Stacks;
 use crate::transport::message::{BlockEvent, CallEvent, Key, Message, Stamp, ThreadEvent};
 use crate::transport::wire::{Cause, FileFacts, Source};
 
@@ -62,6 +65,7 @@ pub struct Setup {
     pub host_name: Option<String>,
     pub locator: Option<Locator>,
     pub resolver: Option<Resolver>,
+    pub stacks: Option<Stacks>,
 }
 
 pub struct Pairing {
@@ -75,6 +79,7 @@ pub struct Pairing {
     faults: Faults,
     disk_waits: DiskWaits,
     sockets: Sockets,
+    delays: Delays,
 }
 
 impl Pairing {
@@ -90,6 +95,7 @@ impl Pairing {
             faults: Faults::default(),
             disk_waits: DiskWaits::default(),
             sockets: Sockets::default(),
+            delays: Delays::new(setup.stacks),
         }
     }
 
@@ -128,6 +134,8 @@ impl Pairing {
             Message::DiskWaitEnds => self.disk_waits.end(at, ledger, sink)?,
             Message::SocketRead(call) => self.sockets.read(at, call, ledger, sink)?,
             Message::SocketSent(call) => self.sockets.sent(at, call, ledger, sink)?,
+            Message::Delay(delay) => self.delays.delay(at, delay, ledger, sink)?,
+            Message::CallStack(call) => self.delays.call(at, call, ledger, sink)?,
             Message::Filled(fill) => ledger.filled(at, fill),
             Message::Block(event) => self.take_block(at, event),
             Message::Thread(event) => self.take_thread(at, event, sink)?,

@@ -62,7 +62,7 @@ pub struct Caller {
     thread: Thread,
     id: Option<ThreadId>,
     entry: Entry,
-    is_recorder: bool,
+    pub is_recorder: bool,
     is_gone: bool,
     pub process: u64,
     pub batch: Option<OpenBatch>,
@@ -74,11 +74,17 @@ pub struct Caller {
     pub uses_uring: bool,
     /// The file of its latest buffered write.
     pub last_dirtied: Option<FileId>,
+    /// By the kernel's clock, if stacks are taken.
+    pub last_submit: u64,
 }
 
 impl Caller {
     pub fn pid(&self) -> Option<u32> {
         self.thread.pid
+    }
+
+    pub fn name(&self) -> &str {
+        &self.thread.name
     }
 
     /// Whether it is in a call that waits for completions.

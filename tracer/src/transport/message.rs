@@ -3,9 +3,9 @@
 use iotape_traces::{Api, Flags, Op};
 
 use super::wire::{
-    self, BareCqe, CopyCall, CpuReading, DirectStep, DiskWait, FaultEnd, FaultStart, FileFacts,
-    Fill, Kind, Link, Naming, QueuedBio, RawEvent, ServedBio, SocketCall, Text, ThreadFacts,
-    Unseen, WaitCall, Wake,
+    self, BareCqe, CallFacts, CopyCall, CpuReading, DelayFacts, DirectStep, DiskWait, FaultEnd,
+    FaultStart, FileFacts, Fill, Kind, Link, Naming, QueuedBio, RawEvent, ServedBio, SocketCall,
+    Text, ThreadFacts, Unseen, WaitCall, Wake,
 };
 
 /// When an event happened, by the kernel's clock, and on which thread, as the kernel numbers it.
@@ -148,6 +148,8 @@ pub enum Message {
     DiskWaitEnds,
     SocketRead(SocketCall),
     SocketSent(SocketCall),
+    Delay(DelayFacts),
+    CallStack(CallFacts),
     Filled(Fill),
     Block(BlockEvent),
     Thread(ThreadEvent),
@@ -274,6 +276,8 @@ impl RawEvent {
                 }
                 (Kind::EV_WAKE, _) => Thread(ThreadEvent::Wake(body.wake)),
                 (Kind::EV_CPU_TIME, _) => Thread(ThreadEvent::CpuTime(body.cpu_time)),
+                (Kind::EV_DELAY, _) => Message::Delay(body.delay),
+                (Kind::EV_CALL_STACK, _) => Message::CallStack(body.call_stack),
                 (Kind::EV_SOCKET_READ, _) => Message::SocketRead(body.socket_call),
                 (Kind::EV_SOCKET_SENT, _) => Message::SocketSent(body.socket_call),
                 (Kind::EV_DISK_WAIT, _) => Message::DiskWait(body.disk_wait),

@@ -1,6 +1,6 @@
 //! The layout of what the probes share with user space. `bpf/event.h` is its one definition.
 
-use iotape_traces::{Api, Flags, Op, limits};
+use iotape_traces::{Api, Delay, Flags, Op, limits};
 
 #[allow(non_camel_case_types, dead_code, clippy::all, reason = "bindgen wrote it")]
 mod generated {
@@ -10,13 +10,14 @@ mod generated {
 }
 
 pub use self::generated::{
-    bare_cqe as BareCqe, cause as Cause, config as Config, copy as CopyCall,
-    cpu_time as CpuReading, cursor as Cursor, direct_step as DirectStep, disk_wait as DiskWait,
-    event as RawEvent, fault_end as FaultEnd, fault_start as FaultStart, file_facts as FileFacts,
-    fill as Fill, kind as Kind, link as Link, load as Load, named as Naming,
-    neighbour_slot as NeighbourSlot, queued_bio as QueuedBio, served_bio as ServedBio,
-    socket_call as SocketCall, source as Source, text as Text, thread as ThreadFacts,
-    unseen as Unseen, wait as WaitCall, wake as Wake, *,
+    bare_cqe as BareCqe, call_stack as CallFacts, cause as Cause, config as Config,
+    copy as CopyCall, cpu_time as CpuReading, cursor as Cursor, delay as DelayFacts,
+    delay_kind as DelayKind, direct_step as DirectStep, disk_wait as DiskWait, event as RawEvent,
+    fault_end as FaultEnd, fault_start as FaultStart, file_facts as FileFacts, fill as Fill,
+    kind as Kind, link as Link, load as Load, named as Naming, neighbour_slot as NeighbourSlot,
+    queued_bio as QueuedBio, served_bio as ServedBio, socket_call as SocketCall, source as Source,
+    stack_slot as StackSlot, text as Text, thread as ThreadFacts, unseen as Unseen,
+    wait as WaitCall, wake as Wake, *,
 };
 
 // These stand in for the header's, to have the types that they are used with.
@@ -39,6 +40,7 @@ macro_rules! assert_same {
 }
 
 assert_same! {
+    LONG_SLEEP_NS == Delay::LEAST_NS,
     WATCHED_DISKS == limits::DISKS,
     API_AIO == Api::Aio, API_URING == Api::Uring, API_POSIX == Api::Posix, API_SYNC == Api::Sync,
     API_MMAP == Api::Mmap,

@@ -4,11 +4,11 @@ use serde::Serialize;
 
 use crate::text;
 
-/// The time that one thing took in a run, on each side.
+/// The time that one thing took on each side.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Change {
-    /// A function, a subsystem or a part of the run.
+    /// A function, a subsystem, a part of the run or a reason.
     pub name: String,
     /// The mean over the baseline's runs.
     pub baseline_ns: u64,
@@ -45,7 +45,7 @@ impl Change {
 
     /// How much longer it took the candidate.
     pub fn gain_ns(&self) -> i64 {
-        self.candidate_ns as i64 - self.baseline_ns as i64
+        (self.candidate_ns as i64).saturating_sub(self.baseline_ns as i64)
     }
 
     /// Its subsystem, and what it includes.

@@ -139,6 +139,7 @@ impl Comparison {
             // A counted clock does not drift.
             schedule: if counted { Schedule::Mixed } else { Schedule::of(&runs[0], &runs[1]) },
         };
+        let (reasons, grown) = super::reasons::between(baseline, candidate);
         let mut comparison = Self {
             verdict: Verdict::Inconclusive,
             decided_by: Vec::new(),
@@ -151,6 +152,7 @@ impl Comparison {
             schedule: rule.schedule,
             figures: Vec::new(),
             by_op: Vec::new(),
+            reasons,
             baseline: Side::of(baseline, by_response),
             candidate: Side::of(candidate, by_response),
             smallest_detectable: None,
@@ -183,6 +185,10 @@ impl Comparison {
                 comparison.overrule(Verdict::Inconclusive, None, reason);
                 comparison.wants_runs = true;
             }
+        }
+        if matches!(comparison.verdict, Verdict::Regression | Verdict::Inconclusive) && !is_by_work
+        {
+            comparison.reason.extend(grown.map(|clause| format!("; {clause}")));
         }
         match backlogs {
             _ if is_by_work => {}

@@ -8,6 +8,7 @@ mod checks;
 mod decision;
 mod interval;
 mod outcome;
+mod reasons;
 mod rounds;
 mod rule;
 mod run;

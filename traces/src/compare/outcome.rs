@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::breakdown::Breakdown;
+use super::breakdown::{Breakdown, Change};
 use super::run::{Figure, Run};
 use super::schedule::Schedule;
 
@@ -110,6 +110,8 @@ pub struct Comparison {
     pub figures: Vec<Difference>,
     /// The percentiles of each operation, if there are several. These then decide, and not those above.
     pub by_op: Vec<Difference>,
+    /// The time that a request waited for each of the kernel's reasons, the one that grew most first.
+    pub reasons: Vec<Change>,
     /// The baseline's worst.
     pub baseline: Side,
     /// The candidate's worst.

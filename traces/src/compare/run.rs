@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::stats::{Analysis, Distribution, FindingKind, LatencyEnd, Percentiles};
-use crate::{NoteKind, Op};
+use crate::{NoteKind, Op, Reason};
 
 /// A figure that two sides can be compared on.
 #[derive(
@@ -201,6 +201,8 @@ pub struct Run {
     pub(super) groups: BTreeMap<String, GroupTimes>,
     /// By the name of each figure that counts its work.
     pub(super) counts: BTreeMap<String, u64>,
+    /// The time that its requests waited for each reason, if it has reasons.
+    pub(super) reasons: Option<BTreeMap<Reason, u64>>,
     /// A sentence, if it fell hopelessly behind.
     pub(super) backlog: Option<String>,
     pub(super) started_unix_ns: Option<u64>,
@@ -272,6 +274,8 @@ impl From<&Analysis> for Run {
             ]
             .map(|(figure, count)| (figure.name().into(), count))
             .into(),
+            reasons: (analysis.reasons.as_ref())
+                .map(|own| own.all.iter().map(|own| (own.reason, own.time_ns)).collect()),
             backlog: analysis.backlog().map(|backlog| backlog.text),
             started_unix_ns: analysis.header.started_unix_ns,
             host: host.name.clone(),

@@ -2,9 +2,11 @@
 
 pub(crate) mod csv;
 mod fio;
+mod folded;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod perfetto;
+mod perfetto_context;
 
 use std::io::{BufWriter, Write};
 
@@ -24,6 +26,8 @@ pub enum Format {
     Perfetto,
     /// A row for each request, with the host and kernel. Needs the `parquet` feature.
     Parquet,
+    /// The application's [stacks](crate::CallStack), folded for a flame graph.
+    Folded,
 }
 
 impl Format {
@@ -38,10 +42,16 @@ impl Format {
 
 /// Streams `trace` to `out`. Returns what the trace lacks, and what the format could not hold.
 pub fn export(trace: &Trace, format: Format, out: impl Write + Send) -> Result<Caveats> {
-    stream(trace, out, |reader, out| match format {
+    let reader = match format {
+        Format::Perfetto => trace.reader().with_dependencies(),
+        Format::Folded => trace.reader().with_wake_ups(),
+        _ => trace.reader(),
+    };
+    stream(reader, out, |reader, out| match format {
+        Format::Folded => folded::write(reader, out),
         Format::Csv => csv::write(reader, out).map(|()| Vec::new()),
         Format::Fio => fio::write(reader, IologFiles::Numbered, out),
-        Format::Perfetto => perfetto::write(reader, out).map(|()| Vec::new()),
+        Format::Perfetto => perfetto::write(trace.header(), reader, out).map(|()| Vec::new()),
         #[cfg(feature = "parquet")]
         Format::Parquet => parquet::write(trace.header(), reader, out).map(|()| Vec::new()),
         #[cfg(not(feature = "parquet"))]
@@ -51,15 +61,15 @@ pub fn export(trace: &Trace, format: Format, out: impl Write + Send) -> Result<C
 
 /// The same for an iolog, with a choice of the files that it names.
 pub fn export_iolog(trace: &Trace, files: IologFiles, out: impl Write) -> Result<Caveats> {
-    stream(trace, out, |reader, out| fio::write(reader, files, out))
+    stream(trace.reader(), out, |reader, out| fio::write(reader, files, out))
 }
 
 fn stream<W: Write>(
-    trace: &Trace,
+    mut reader: Reader,
     out: W,
     write: impl FnOnce(&mut Reader, &mut BufWriter<W>) -> Result<Vec<Note>>,
 ) -> Result<Caveats> {
-    let (mut out, mut reader) = (BufWriter::with_capacity(1 << 18, out), trace.reader());
+    let mut out = BufWriter::with_capacity(1 << 18, out);
     let dropped = write(&mut reader, &mut out)?;
     out.flush()?;
     let mut caveats = reader.into_parts().1;

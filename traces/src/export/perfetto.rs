@@ -8,8 +8,9 @@ use std::io::Write;
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
+use super::perfetto_context::Context;
 use crate::reader::parallel::Stage;
-use crate::{Chunk, Error, FileId, QueueId, Reader, Request, Result, limits, text};
+use crate::{Chunk, Error, FileId, Header, QueueId, Reader, Request, Result, limits, text};
 
 /// A chunk's text is written in pieces of about this size, as its paths may be long.
 const MOST_TEXT_BYTES: usize = 4 << 20;
@@ -25,6 +26,7 @@ enum Mark {
         time: u64,
         requests: u32,
     },
+    Other(Box<str>),
     /// Of the chunk's next request.
     Slice {
         row: u32,
@@ -64,12 +66,16 @@ impl Track {
     }
 }
 
+fn tid_of(row: u32) -> u32 {
+    row + 2 * limits::NAMES as u32
+}
+
 fn pid_of(request: &Request) -> u32 {
     request.queue.map_or(1, |queue| queue.0 + 2)
 }
 
-#[derive(Default)]
 struct Layout {
+    context: Context,
     tracks: BTreeMap<u32, Track>,
     /// Rows are threads to Perfetto, so their numbers must differ across queues.
     rows: u32,
@@ -79,7 +85,15 @@ impl Layout {
     fn place(&mut self, chunk: &Chunk, Page { marks, paths, .. }: &mut Page) -> Result<()> {
         marks.clear();
         paths.clear();
-        for request in chunk.requests {
+        marks.extend(
+            self.context.events(chunk).iter().map(|own| Mark::Other(own.to_string().into())),
+        );
+        for step in chunk.steps.iter() {
+            let request = step.row;
+            if !request.counts() {
+                self.context.step(step, None);
+                continue;
+            }
             let pid = pid_of(request);
             let track = self.tracks.entry(pid).or_insert_with(|| {
                 let name =
@@ -95,6 +109,7 @@ impl Layout {
             }
             let path = || json!(text::printable(&chunk.catalog[request.file].path)).to_string();
             paths.entry(request.file).or_insert_with(path);
+            self.context.step(step, Some((pid, tid_of(row))));
             marks.push(Mark::Slice { row, tid: chunk.catalog[request.thread].tid });
             match request.end().or(request.unfinished().then_some(u64::MAX)) {
                 Some(end) => {
@@ -157,7 +172,7 @@ impl Text {
             None => self.put(r#"{"ph":"i""#),
         };
         self.put(r#","name":""#).put(request.op.name()).put(r#"","pid":"#).number(pid_of(request));
-        self.put(r#","tid":"#).number(row + 2 * limits::NAMES as u32);
+        self.put(r#","tid":"#).number(tid_of(row));
         self.put(r#","ts":"#).micros(request.submit).put(r#","args":{"path":"#).put(path);
         self.put(r#","offset":"#)
             .number(request.offset)
@@ -182,6 +197,7 @@ impl Page {
             match *mark {
                 Mark::Name { pid, ref name } => text.name(pid, name),
                 Mark::Depth { pid, time, requests } => text.depth(pid, time, requests),
+                Mark::Other(ref event) => _ = text.put(event),
                 Mark::Slice { row, tid } => {
                     let request = requests.next().expect("each slice has its request");
                     text.slice(request, row, &self.paths[&request.file], tid);
@@ -208,8 +224,13 @@ impl Page {
     }
 }
 
-pub(super) fn write<W: Write + Send>(reader: &mut Reader, out: &mut W) -> Result<()> {
-    let (mut layout, mut page) = (Layout::default(), Page::default());
+pub(super) fn write<W: Write + Send>(
+    header: &Header,
+    reader: &mut Reader,
+    out: &mut W,
+) -> Result<()> {
+    let mut layout = Layout { context: Context::new(header), tracks: BTreeMap::new(), rows: 0 };
+    let mut page = Page::default();
     page.text.put("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n").name(1, "no queue");
     out.write_all(&page.text.0)?;
     let output = Stage::new(&mut *out);
@@ -223,5 +244,8 @@ pub(super) fn write<W: Write + Send>(reader: &mut Reader, out: &mut W) -> Result
         track.retire(pid, u64::MAX, &mut page.marks);
     }
     page.write(&[], |write| write(&mut *out))?;
+    for event in layout.context.finish() {
+        write!(out, ",\n{event}")?;
+    }
     Ok(writeln!(out, "\n]}}")?)
 }

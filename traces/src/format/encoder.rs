@@ -11,10 +11,11 @@ use super::payload::{
     Codec, Context, JSON_BYTES, Opening, Tables, check_dependency, check_ends, check_extents,
     check_load, check_request, check_wait,
 };
+use super::stack_rows::{check_stack, check_times};
 use super::thread_rows::{check_cpu_time, check_turn, check_wake_up};
 use crate::{
-    Catalog, CpuTime, Dependency, Error, Event, FORMAT_VERSION, Flags, Header, LoadSample, Request,
-    RequestId, Result, Summary, Turn, Update, Wait, WakeUp, limits,
+    CallStack, Catalog, CpuTime, Delay, Dependency, Error, Event, FORMAT_VERSION, Flags, Header,
+    LoadSample, Request, RequestId, Result, Stack, Summary, Turn, Update, Wait, WakeUp, limits,
 };
 
 /// Rows in a full chunk. Its columns then fit a second-level cache.
@@ -48,6 +49,11 @@ pub struct Encoder {
     last_wake_up: u64,
     cpu_times: Vec<CpuTime>,
     turns: Vec<Turn>,
+    delays: Vec<Delay>,
+    call_stacks: Vec<CallStack>,
+    /// The addresses of those two's stacks, and how many frames they have in all.
+    stacks: FxHashSet<usize>,
+    frames: usize,
     late: Vec<Update>,
     /// Requests that were sealed in flight and have not ended since.
     unfinished: FxHashSet<u64>,
@@ -94,6 +100,10 @@ impl Encoder {
             last_wake_up: 0,
             cpu_times: Vec::new(),
             turns: Vec::new(),
+            delays: Vec::new(),
+            call_stacks: Vec::new(),
+            stacks: FxHashSet::default(),
+            frames: 0,
             late: Vec::new(),
             unfinished: FxHashSet::default(),
             context: Context::default(),
@@ -125,7 +135,10 @@ impl Encoder {
             + (self.dependencies.len()
                 + self.wake_ups.len()
                 + self.cpu_times.len()
-                + self.turns.len())
+                + self.turns.len()
+                + self.delays.len()
+                + self.call_stacks.len()
+                + self.frames)
                 / 2
             + self.context.loads.iter().map(LoadSample::weight).sum::<usize>()
             + self.context.extents.iter().map(|extents| extents.count() / 2).sum::<usize>()
@@ -214,6 +227,16 @@ impl Encoder {
                 check_cpu_time(&reading).map_err(invalid)?;
                 self.cpu_times.push(reading);
             }
+            Event::Delay(delay) => {
+                check_times(delay.thread, delay.start_ns, delay.end_ns).map_err(invalid)?;
+                self.use_stack(&delay.stack)?;
+                self.delays.push(delay);
+            }
+            Event::CallStack(call) => {
+                check_times(call.thread, 0, call.time_ns.max(call.weight_ns)).map_err(invalid)?;
+                self.use_stack(&call.stack)?;
+                self.call_stacks.push(call);
+            }
             Event::Extents(extents) => {
                 check_extents(&extents).map_err(invalid)?;
                 self.context.extents.push(extents);
@@ -236,8 +259,28 @@ impl Encoder {
         self.seal_if_crowded()
     }
 
+    fn use_stack(&mut self, stack: &Stack) -> Result<()> {
+        if !self.stacks.contains(&stack.address()) {
+            check_stack(stack).map_err(invalid)?;
+            self.stacks.insert(stack.address());
+            self.frames += stack.frames().len() + 1;
+        }
+        Ok(())
+    }
+
+    /// The rows that go in the next chunk, whichever requests do.
+    fn loose_rows(&self) -> [usize; 5] {
+        [
+            self.waits.len(),
+            self.cpu_times.len(),
+            self.delays.len(),
+            self.call_stacks.len(),
+            self.frames,
+        ]
+    }
+
     fn seal_if_crowded(&mut self) -> Result<()> {
-        if self.waits.len().max(self.cpu_times.len()) >= ROWS + SPARED_ROWS
+        if self.loose_rows().into_iter().fold(0, usize::max) >= ROWS + SPARED_ROWS
             || self.rare_events() >= 256
         {
             self.seal(self.requests.len().saturating_sub(SPARED_ROWS))?;
@@ -286,7 +329,7 @@ impl Encoder {
         if let Some([last, next]) = self.requests.get(count.saturating_sub(1)..count + 1) {
             count += usize::from(last.is_source_of(next));
         }
-        let mut others = self.waits.len() + self.cpu_times.len() + self.rare_events();
+        let mut others = self.loose_rows().iter().sum::<usize>() + self.rare_events();
         while count + others + self.wake_ups_before(count) + self.turns_before(count) > 0 {
             let survey = self.define_what_is_used(count);
             self.seal_events(&survey)?;
@@ -310,6 +353,8 @@ impl Encoder {
             wake_ups: &self.wake_ups[..wake_ups],
             cpu_times: &self.cpu_times,
             turns: &self.turns[..turns],
+            delays: &self.delays,
+            call_stacks: &self.call_stacks,
         };
         let span = self.span_of(survey, &context, &tables);
         let payload = self.codec.write_events(&context, tables)?;
@@ -320,6 +365,10 @@ impl Encoder {
         self.dependencies.drain(..dependencies);
         self.wake_ups.drain(..wake_ups);
         self.cpu_times.clear();
+        self.delays.clear();
+        self.call_stacks.clear();
+        self.stacks.clear();
+        self.frames = 0;
         self.turns.drain(..turns);
         self.first_id = end_id;
         Ok(())
@@ -343,6 +392,8 @@ impl Encoder {
         let wake_ups = [tables.wake_ups.first(), tables.wake_ups.last()].into_iter().flatten();
         let times = (tables.waits.iter().map(|wait| wait.end))
             .chain(tables.cpu_times.iter().map(|reading| reading.time_ns))
+            .chain(tables.delays.iter().flat_map(|delay| [delay.start_ns, delay.end_ns]))
+            .chain(tables.call_stacks.iter().map(|call| call.time_ns))
             .chain(tables.turns.iter().map(|turn| turn.time_ns))
             .chain(wake_ups.map(|wake_up| wake_up.time_ns));
         for time in times {

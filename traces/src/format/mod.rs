@@ -9,6 +9,7 @@ pub(crate) mod payload;
 mod rows;
 mod sections;
 pub(crate) mod source;
+mod stack_rows;
 mod thread_rows;
 
 /// Why some bytes make no sense.

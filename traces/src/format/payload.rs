@@ -7,10 +7,11 @@ use super::frame::Payload;
 use super::rows::{DependencyRow, WaitRow};
 use super::sections::{section, take_section};
 use super::thread_rows::{check_thread, read_wake_ups, write_wake_ups};
-use super::{Malformed, take};
+use super::{Malformed, stack_rows, take};
 use crate::{
-    Catalog, CpuSample, CpuTime, Dependency, Extents, File, FileId, Gap, Header, LoadSample, Note,
-    Queue, QueueId, Request, Thread, ThreadId, Turn, Update, Wait, WakeUp, limits,
+    CallStack, Catalog, CpuSample, CpuTime, Delay, Dependency, Extents, File, FileId, Gap, Header,
+    LoadSample, Note, Queue, QueueId, Request, Thread, ThreadId, Turn, Update, Wait, WakeUp,
+    limits,
 };
 
 const CONTEXT: u8 = 1;
@@ -20,6 +21,7 @@ const DEPENDENCIES: u8 = 4;
 const WAKE_UPS: u8 = 5;
 const CPU_TIMES: u8 = 6;
 const TURNS: u8 = 7;
+const STACKS: u8 = 8;
 
 /// JSON is small next to what it decodes to, so it has a lower limit than the chunk.
 pub const JSON_BYTES: usize = 4 << 20;
@@ -59,6 +61,8 @@ pub struct Events {
     pub dependencies: Vec<Dependency>,
     pub wake_ups: Vec<WakeUp>,
     pub cpu_times: Vec<CpuTime>,
+    pub delays: Vec<Delay>,
+    pub call_stacks: Vec<CallStack>,
 }
 
 /// A header chunk's JSON.
@@ -79,6 +83,8 @@ pub struct Tables<'a> {
     pub wake_ups: &'a [WakeUp],
     pub cpu_times: &'a [CpuTime],
     pub turns: &'a [Turn],
+    pub delays: &'a [Delay],
+    pub call_stacks: &'a [CallStack],
 }
 
 /// Encodes payloads, reusing its memory.
@@ -89,7 +95,17 @@ pub struct Codec {
 
 impl Codec {
     pub fn write_events(&mut self, context: &Context, tables: Tables) -> crate::Result<Payload> {
-        let Tables { first_id, requests, waits, dependencies, wake_ups, cpu_times, turns } = tables;
+        let Tables {
+            first_id,
+            requests,
+            waits,
+            dependencies,
+            wake_ups,
+            cpu_times,
+            turns,
+            delays,
+            call_stacks,
+        } = tables;
         let mut out = Payload::default();
         let json = serde_json::to_vec(context).map_err(std::io::Error::from)?;
         if json.len() > JSON_BYTES {
@@ -117,6 +133,11 @@ impl Codec {
         if !turns.is_empty() {
             section(&mut out, TURNS, |out| self.table.write(turns.iter(), out));
         }
+        if !delays.is_empty() || !call_stacks.is_empty() {
+            section(&mut out, STACKS, |out| {
+                stack_rows::write(delays, call_stacks, &mut self.table, out)
+            });
+        }
         Ok(out)
     }
 
@@ -135,6 +156,8 @@ pub fn read_events(mut bytes: &[u8], events: &mut Events) -> Result<(), Malforme
     events.wake_ups.clear();
     events.cpu_times.clear();
     events.turns.clear();
+    events.delays.clear();
+    events.call_stacks.clear();
     let mut waits: Vec<WaitRow> = Vec::new();
     let mut dependencies: Vec<DependencyRow> = Vec::new();
     while !bytes.is_empty() {
@@ -150,6 +173,9 @@ pub fn read_events(mut bytes: &[u8], events: &mut Events) -> Result<(), Malforme
             DEPENDENCIES if events.wants_causes => read_table(body, &mut dependencies)?,
             WAKE_UPS if events.wants_causes => read_wake_ups(body, &mut events.wake_ups)?,
             CPU_TIMES if events.wants_causes => read_table(body, &mut events.cpu_times)?,
+            STACKS if events.wants_causes => {
+                stack_rows::read(body, &mut events.delays, &mut events.call_stacks)?
+            }
             _ => {}
         }
     }

@@ -12,9 +12,10 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::dependency::{Dependency, Milestone, Step};
-use crate::{Chunk, Op, Request, limits, text};
+use crate::patterns::{self, LEAST_GROUP};
+use crate::{Chunk, Op, Reason, Request, limits, text};
 
-/// The parts that a tally keeps apart. Smaller ones are pooled by operation.
+/// The parts that a tally keeps apart. Smaller ones are pooled by their kind of file, and failing that by operation.
 const MOST_PARTS: usize = 64;
 const REACH: usize = limits::REACH as usize;
 
@@ -36,12 +37,14 @@ pub struct CriticalPath {
 pub struct PathPart {
     /// The operation.
     pub op: Op,
-    /// The file, or `None` for many that each had little.
+    /// The file, the pattern of four or more of one kind, or `None` for many that each had little.
     pub path: Option<String>,
     /// How long the run waited for those.
     pub time_ns: u64,
     /// That, as a share of the run from 0 to 1.
     pub share: f64,
+    /// What the operation mostly waits for, if one reason has two thirds of its time.
+    pub reason: Option<Reason>,
 }
 
 impl PathPart {
@@ -80,7 +83,22 @@ pub struct Builder {
     has_dependencies: bool,
     /// By file id: the number of its path.
     path_of: Vec<Option<u32>>,
+    /// Of paths and of patterns.
     numbers: FxHashMap<String, u32>,
+    /// By number: its pattern's, and how many paths it is the pattern of.
+    kinds: Vec<(u32, usize)>,
+}
+
+/// The one among a row's dependencies that let it go last, and when that reached its milestone.
+pub fn last_awaited(
+    dependencies: &[Dependency],
+    time_of: impl Fn(&Dependency) -> Option<u64>,
+) -> Option<(u64, u64)> {
+    let freed_at = |own: &Dependency| {
+        let time = time_of(own)?;
+        Some((time.saturating_add(own.delay_ns), time, own.on.0))
+    };
+    dependencies.iter().filter_map(freed_at).max().map(|(_, time, on)| (on, time))
 }
 
 impl Builder {
@@ -107,12 +125,39 @@ impl Builder {
             if file >= self.path_of.len() {
                 self.path_of.resize(file + 1, None);
             }
-            let path = *self.path_of[file].get_or_insert_with(|| {
-                let next = self.numbers.len() as u32;
-                *self.numbers.entry(chunk.catalog[request.file].path.clone()).or_insert(next)
-            });
+            let path = self.path_of[file]
+                .unwrap_or_else(|| self.number(&chunk.catalog[request.file].path));
+            self.path_of[file] = Some(path);
             self.add(id.0, request, path, dependencies);
         }
+    }
+
+    fn number(&mut self, path: &str) -> u32 {
+        if let Some(&known) = self.numbers.get(path) {
+            return known;
+        }
+        let [number, pattern] = [path.into(), patterns::file(path)].map(|name| {
+            let next = self.numbers.len() as u32;
+            *self.numbers.entry(name).or_insert_with(|| {
+                self.kinds.push((next, 0));
+                next
+            })
+        });
+        self.kinds[number as usize].0 = pattern;
+        self.kinds[pattern as usize].1 += 1;
+        number
+    }
+
+    /// With the files of each kind that has enough taken together.
+    fn grouped(&self, tally: &Tally) -> Tally {
+        let mut grouped = Tally::default();
+        for (&(op, path), &more) in tally {
+            let pattern = path.map(|path| self.kinds[path as usize].0);
+            let pattern = pattern.filter(|&pattern| self.kinds[pattern as usize].1 >= LEAST_GROUP);
+            let time = grouped.entry((op, pattern.or(path))).or_default();
+            *time = time.saturating_add(more);
+        }
+        grouped
     }
 
     fn row(&self, id: u64) -> Option<&Vertex> {
@@ -120,13 +165,10 @@ impl Builder {
     }
 
     fn add(&mut self, id: u64, request: &Request, path: u32, dependencies: &[Dependency]) {
-        let freed_at = |own: &Dependency| {
-            let time = self.row(own.on.0)?.times[own.milestone as usize];
-            Some((time.saturating_add(own.delay_ns), time, own.on.0))
-        };
+        let time_of = |own: &Dependency| Some(self.row(own.on.0)?.times[own.milestone as usize]);
         // One with none goes with the row before it, as it does in a replay.
-        let parent = match dependencies.iter().filter_map(freed_at).max() {
-            Some((_, time, on)) => Parent::Held(on, time.min(request.submit)),
+        let parent = match last_awaited(dependencies, time_of) {
+            Some((on, time)) => Parent::Held(on, time.min(request.submit)),
             None if self.rows.is_empty() => Parent::Folded(Arc::default()),
             None => Parent::Held(id - 1, 0),
         };
@@ -162,6 +204,9 @@ impl Builder {
         for (&key, &more) in earlier.iter() {
             let time = tally.entry(key).or_default();
             *time = time.saturating_add(more);
+        }
+        if tally.len() > 2 * MOST_PARTS {
+            tally = self.grouped(&tally);
         }
         if tally.len() > 2 * MOST_PARTS {
             let parts = ranked(&tally);
@@ -218,8 +263,12 @@ impl Builder {
     }
 
     /// `None` for a trace without wake-ups.
-    pub fn finish(self, duration_ns: u64) -> Option<CriticalPath> {
-        let tally = self.tally(&self.last.as_ref()?.1, &FxHashMap::default());
+    pub fn finish(
+        self,
+        duration_ns: u64,
+        main_reason: impl Fn(Op) -> Option<Reason>,
+    ) -> Option<CriticalPath> {
+        let tally = self.grouped(&self.tally(&self.last.as_ref()?.1, &FxHashMap::default()));
         let mut paths = vec![None; self.numbers.len()];
         for (path, number) in self.numbers {
             paths[number as usize] = Some(path);
@@ -230,13 +279,17 @@ impl Builder {
             path: path.and_then(|number| paths[number as usize].clone()),
             time_ns,
             share: time_ns as f64 / whole,
+            reason: main_reason(Op::ALL[usize::from(op)]),
         };
         let parts = Vec::from_iter(ranked(&tally).into_iter().filter(|own| own.1 > 0).map(part));
         let io_share: f64 = parts.iter().map(|part| part.share).sum();
         let percent = |share: f64| format!("{:.0}%", share * 100.0);
         let mut text = match &parts[..] {
             [first, ..] if first.share >= 0.01 => {
-                format!("{} of the run waited for {}", percent(first.share), first.label())
+                let why = first
+                    .reason
+                    .map_or_else(String::new, |own| format!(" (mostly {})", own.label()));
+                format!("{} of the run waited for {}{why}", percent(first.share), first.label())
             }
             _ => "no file and operation held the run up for 1% of its time".into(),
         };

@@ -82,6 +82,12 @@ impl File {
     pub fn is_direct(&self) -> bool {
         self.open_flags.is_some_and(|flags| flags & Self::O_DIRECT != 0)
     }
+
+    /// Whether it was opened with `O_DSYNC` or `O_SYNC`.
+    pub(crate) fn syncs_each_write(&self) -> bool {
+        const O_DSYNC: u32 = 0o10000;
+        self.open_flags.is_some_and(|flags| flags & O_DSYNC != 0)
+    }
 }
 
 /// What tells one file from another, whatever they are called.

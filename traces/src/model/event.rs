@@ -5,8 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CpuTime, Dependency, File, FileId, LoadSample, Note, Queue, QueueId, Request, Result, Thread,
-    ThreadId, Turn, Update, Wait, WakeUp,
+    CallStack, CpuTime, Delay, Dependency, File, FileId, LoadSample, Note, Queue, QueueId, Request,
+    Result, Thread, ThreadId, Turn, Update, Wait, WakeUp,
 };
 
 /// One item of a trace. Files, threads and queues are defined before they are used.
@@ -44,6 +44,10 @@ pub enum Event {
     CpuTime(CpuTime),
     /// A served connection was read or sent on. These come in time order too.
     Turn(Turn),
+    /// A long wait in the kernel ended. It comes before its thread's next request.
+    Delay(Delay),
+    /// A call's stack was taken.
+    CallStack(CallStack),
 }
 
 /// Receives events as they happen. An error stops the producer.

@@ -53,6 +53,8 @@ pub struct Header {
     pub has_wake_ups: bool,
     /// Whether it has the [turns](crate::Turn) of any connections that were served.
     pub has_turns: bool,
+    /// Whether it has the threads' [delays](crate::Delay), from which the reasons for their waits come.
+    pub has_reasons: bool,
     /// What the probes added to their thread's time for each event, as measured when they were attached.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe_cost_ns: Option<u64>,

@@ -20,6 +20,9 @@ pub struct LoadSample {
     /// The kernel's own counts for the traced processes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub counts: Option<IoCounts>,
+    /// The limits of their cgroups that they came near.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<IoLimit>,
 }
 
 impl LoadSample {
@@ -30,12 +33,46 @@ impl LoadSample {
 
     /// Whether it has nothing to say.
     pub fn is_empty(&self) -> bool {
-        self.devices.is_empty() && self.neighbours.is_empty() && self.counts.is_none()
+        self.devices.is_empty()
+            && self.neighbours.is_empty()
+            && self.counts.is_none()
+            && self.limits.is_empty()
     }
 
     /// About how many hundred bytes its JSON takes.
     pub(crate) fn weight(&self) -> usize {
-        1 + 4 * self.devices.len() + self.neighbours.len()
+        1 + 4 * self.devices.len() + self.neighbours.len() + self.limits.len()
+    }
+}
+
+/// One of the four limits in a cgroup's `io.max`, for a disk that the trace's files are on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct IoLimit {
+    /// Whether it is on writing, and not on reading.
+    pub is_on_writes: bool,
+    /// Whether it counts bytes, and not requests.
+    pub is_on_bytes: bool,
+    /// How many it allows a second.
+    pub allowed: u64,
+    /// How many the cgroup had, over the last half second.
+    pub used: u64,
+}
+
+impl IoLimit {
+    /// Whether it was holding I/O back. The kernel lets that through in bursts, so the rate is not exact.
+    pub fn is_reached(&self) -> bool {
+        self.used as f64 >= 0.8 * self.allowed as f64
+    }
+
+    /// `500 writes a second`.
+    pub fn text(&self) -> String {
+        let noun = if self.is_on_writes { "writes" } else { "reads" };
+        match self.is_on_bytes {
+            true => format!("{}/s of {noun}", crate::text::bytes(self.allowed)),
+            false => format!("{} {noun} a second", crate::text::count(self.allowed)),
+        }
     }
 }
 
@@ -81,6 +118,10 @@ pub struct DeviceLoad {
     pub busy_ns: u64,
     /// Everything that it did, by the kernel's public counters.
     pub all: Work,
+    /// How many times it flushed its write cache.
+    pub flushes: u64,
+    /// How long that took in all.
+    pub flush_ns: u64,
     /// Whose that was, if the block layer was probed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shares: Option<Shares>,

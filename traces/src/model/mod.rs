@@ -2,12 +2,14 @@
 
 pub mod catalog;
 pub mod caveats;
+pub mod delay;
 pub mod event;
 pub mod header;
 pub mod host;
 pub mod load;
 pub mod note;
 pub mod op;
+pub mod reason;
 pub mod request;
 pub mod turn;
 pub mod wake_up;

@@ -129,6 +129,11 @@ kinds! {
         => "files whose holes are not known, as they were gone, out of reach, leased or watched; a replay takes them to be all data";
     CrowdedOut [warning] => "threads whose page faults and sleeps were not followed, as some 30,000 others were alive";
     CpusCameOnline => "times that a CPU came online, and had its page faults unseen for a moment";
+    ReasonsRefused { cause: String } => "the reasons for waits were not recorded, as {cause}";
+    StacksRefused { cause: String } [warning] => "stacks were not recorded, as this kernel refused their probe ({cause})";
+    NoFramePointers { program: String } [private, warning]
+        => "the stacks of {program} are cut short, as it or its libraries have no frame pointers; build them with -fno-omit-frame-pointer";
+    NoStacks [warning] => "the trace has no stacks; they are recorded only on request";
     QueriesRefused { cause: String } => "queries were not recorded, as sockets could not be probed ({cause})";
     TurnsSkipped [warning] => "reads and sends on connections that were not seen, as the kernel skipped the probe";
     SizeCap => "the recording stopped at its size cap";

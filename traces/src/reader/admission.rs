@@ -63,6 +63,8 @@ impl Admission {
             rows.events.wake_ups.clear();
             rows.events.cpu_times.clear();
             rows.events.turns.clear();
+            rows.events.delays.clear();
+            rows.events.call_stacks.clear();
         } else if let Some(derivation) = &mut self.derivation {
             let Events { first_id, requests, waits, wake_ups, context, dependencies, .. } =
                 &mut rows.events;

@@ -6,8 +6,8 @@ use crate::format::frame::kind;
 use crate::format::payload::{Context, Events, read_events};
 use crate::format::source::{Source, Unpacker};
 use crate::{
-    Catalog, CpuSample, CpuTime, Event, Extents, Gap, LoadSample, Note, Request, Result, Steps,
-    Turn, TurnKind, Wait, WakeUp,
+    CallStack, Catalog, CpuSample, CpuTime, Delay, Event, Extents, Gap, LoadSample, Note, Request,
+    Result, Steps, Turn, TurnKind, Wait, WakeUp,
 };
 
 /// A stretch of a trace.
@@ -38,6 +38,10 @@ pub struct Chunk<'a> {
     pub cpu_times: &'a [CpuTime],
     /// The reads and sends on served connections before the next chunk's first row.
     pub turns: &'a [Turn],
+    /// Long waits, if the reader gives wake-ups. None comes in a later chunk than its thread's next request.
+    pub delays: &'a [Delay],
+    /// The stacks of calls from about then, likewise.
+    pub call_stacks: &'a [CallStack],
 }
 
 impl<'a> Chunk<'a> {
@@ -64,9 +68,13 @@ impl<'a> Chunk<'a> {
             extents,
             loads,
             cpu_times,
+            delays,
+            call_stacks,
         } = *self;
         (extents.iter().cloned().map(Event::Extents))
             .chain(cpu_times.iter().copied().map(Event::CpuTime))
+            .chain(delays.iter().cloned().map(Event::Delay))
+            .chain(call_stacks.iter().cloned().map(Event::CallStack))
             .chain(gaps.iter().cloned().map(Event::Gap))
             .chain(notes.iter().cloned().map(Event::Note))
             .chain(loads.iter().cloned().map(Event::Load))
@@ -108,6 +116,8 @@ impl Rows {
             wake_ups: &self.events.wake_ups,
             cpu_times: &self.events.cpu_times,
             turns: &self.events.turns,
+            delays: &self.events.delays,
+            call_stacks: &self.events.call_stacks,
             catalog,
             waits,
             gaps,

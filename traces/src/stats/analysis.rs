@@ -4,12 +4,12 @@ use rustc_hash::FxHashMap;
 
 use super::totals::CachedReads;
 use super::{
-    Class, CriticalPath, DeviceUse, Distribution, Faults, Finding, Footprint, Layers, OtherWaits,
-    Percentiles, Queries, TimeSpent, Timeline, Totals,
+    Amplification, Class, CriticalPath, DeviceUse, Distribution, Explanation, Faults, Finding,
+    Footprint, Layers, OtherWaits, Percentiles, Queries, Reasons, TimeSpent, Timeline, Totals,
 };
 use crate::{
     Catalog, Caveats, Cost, FileId, Header, Identity, IoCounts, Neighbour, Note, NoteKind, Op,
-    Request, ThreadId, text,
+    Reason, Request, ThreadId, text,
 };
 
 /// Where the latencies of a trace's asynchronous requests end.
@@ -132,6 +132,12 @@ pub struct Analysis {
     pub stalls: u64,
     /// The longest of them, or 0.
     pub longest_stall_ns: u64,
+    /// The kernel's reasons for its long waits, if it has them.
+    pub reasons: Option<Reasons>,
+    /// Those in sentences: of what waited longest first, and last of the queries.
+    pub explanations: Vec<Explanation>,
+    /// What the disk moved for it, against what it asked for.
+    pub amplification: Amplification,
 }
 
 /// The mean latency in nanoseconds, in parts that add up to it.
@@ -211,10 +217,12 @@ impl Analysis {
         sentences
     }
 
-    /// A sentence for each of the busiest disks, and one for the neighbours.
+    /// Sentences on the busiest disks, the neighbours and amplification.
     pub fn surroundings(&self) -> Vec<String> {
         let neighbours = self.neighbours.as_deref().and_then(super::devices::name_neighbours);
-        self.devices.iter().take(3).map(DeviceUse::text).chain(neighbours).collect()
+        let disks = self.devices.iter().take(3);
+        let disks = disks.flat_map(|disk| [disk.text()].into_iter().chain(disk.peaks_text()));
+        disks.chain(neighbours).chain(self.amplification.sentences()).collect()
     }
 
     /// A name for each of [`by_file`](Self::by_file): its path, its container if the trace has several,
@@ -355,7 +363,9 @@ impl Analysis {
 
     /// A table, with its heading, of the slowest requests.
     pub fn slowest_table(&self) -> Vec<Vec<String>> {
-        let heading = ["slowest", "at", "operation", "file", "offset", "length", "thread"];
+        let heading =
+            ["slowest", "at", "operation", "file", "offset", "length", "thread", "waited for"];
+        let columns = heading.len() - usize::from(self.reasons.is_none());
         let row = |(latency, request): &(u64, Request)| {
             vec![
                 text::duration(*latency),
@@ -365,9 +375,17 @@ impl Analysis {
                 text::count(request.offset),
                 text::bytes(request.length),
                 text::shortened(&self.catalog[request.thread].label(), 30),
+                self.reason_of_slow(request).map_or("-", Reason::label).into(),
             ]
         };
-        [heading.map(String::from).into()].into_iter().chain(self.slowest.iter().map(row)).collect()
+        let rows =
+            [heading.map(String::from).into()].into_iter().chain(self.slowest.iter().map(row));
+        rows.map(|row| row.into_iter().take(columns).collect()).collect()
+    }
+
+    /// What one of the [`slowest`](Self::slowest) mostly waited for.
+    pub fn reason_of_slow(&self, request: &Request) -> Option<Reason> {
+        self.reasons.as_ref()?.of_slow(request)
     }
 
     /// A sentence for each thing that was lost or not observed.

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::text::{self, bytes, duration, number};
+use super::seconds::{Peaks, Seconds};
+use crate::text::{self, bytes, count, duration, number};
 use crate::{
     Api, DeviceLoad, File, FileId, Flags, LoadSample, Neighbour, Op, Request, Shares, Work, limits,
 };
@@ -26,6 +27,12 @@ pub struct DeviceUse {
     pub busy_ns: u64,
     /// Whose work that was, if the block layer was probed.
     pub shares: Option<Shares>,
+    /// How many times it flushed its write cache.
+    pub flushes: u64,
+    /// How long that took in all.
+    pub flush_ns: u64,
+    /// Its busiest seconds, if the trace has a whole one.
+    pub peaks: Option<Peaks>,
     /// Its load over time.
     pub steps: Vec<DeviceStep>,
     pub(super) holds: Vec<(u32, u32)>,
@@ -84,6 +91,18 @@ impl DeviceUse {
             );
         }
         line
+    }
+
+    /// A sentence on its busiest seconds.
+    pub fn peaks_text(&self) -> Option<String> {
+        let peaks = self.peaks.filter(|peaks| peaks.peak_iops > 0)?;
+        Some(format!(
+            "in its busiest second it did {} IOPS and {}/s; the p99 of its seconds is {} IOPS and {}/s",
+            count(peaks.peak_iops),
+            bytes(peaks.peak_bandwidth),
+            count(peaks.p99_iops),
+            bytes(peaks.p99_bandwidth)
+        ))
     }
 
     /// The probes count a bio as it is queued, and the kernel as it ends, so at the edges of a
@@ -151,6 +170,10 @@ pub(super) struct Builder {
     step_ns: u64,
     steps: usize,
     disks: Vec<DeviceUse>,
+    /// For each of those.
+    seconds: Vec<Seconds>,
+    /// For each of `own`: how many requests its files had, and their time.
+    used: Vec<[u64; 2]>,
     /// By file: its place in `own`, and whether it is direct.
     files: Vec<Option<(u8, bool)>>,
     /// By the files' device: the bytes that are known to have reached it in each step.
@@ -171,6 +194,8 @@ impl Builder {
             step_ns,
             steps,
             disks,
+            seconds: Vec::new(),
+            used: vec![[0; 2]; limits::DISKS],
             files,
             own,
             neighbours,
@@ -194,6 +219,9 @@ impl Builder {
         let Some(&Some((place, is_direct))) = self.files.get(request.file.0 as usize) else {
             return;
         };
+        let [requests, time_ns] = &mut self.used[usize::from(place)];
+        *requests += 1;
+        *time_ns = time_ns.saturating_add(request.latency().unwrap_or(0));
         let is_mapped = request.api == Api::Mmap;
         let has_missed =
             request.op == Op::Read && (is_mapped || request.flags.contains(Flags::CACHE_MISS));
@@ -234,10 +262,15 @@ impl Builder {
         if place == self.disks.len() {
             let steps = vec![DeviceStep::default(); self.steps];
             self.disks.push(DeviceUse { name: load.name.clone(), steps, ..DeviceUse::default() });
+            self.seconds.push(Seconds::default());
         }
+        let [from, to] = [times.start, times.end].map(|time| time.saturating_sub(self.start_ns));
+        self.seconds[place].add(from..to, &load.all);
         let disk = &mut self.disks[place];
         disk.all.add(&load.all);
         disk.busy_ns = disk.busy_ns.saturating_add(load.busy_ns);
+        disk.flushes = disk.flushes.saturating_add(load.flushes);
+        disk.flush_ns = disk.flush_ns.saturating_add(load.flush_ns);
         for device in load.holds.iter().take(limits::DISKS) {
             if !disk.holds.contains(device) && disk.holds.len() < limits::DISKS {
                 disk.holds.push(*device);
@@ -275,9 +308,23 @@ impl Builder {
         all
     }
 
+    /// Whether its files had under a twentieth of the requests' time, and no great part of their number, as a
+    /// program's libraries and settings have.
+    fn is_hardly_touched(&self, disk: &DeviceUse) -> bool {
+        let share = |measure: usize| {
+            let each =
+                || self.own.iter().zip(&self.used).map(|(own, used)| (own.0, used[measure] as f64));
+            let on_it: f64 =
+                each().filter(|own| disk.holds.contains(&own.0)).map(|own| own.1).sum();
+            on_it / each().map(|own| own.1).sum::<f64>()
+        };
+        share(0) < 0.5 && share(1) < 0.05
+    }
+
     /// The disks, the busiest first; and the neighbours, if anything could have seen them.
     pub fn finish(mut self) -> (Vec<DeviceUse>, Option<Vec<Neighbour>>) {
-        for disk in &mut self.disks {
+        for (disk, seconds) in self.disks.iter_mut().zip(self.seconds.drain(..)) {
+            disk.peaks = seconds.finish(self.reached_ns.saturating_sub(self.start_ns));
             let own = Vec::from_iter(self.own.iter().filter(|own| disk.holds.contains(&own.0)));
             disk.reconcile();
             for (index, step) in disk.steps.iter_mut().enumerate() {
@@ -292,6 +339,9 @@ impl Builder {
             }
             disk.steps.retain(|step| step.duration_ns > 0);
         }
+        let mut disks = std::mem::take(&mut self.disks);
+        disks.retain(|disk| disk.shares.is_some() || !self.is_hardly_touched(disk));
+        self.disks = disks;
         self.disks.sort_by_key(|disk| std::cmp::Reverse(disk.all.bytes()));
         let neighbours = self.busiest_neighbours(MOST_NEIGHBOURS);
         let is_probed = self.disks.iter().any(|disk| disk.shares.is_some());

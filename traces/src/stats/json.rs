@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{Analysis, DeviceUse, Layers, Percentiles, Totals};
+use super::{Amplification, Analysis, DeviceUse, Group, Layers, Percentiles, Totals};
 
 /// Files and threads listed; the rest are only counted.
 const MOST_LISTED: usize = 1000;
@@ -44,15 +44,29 @@ fn device(disk: &DeviceUse) -> Value {
     let mut object = json!(disk.all);
     object["name"] = json!(disk.name);
     object["busy_ns"] = json!(disk.busy_ns);
+    object["flushes"] = json!(disk.flushes);
+    object["flush_ns"] = json!(disk.flush_ns);
+    object["per_second"] = json!(disk.peaks);
     object["shares"] = json!(disk.shares);
     object["steps"] = json!(disk.steps);
     object
 }
 
+fn groups(groups: Vec<Group>) -> Value {
+    let group = |own: &Group| {
+        with_totals(json!({ "pattern": own.pattern, "members": own.members }), &own.totals)
+    };
+    groups.iter().take(MOST_LISTED).map(group).collect()
+}
+
 impl Serialize for Analysis {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let reasons = self.reasons.as_ref();
         let by_op = self.by_op.iter().map(|(op, totals)| {
-            with_layers(with_totals(json!({ "op": op }), totals), self.layers_of(*op))
+            let mut object =
+                with_layers(with_totals(json!({ "op": op }), totals), self.layers_of(*op));
+            object["reasons"] = json!(reasons.map(|reasons| reasons.of(*op)));
+            object
         });
         let by_file = self.by_file.iter().zip(self.file_names()).take(MOST_LISTED);
         let by_file = by_file.map(|((id, totals), name)| {
@@ -89,6 +103,7 @@ impl Serialize for Analysis {
                 "offset": request.offset,
                 "length": request.length,
                 "thread": self.catalog[request.thread],
+                "reason": self.reason_of_slow(request),
             })
         });
 
@@ -98,15 +113,24 @@ impl Serialize for Analysis {
                 "rate": queries.rate(),
                 "latency_ns": figures(queries.latency.percentiles()),
                 "time_shares": queries.time,
+                "reasons": reasons.and(Some(&queries.reasons)),
             })
         });
 
+        let Amplification { reads, writes, .. } = self.amplification;
         let all = with_totals(json!({ "schema": crate::JSON_SCHEMA }), &self.totals);
         let mut all = with_layers(all, Some(&self.layers));
         for (key, value) in [
             ("queries", json!(queries)),
             ("overlapped_queries", json!(self.overlapped_queries)),
             ("other_waits", json!(self.other_waits)),
+            ("answer", json!(self.answer())),
+            ("reasons", json!(reasons.map(|reasons| &reasons.all))),
+            ("other_call_reasons", json!(reasons.map(|reasons| &reasons.other_calls))),
+            ("explanations", json!(self.explanations)),
+            ("write_amplification", json!(writes.map(|own| own.ratio()))),
+            ("read_amplification", json!(reads.map(|own| own.ratio()))),
+            ("amplification", json!({ "writes": writes, "reads": reads })),
             ("unfinished", json!(self.unfinished)),
             ("unobserved", json!(self.unobserved)),
             ("short_transfers", json!(self.short_transfers)),
@@ -158,6 +182,8 @@ impl Serialize for Analysis {
             ("by_op", by_op.collect()),
             ("by_file", by_file.collect()),
             ("by_thread", by_thread.collect()),
+            ("file_groups", groups(self.file_groups())),
+            ("thread_groups", groups(self.thread_groups())),
         ] {
             all[key] = value;
         }

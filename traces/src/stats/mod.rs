@@ -1,10 +1,13 @@
 //! Everything that one pass over a trace can say: totals, percentiles, a timeline and findings.
 
+mod amplification;
 mod analysis;
+mod answer;
 mod backlog;
 mod batches;
 mod by_file;
 mod caching;
+mod ceiling;
 mod devices;
 mod distribution;
 mod episodes;
@@ -12,6 +15,7 @@ mod faults;
 mod findings;
 mod flow;
 mod footprint;
+mod groups;
 mod in_flight;
 mod json;
 mod layers;
@@ -20,7 +24,9 @@ mod prediction;
 mod queries;
 mod query_time;
 mod range;
+mod reasons;
 mod scope;
+mod seconds;
 mod single_pass;
 mod slowdown;
 mod slowest;
@@ -29,6 +35,7 @@ mod timings;
 mod totals;
 
 pub use crate::graph::critical_path::{CriticalPath, PathPart};
+pub use amplification::{Amplification, Moved};
 pub use analysis::{Analysis, LatencyEnd, Phases};
 pub use backlog::Backlog;
 pub use devices::{DeviceStep, DeviceUse};
@@ -36,11 +43,14 @@ pub use distribution::{Distribution, Percentiles};
 pub use faults::Faults;
 pub use findings::{Cause, Finding, FindingKind, Slowdown};
 pub use footprint::{Footprint, Touch};
+pub use groups::Group;
 pub use layers::{Layers, Place, TimeSpent};
 pub use prediction::{Prediction, Survey};
 pub use queries::{OtherWaits, Queries};
 pub use query_time::QueryTime;
+pub use reasons::{Explanation, ReasonShare, Reasons, Waited};
 pub use scope::Options;
+pub use seconds::Peaks;
 pub use timeline::{Band, Slice, Timeline};
 pub use totals::{Class, Totals};
 

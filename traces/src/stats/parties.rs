@@ -3,11 +3,12 @@
 use rustc_hash::FxHashMap;
 
 use super::by_file::ByFile;
+use super::reasons::Attribution;
 use super::scope::Scope;
 use super::totals::Groups;
-use super::{Analysis, Timeline, devices, footprint};
+use super::{Analysis, Timeline, amplification, devices, footprint};
 use crate::reader::Rows;
-use crate::{Chunk, File, ThreadId, limits};
+use crate::{Chunk, File, Header, ThreadId, limits};
 
 /// The files that come into use in a chunk, each with the index of its first request.
 pub(super) type NewFiles = Vec<(usize, File)>;
@@ -35,10 +36,15 @@ pub(super) struct Parties {
     cpu_times: FxHashMap<ThreadId, u64>,
     devices: devices::Builder,
     footprint: footprint::Builder,
+    amplification: amplification::Builder,
+    reasons: Option<Attribution>,
+    /// By file.
+    are_direct: Vec<bool>,
+    has_sync_files: bool,
 }
 
 impl Parties {
-    pub fn new(scope: &Scope) -> Self {
+    pub fn new(header: &Header, scope: &Scope) -> Self {
         let Timeline { start_ns, slice_ns, ref slices } = scope.timeline;
         Self {
             files: ByFile::default(),
@@ -46,16 +52,31 @@ impl Parties {
             cpu_times: FxHashMap::default(),
             devices: devices::Builder::new(scope.origin, scope.drawn.clone(), slice_ns),
             footprint: footprint::Builder::new(start_ns, slice_ns, slices.len()),
+            amplification: amplification::Builder::default(),
+            reasons: Attribution::new(header, scope),
+            are_direct: Vec::new(),
+            has_sync_files: false,
         }
     }
 
     pub fn take(&mut self, rows: &Rows, new_files: &mut NewFiles, scope: &Scope) {
         let mut new_files = new_files.drain(..).peekable();
+        if let Some(reasons) = &mut self.reasons {
+            reasons.begin(rows);
+        }
         for (index, request) in rows.requests().iter().enumerate() {
             if let Some((_, file)) = new_files.peek().filter(|(first, _)| *first == index) {
                 self.files.define(request.file, file, request.op);
                 self.devices.define(request.file, file);
+                self.are_direct
+                    .resize(self.are_direct.len().max(request.file.0 as usize + 1), false);
+                self.are_direct[request.file.0 as usize] = file.is_direct();
+                self.has_sync_files |= file.syncs_each_write();
                 new_files.next();
+            }
+            let is_direct = self.are_direct[request.file.0 as usize];
+            if let Some(reasons) = &mut self.reasons {
+                reasons.request(request, is_direct, scope);
             }
             if scope.times.contains(&request.submit) {
                 let latency =
@@ -63,8 +84,13 @@ impl Parties {
                 self.files.add(request, latency);
                 self.threads.at(request.thread.0).add(request, latency);
                 self.devices.request(request);
-                self.footprint.add(request, self.files.inode_of(request.file));
+                let inode = self.files.inode_of(request.file);
+                self.footprint.add(request, inode);
+                self.amplification.add(request, inode, is_direct);
             }
+        }
+        if let Some((reasons, last)) = self.reasons.as_mut().zip(rows.requests().last()) {
+            reasons.advance(last.submit);
         }
         for reading in &rows.events.cpu_times {
             if scope.times.contains(&reading.time_ns) && self.cpu_times.len() < limits::NAMES {
@@ -77,11 +103,14 @@ impl Parties {
         }
     }
 
+    /// `analysis` has its totals, and the kernel's counts.
     pub fn finish(self, analysis: &mut Analysis) {
         (analysis.devices, analysis.neighbours) = self.devices.finish();
         analysis.footprint = self.footprint.finish(|id| self.files.namesake(id));
         analysis.by_file = self.files.ranked();
         analysis.by_thread = self.threads.ranked(ThreadId);
         analysis.cpu_times = self.cpu_times;
+        analysis.reasons = self.reasons.map(Attribution::finish);
+        analysis.amplification = self.amplification.finish(analysis, self.has_sync_files);
     }
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::query_time::{Paths, QueryTime};
 use super::scope::Scope;
-use super::{Band, Distribution, Timeline};
+use super::{Band, Distribution, ReasonShare, Timeline};
 use crate::graph::queries::{Conversations, Meaning, Query, are_a_service};
 use crate::reader::Rows;
 use crate::{Flags, Header, Op, text};
@@ -21,6 +21,8 @@ pub struct Queries {
     pub span_ns: u64,
     /// What their time went to, if the trace has wake-ups.
     pub time: Option<QueryTime>,
+    /// The kernel's reasons for the long waits that they hung on, the largest first.
+    pub reasons: Vec<ReasonShare>,
 }
 
 impl Queries {
@@ -130,7 +132,7 @@ impl Builder {
     pub fn new(header: &Header, scope: &Scope) -> Self {
         Self {
             conversations: Conversations::of(header),
-            paths: header.has_wake_ups.then(Paths::default),
+            paths: header.has_wake_ups.then(|| Paths::new(header.has_reasons)),
             tally: Tally {
                 window: scope.times.clone(),
                 timeline: scope.timeline.clone(),
@@ -185,8 +187,10 @@ impl Builder {
         for band in &mut served.bands {
             band.settle();
         }
+        let reasons = self.paths.as_ref().map(Paths::reasons).unwrap_or_default();
         let time = self.paths.and_then(Paths::finish);
-        served.queries = Some(Queries { latency, span_ns: served.last_answer - first_read, time });
+        served.queries =
+            Some(Queries { latency, span_ns: served.last_answer - first_read, time, reasons });
         served
     }
 }

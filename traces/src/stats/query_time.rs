@@ -6,8 +6,9 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use super::reasons::{ReasonShare, Recent, Tally, Waited};
 use crate::format::payload::Events;
-use crate::{Op, Request, Sleeper, ThreadId, WakeUp, Waker};
+use crate::{Delay, Op, Reason, Request, Sleeper, ThreadId, WakeUp, Waker};
 
 const MOST_STRETCHES: usize = 1 << 17;
 /// The rest of a longer way back is not told apart.
@@ -55,6 +56,8 @@ impl QueryTime {
 enum Doing {
     Running,
     Request(Op),
+    /// For the end of an asynchronous request.
+    Reaping(Op),
     /// Until the thread whose latest stretch has this number woke it.
     Awaiting(u64),
     Sleeping,
@@ -63,10 +66,28 @@ enum Doing {
 /// A part of one thread's time. It ends where that thread's next begins.
 #[derive(Clone, Copy)]
 struct Stretch {
+    thread: ThreadId,
     start: u64,
     doing: Doing,
     /// The number of the one before it. They count from 1.
     before: u64,
+}
+
+impl Stretch {
+    /// The reasons for some of its times.
+    fn waited(&self, times: Range<u64>, recent: &Recent) -> Waited {
+        let length_ns = times.end - times.start;
+        match self.doing {
+            Doing::Request(op) => recent.during(self.thread, &times, Some(op)),
+            Doing::Running => recent.during(self.thread, &times, None),
+            Doing::Reaping(op) if op.transfers() && length_ns >= Delay::LEAST_NS => {
+                recent.under_limits(Waited::only(Reason::Device, length_ns), &times, Some(op))
+            }
+            // A sleep outside a request may be one for the journal or a lock.
+            Doing::Sleeping if self.start > 0 => recent.during(self.thread, &times, None),
+            _ => Waited::default(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -83,6 +104,9 @@ pub(super) struct Paths {
     threads: FxHashMap<ThreadId, Thread>,
     spent: QueryTime,
     has_begun: bool,
+    /// If the trace has reasons.
+    recent: Option<Recent>,
+    reasons: Tally,
 }
 
 /// The paths, and what is left of a chunk to add to them.
@@ -93,9 +117,20 @@ pub(super) struct Facts<'a> {
 }
 
 impl Paths {
+    pub fn new(has_reasons: bool) -> Self {
+        Self { recent: has_reasons.then(Recent::default), ..Self::default() }
+    }
+
+    pub fn reasons(&self) -> Vec<ReasonShare> {
+        self.reasons.shares()
+    }
+
     /// `None` until a trace has turns.
     pub fn follow<'a>(&'a mut self, events: &'a Events) -> Option<Facts<'a>> {
         self.has_begun |= !events.turns.is_empty();
+        if let (Some(recent), true) = (&mut self.recent, self.has_begun) {
+            recent.take(events);
+        }
         self.has_begun.then_some(Facts {
             paths: self,
             rows: &events.requests,
@@ -115,6 +150,7 @@ impl Paths {
             }
             self.made += 1;
             self.stretches.push_back(Stretch {
+                thread,
                 start,
                 doing,
                 before: std::mem::replace(latest, self.made),
@@ -137,7 +173,7 @@ impl Paths {
         let doing = match (wake_up.waker, of(thread).awaited) {
             (Waker::Thread(waker) | Waker::Parent(waker), _) => Doing::Awaiting(of(waker).latest),
             (Waker::Cpu, _) => return,
-            (Waker::Kernel, Some(op)) if wake_up.is_reaping => Doing::Request(op),
+            (Waker::Kernel, Some(op)) if wake_up.is_reaping => Doing::Reaping(op),
             _ => Doing::Sleeping,
         };
         self.add(thread, wake_up.asleep_since.unwrap_or(0)..wake_up.time_ns, doing);
@@ -184,11 +220,14 @@ impl Facts<'_> {
     pub fn trace_back(&mut self, thread: ThreadId, times: Range<u64>) {
         self.advance(times.end);
         let paths = &mut *self.paths;
+        let length_ns = times.end.saturating_sub(times.start);
+        let mut waited = Waited::default();
         let mut ways = vec![(paths.threads.get(&thread).map_or(0, |own| own.latest), times, true)];
         let mut steps = 0;
         while let Some((number, times, is_own)) = ways.pop() {
             steps += 1;
             let unknown = Stretch {
+                thread,
                 start: 0,
                 doing: if number == 0 { Doing::Running } else { Doing::Sleeping },
                 before: 0,
@@ -199,20 +238,26 @@ impl Facts<'_> {
             if start > times.start {
                 ways.push((stretch.before, times.start..start, is_own));
             }
+            if let Some(recent) = &paths.recent
+                && start < times.end
+            {
+                waited.add_part(&stretch.waited(start..times.end, recent), 1.0);
+            }
             let spent = &mut paths.spent;
             let share = match stretch.doing {
                 Doing::Awaiting(waker) => {
                     ways.extend((start < times.end).then_some((waker, start..times.end, false)));
                     continue;
                 }
-                Doing::Request(Op::Read) => &mut spent.reads,
-                Doing::Request(op) if op.syncs() => &mut spent.commit,
-                Doing::Request(_) => &mut spent.writes,
+                Doing::Request(Op::Read) | Doing::Reaping(Op::Read) => &mut spent.reads,
+                Doing::Request(op) | Doing::Reaping(op) if op.syncs() => &mut spent.commit,
+                Doing::Request(_) | Doing::Reaping(_) => &mut spent.writes,
                 _ if !is_own => &mut spent.other_threads,
                 Doing::Running => &mut spent.cpu,
                 Doing::Sleeping => &mut spent.other,
             };
             *share += (times.end - start) as f64;
         }
+        paths.reasons.add(length_ns, Some(&waited));
     }
 }

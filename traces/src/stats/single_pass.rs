@@ -10,7 +10,7 @@ use super::parties::{KnownFiles, NewFiles, Parties};
 use super::scope::{Options, Scope, slices_for};
 use super::slowdown::{self, Levels, Usual};
 use super::timings::Timings;
-use super::{Analysis, Class, queries};
+use super::{Analysis, Class, Explanation, Finding, FindingKind, ceiling, queries, reasons};
 use crate::graph::critical_path;
 use crate::reader::parallel::Stage;
 use crate::window::Window;
@@ -63,9 +63,35 @@ fn analyse(trace: &Trace, options: &Options) -> Result<Analysis> {
         end_at_complete: options.end_at_complete,
     };
     found.findings.extend(slowdown::find(trace, &whole.analysis, &usual, &own.times)?);
+    let Analysis { header, origin_ns, devices, explanations, .. } = &own.analysis;
+    found.findings.extend(devices.iter().find_map(|disk| ceiling::find(disk, header, *origin_ns)));
+    // A slowdown has its own reason, and is not how things usually are.
+    let has_slowed = |op| {
+        found
+            .findings
+            .iter()
+            .any(|own| own.slowdown.as_ref().map(|own| own.op) == op && op.is_some())
+    };
+    let lasting = explanations.iter().filter(|own| own.is_trouble && !has_slowed(own.op));
+    let lasting = Vec::from_iter(lasting.map(|explanation| waiting(&own.analysis, explanation)));
+    found.findings.extend(lasting);
     found.findings.sort_by_key(|finding| finding.at_ns);
     let Conclusions { findings, stalls, longest_stall_ns } = found;
     Ok(Analysis { findings, stalls, longest_stall_ns, ..own.analysis })
+}
+
+fn waiting(analysis: &Analysis, explanation: &Explanation) -> Finding {
+    let totals = analysis.by_op.iter().find(|own| Some(own.0) == explanation.op);
+    let at_ns = analysis.zoom_ns.map_or(0, |(from, _)| from);
+    Finding {
+        kind: FindingKind::Waiting,
+        at_ns,
+        duration_ns: None,
+        requests: totals.map_or(0, |own| own.1.requests),
+        text: explanation.text.clone(),
+        unix_ns: analysis.header.unix_ns_at(analysis.origin_ns + at_ns),
+        slowdown: None,
+    }
 }
 
 fn pass(trace: &Trace, options: &Options) -> Result<Pass> {
@@ -73,7 +99,7 @@ fn pass(trace: &Trace, options: &Options) -> Result<Pass> {
     let scope = &Scope::of(trace, &window, options);
     let mut path = critical_path::Builder::new(scope.times.clone());
     let mut known_files = KnownFiles::default();
-    let parties = Stage::new(Parties::new(scope));
+    let parties = Stage::new(Parties::new(trace.header(), scope));
     let flow = Stage::new(Flow::new(scope));
     let timings = Stage::new(Timings::new(scope));
     let served = Stage::new(queries::Builder::new(trace.header(), scope));
@@ -107,7 +133,6 @@ fn pass(trace: &Trace, options: &Options) -> Result<Pass> {
         Some((from, to)) => analysis.duration_ns = to - from,
         None => analysis.cpu = trace.summary().and_then(|summary| summary.cpu.clone()),
     }
-    parties.into_inner().finish(&mut analysis);
 
     let mut flow = flow.into_inner();
     flow.advance(u64::MAX);
@@ -119,11 +144,17 @@ fn pass(trace: &Trace, options: &Options) -> Result<Pass> {
     }
     analysis.submit_batches = batches.finish(scope.times.end);
     analysis.kernel_counts.clone_from(&evidence.counts);
+    parties.into_inner().finish(&mut analysis);
     if in_flight.deepest > 0 && analysis.caveats.depth_of_coarse_log().is_none() {
         analysis.mean_depth = Some(in_flight.area as f64 / analysis.duration_ns.max(1) as f64);
         analysis.max_depth = Some(in_flight.deepest as u64);
     }
-    analysis.critical_path = path.finish(analysis.duration_ns);
+    let main_reason = |op| {
+        let first = analysis.reasons.as_ref()?.of(op).first()?;
+        (first.share >= 2.0 / 3.0).then_some(first.reason)
+    };
+    analysis.critical_path = path.finish(analysis.duration_ns, main_reason);
+    analysis.explanations = reasons::explain(&analysis);
     Ok(Pass { analysis, evidence, levels, times: scope.times.clone() })
 }
 

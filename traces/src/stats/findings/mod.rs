@@ -36,6 +36,10 @@ pub enum FindingKind {
     UnseenIo,
     /// For a while an operation ran far slower than it usually does.
     Slowdown,
+    /// Throughout, requests waited long for one [reason](crate::Reason).
+    Waiting,
+    /// A disk's throughput sat flat while its queue grew.
+    Capped,
 }
 
 /// Something that a healthy trace would not show.

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::Op;
+use crate::{Op, Reason};
 
 /// What a finding of that kind knows.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -22,6 +22,8 @@ pub struct Slowdown {
     pub threads: Vec<String>,
     /// The cause, if the trace shows one.
     pub cause: Option<Cause>,
+    /// What the kernel had them wait for, if one reason took half of their time.
+    pub reason: Option<Reason>,
 }
 
 /// Why requests were slow.

@@ -5,7 +5,7 @@ use super::scene::Scene;
 use crate::stats::findings::evidence::Evidence;
 use crate::stats::{Analysis, Cause, Distribution, Layers};
 use crate::text::{self, bytes, duration};
-use crate::{Op, Work};
+use crate::{Op, Reason, Work};
 
 /// A load has surged if it runs at this many times its rate in the rest of the trace.
 const SURGE: f64 = 3.0;
@@ -33,12 +33,29 @@ pub fn of(scene: &Scene, analysis: &Analysis, usual: &Usual) -> Option<(Cause, S
     let length = (scene.span().end - scene.span().start) as f64;
     let rest = (analysis.duration_ns as f64 - length).max(analysis.duration_ns as f64 / 10.0);
     let inquiry = Inquiry { scene, analysis, levels: usual.levels, proportion: length / rest };
+    // The disk's load has no part in these, whatever it was.
+    let is_own = |reason| {
+        matches!(reason, Reason::Cpu | Reason::Memory | Reason::IoLimit | Reason::InodeLock)
+    };
+    if reason(scene, analysis).is_some_and(is_own) {
+        return inquiry.hypervisor(usual.evidence);
+    }
     inquiry
         .cache_misses()
         .or_else(|| inquiry.surge())
         .or_else(|| inquiry.hypervisor(usual.evidence))
         .or_else(|| inquiry.layer())
         .or_else(|| inquiry.disk())
+}
+
+/// What the slow requests waited for, if one reason took half of their time.
+pub fn reason(scene: &Scene, analysis: &Analysis) -> Option<Reason> {
+    let stretch = scene.slowest()?;
+    let reasons = analysis.reasons.as_ref()?;
+    let waited = reasons.during(&analysis.timeline, scene.suspect.op, stretch.start..stretch.end);
+    let least_ns =
+        (stretch.requests as f64 * stretch.typical_ns()).max(waited.total() as f64) / 2.0;
+    waited.greatest().filter(|&reason| waited.of(reason) as f64 >= least_ns)
 }
 
 impl Inquiry<'_> {

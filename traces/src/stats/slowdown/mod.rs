@@ -44,6 +44,7 @@ pub(super) fn find(
 fn describe(scene: &Scene, analysis: &Analysis, usual: &Usual) -> Option<Finding> {
     let stretch = scene.slowest()?;
     let cause = cause::of(scene, analysis, usual);
+    let reason = cause::reason(scene, analysis);
     let slowdown = Slowdown {
         op: scene.suspect.op,
         factor: stretch.typical_ns() / scene.suspect.usual_ns,
@@ -52,6 +53,7 @@ fn describe(scene: &Scene, analysis: &Analysis, usual: &Usual) -> Option<Finding
         files: scene.files.leaders(|&id| analysis.catalog[id].path.clone()),
         threads: scene.threads.leaders(|&id| analysis.catalog[id].label()),
         cause: cause.as_ref().map(|(cause, _)| *cause),
+        reason,
     };
     let at_ns = stretch.start.saturating_sub(analysis.origin_ns);
     let unix_ns = analysis.header.unix_ns_at(stretch.start);
@@ -73,6 +75,7 @@ fn describe(scene: &Scene, analysis: &Analysis, usual: &Usual) -> Option<Finding
             sentence += &format!(", {word} {}{more}", shown.join(" and "));
         }
     }
+    sentence.extend(reason.map(|reason| format!(", waiting for {}", reason.label())));
     sentence.extend(cause.map(|(_, why)| format!(", because {why}")));
     Some(Finding {
         kind: FindingKind::Slowdown,

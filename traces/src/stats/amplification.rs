@@ -1,0 +1,185 @@
+//! What the disk moved for the application, against what that asked for.
+
+use serde::Serialize;
+
+use super::Analysis;
+use crate::text::{bytes, number};
+use crate::{Api, Flags, Op, Request};
+
+const PAGE: u64 = 4096;
+/// More than a file system adds for a sync, or for a change to a folder.
+const MOST_OVERHEAD_BYTES: u64 = 128 << 10;
+/// Starting a program, or a file system's own housekeeping, comes to less.
+const SLACK_BYTES: u64 = 4 << 20;
+
+/// The bytes of one direction. The last three add up to `moved`, unless that is less than was asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Moved {
+    /// What the disk moved.
+    pub moved: u64,
+    /// What the application asked for.
+    pub asked: u64,
+    /// What it took to make whole pages of that.
+    pub whole_pages: u64,
+    /// Of writes, the journal and metadata. Of reads, read-ahead, read-around and metadata.
+    pub rest: u64,
+}
+
+impl Moved {
+    fn new(moved: u64, asked: u64, padding: u64) -> Option<Self> {
+        let whole_pages = padding.min(moved.saturating_sub(asked));
+        let rest = moved.saturating_sub(asked) - whole_pages;
+        (asked > 0).then_some(Self { moved, asked, whole_pages, rest })
+    }
+
+    /// What was moved, over what was asked for.
+    pub fn ratio(&self) -> f64 {
+        self.moved as f64 / self.asked as f64
+    }
+}
+
+/// A trace's amplification. Each direction is `None` where it cannot be told.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Amplification {
+    /// Of reads.
+    pub reads: Option<Moved>,
+    /// Of writes.
+    pub writes: Option<Moved>,
+    /// Without block probes: what the disk read and wrote beyond all that the application can have caused.
+    pub(super) strangers: Option<[u64; 2]>,
+    own: [u64; 2],
+    is_probed: bool,
+}
+
+impl Amplification {
+    /// What the application's own reads and writes come to at the disk, with no journal.
+    pub(super) fn own_bytes(&self) -> [u64; 2] {
+        self.own
+    }
+
+    /// A sentence for each direction in which the disk moved notably more than was asked for.
+    pub fn sentences(&self) -> Vec<String> {
+        let whose = if self.is_probed { "" } else { ", if nothing else wrote to it" };
+        let directions = [
+            (self.writes, "wrote", whose, "journal and metadata"),
+            (self.reads, "read", "", "read-ahead, read-around and metadata"),
+        ];
+        let sentence = |(own, verb, whose, rest): (Option<Moved>, &str, &str, &str)| {
+            let own = own.filter(|own| own.ratio() >= 1.2 && own.moved - own.asked >= 1 << 20)?;
+            let parts =
+                [(own.whole_pages, "to make whole pages"), (own.rest, &format!("of {rest}"))];
+            let parts = parts
+                .iter()
+                .filter(|part| part.0 > 0)
+                .map(|(size, what)| format!("{} {what}", bytes(*size)));
+            Some(format!(
+                "the disk {verb} {}× what was asked for{whose}: {} for {}, with {}",
+                number(own.ratio()),
+                bytes(own.moved),
+                bytes(own.asked),
+                Vec::from_iter(parts).join(" and ")
+            ))
+        };
+        directions.into_iter().filter_map(sentence).collect()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Builder {
+    /// By inode: the last page that was written to, until that is synced.
+    last_dirtied: Vec<Option<u64>>,
+    /// What whole pages added to the reads that missed the cache, and to the writes. A page that is written twice takes away.
+    padding: [i64; 2],
+    commits: u64,
+}
+
+impl Builder {
+    #[inline]
+    pub fn add(&mut self, request: &Request, inode: usize, is_direct: bool) {
+        let length = request.bytes();
+        if request.op.transfers() && (is_direct || length == 0 || request.api == Api::Mmap) {
+            return;
+        }
+        if inode >= self.last_dirtied.len() {
+            self.last_dirtied.resize(inode + 1, None);
+        }
+        let first = request.offset / PAGE;
+        let end = (request.offset + length).div_ceil(PAGE);
+        let padding = ((end - first) * PAGE - length) as i64;
+        match request.op {
+            Op::Read if request.flags.contains(Flags::CACHE_MISS) => self.padding[0] += padding,
+            Op::Read => {}
+            Op::Write => {
+                let is_dirty = self.last_dirtied[inode].replace(end - 1) == Some(first);
+                self.padding[1] += padding - if is_dirty { PAGE as i64 } else { 0 };
+            }
+            _ => {
+                self.last_dirtied[inode] = None;
+                self.commits += 1;
+            }
+        }
+    }
+
+    /// `analysis` has its totals, its disks and the kernel's counts.
+    pub fn finish(self, analysis: &Analysis, syncs_each_write: bool) -> Amplification {
+        let totals = &analysis.totals;
+        let [read_padding, write_padding] = self.padding.map(|own| own.max(0) as u64);
+        let asked_to_read = totals.bytes_read.saturating_sub(analysis.faults.bytes_read_around);
+        let counted_read = analysis.kernel_counts.as_ref().map(|counts| counts.bytes_read);
+        let pages_written = totals.bytes_written.saturating_add(write_padding);
+        let own = [counted_read.unwrap_or(totals.bytes_read), pages_written];
+
+        // A stacked disk's work is counted again by those beneath it.
+        let mut tops: Vec<&super::DeviceUse> = Vec::new();
+        for disk in &analysis.devices {
+            if !tops.iter().any(|top| top.holds.iter().any(|held| disk.holds.contains(held))) {
+                tops.push(disk);
+            }
+        }
+        let sum = |of: &dyn Fn(&super::DeviceUse) -> u64| {
+            tops.iter().map(|disk| of(disk)).fold(0, u64::saturating_add)
+        };
+        let [all_read, all_written] =
+            [sum(&|disk| disk.all.bytes_read), sum(&|disk| disk.all.bytes_written)];
+        let is_probed = !tops.is_empty() && tops.iter().all(|disk| disk.shares.is_some());
+        let commits = self.commits + if syncs_each_write { totals.writes } else { 0 };
+        let most_written =
+            pages_written.saturating_add(commits.saturating_mul(MOST_OVERHEAD_BYTES));
+        let beyond = |all: u64, own: u64| {
+            if all > own.saturating_add(own / 2).saturating_add(SLACK_BYTES) {
+                all - own
+            } else {
+                0
+            }
+        };
+        let strangers = [beyond(all_read, own[0]), beyond(all_written, most_written)];
+        let written = if is_probed {
+            // The kernel's threads write everyone's pages, and a journal that all share.
+            let by_others = analysis
+                .neighbours
+                .iter()
+                .flatten()
+                .map(|own| own.bytes_written)
+                .fold(0, u64::saturating_add);
+            let shared = |disk: &super::DeviceUse| {
+                disk.shares.map_or(0, |own| {
+                    own.ours.bytes_written.saturating_add(own.write_back.bytes_written)
+                })
+            };
+            (by_others <= pages_written / 10).then(|| sum(&shared))
+        } else {
+            (!tops.is_empty() && strangers[1] == 0).then_some(all_written)
+        };
+        Amplification {
+            reads: counted_read.and_then(|moved| Moved::new(moved, asked_to_read, read_padding)),
+            writes: written
+                .and_then(|moved| Moved::new(moved, totals.bytes_written, write_padding)),
+            strangers: (strangers != [0; 2] && analysis.header.replay.is_none())
+                .then_some(strangers),
+            own,
+            is_probed,
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! What the time of slow requests and queries went to, by the kernel's reason for each long wait.
+
+mod attribution;
+mod blame;
+mod explanation;
+mod limits;
+mod recent;
+mod tally;
+
+pub(super) use self::attribution::Attribution;
+pub use self::attribution::Reasons;
+pub use self::explanation::Explanation;
+pub(super) use self::explanation::explain;
+pub(super) use self::recent::Recent;
+pub(super) use self::tally::Tally;
+pub use self::tally::{ReasonShare, Waited};
