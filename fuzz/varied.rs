@@ -61,7 +61,8 @@ impl Numbers<'_> {
 
     fn stacks(&mut self, index: u64, time: u64) -> [Event; 2] {
         let thread = ThreadId(self.or(index % 2) as u32);
-        let stack = Stack::new(vec![self.among(&["jbd2_log_wait_commit", "odd", ""], index).into()]);
+        let stack =
+            Stack::new(vec![self.among(&["jbd2_log_wait_commit", "odd", ""], index).into()]);
         let kind = self.among(&[DelayKind::Sleep, DelayKind::IoWait, DelayKind::Reclaim], index);
         let times = self.or(time)..self.or(time + STEP_NS / 3);
         let mut delay = Delay::new(times, thread, kind, stack.clone());

@@ -128,7 +128,8 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
         }
     }
     analysis.findings.iter().try_for_each(|finding| say(format!("finding: {}", finding.text)))?;
-    if analysis.neighbours.is_none() && analysis.explanations.iter().any(|own| own.blames_neighbour) {
+    if analysis.neighbours.is_none() && analysis.explanations.iter().any(|own| own.blames_neighbour)
+    {
         say("to learn who that was, record with --device")?;
     }
     if analysis.findings.is_empty() {

@@ -1,7 +1,7 @@
 //! Makes the reasons happen that take a limit or a sysctl, and those whose functions differ by kernel and
 //! file system. They run in a guest whose disk takes 2 ms.
 
-use crate::reasons::{assert_named, reasons_of, recorded, share};
+use crate::reasons::{assert_named, findings, reasons_of, recorded, share};
 use crate::support::Bench;
 
 crate::tests! {
@@ -43,7 +43,8 @@ fn a_cgroups_io_limit_is_named() {
     let bench = Bench::new();
     bench.run("dd if=/dev/zero of=data bs=1M count=1 oflag=direct");
     let reads = "dd if=data of=/dev/null bs=4k count=200 iflag=direct";
-    let stats = recorded(&bench, "", &confined(&bench, "limited", "echo $disk riops=40 > io.max", reads));
+    let stats =
+        recorded(&bench, "", &confined(&bench, "limited", "echo $disk riops=40 > io.max", reads));
     assert_named(&stats, "read", "io_limit", "as io.max allows 40");
 }
 
@@ -51,15 +52,22 @@ fn memory_reclaim_is_named() {
     let bench = Bench::new();
     // With nothing that it may evict, the kernel slows down whoever asks for more.
     bench.shell("mkdir memory && mount -t tmpfs none memory").exits(0);
-    let writes = "dd if=/dev/zero of=memory/held bs=64k count=68; dd if=/dev/zero of=data bs=64k count=40";
+    let writes = "dd if=/dev/zero of=memory/held bs=64k count=76";
     let stats = recorded(&bench, "", &confined(&bench, "small", "echo 4M > memory.high", writes));
-    assert_named(&stats, "write", "memory", "waiting for memory reclaim");
+    // An older kernel does so once the call is over.
+    assert!(
+        findings(&stats, "waiting").contains("waiting for memory reclaim"),
+        "{}",
+        stats["findings"]
+    );
 }
 
 fn a_full_queue_is_named() {
     let bench = Bench::new();
     bench.run("dd if=/dev/zero of=data bs=1M count=4 oflag=direct");
-    bench.shell(&format!("cd {DISK}/queue && echo 4 > nr_requests && echo 4 > max_sectors_kb")).exits(0);
+    bench
+        .shell(&format!("cd {DISK}/queue && echo 4 > nr_requests && echo 4 > max_sectors_kb"))
+        .exits(0);
     let stats = recorded(&bench, "", "dd if=data of=/dev/null bs=256k iflag=direct");
     assert_named(&stats, "read", "queue_full", "waiting for room in a full queue");
 }

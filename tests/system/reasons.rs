@@ -24,13 +24,17 @@ const LOG: &str = "fio --thread --name=log --filename=disk/log --rw=write --size
 #[track_caller]
 pub fn recorded(bench: &Bench, flags: &str, command: &str) -> Value {
     let probes = tracer::probes();
-    bench.run(&format!("iotape record --no-posix --probes {probes} -o t.iotape {flags} -- {command}"));
+    bench.run(&format!(
+        "iotape record --no-posix --probes {probes} -o t.iotape {flags} -- {command}"
+    ));
     // For looking at them.
     if let Ok(folder) = std::env::var("IOTAPE_KEEP") {
         let line = std::panic::Location::caller().line();
         std::fs::copy(bench.path("t.iotape"), format!("{folder}/{line}.iotape")).unwrap();
     }
-    bench.run("iotape stats t.iotape --json").json()
+    let stats = bench.run("iotape stats t.iotape --json").json();
+    assert!(stats["reasons"].is_array(), "{}", stats["notes"]);
+    stats
 }
 
 pub fn reasons_of<'a>(stats: &'a Value, op: &str) -> &'a Value {
@@ -42,7 +46,7 @@ pub fn share(reasons: &Value, reason: &str) -> f64 {
     found.map_or(0.0, |own| own["share"].as_f64().unwrap())
 }
 
-fn findings(stats: &Value, kind: &str) -> String {
+pub fn findings(stats: &Value, kind: &str) -> String {
     let found = stats["findings"].as_array().unwrap().iter().filter(|own| own["kind"] == kind);
     String::from_iter(found.map(|own| own["text"].as_str().unwrap()))
 }
@@ -94,45 +98,69 @@ fn a_neighbour_is_blamed_for_the_journal_only_if_it_holds_that_up() {
 
     bench.shell("cp $(command -v fio) backup").exits(0);
     let beside = |job: &str| {
-        let neighbour = bench.start(&format!("./backup --thread --name=b --filename=disk/copy --rw=write --size=64m --fallocate=none --time_based --runtime=60 {job}"));
+        let neighbour = bench.start(&format!("./backup --thread --name=b --filename=disk/copy --rw=write --size=64m --fallocate=none --create_on_open=1 --unlink_each_loop=1 --loops=1000 --runtime=60 {job}"));
         until("the neighbour writes", || bench.path("disk/copy").exists());
         let pid = neighbour.pid();
         let stats = recorded(&bench, "--device disk", &log);
         neighbour.interrupt();
-        bench.shell("rm disk/copy disk/log; sync -f disk").exits(0);
+        bench.shell("rm -f disk/copy disk/log; sync -f disk").exits(0);
         (stats, pid)
     };
     let (harmless, _) = beside("--direct=1 --thinktime=100ms");
-    assert!(!harmless["explanations"].to_string().contains("backup"), "{}", harmless["explanations"]);
-    let (stats, pid) = beside("--bs=1m --fsync=16 --file_append=1");
+    assert!(
+        !harmless["explanations"].to_string().contains("backup"),
+        "{}",
+        harmless["explanations"]
+    );
+    let (stats, pid) = beside("--bs=1m --fsync=16");
     let said = findings(&stats, "waiting");
-    assert!(said.contains("the journal") && said.contains(&format!("while backup (pid {pid}) wrote")), "{}", stats["explanations"]);
+    assert!(
+        said.contains("the journal") && said.contains(&format!("while backup (pid {pid}) wrote")),
+        "{}",
+        stats["explanations"]
+    );
 }
 
 fn write_back_an_inode_lock_and_cold_metadata_are_named() {
     let bench = Bench::new();
     let disk = disk(&bench, Model::new(1, 1, 1));
-    let scattered = "fio --thread --name=j --filename=disk/data --rw=randwrite --io_size=3m --fdatasync=64";
-    assert_named(&recorded(&bench, "", scattered), "fdatasync", "write_back", "waiting for write-back");
+    let scattered =
+        "fio --thread --name=j --filename=disk/data --rw=randwrite --io_size=3m --fdatasync=64";
+    assert_named(
+        &recorded(&bench, "", scattered),
+        "fdatasync",
+        "write_back",
+        "waiting for write-back",
+    );
 
     // A direct write that lengthens its file has that to itself.
     disk.settle(Model::new(3, 1, 32)).unwrap();
     let appends = "sh -c 'for n in 1 2 3 4 5 6; do dd if=/dev/zero of=disk/shared bs=4k count=60 oflag=direct,append conv=notrunc & done; wait'";
-    assert_named(&recorded(&bench, "", appends), "write", "inode_lock", "waiting for an inode lock");
+    assert_named(
+        &recorded(&bench, "", appends),
+        "write",
+        "inode_lock",
+        "waiting for an inode lock",
+    );
 
     disk.set(Model::INSTANT);
     bench.shell("for n in $(seq 150); do mkdir -p disk/tree/$n/leaf; done").exits(0);
     bench.shell("d=$(findmnt -no SOURCE -M disk) && umount disk && blockdev --flushbufs $d && mount $d disk").exits(0);
     disk.set(Model::new(4, 1, 32));
     let stats = recorded(&bench, "", "du -s disk/tree");
-    assert!(share(&stats["other_call_reasons"], "metadata") > 0.8, "{}", stats["other_call_reasons"]);
+    assert!(
+        share(&stats["other_call_reasons"], "metadata") > 0.8,
+        "{}",
+        stats["other_call_reasons"]
+    );
     assert!(stats["answer"].as_str().unwrap().contains("cold metadata"), "{}", stats["answer"]);
 }
 
 fn a_full_cpu_is_named() {
     let bench = Bench::new();
     let _disk = disk(&bench, Model::INSTANT);
-    let _spinners = [(); 3].map(|()| bench.start("timeout 30 taskset -c 0 sh -c 'while :; do :; done'"));
+    let _spinners =
+        [(); 3].map(|()| bench.start("taskset -c 0 sh -c 'ulimit -t 30; while :; do :; done'"));
     let reads = "taskset -c 0 fio --thread --name=j --filename=disk/data --rw=read --bs=4m --invalidate=0 --time_based --runtime=2";
     assert_named(&recorded(&bench, "", reads), "read", "cpu", "waiting for a free CPU");
 }
@@ -140,12 +168,21 @@ fn a_full_cpu_is_named() {
 fn a_disk_that_sits_flat_under_a_growing_queue_is_capped() {
     let bench = Bench::new();
     let disk = disk(&bench, Model::new(4, 1, 2));
-    let jobs = String::from_iter([4, 12, 32].map(|depth| format!(" --name=j --iodepth={depth} --stonewall")));
-    let deeper = format!("fio --thread --filename=disk/data --rw=randread --direct=1 --ioengine=libaio --time_based --runtime=1500ms{jobs}");
+    let jobs = String::from_iter(
+        [4, 12, 32].map(|depth| format!(" --name=j --iodepth={depth} --stonewall")),
+    );
+    let deeper = format!(
+        "fio --thread --filename=disk/data --rw=randread --direct=1 --ioengine=libaio --time_based --runtime=1500ms{jobs}"
+    );
     let stats = recorded(&bench, "", &deeper);
     let said = findings(&stats, "capped");
-    let level = said.split_once("capped at ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
-    assert!(level.is_some_and(|iops: f64| (450.0..=510.0).contains(&iops)), "{}", stats["findings"]);
+    let level =
+        said.split_once("capped at ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+    assert!(
+        level.is_some_and(|iops: f64| (450.0..=510.0).contains(&iops)),
+        "{}",
+        stats["findings"]
+    );
     let peak = stats["devices"][0]["per_second"]["peak_iops"].as_u64().unwrap();
     assert!((450..=530).contains(&peak), "{peak}");
 
@@ -156,9 +193,14 @@ fn a_disk_that_sits_flat_under_a_growing_queue_is_capped() {
 fn small_writes_and_reads_are_amplified() {
     let bench = Bench::new();
     let _disk = disk(&bench, Model::INSTANT);
-    let stats = recorded(&bench, "", "dd if=/dev/zero of=disk/log bs=512 count=400 oflag=dsync");
+    let stats = recorded(
+        &bench,
+        "",
+        "dd if=/dev/zero of=disk/log bs=512 count=400 oflag=dsync status=none",
+    );
     let writes = &stats["amplification"]["writes"];
-    let [moved, asked, pages, journal] = ["moved", "asked", "whole_pages", "rest"].map(|key| writes[key].as_u64().unwrap());
+    let [moved, asked, pages, journal] =
+        ["moved", "asked", "whole_pages", "rest"].map(|key| writes[key].as_u64().unwrap());
     assert_eq!(moved, stats["devices"][0]["bytes_written"]);
     // Each commit has a descriptor, an inode and a commit block at least.
     assert!(asked / 512 == 400 && pages / 3584 == 400 && journal >= 400 * 3 * 4096, "{writes}");

@@ -107,7 +107,10 @@ __noinline int book(u32 source)
 		more_read = more_written = 0;
 	account->read = read;
 	account->written = written;
-	account->unawaited = source == FROM_RECORDED || source == FROM_SWAP ? 0 : account->unawaited + more_read;
+	if (source == FROM_RECORDED || source == FROM_SWAP || source == FROM_PROGRAM)
+		account->unawaited = 0;
+	else
+		account->unawaited += more_read;
 	if (!cursor || !(more_read | more_written) || !traced_thread())
 		return 0;
 	__sync_fetch_and_add(&cursor->counted_read, more_read);
@@ -141,7 +144,7 @@ static __always_inline enum source source_by_call(u64 number)
 	switch (number) {
 	case SYS_EXECVE:
 	case SYS_EXECVEAT:
-		return FROM_RECORDED;	/* programs are left out on purpose */
+		return FROM_PROGRAM;
 	case SYS_MMAP:
 	case SYS_MADVISE:
 	case SYS_MLOCK:

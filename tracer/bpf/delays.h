@@ -17,14 +17,14 @@ static __always_inline struct off_cpu *off_cpu_of(u32 tid)
 }
 
 /* Whether a traced thread's sleep is part of a request, whose replay will sleep by itself. */
-static __always_inline bool sleeps_in_request(struct task_struct *task)
+static __always_inline bool sleeps_in_request(struct task_struct *task, u32 tid)
 {
-	struct fault *fault = fault_of(task->pid);
+	struct fault *fault = fault_of(tid);
 
 	if (fault && (fault->is_reading || fault->is_writing))
 		return true;
-	if (!(*state_of(task->pid) & THREAD_IN_CALL))
-		return awaits_disk(task->pid);
+	if (!(*state_of(tid) & THREAD_IN_CALL))
+		return awaits_disk(tid);
 
 	struct pt_regs *regs = regs_of(task);
 	u64 number = SYSCALL_NUMBER(regs);
@@ -48,7 +48,7 @@ __noinline int delay_may_begin(bool is_preempted)
 		/* Outside a request, the wake-ups have that. */
 		if (!fault_of(tid) && !(*state_of(tid) & THREAD_IN_CALL))
 			return 0;
-	} else if (state & TASK_NOLOAD || (state & TASK_INTERRUPTIBLE && !sleeps_in_request(task))) {
+	} else if (state & TASK_NOLOAD || (state & TASK_INTERRUPTIBLE && !sleeps_in_request(task, tid))) {
 		return 0;
 	} else {
 		kind = BPF_CORE_READ_BITFIELD_PROBED(task, in_iowait) ? DELAY_IOWAIT : DELAY_SLEEP;

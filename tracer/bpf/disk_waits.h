@@ -9,7 +9,7 @@ static __always_inline bool may_wait_unrecorded(struct pt_regs *regs)
 {
 	u64 number = SYSCALL_NUMBER(regs);
 
-	return (s32)number >= 0 && !SYSCALL_IS_COMPAT(regs) && source_by_call(number) != FROM_RECORDED &&
+	return (s32)number >= 0 && !SYSCALL_IS_COMPAT(regs) && source_by_call(number) != FROM_PROGRAM &&
 	       !(family_of(number) & ~NAMING_CALLS) && !current_is(PF_IO_WORKER | PF_EXITING);
 }
 

@@ -67,7 +67,7 @@ enum cause {
 };
 
 /* Where bytes come from that the kernel has counted. */
-enum source { FROM_RECORDED, FROM_ELSEWHERE, FROM_COMPAT, FROM_POPULATING, FROM_LOOKUPS, FROM_SWAP, FROM_URING };
+enum source { FROM_RECORDED, FROM_ELSEWHERE, FROM_COMPAT, FROM_POPULATING, FROM_LOOKUPS, FROM_SWAP, FROM_URING, FROM_PROGRAM };
 
 /* These two follow the codes of the trace format. */
 enum api { API_AIO, API_URING, API_POSIX, API_SYNC, API_IMPORTED, API_MMAP };

@@ -184,7 +184,7 @@ static __always_inline int fault_ends(bool is_cut_short)
 	}
 	if (has_news() && (!is_cut_short || has_acted(fault))) {
 		faulting_file();
-		book(fault->file == NO_FILE ? FROM_SWAP : FROM_RECORDED);
+		book(fault->file == NO_FILE ? FROM_SWAP : fault->file == IMAGE ? FROM_PROGRAM : FROM_RECORDED);
 	}
 	fault->began = 0;
 	return 0;

@@ -164,7 +164,7 @@ int on_waking(u64 *args)
 		return 0;
 	}
 	delay_is_woken(tid);
-	if (sleeps_in_request(woken))
+	if (sleeps_in_request(woken, tid))
 		return 0;
 
 	struct account *account = account_of(tid);

@@ -128,8 +128,12 @@ impl Surroundings {
         counts.bytes_read = now[0] - before.unwrap_or_default()[0];
         counts.bytes_written = now[1] - before.unwrap_or_default()[1];
         for total in pairing.counts().take_unseen() {
+            let Some(cause) = self.cause(total.source) else {
+                counts.bytes_of_programs += total.read;
+                continue;
+            };
             let mut unseen = Unseen::default();
-            unseen.cause = self.cause(total.source).into();
+            unseen.cause = cause.into();
             unseen.bytes_read = total.read;
             unseen.bytes_written = total.written;
             counts.unseen.push(unseen);
@@ -137,8 +141,10 @@ impl Surroundings {
         (before.is_none() || counts != IoCounts::default()).then_some(counts)
     }
 
-    fn cause(&self, source: Source) -> &'static str {
-        match source {
+    /// `None` for programs and libraries, which are left out on purpose.
+    fn cause(&self, source: Source) -> Option<&'static str> {
+        Some(match source {
+            Source::FROM_PROGRAM => return None,
             Source::FROM_RECORDED | Source::FROM_ELSEWHERE => self.usual_cause,
             Source::FROM_COMPAT => "the system calls of a 32-bit program",
             Source::FROM_POPULATING => {
@@ -148,6 +154,6 @@ impl Surroundings {
             Source::FROM_SWAP => "pages coming back from swap",
             Source::FROM_URING if self.records_uring => "splices made through io_uring",
             Source::FROM_URING => "io_uring, which cannot be recorded on this kernel",
-        }
+        })
     }
 }

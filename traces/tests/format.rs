@@ -125,9 +125,10 @@ fn delays_come_back_with_their_stacks_from_every_chunk() {
     let mut rng = fastrand::Rng::with_seed(9);
     let mut writer = Writer::new(Vec::new(), &Header::default()).unwrap();
     let thread = writer.add_thread(Thread::default()).unwrap();
-    let stacks = Vec::from_iter((0..50).map(|depth| {
-        Stack::new(Vec::from_iter((0..depth).map(|_| "é".repeat(rng.usize(..20)))))
-    }));
+    let stacks =
+        Vec::from_iter((0..50).map(|depth| {
+            Stack::new(Vec::from_iter((0..depth).map(|_| "é".repeat(rng.usize(..20)))))
+        }));
     let mut delays = Vec::new();
     for time in (0..40_000).map(|index| index * 1000) {
         let kind = rng.choice([DelayKind::Sleep, DelayKind::IoWait, DelayKind::Reclaim]).unwrap();

@@ -116,6 +116,7 @@ pub enum source {
     FROM_LOOKUPS = 4,
     FROM_SWAP = 5,
     FROM_URING = 6,
+    FROM_PROGRAM = 7,
 }
 pub const API_AIO: api = 0;
 pub const API_URING: api = 1;

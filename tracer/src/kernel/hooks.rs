@@ -114,6 +114,10 @@ impl Attacher<'_> {
         for &tracepoint in TASKS {
             self.require(tracepoint)?;
         }
+        // A call's clock must start before its request's.
+        if options.stacks {
+            self.stacks();
+        }
         // This takes longest, and the block layer's probes add up loads from the moment that they are in.
         self.system_calls(options)?;
         self.completions(options.probes);
@@ -122,9 +126,6 @@ impl Attacher<'_> {
         }
         if options.reasons {
             self.delays();
-        }
-        if options.stacks {
-            self.stacks();
         }
         let Capabilities { wake_ups, page_cache, .. } = self.hooks.capabilities;
         if wake_ups {

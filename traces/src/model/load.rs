@@ -182,6 +182,8 @@ impl Neighbour {
 pub struct IoCounts {
     /// Bytes fetched from storage, read-ahead included.
     pub bytes_read: u64,
+    /// The part of those that loaded programs and libraries.
+    pub bytes_of_programs: u64,
     /// Bytes written directly, and those of the pages dirtied.
     pub bytes_written: u64,
     /// The part that no recorded request accounts for.
@@ -216,6 +218,7 @@ impl IoCounts {
     /// Adds a later stretch. Causes stay in order of size.
     pub fn add(&mut self, later: &Self) {
         self.bytes_read = self.bytes_read.saturating_add(later.bytes_read);
+        self.bytes_of_programs = self.bytes_of_programs.saturating_add(later.bytes_of_programs);
         self.bytes_written = self.bytes_written.saturating_add(later.bytes_written);
         for more in &later.unseen {
             match self.unseen.iter().position(|known| known.cause == more.cause) {

@@ -155,6 +155,12 @@ pub struct Request {
 }
 
 impl Request {
+    /// For a write: whether it has `RWF_DSYNC` or `RWF_SYNC`.
+    pub(crate) fn asks_for_sync(&self) -> bool {
+        const RWF_DSYNC_OR_SYNC: u32 = 0x6;
+        self.api != Api::Mmap && self.op_flags & RWF_DSYNC_OR_SYNC != 0
+    }
+
     /// A synchronous request of which only the start is known. Set the other fields as needed.
     #[inline]
     pub fn new(submit: u64, thread: ThreadId, op: Op, file: FileId) -> Self {

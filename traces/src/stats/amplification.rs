@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Analysis;
 use crate::text::{bytes, number};
-use crate::{Api, Flags, Op, Request};
+use crate::{Api, File, Flags, Op, Request};
 
 const PAGE: u64 = 4096;
 /// More than a file system adds for a sync, or for a change to a folder.
@@ -72,7 +72,7 @@ impl Amplification {
                 [(own.whole_pages, "to make whole pages"), (own.rest, &format!("of {rest}"))];
             let parts = parts
                 .iter()
-                .filter(|part| part.0 > 0)
+                .filter(|part| part.0 > own.moved / 100)
                 .map(|(size, what)| format!("{} {what}", bytes(*size)));
             Some(format!(
                 "the disk {verb} {}× what was asked for{whose}: {} for {}, with {}",
@@ -83,6 +83,19 @@ impl Amplification {
             ))
         };
         directions.into_iter().filter_map(sentence).collect()
+    }
+}
+
+/// How a file was opened.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Mode {
+    pub is_direct: bool,
+    syncs_each_write: bool,
+}
+
+impl Mode {
+    pub fn of(file: &File) -> Self {
+        Self { is_direct: file.is_direct(), syncs_each_write: file.syncs_each_write() }
     }
 }
 
@@ -97,9 +110,11 @@ pub(super) struct Builder {
 
 impl Builder {
     #[inline]
-    pub fn add(&mut self, request: &Request, inode: usize, is_direct: bool) {
+    pub fn add(&mut self, request: &Request, inode: usize, mode: Mode) {
         let length = request.bytes();
-        if request.op.transfers() && (is_direct || length == 0 || request.api == Api::Mmap) {
+        let syncs = request.op == Op::Write && (mode.syncs_each_write || request.asks_for_sync());
+        self.commits += u64::from(syncs);
+        if request.op.transfers() && (mode.is_direct || length == 0 || request.api == Api::Mmap) {
             return;
         }
         if inode >= self.last_dirtied.len() {
@@ -112,7 +127,8 @@ impl Builder {
             Op::Read if request.flags.contains(Flags::CACHE_MISS) => self.padding[0] += padding,
             Op::Read => {}
             Op::Write => {
-                let is_dirty = self.last_dirtied[inode].replace(end - 1) == Some(first);
+                let is_dirty = self.last_dirtied[inode] == Some(first);
+                self.last_dirtied[inode] = (!syncs).then_some(end - 1);
                 self.padding[1] += padding - if is_dirty { PAGE as i64 } else { 0 };
             }
             _ => {
@@ -123,11 +139,13 @@ impl Builder {
     }
 
     /// `analysis` has its totals, its disks and the kernel's counts.
-    pub fn finish(self, analysis: &Analysis, syncs_each_write: bool) -> Amplification {
+    pub fn finish(self, analysis: &Analysis) -> Amplification {
         let totals = &analysis.totals;
         let [read_padding, write_padding] = self.padding.map(|own| own.max(0) as u64);
         let asked_to_read = totals.bytes_read.saturating_sub(analysis.faults.bytes_read_around);
         let counted_read = analysis.kernel_counts.as_ref().map(|counts| counts.bytes_read);
+        let for_data = (analysis.kernel_counts.as_ref())
+            .map(|counts| counts.bytes_read.saturating_sub(counts.bytes_of_programs));
         let pages_written = totals.bytes_written.saturating_add(write_padding);
         let own = [counted_read.unwrap_or(totals.bytes_read), pages_written];
 
@@ -144,9 +162,8 @@ impl Builder {
         let [all_read, all_written] =
             [sum(&|disk| disk.all.bytes_read), sum(&|disk| disk.all.bytes_written)];
         let is_probed = !tops.is_empty() && tops.iter().all(|disk| disk.shares.is_some());
-        let commits = self.commits + if syncs_each_write { totals.writes } else { 0 };
         let most_written =
-            pages_written.saturating_add(commits.saturating_mul(MOST_OVERHEAD_BYTES));
+            pages_written.saturating_add(self.commits.saturating_mul(MOST_OVERHEAD_BYTES));
         let beyond = |all: u64, own: u64| {
             if all > own.saturating_add(own / 2).saturating_add(SLACK_BYTES) {
                 all - own
@@ -173,7 +190,7 @@ impl Builder {
             (!tops.is_empty() && strangers[1] == 0).then_some(all_written)
         };
         Amplification {
-            reads: counted_read.and_then(|moved| Moved::new(moved, asked_to_read, read_padding)),
+            reads: for_data.and_then(|moved| Moved::new(moved, asked_to_read, read_padding)),
             writes: written
                 .and_then(|moved| Moved::new(moved, totals.bytes_written, write_padding)),
             strangers: (strangers != [0; 2] && analysis.header.replay.is_none())

@@ -38,7 +38,7 @@ fn plateau(
 ) -> Option<(f64, Vec<DeviceStep>)> {
     let deepest = windows.iter().max_by(|a, b| a.depth.total_cmp(&b.depth))?;
     let mut deep =
-        Vec::from_iter(windows.iter().filter(|own| own.depth >= deepest.depth / 2.0).map(of));
+        Vec::from_iter(windows.iter().filter(|own| own.depth >= 0.8 * deepest.depth).map(of));
     deep.sort_by(f64::total_cmp);
     let level = *deep.get(deep.len() / 2)?;
     let is_level = |value: f64| (value / level - 1.0).abs() <= FLAT;
@@ -53,7 +53,7 @@ fn plateau(
     let quickest_ns = quickest_ns.filter(|&time| time > 0.0).fold(f64::INFINITY, f64::min);
     let has_grown =
         deepest.depth >= GROWTH * shallowest || deepest.latency_ns()? >= SLOWING * quickest_ns;
-    let is_flat = flat.len() >= LEAST_WINDOWS && 4 * level_and_deep >= 3 * deep.len();
+    let is_flat = flat.len() >= LEAST_WINDOWS && 3 * level_and_deep >= 2 * deep.len();
     (is_flat && has_grown && deepest.depth >= LEAST_DEPTH).then_some((level, flat))
 }
 

@@ -39,8 +39,7 @@ pub(super) struct Parties {
     amplification: amplification::Builder,
     reasons: Option<Attribution>,
     /// By file.
-    are_direct: Vec<bool>,
-    has_sync_files: bool,
+    modes: Vec<amplification::Mode>,
 }
 
 impl Parties {
@@ -54,8 +53,7 @@ impl Parties {
             footprint: footprint::Builder::new(start_ns, slice_ns, slices.len()),
             amplification: amplification::Builder::default(),
             reasons: Attribution::new(header, scope),
-            are_direct: Vec::new(),
-            has_sync_files: false,
+            modes: Vec::new(),
         }
     }
 
@@ -68,15 +66,14 @@ impl Parties {
             if let Some((_, file)) = new_files.peek().filter(|(first, _)| *first == index) {
                 self.files.define(request.file, file, request.op);
                 self.devices.define(request.file, file);
-                self.are_direct
-                    .resize(self.are_direct.len().max(request.file.0 as usize + 1), false);
-                self.are_direct[request.file.0 as usize] = file.is_direct();
-                self.has_sync_files |= file.syncs_each_write();
+                let place = request.file.0 as usize;
+                self.modes.resize(self.modes.len().max(place + 1), Default::default());
+                self.modes[place] = amplification::Mode::of(file);
                 new_files.next();
             }
-            let is_direct = self.are_direct[request.file.0 as usize];
+            let mode = self.modes[request.file.0 as usize];
             if let Some(reasons) = &mut self.reasons {
-                reasons.request(request, is_direct, scope);
+                reasons.request(request, mode.is_direct, scope);
             }
             if scope.times.contains(&request.submit) {
                 let latency =
@@ -86,7 +83,7 @@ impl Parties {
                 self.devices.request(request);
                 let inode = self.files.inode_of(request.file);
                 self.footprint.add(request, inode);
-                self.amplification.add(request, inode, is_direct);
+                self.amplification.add(request, inode, mode);
             }
         }
         if let Some((reasons, last)) = self.reasons.as_mut().zip(rows.requests().last()) {
@@ -111,6 +108,6 @@ impl Parties {
         analysis.by_thread = self.threads.ranked(ThreadId);
         analysis.cpu_times = self.cpu_times;
         analysis.reasons = self.reasons.map(Attribution::finish);
-        analysis.amplification = self.amplification.finish(analysis, self.has_sync_files);
+        analysis.amplification = self.amplification.finish(analysis);
     }
 }

@@ -13,8 +13,6 @@ const LEAST_SYNCS: u64 = 8;
 const MOST_LANES: usize = 256;
 /// A log's next write may skip this much.
 const PADDING_BYTES: u64 = 8 << 10;
-const O_DSYNC: u32 = 0o10000;
-const RWF_DSYNC_OR_SYNC: u32 = 0x6;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Log {
@@ -31,10 +29,7 @@ pub struct Log {
 
 /// Whether a row is a call that returns once its file is on stable storage.
 pub fn is_durable(row: &Request, catalog: &Catalog) -> bool {
-    let syncs_each = || {
-        catalog[row.file].open_flags.is_some_and(|flags| flags & O_DSYNC != 0)
-            || row.op_flags & RWF_DSYNC_OR_SYNC != 0
-    };
+    let syncs_each = || catalog[row.file].syncs_each_write() || row.asks_for_sync();
     row.api == Api::Sync
         && (matches!(row.op, Op::Fsync | Op::Fdatasync) || row.op == Op::Write && syncs_each())
         && row.reap.is_some()

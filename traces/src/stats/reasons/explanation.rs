@@ -7,7 +7,7 @@ use super::blame;
 use super::tally::ReasonShare;
 use crate::stats::{Analysis, Percentiles};
 use crate::text::{self, duration};
-use crate::{Op, Reason};
+use crate::{Delay, Op, Reason};
 
 /// A smaller share is not worth a word.
 const NOTABLE: f64 = 0.15;
@@ -15,6 +15,7 @@ const NOTABLE: f64 = 0.15;
 const MOST_OF_IT: f64 = 0.4;
 const OF_THE_RUN: f64 = 0.1;
 const MS: u64 = 1_000_000;
+const LEAST_TROUBLE_NS: u64 = 100 * MS;
 
 /// What the queries, an operation or the other calls waited for.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -66,6 +67,10 @@ fn sentence<'a>(
     let tail = leaders(shares, |own| own.tail_share);
     let usual = leaders(shares, |own| own.usual_share);
     let (lead, mut text) = match (&tail, &usual) {
+        // Its few long waits lie beyond the p99.
+        (Some((lead, words)), _) if latency.p99 < Delay::LEAST_NS => {
+            (*lead, format!("{whose} slowest 1%, of up to {}, are {words}", duration(latency.max)))
+        }
         (Some((lead, words)), _) => (*lead, format!("{whose} p99 of {p99} is {words}")),
         (None, Some((lead, words))) => (*lead, format!("{whose} usual {p50} is {words}")),
         (None, None) => return None,
@@ -99,6 +104,14 @@ fn slow_flush_ns(analysis: &Analysis, lead: &ReasonShare, latency: Percentiles) 
         .then_some(each_ns)
 }
 
+/// Whether a time matters, to a busy application or to one that is mostly idle.
+fn is_material(analysis: &Analysis, time_ns: u64) -> bool {
+    let mean_ns = analysis.totals.percentiles().map_or(0, |latency| latency.mean);
+    let of_requests = mean_ns as f64 * analysis.totals.requests as f64 / 2.0;
+    time_ns >= LEAST_TROUBLE_NS
+        && time_ns as f64 >= of_requests.min(OF_THE_RUN * analysis.duration_ns as f64)
+}
+
 fn of_operation(
     analysis: &Analysis,
     reasons: &Reasons,
@@ -122,15 +135,16 @@ fn of_operation(
     let shares = reasons.of(op);
     let (lead, text) = sentence(&format!("{op}'s"), latency, shares, remark)?;
     let is_too_long = |own: &ReasonShare| {
-        let is_material = own.time_ns as f64 >= OF_THE_RUN * analysis.duration_ns as f64;
         let each_ns = own.share * latency.mean as f64;
-        let is_long = each_ns >= tolerated_ns(own.reason) as f64 || (blames_neighbour || flushes_slowly) && own == lead;
-        is_material && own.share.max(own.tail_share) >= MOST_OF_IT && is_long
+        let is_long = each_ns >= tolerated_ns(own.reason) as f64
+            || (blames_neighbour || flushes_slowly) && own == lead;
+        is_material(analysis, own.time_ns) && own.share.max(own.tail_share) >= MOST_OF_IT && is_long
     };
     Some(Explanation {
         op: Some(op),
         reason: lead.reason,
-        is_trouble: shares.iter().any(is_too_long), blames_neighbour,
+        is_trouble: shares.iter().any(is_too_long),
+        blames_neighbour,
         text,
     })
 }
@@ -147,7 +161,8 @@ fn of_other_calls(analysis: &Analysis, shares: &[ReasonShare]) -> Option<(f64, E
     let explanation = Explanation {
         op: None,
         reason: lead.reason,
-        is_trouble: of_the_run >= 0.5 && time_ns >= (100 * MS) as f64, blames_neighbour: false,
+        is_trouble: of_the_run >= 0.5 && time_ns >= LEAST_TROUBLE_NS as f64,
+        blames_neighbour: false,
         text,
     };
     (of_the_run >= 0.02).then_some((time_ns, explanation))
@@ -164,10 +179,18 @@ pub fn explain(analysis: &Analysis) -> Vec<Explanation> {
         all.extend(explanation.map(|own| (time_ns, own)));
     }
     all.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let most_ns = all.first().map_or(0.0, |own| own.0);
+    all.retain(|(time_ns, own)| own.is_trouble || *time_ns >= most_ns / 20.0);
     let of_queries = analysis.queries.as_ref().and_then(|queries| {
         let (lead, text) =
             sentence("the queries'", queries.latency.percentiles()?, &queries.reasons, |_| None)?;
-        Some(Explanation { op: None, reason: lead.reason, is_trouble: false, blames_neighbour: false, text })
+        Some(Explanation {
+            op: None,
+            reason: lead.reason,
+            is_trouble: false,
+            blames_neighbour: false,
+            text,
+        })
     });
     all.into_iter().map(|(_, own)| own).chain(of_queries).collect()
 }
