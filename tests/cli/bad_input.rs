@@ -117,7 +117,7 @@ fn outputs_harm_no_other_file_and_keep_a_trace_private() {
 fn hostile_names_stay_text_everywhere() {
     let bench = Bench::new();
     bench.write("t.csv", "submit_ns,reap_ns,op,path,offset,length,thread\n1,9,read,=cmd|\x1b[2J\u{9b}\u{202e}<script>,0,512,\x1b]0;x\x07\n");
-    bench.run("iotape report t.csv -o r.svg");
+    bench.run("iotape report t.csv --full -o r.svg");
     let commands = [
         "stats t.csv",
         "stats t.csv --json",

@@ -256,7 +256,7 @@ fn a_flood_shows_on_the_device_and_with_probes_is_named() {
     let shares = probed.devices[0].shares.unwrap();
     assert_near(shares.ours.bytes_read, probed.totals.bytes_read, 0.05);
     assert_near(shares.others.bytes_written + shares.write_back.bytes_written, written, 0.05);
-    bench.run("iotape report probed.iotape -o probed.svg");
+    bench.run("iotape report probed.iotape --full -o probed.svg");
     assert!(bench.text("probed.svg").contains("neighbours: fio (pid"));
     bench.run("iotape filter probed.iotape --anonymize -o anonymous.iotape");
     assert_eq!(bench.load("anonymous.iotape").analysis.neighbours, Some(Vec::new()));

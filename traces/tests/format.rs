@@ -139,7 +139,7 @@ fn delays_come_back_with_their_stacks_from_every_chunk() {
         delays.push(delay);
     }
     let trace = Trace::from_bytes(writer.finish(&Summary::default()).unwrap()).unwrap();
-    let mut reader = trace.reader();
+    let mut reader = trace.reader().with_wake_ups();
     let mut back = Vec::new();
     while let Some(chunk) = reader.next_chunk().unwrap() {
         back.extend_from_slice(chunk.delays);

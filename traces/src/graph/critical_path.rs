@@ -44,6 +44,7 @@ pub struct PathPart {
     /// That, as a share of the run from 0 to 1.
     pub share: f64,
     /// What the operation mostly waits for, if one reason has two thirds of its time.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
 }
 

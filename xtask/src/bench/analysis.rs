@@ -37,7 +37,7 @@ pub fn stats(bench: &Bench) -> Result<()> {
     for count in [10_000_000_u64, 100_000_000] {
         write_trace(bench, count)?;
         let [stats, report] =
-            [bench.run("iotape stats t.iotape")?, bench.run("iotape report t.iotape")?];
+            [bench.run("iotape stats t.iotape")?, bench.run("iotape report t.iotape --full")?];
         println!(
             "{count} requests: stats {:.2} s and {:.0} MB; report {:.2} s and {:.0} MB",
             stats.seconds, stats.resident_mb, report.seconds, report.resident_mb
@@ -45,7 +45,7 @@ pub fn stats(bench: &Bench) -> Result<()> {
         let length_ms = count / 200;
         let part = format!("--from {}ms --to {}ms", length_ms / 2, length_ms / 2 + length_ms / 100);
         let [whole, part] = interleaved(3, ["", &part], |window| {
-            Ok(bench.run(&format!("iotape report t.iotape {window}"))?.seconds)
+            Ok(bench.run(&format!("iotape report t.iotape --full {window}"))?.seconds)
         })?;
         println!(
             "a hundredth of them is drawn in {part:.2} s, {:.0}% of the whole's time",
