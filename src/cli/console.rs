@@ -111,6 +111,10 @@ pub fn watcher() -> Result<Watcher> {
     let bar = progress_bar("[{bar:30}] run {pos} of {len}, about {eta} left: {wide_msg}");
     let told_at = std::sync::Mutex::new(Duration::ZERO);
     Ok(Watcher::new(stop_flag()?, move |step| {
+        // What came before the first run, such as a boot, says nothing of the others.
+        if step.done == 0 {
+            bar.reset();
+        }
         bar.set_length(step.total);
         bar.set_position(step.done);
         bar.set_message(text::printable(&step.name).into_owned());
