@@ -5,12 +5,13 @@ mod blame;
 mod explanation;
 mod limits;
 mod recent;
+mod sentences;
 mod tally;
 
 pub(super) use self::attribution::Attribution;
 pub use self::attribution::Reasons;
 pub use self::explanation::Explanation;
-pub(super) use self::explanation::explain;
 pub(super) use self::recent::Recent;
+pub(super) use self::sentences::explain;
 pub(super) use self::tally::Tally;
 pub use self::tally::{ReasonShare, Waited};

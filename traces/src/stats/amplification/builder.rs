@@ -1,9 +1,5 @@
-//! What the disk moved for the application, against what that asked for.
-
-use serde::Serialize;
-
-use super::Analysis;
-use crate::text::{bytes, number};
+use super::figures::{Amplification, Moved};
+use crate::stats::{Analysis, DeviceUse};
 use crate::{Api, File, Flags, Op, Request};
 
 const PAGE: u64 = 4096;
@@ -12,83 +8,9 @@ const MOST_OVERHEAD_BYTES: u64 = 128 << 10;
 /// Starting a program, or a file system's own housekeeping, comes to less.
 const SLACK_BYTES: u64 = 4 << 20;
 
-/// The bytes of one direction. The last three add up to `moved`, unless that is less than was asked for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Moved {
-    /// What the disk moved.
-    pub moved: u64,
-    /// What the application asked for.
-    pub asked: u64,
-    /// What it took to make whole pages of that.
-    pub whole_pages: u64,
-    /// Of writes, the journal and metadata. Of reads, read-ahead, read-around and metadata.
-    pub rest: u64,
-}
-
-impl Moved {
-    fn new(moved: u64, asked: u64, padding: u64) -> Option<Self> {
-        let whole_pages = padding.min(moved.saturating_sub(asked));
-        let rest = moved.saturating_sub(asked) - whole_pages;
-        (asked > 0).then_some(Self { moved, asked, whole_pages, rest })
-    }
-
-    /// What was moved, over what was asked for.
-    pub fn ratio(&self) -> f64 {
-        self.moved as f64 / self.asked as f64
-    }
-}
-
-/// A trace's amplification. Each direction is `None` where it cannot be told.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Amplification {
-    /// Of reads.
-    pub reads: Option<Moved>,
-    /// Of writes.
-    pub writes: Option<Moved>,
-    /// Without block probes: what the disk read and wrote beyond all that the application can have caused.
-    pub(super) strangers: Option<[u64; 2]>,
-    own: [u64; 2],
-    is_probed: bool,
-}
-
-impl Amplification {
-    /// What the application's own reads and writes come to at the disk, with no journal.
-    pub(super) fn own_bytes(&self) -> [u64; 2] {
-        self.own
-    }
-
-    /// A sentence for each direction in which the disk moved notably more than was asked for.
-    pub fn sentences(&self) -> Vec<String> {
-        let whose = if self.is_probed { "" } else { ", if nothing else wrote to it" };
-        let directions = [
-            (self.writes, "wrote", whose, "journal and metadata"),
-            (self.reads, "read", "", "read-ahead, read-around and metadata"),
-        ];
-        let sentence = |(own, verb, whose, rest): (Option<Moved>, &str, &str, &str)| {
-            let own = own.filter(|own| own.ratio() >= 1.2 && own.moved - own.asked >= 1 << 20)?;
-            let parts =
-                [(own.whole_pages, "to make whole pages"), (own.rest, &format!("of {rest}"))];
-            let parts = parts
-                .iter()
-                .filter(|part| part.0 > own.moved / 100)
-                .map(|(size, what)| format!("{} {what}", bytes(*size)));
-            Some(format!(
-                "the disk {verb} {}× what was asked for{whose}: {} for {}, with {}",
-                number(own.ratio()),
-                bytes(own.moved),
-                bytes(own.asked),
-                Vec::from_iter(parts).join(" and ")
-            ))
-        };
-        directions.into_iter().filter_map(sentence).collect()
-    }
-}
-
 /// How a file was opened.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Mode {
+pub struct Mode {
     pub is_direct: bool,
     syncs_each_write: bool,
 }
@@ -100,7 +22,7 @@ impl Mode {
 }
 
 #[derive(Default)]
-pub(super) struct Builder {
+pub struct Builder {
     /// By inode: the last page that was written to, until that is synced.
     last_dirtied: Vec<Option<u64>>,
     /// What whole pages added to the reads that missed the cache, and to the writes. A page that is written twice takes away.
@@ -150,13 +72,13 @@ impl Builder {
         let own = [counted_read.unwrap_or(totals.bytes_read), pages_written];
 
         // A stacked disk's work is counted again by those beneath it.
-        let mut tops: Vec<&super::DeviceUse> = Vec::new();
+        let mut tops: Vec<&DeviceUse> = Vec::new();
         for disk in &analysis.devices {
             if !tops.iter().any(|top| top.holds.iter().any(|held| disk.holds.contains(held))) {
                 tops.push(disk);
             }
         }
-        let sum = |of: &dyn Fn(&super::DeviceUse) -> u64| {
+        let sum = |of: &dyn Fn(&DeviceUse) -> u64| {
             tops.iter().map(|disk| of(disk)).fold(0, u64::saturating_add)
         };
         let [all_read, all_written] =
@@ -180,7 +102,7 @@ impl Builder {
                 .flatten()
                 .map(|own| own.bytes_written)
                 .fold(0, u64::saturating_add);
-            let shared = |disk: &super::DeviceUse| {
+            let shared = |disk: &DeviceUse| {
                 disk.shares.map_or(0, |own| {
                     own.ours.bytes_written.saturating_add(own.write_back.bytes_written)
                 })
