@@ -132,6 +132,17 @@ fn a_paced_server_keeps_its_length_and_its_queries_follow_the_disk() {
         let recorded = server.json(model, &format!("stats {name}.iotape"));
         assert_eq!(recorded["queries"]["count"], CLIENTS * EACH);
         assert_near(&recorded, P50, seen.p50, 0.1);
+        let reasons = &recorded["queries"]["reasons"];
+        let syncing =
+            ["flush", "write_back", "journal"].map(|own| crate::reasons::share(reasons, own));
+        assert!(syncing.iter().sum::<f64>() > 0.6, "{reasons}");
+        let explored =
+            server.bench.run(&format!("iotape export {name}.iotape --format perfetto")).out;
+        assert_eq!(explored.matches(r#""name":"query""#).count() as u64, CLIENTS * EACH);
+        assert!(
+            explored.contains(r#""name":"critical path""#)
+                && explored.contains(r#""name":"write_back""#)
+        );
 
         let replay = server.json(model, &format!("replay {name}.iotape --dir disk -o {name}.out"));
         assert_eq!(replay["queries"]["count"], CLIENTS * EACH);
