@@ -113,6 +113,10 @@ fn a_neighbour_is_blamed_for_the_journal_only_if_it_holds_that_up() {
         harmless["explanations"]
     );
     let (stats, pid) = beside("--bs=1m --fsync=16");
+    bench.run("iotape filter t.iotape --anonymize -o anonymous.iotape");
+    assert!(
+        bench.run("iotape stats anonymous.iotape --json").json()["write_amplification"].is_null()
+    );
     let said = findings(&stats, "waiting");
     assert!(
         said.contains("the journal") && said.contains(&format!("while backup (pid {pid}) wrote")),
@@ -172,7 +176,7 @@ fn a_disk_that_sits_flat_under_a_growing_queue_is_capped() {
         [4, 12, 32].map(|depth| format!(" --name=j --iodepth={depth} --stonewall")),
     );
     let deeper = format!(
-        "fio --thread --filename=disk/data --rw=randread --direct=1 --ioengine=libaio --time_based --runtime=1500ms{jobs}"
+        "fio --thread --filename=disk/data --rw=randread --direct=1 --ioengine=libaio --time_based --runtime=2{jobs}"
     );
     let stats = recorded(&bench, "", &deeper);
     let said = findings(&stats, "capped");
@@ -204,6 +208,9 @@ fn small_writes_and_reads_are_amplified() {
     assert_eq!(moved, stats["devices"][0]["bytes_written"]);
     // Each commit has a descriptor, an inode and a commit block at least.
     assert!(asked / 512 == 400 && pages / 3584 == 400 && journal >= 400 * 3 * 4096, "{writes}");
+
+    bench.run("iotape filter t.iotape --path */log -o part.iotape");
+    assert!(bench.run("iotape stats part.iotape --json").json()["write_amplification"].is_null());
 
     let stats = recorded(&bench, "", "dd if=disk/data of=/dev/null bs=4k count=100");
     assert!(stats["read_amplification"].as_f64().unwrap() > 1.05, "{}", stats["amplification"]);

@@ -53,19 +53,14 @@ pub fn draw(frame: &mut Frame, analysis: &Analysis) {
     }
 }
 
-/// The reasons that have a hundredth of some trace's waiting, the largest first.
+/// The reasons that are tall enough to be seen, the largest first.
 pub fn key<'a>(analyses: impl Iterator<Item = &'a Analysis>) -> Vec<(&'static str, Color)> {
-    let mut shares = Vec::from_iter(Reason::ALL.iter().map(|&reason| (reason, 0.0_f64)));
-    for analysis in analyses {
-        let parts = Vec::from_iter(columns(analysis).flat_map(|(_, parts)| parts));
-        let all: f64 = parts.iter().map(|part| part.1).sum();
-        for (reason, share) in &mut shares {
-            *share = share.max(
-                parts.iter().filter(|part| part.0 == *reason).map(|part| part.1).sum::<f64>() / all,
-            );
-        }
-    }
-    shares.retain(|own| own.1 >= 0.01);
-    shares.sort_by(|a, b| b.1.total_cmp(&a.1));
-    shares.into_iter().map(|(reason, _)| (reason.label(), rgb(COLORS[reason as usize]))).collect()
+    let parts = Vec::from_iter(analyses.flat_map(columns).flat_map(|(_, parts)| parts));
+    let tallest = parts.iter().map(|part| part.1).fold(0.0, f64::max);
+    let heights =
+        |reason: Reason| parts.iter().filter(move |part| part.0 == reason).map(|part| part.1);
+    let is_seen = |&reason: &Reason| heights(reason).any(|height| height > tallest / 200.0);
+    let mut seen = Vec::from_iter(Reason::ALL.iter().copied().filter(is_seen));
+    seen.sort_by(|&a, &b| heights(b).sum::<f64>().total_cmp(&heights(a).sum()));
+    seen.into_iter().map(|reason| (reason.label(), rgb(COLORS[reason as usize]))).collect()
 }

@@ -78,6 +78,9 @@ pub fn read(
     delays: &mut Vec<Delay>,
     calls: &mut Vec<CallStack>,
 ) -> Result<(), Malformed> {
+    if !delays.is_empty() || !calls.is_empty() {
+        return Err("a chunk has two sections of stacks");
+    }
     let mut text = "";
     let mut frames: Vec<[u64; 1]> = Vec::new();
     let mut delay_rows: Vec<[u64; 5]> = Vec::new();

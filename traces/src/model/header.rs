@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Host, Note, Op};
+use crate::{Host, Note, NoteKind, Op};
 
 /// What made a trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +116,10 @@ pub struct RecordedOp {
 }
 
 impl Header {
+    pub(crate) fn has_note(&self, kind: &NoteKind) -> bool {
+        self.notes.iter().any(|note| note.kind.as_ref() == Some(kind))
+    }
+
     /// A header that says nothing of any machine.
     pub fn new(origin: Origin) -> Self {
         Self { origin, iotape: env!("CARGO_PKG_VERSION").into(), ..Self::default() }

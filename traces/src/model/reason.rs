@@ -104,7 +104,12 @@ impl Reason {
         if !in_iowait && innermost(frames).is_some_and(|own| is_among(own, TAKING_INODE_LOCKS)) {
             return Self::InodeLock;
         }
-        let fits = |(_, prefixes): &(Self, &str)| frames.iter().any(|own| is_among(own, prefixes));
+        let has = |prefixes: &str| frames.iter().any(|own| is_among(own, prefixes));
+        // An allocation group's header is cached, and another transaction holds it.
+        if has("xfs_buf_lock") && has("xfs_read_agf xfs_read_agi") {
+            return Self::Other;
+        }
+        let fits = |(_, prefixes): &(Self, &str)| has(prefixes);
         let unknown = if in_iowait { Self::Device } else { Self::Other };
         ANYWHERE.into_iter().find(fits).map_or(unknown, |(reason, _)| reason)
     }
@@ -154,6 +159,7 @@ mod tests {
             ("balance_dirty_pages ext4_buffered_write_iter", true, DirtyThrottling),
             ("xfs_buf_iowait xfs_buf_read_map lookup_slow", false, Metadata),
             ("folio_wait_bit_common filemap_read", true, Device),
+            ("xfs_buf_lock xfs_buf_read_map xfs_read_agi", false, Other),
             ("request_wait_answer fuse_simple_request", false, Other),
         ] {
             let frames = Vec::from_iter(stack.split(' ').map(String::from));

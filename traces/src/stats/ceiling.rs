@@ -7,6 +7,8 @@ use crate::text::{self, bytes, duration, number, rate};
 /// A throttle lets requests through in bursts, which a window of this length evens out.
 const WINDOW_NS: u64 = 500_000_000;
 const LEAST_WINDOWS: usize = 4;
+/// A hiccup deepens the queue of a paced application too, but not for so many.
+const LEAST_GROWN: usize = 3;
 const FLAT: f64 = 0.06;
 const LEAST_DEPTH: f64 = 4.0;
 /// With throughput flat, its queue must grow this many times; or its requests take this many times as long as they can.
@@ -42,7 +44,9 @@ fn plateau(
     deep.sort_by(f64::total_cmp);
     let level = *deep.get(deep.len() / 2)?;
     let is_level = |value: f64| (value / level - 1.0).abs() <= FLAT;
-    let flat = Vec::from_iter(windows.iter().filter(|own| is_level(of(own))).copied());
+    // With less than one in flight, it is the application that sets the rate.
+    let is_held = |own: &&DeviceStep| is_level(of(own)) && own.depth >= 0.9;
+    let flat = Vec::from_iter(windows.iter().filter(is_held).copied());
     let level_and_deep = deep.iter().filter(|&&value| is_level(value)).count();
     let shallowest = flat.iter().map(|own| own.depth).fold(f64::INFINITY, f64::min);
     let quickest_ns = disk
@@ -51,10 +55,12 @@ fn plateau(
         .filter(|step| step.iops >= level.min(deepest.iops) / 2.0)
         .filter_map(DeviceStep::latency_ns);
     let quickest_ns = quickest_ns.filter(|&time| time > 0.0).fold(f64::INFINITY, f64::min);
-    let has_grown =
-        deepest.depth >= GROWTH * shallowest || deepest.latency_ns()? >= SLOWING * quickest_ns;
+    let has_grown = |own: &&DeviceStep| {
+        let has_slowed = own.latency_ns().is_some_and(|time| time >= SLOWING * quickest_ns);
+        own.depth >= LEAST_DEPTH && (own.depth >= GROWTH * shallowest || has_slowed)
+    };
     let is_flat = flat.len() >= LEAST_WINDOWS && 3 * level_and_deep >= 2 * deep.len();
-    (is_flat && has_grown && deepest.depth >= LEAST_DEPTH).then_some((level, flat))
+    (is_flat && flat.iter().filter(has_grown).count() >= LEAST_GROWN).then_some((level, flat))
 }
 
 pub(super) fn find(disk: &DeviceUse, header: &Header, origin_ns: u64) -> Option<Finding> {
@@ -85,4 +91,22 @@ pub(super) fn find(disk: &DeviceUse, header: &Header, origin_ns: u64) -> Option<
         unix_ns: header.unix_ns_at(origin_ns + at_ns),
         slowdown: None,
     })
+}
+
+#[test]
+fn a_hiccup_under_a_paced_load_is_no_ceiling() {
+    let is_capped = |depths: &[f64]| {
+        let step = |&depth: &f64| DeviceStep {
+            duration_ns: WINDOW_NS,
+            iops: 5000.0,
+            depth,
+            ..DeviceStep::default()
+        };
+        let disk = DeviceUse { steps: depths.iter().map(step).collect(), ..DeviceUse::default() };
+        find(&disk, &Header::default(), 0).is_some()
+    };
+    assert!(is_capped(&[2.0, 2.0, 8.0, 16.0, 32.0]));
+    assert!(
+        !is_capped(&[0.5, 0.5, 0.5, 6.0, 0.5, 0.5]) && !is_capped(&[5.0, 5.0, 20.0, 20.0, 5.0])
+    );
 }

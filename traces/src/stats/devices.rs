@@ -33,6 +33,8 @@ pub struct DeviceUse {
     pub flush_ns: u64,
     /// Its busiest seconds, if the trace has a whole one.
     pub peaks: Option<Peaks>,
+    /// The operations that spent most of their time on its files.
+    pub(super) serves: Vec<Op>,
     /// Its load over time.
     pub steps: Vec<DeviceStep>,
     pub(super) holds: Vec<(u32, u32)>,
@@ -172,8 +174,8 @@ pub(super) struct Builder {
     disks: Vec<DeviceUse>,
     /// For each of those.
     seconds: Vec<Seconds>,
-    /// For each of `own`: how many requests its files had, and their time.
-    used: Vec<[u64; 2]>,
+    /// For each of `own`.
+    used: Vec<Used>,
     /// By file: its place in `own`, and whether it is direct.
     files: Vec<Option<(u8, bool)>>,
     /// By the files' device: the bytes that are known to have reached it in each step.
@@ -181,6 +183,14 @@ pub(super) struct Builder {
     neighbours: FxHashMap<(Option<u32>, String), Neighbour>,
     /// When the last sample ended.
     reached_ns: u64,
+}
+
+/// What the files on one device had.
+#[derive(Clone, Default)]
+struct Used {
+    requests: f64,
+    /// By operation.
+    time_ns: [f64; Op::ALL.len()],
 }
 
 impl Builder {
@@ -195,7 +205,7 @@ impl Builder {
             steps,
             disks,
             seconds: Vec::new(),
-            used: vec![[0; 2]; limits::DISKS],
+            used: vec![Used::default(); limits::DISKS],
             files,
             own,
             neighbours,
@@ -219,9 +229,9 @@ impl Builder {
         let Some(&Some((place, is_direct))) = self.files.get(request.file.0 as usize) else {
             return;
         };
-        let [requests, time_ns] = &mut self.used[usize::from(place)];
-        *requests += 1;
-        *time_ns = time_ns.saturating_add(request.latency().unwrap_or(0));
+        let used = &mut self.used[usize::from(place)];
+        used.requests += 1.0;
+        used.time_ns[request.op as usize] += request.latency().unwrap_or(0) as f64;
         let is_mapped = request.api == Api::Mmap;
         let has_missed =
             request.op == Op::Read && (is_mapped || request.flags.contains(Flags::CACHE_MISS));
@@ -308,17 +318,17 @@ impl Builder {
         all
     }
 
-    /// Whether its files had under a twentieth of the requests' time, and no great part of their number, as a
-    /// program's libraries and settings have.
+    /// What its files had of something, over what all had.
+    fn share(&self, disk: &DeviceUse, of: impl Fn(&Used) -> f64) -> f64 {
+        let each = || self.own.iter().zip(&self.used).map(|(own, used)| (own.0, of(used)));
+        let on_it: f64 = each().filter(|own| disk.holds.contains(&own.0)).map(|own| own.1).sum();
+        on_it / each().map(|own| own.1).sum::<f64>()
+    }
+
+    /// As one is that has only a program's libraries and settings.
     fn is_hardly_touched(&self, disk: &DeviceUse) -> bool {
-        let share = |measure: usize| {
-            let each =
-                || self.own.iter().zip(&self.used).map(|(own, used)| (own.0, used[measure] as f64));
-            let on_it: f64 =
-                each().filter(|own| disk.holds.contains(&own.0)).map(|own| own.1).sum();
-            on_it / each().map(|own| own.1).sum::<f64>()
-        };
-        share(0) < 0.5 && share(1) < 0.05
+        self.share(disk, |used| used.requests) < 0.5
+            && self.share(disk, |used| used.time_ns.iter().sum()) < 0.05
     }
 
     /// The disks, the busiest first; and the neighbours, if anything could have seen them.
@@ -341,6 +351,10 @@ impl Builder {
         }
         let mut disks = std::mem::take(&mut self.disks);
         disks.retain(|disk| disk.shares.is_some() || !self.is_hardly_touched(disk));
+        for disk in &mut disks {
+            let is_served = |&op: &Op| self.share(disk, |used| used.time_ns[op as usize]) > 0.5;
+            disk.serves = Op::ALL.iter().copied().filter(is_served).collect();
+        }
         self.disks = disks;
         self.disks.sort_by_key(|disk| std::cmp::Reverse(disk.all.bytes()));
         let neighbours = self.busiest_neighbours(MOST_NEIGHBOURS);

@@ -1,6 +1,6 @@
 use super::figures::{Amplification, Moved};
 use crate::stats::{Analysis, DeviceUse};
-use crate::{Api, File, Flags, Op, Request};
+use crate::{Api, File, Flags, NoteKind, Op, Request};
 
 const PAGE: u64 = 4096;
 /// More than a file system adds for a sync, or for a change to a folder.
@@ -71,6 +71,11 @@ impl Builder {
         let pages_written = totals.bytes_written.saturating_add(write_padding);
         let own = [counted_read.unwrap_or(totals.bytes_read), pages_written];
 
+        // The disks' counts have all that a filter left out.
+        if analysis.header.has_note(&NoteKind::PartOfLargerTrace) {
+            return Amplification { own, ..Amplification::default() };
+        }
+
         // A stacked disk's work is counted again by those beneath it.
         let mut tops: Vec<&DeviceUse> = Vec::new();
         for disk in &analysis.devices {
@@ -107,7 +112,9 @@ impl Builder {
                     own.ours.bytes_written.saturating_add(own.write_back.bytes_written)
                 })
             };
-            (by_others <= pages_written / 10).then(|| sum(&shared))
+            // An anonymized trace has no neighbours to show for it.
+            let is_own = by_others <= pages_written / 10 && beyond(sum(&shared), most_written) == 0;
+            is_own.then(|| sum(&shared))
         } else {
             (!tops.is_empty() && strangers[1] == 0).then_some(all_written)
         };

@@ -13,7 +13,7 @@ use crate::stats::scope::Scope;
 use crate::stats::{Class, Timeline};
 use crate::{Delay, Flags, Header, IoLimit, NoteKind, Op, Reason, Request, ThreadId};
 
-/// The most that are held, of each thread's delays and requests, and of the workers'.
+/// The most that are held, of a thread's requests, and of the workers' delays.
 const MOST_HELD: usize = 1 << 14;
 const MOST_SLOWEST: usize = 16;
 /// The slot of [`Reasons::over_time`] for operations of no class, and for waits in no request.
@@ -31,8 +31,8 @@ pub struct Reasons {
     pub other_calls: Vec<ReasonShare>,
     /// For each slice of the timeline: how long reads, writes, syncs and all else waited in it.
     pub over_time: Vec<[Waited; REST + 1]>,
-    /// The limit of a cgroup's that was last reached.
-    pub limit: Option<IoLimit>,
+    /// The limits of a cgroup's that were last reached: on reads, and on writes.
+    pub limits: [Option<IoLimit>; 2],
     /// Of the slowest requests, each after its latency and its submit.
     slowest: Vec<(u64, u64, Reason)>,
 }
@@ -103,6 +103,8 @@ struct Totals {
 
 pub struct Attribution {
     callers: Vec<Caller>,
+    /// How many delays have come since theirs were last counted.
+    held: usize,
     /// Requests that went to io_uring's workers, and those workers' delays.
     handed_over: VecDeque<Open>,
     workers: VecDeque<Delay>,
@@ -220,9 +222,10 @@ impl Attribution {
     pub fn new(header: &Header, scope: &Scope) -> Option<Self> {
         let over_time = vec![Default::default(); scope.timeline.slices.len()];
         let is_part =
-            header.notes.iter().any(|note| note.kind == Some(NoteKind::PartOfLargerTrace));
+            header.has_note(&NoteKind::PartOfLargerTrace) || header.has_note(&NoteKind::AsyncOnly);
         header.has_reasons.then(|| Self {
             callers: Vec::new(),
+            held: 0,
             handed_over: VecDeque::new(),
             workers: VecDeque::new(),
             limits: Limits::default(),
@@ -248,17 +251,30 @@ impl Attribution {
     /// Takes a chunk's delays, ahead of its requests.
     pub fn begin(&mut self, rows: &Rows) {
         self.limits.take(&rows.events.context.loads);
+        self.workers.drain(..self.workers.len().saturating_sub(MOST_HELD));
+        if self.held > MOST_HELD {
+            self.shed();
+        }
+        self.held += rows.events.delays.len();
         for delay in &rows.events.delays {
             if delay.is_worker {
                 self.workers.push_back(delay.clone());
                 continue;
             }
-            let caller = Self::caller(&mut self.callers, delay.thread);
-            if caller.delays.len() == MOST_HELD {
-                caller.give_out(caller.delays[MOST_HELD / 2].end_ns + 1, &mut self.totals);
-            }
-            caller.delays.push_back(delay.clone());
+            Self::caller(&mut self.callers, delay.thread).delays.push_back(delay.clone());
         }
+    }
+
+    /// Threads that make no requests would hold their delays until the end.
+    fn shed(&mut self) {
+        if self.callers.iter().map(|caller| caller.delays.len()).sum::<usize>() > 2 * MOST_HELD {
+            for caller in self.callers.iter_mut().filter(|caller| caller.delays.len() > 1) {
+                let older = caller.delays.range(..caller.delays.len() / 2);
+                let time = older.map(|delay| delay.start_ns).fold(0, u64::max);
+                caller.give_out(time + 1, &mut self.totals);
+            }
+        }
+        self.held = 0;
     }
 
     #[inline]
@@ -310,7 +326,6 @@ impl Attribution {
             }
             self.totals.close(open);
         }
-        self.workers.drain(..self.workers.len().saturating_sub(MOST_HELD));
         for open in self.handed_over.drain(..self.handed_over.len().saturating_sub(MOST_HELD)) {
             self.totals.close(open);
         }
@@ -331,7 +346,7 @@ impl Attribution {
             all: all.shares(),
             by_op: Op::ALL.iter().zip(&by_op).map(|(&op, tally)| (op, tally.shares())).collect(),
             other_calls: other_calls.shares(),
-            limit: self.limits.latest,
+            limits: self.limits.latest,
             ..reasons
         }
     }

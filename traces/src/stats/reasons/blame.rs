@@ -1,4 +1,4 @@
-//! Whether somebody else's use of the disk is what made an operation wait. `docs/reports.md` has the rules.
+//! Whether somebody else's use of the disk is what made an operation wait. `docs/reasons.md` has the rules.
 
 use crate::stats::{Analysis, Class, DeviceStep, DeviceUse};
 use crate::text::{self, bytes};
@@ -20,7 +20,7 @@ fn needs_writes(reason: Reason) -> Option<bool> {
     }
 }
 
-/// The mean latency while others were at work over that while they were not, if there was enough of both.
+/// The mean latency while others were at work over that while they were not, unless they hardly rested.
 fn contrast(analysis: &Analysis, disk: &DeviceUse, class: Class) -> Option<f64> {
     let foreign = |step: &DeviceStep| (step.bandwidth - step.bandwidth_parts[0]).max(0.0);
     let peak = disk.steps.iter().map(foreign).fold(0.0, f64::max);
@@ -44,7 +44,7 @@ fn contrast(analysis: &Analysis, disk: &DeviceUse, class: Class) -> Option<f64> 
         }
     }
     let [quiet, busy] = sums;
-    (quiet.2.min(busy.2) * 10 >= quiet.2 + busy.2 && quiet.2 > 0)
+    (quiet.2 * 10 >= quiet.2 + busy.2 && quiet.2 > 0)
         .then(|| (busy.0 / busy.1) / (quiet.0 / quiet.1))
 }
 
@@ -60,13 +60,17 @@ fn has_suffered(analysis: &Analysis, disk: &DeviceUse, op: Op) -> bool {
         .and_then(|own| Some(own.quantile(0.99)? as f64 / own.quantile(0.01)?.max(1) as f64));
     let in_flight = disk.all.time_ns as f64 / analysis.duration_ns.max(1) as f64;
     let own_in_flight = analysis.mean_depth.unwrap_or(0.0);
-    spread.is_some_and(|spread| spread >= 2.0) && in_flight >= SLOWER * own_in_flight.min(1.0)
+    spread.is_some_and(|spread| spread >= 2.0) && in_flight >= SLOWER * own_in_flight
+}
+
+pub fn disk_of(analysis: &Analysis, op: Op) -> Option<&DeviceUse> {
+    analysis.devices.iter().find(|disk| disk.serves.contains(&op))
 }
 
 /// A clause on who else used the disk, if they are to blame for a reason.
 pub fn neighbour(analysis: &Analysis, op: Op, reason: Reason) -> Option<String> {
     let needs_writes = needs_writes(reason)?;
-    let disk = analysis.devices.first()?;
+    let disk = disk_of(analysis, op)?;
     let size =
         |read: u64, written: u64| written.saturating_add(if needs_writes { 0 } else { read });
     let own = analysis.amplification.own_bytes();
@@ -93,7 +97,10 @@ pub fn neighbour(analysis: &Analysis, op: Op, reason: Reason) -> Option<String> 
                 .then(|| format!("while {name}{pid} {deed} the same disk"))?
         }
         None => {
+            // Those are of all the disks.
             let [read, written] = analysis.amplification.strangers?;
+            let read = read.min(disk.all.bytes_read.saturating_sub(own[0]));
+            let written = written.min(disk.all.bytes_written.saturating_sub(own[1]));
             let deed = match needs_writes || written >= read {
                 true => format!("wrote about {} to", bytes(written)),
                 false => format!("read about {} from", bytes(read)),

@@ -15,14 +15,14 @@ const MOST_KEPT: usize = 64;
 pub struct Limits {
     /// On reads, and on writes.
     reached: [VecDeque<Range<u64>>; 2],
-    pub latest: Option<IoLimit>,
+    pub latest: [Option<IoLimit>; 2],
 }
 
 impl Limits {
     pub fn take(&mut self, samples: &[LoadSample]) {
         for sample in samples {
             for limit in sample.limits.iter().filter(|limit| limit.is_reached()) {
-                self.latest = Some(*limit);
+                self.latest[usize::from(limit.is_on_writes)] = Some(*limit);
                 let reached = &mut self.reached[usize::from(limit.is_on_writes)];
                 let times = sample.start_ns.saturating_sub(BEFORE_NS)..sample.end_ns + AFTER_NS;
                 match reached.back_mut() {

@@ -51,7 +51,9 @@ fn sentence<'a>(
     let usual = leaders(shares, |own| own.usual_share);
     let (lead, mut text) = match (&tail, &usual) {
         // Its few long waits lie beyond the p99.
-        (Some((lead, words)), _) if latency.p99 < Delay::LEAST_NS => {
+        (Some((lead, words)), _)
+            if latency.p99 < Delay::LEAST_NS || lead.tail_ns > 2.0 * latency.p99 as f64 =>
+        {
             (*lead, format!("{whose} slowest 1%, of up to {}, are {words}", duration(latency.max)))
         }
         (Some((lead, words)), _) => (*lead, format!("{whose} p99 of {p99} is {words}")),
@@ -76,8 +78,13 @@ fn tolerated_ns(reason: Reason) -> u64 {
 }
 
 /// How long the disk takes to flush, if that is most of why a journal's commit takes as long as it does.
-fn slow_flush_ns(analysis: &Analysis, lead: &ReasonShare, latency: Percentiles) -> Option<u64> {
-    let disk = analysis.devices.first()?;
+fn slow_flush_ns(
+    analysis: &Analysis,
+    op: Op,
+    lead: &ReasonShare,
+    latency: Percentiles,
+) -> Option<u64> {
+    let disk = blame::disk_of(analysis, op)?;
     let each_ns = disk.flush_ns.checked_div(disk.flushes)?;
     let flushes_a_request = disk.flushes as f64 / analysis.totals.syncs.max(1) as f64;
     let flushing_ns = each_ns as f64 * flushes_a_request.clamp(1.0, 2.0);
@@ -107,11 +114,12 @@ fn of_operation(
         if let Some(clause) = blame::neighbour(analysis, op, lead.reason) {
             blames_neighbour = true;
             Some(clause)
-        } else if let Some(each_ns) = slow_flush_ns(analysis, lead, latency) {
+        } else if let Some(each_ns) = slow_flush_ns(analysis, op, lead, latency) {
             flushes_slowly = each_ns >= tolerated_ns(Reason::Flush);
             Some(format!("whose commits wait for the disk's flushes of {} each", duration(each_ns)))
         } else {
-            let limit = reasons.limit.filter(|_| lead.reason == Reason::IoLimit)?;
+            let limit = reasons.limits[usize::from(op != Op::Read)]
+                .filter(|_| lead.reason == Reason::IoLimit)?;
             Some(format!("as io.max allows {}", limit.text()))
         }
     };
@@ -137,7 +145,7 @@ fn of_other_calls(analysis: &Analysis, shares: &[ReasonShare]) -> Option<(f64, E
     let (lead, words) = leaders(shares, |own| own.share)?;
     let of_the_run = time_ns / analysis.duration_ns.max(1) as f64;
     let text = format!(
-        "calls that are no reads, writes or syncs, such as stat or close, waited {} in a run of {}: {words}",
+        "calls such as stat and close waited {} in a run of {}: {words}",
         duration(time_ns as u64),
         duration(analysis.duration_ns)
     );

@@ -87,6 +87,9 @@ pub struct ReasonShare {
     /// For `other`: the innermost function that had most of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub function: Option<String>,
+    /// The mean latency of the slowest 1%.
+    #[serde(skip)]
+    pub(super) tail_ns: f64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -162,6 +165,7 @@ impl Tally {
     /// The largest first.
     pub fn shares(&self) -> Vec<ReasonShare> {
         let [all, usual, tail] = [0.0..1.0, 0.25..0.75, 0.99..1.0].map(|own| self.between(own));
+        let count: u64 = self.buckets.iter().map(|bucket| bucket.count).sum();
         let share = |&reason: &Reason| {
             let of = |(waited, time_ns): (Waited, f64)| waited.of(reason) as f64 / time_ns.max(1.0);
             let is_named = reason == Reason::Other && !self.other.0.is_empty();
@@ -171,6 +175,7 @@ impl Tally {
                 share: of(all),
                 usual_share: of(usual),
                 tail_share: of(tail),
+                tail_ns: 100.0 * tail.1 / count.max(1) as f64,
                 function: is_named.then(|| self.other.0.clone()),
             }
         };
