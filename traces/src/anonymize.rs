@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Device, File, Header, Host, Identity, LoadSample, Thread, patterns};
+use crate::{Device, File, Header, Host, Identity, LoadSample, Modelled, Thread, patterns};
 
 /// Numbers values from 1, in the order that they are first seen.
 fn alias<T: Hash + Eq>(aliases: &mut FxHashMap<T, u32>, value: T) -> u32 {
@@ -81,6 +81,7 @@ pub fn header(header: Header) -> Header {
         command: Vec::new(),
         probes: header.probes,
         replay: header.replay,
+        model: header.model.map(|model| Modelled { disk: "a model".into(), ..model }),
         untimed: header.untimed,
         has_wake_ups: header.has_wake_ups,
         has_turns: header.has_turns,

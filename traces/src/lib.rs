@@ -56,8 +56,8 @@ pub use model::caveats::Caveats;
 pub use model::delay::{CallStack, Delay, DelayKind, Stack};
 pub use model::event::{CpuSample, Event, Extents, Gap, Sink};
 pub use model::header::{
-    Cost, Header, MachineCost, Origin, Recorded, RecordedOp, RecordedQueries, ReplaySettings, Soak,
-    Summary,
+    Cost, Header, MachineCost, Modelled, Origin, Recorded, RecordedOp, RecordedQueries,
+    ReplaySettings, Soak, Summary,
 };
 pub use model::host::{Device, Host};
 pub use model::load::{DeviceLoad, IoCounts, IoLimit, LoadSample, Neighbour, Shares, Unseen, Work};

@@ -1,4 +1,4 @@
-//! Numbers and names as people read them.
+//! Numbers and names as people read and write them.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -47,6 +47,28 @@ pub fn bytes(bytes: u64) -> String {
     } else {
         format!("{} {name}", number(bytes as f64 / size as f64))
     }
+}
+
+/// Reads a duration with its unit, such as `1.5ms` or `84.2 µs`.
+pub fn parse_duration(text: &str) -> Option<std::time::Duration> {
+    let parsed = humantime::parse_duration(&text.replace(['µ', 'μ'], "u")).ok();
+    parsed.filter(|duration| duration.as_secs() < 1 << 30)
+}
+
+/// Reads a size. `K`, `M`, `G` and `T` are binary, as in fio, unless spelled `kB`, `MB`, `GB` or `TB`.
+pub fn parse_bytes(text: &str) -> Option<u64> {
+    let lower = text.trim().to_ascii_lowercase();
+    let (number, unit) =
+        lower.split_at(lower.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(lower.len()));
+    let power = |prefix: &str| {
+        ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix).map(|power| power as i32)
+    };
+    let multiple = match unit.strip_suffix("ib").or(power(unit).map(|_| unit)) {
+        Some(prefix) => 1024_f64.powi(power(prefix)?),
+        None => 1000_f64.powi(power(unit.strip_suffix('b')?)?),
+    };
+    let bytes = number.trim().parse::<f64>().ok()? * multiple;
+    (1.0..9e18).contains(&bytes).then_some(bytes as u64)
 }
 
 /// A whole number with its thousands apart: `1,234,567`.

@@ -31,8 +31,14 @@ pub fn report(traces: &[(&str, &Analysis)]) -> Page {
 }
 
 /// Draws what fits one screen: each trace's answer, its latency over time, and the reasons beneath that.
+/// A prediction for another size of page cache also gets its miss curve.
 pub fn summary(traces: &[(&str, &Analysis)]) -> Page {
-    draw(traces, &[Chart::Queries, Chart::Latency, Chart::Reasons], true)
+    let is_of_memory = |(_, analysis): &(&str, &Analysis)| {
+        analysis.header.model.as_ref().is_some_and(|model| model.memory_bytes.is_some())
+    };
+    let mut charts = vec![Chart::Queries, Chart::Latency, Chart::Reasons];
+    charts.extend(traces.iter().any(is_of_memory).then_some(Chart::MissCurve));
+    draw(traces, &charts, true)
 }
 
 /// Draws one chart alone, under the report's header.

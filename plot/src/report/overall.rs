@@ -17,10 +17,11 @@ pub fn draw(canvas: &Canvas, top: f32, subjects: &[Subject], charts: &[Chart]) -
     let has_latencies = analyses().any(|analysis| analysis.latency_end.is_some());
     let has_batches = analyses()
         .any(|analysis| analysis.submit_batches.count() + analysis.reap_batches.count() > 0);
-    let all: [(Chart, Draw, bool); 3] = [
+    let all: [(Chart, Draw, bool); 4] = [
         (Chart::Percentiles, percentiles, has_latencies),
         (Chart::Phases, super::time_spent::draw, has_latencies),
         (Chart::Batches, batches, has_batches),
+        (Chart::MissCurve, misses, analyses().any(|own| own.miss_curve.points.len() > 1)),
     ];
     // An empty chart is drawn only if it is all that was asked for.
     let wanted = all
@@ -76,6 +77,26 @@ fn percentiles(canvas: &Canvas, area: Area, subjects: &[Subject]) -> f32 {
     }
     if points().next().is_none() {
         frame.excuse("no latencies");
+    }
+    key(canvas, area, subjects)
+}
+
+fn misses(canvas: &Canvas, area: Area, subjects: &[Subject]) -> f32 {
+    let curves = || subjects.iter().map(|subject| &subject.analysis.miss_curve);
+    let sizes = curves().flat_map(|curve| &curve.points).map(|point| point.cache_bytes as f64);
+    let title = match curves().any(|curve| curve.is_settled() == Some(false)) {
+        true => "Misses by cache size; too short to tell more",
+        false => "Misses by cache size",
+    };
+    let shares = Axis::between(0.0, 1.0, Unit::Share);
+    let mut frame =
+        Frame::open(canvas, area, title, Axis::log(sizes, Unit::Bytes), shares, Across::Labelled);
+    for (subject, curve) in subjects.iter().zip(curves()) {
+        let points = curve.points.iter().map(|point| (point.cache_bytes as f64, point.miss_share));
+        frame.line(points, 2.0, subject.color);
+    }
+    if curves().all(|curve| curve.points.is_empty()) {
+        frame.excuse("nothing was read");
     }
     key(canvas, area, subjects)
 }

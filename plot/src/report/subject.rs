@@ -40,6 +40,8 @@ pub enum Chart {
     Offsets,
     /// The distinct bytes touched so far.
     WorkingSet,
+    /// The share of the reads that a cache of each size would miss.
+    MissCurve,
     /// What the run as a whole waited for.
     CriticalPath,
     /// The slowest requests.

@@ -134,6 +134,7 @@ impl Comparison {
             confidence: 1.0 - (1.0 - CONFIDENCE) / (tests * options.candidates).max(1) as f64,
             threshold: options.threshold.max(if counts_only { EMULATED_THRESHOLD } else { 0.0 }),
             has_few_runs: baseline.len().min(candidate.len()) < FEWEST_RUNS,
+            is_exact: all().all(|run| run.is_modelled),
             counts_only,
             is_watched: options.is_watched,
             // A counted clock does not drift.
@@ -279,6 +280,11 @@ impl Comparison {
             self.reason = format!("not every run has a figure for {figure}");
         } else if matches!(verdict, Verdict::Regression | Verdict::Improvement) {
             self.settle(verdict, changes(&rows, verdict), &rows);
+        } else if rule.is_exact && verdict != Verdict::Same {
+            self.reason =
+                "no deciding figure is clearly worse, and some are neither better nor the same"
+                    .into();
+            self.wants_runs = false;
         } else if rule.has_few_runs && rule.is_watched && verdict != Verdict::Same {
             self.reason = TOO_FEW_RUNS.into();
         } else if rule.has_few_runs && verdict != Verdict::Same {

@@ -14,6 +14,8 @@ pub struct Rule {
     pub confidence: f64,
     pub threshold: f64,
     pub has_few_runs: bool,
+    /// Whether all are modelled, and so have no noise.
+    pub is_exact: bool,
     /// Whether times are kept out, as the CPU was emulated.
     pub counts_only: bool,
     pub is_watched: bool,
@@ -36,7 +38,7 @@ impl Rule {
 
     /// The least and the greatest change that cannot be ruled out, as shares: 0.1 for 10% more.
     fn bounds(self, contrast: &Contrast, more: u32) -> [f64; 2] {
-        let ends = match self.has_few_runs {
+        let ends = match self.has_few_runs || self.is_exact {
             true => [contrast.log_ratio(); 2],
             false => contrast.ends(SAME_CONFIDENCE, more).unwrap_or([f64::MIN, f64::MAX]),
         };
@@ -55,7 +57,7 @@ impl Rule {
         let changed = if is_worse { Verdict::Regression } else { Verdict::Improvement };
         let matters = change.exp_m1().abs() > self.threshold;
         let is_clear = |[low, high]: [f64; 2]| if change > 0.0 { low > 0.0 } else { high < 0.0 };
-        if self.has_few_runs && figure.is_work() {
+        if self.is_exact || self.has_few_runs && figure.is_work() {
             if matters { changed } else { Verdict::Same }
         } else if self.has_few_runs {
             let is_gross = (matches!(figure, Figure::P50 | Figure::QueryP50) || figure.is_a_rate())

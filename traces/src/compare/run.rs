@@ -211,6 +211,7 @@ pub struct Run {
     pub(super) unreached: Vec<String>,
     pub(super) open_loop: bool,
     pub(super) is_replay: bool,
+    pub(super) is_modelled: bool,
     pub(super) emulated: bool,
     pub(super) counted: bool,
     /// Whether its requests, under the counted clock, queued for the guest's one CPU.
@@ -244,6 +245,7 @@ impl From<&Analysis> for Run {
             queries: queries.and_then(|queries| queries.latency.percentiles()),
             query_rate: queries.and_then(|queries| queries.rate()),
             is_replay: analysis.header.replay.is_some(),
+            is_modelled: analysis.header.model.is_some(),
             cpu_ns: analysis.cpu.as_ref().map(|cpu| each(cpu.working_ns())),
             // One more than counted, so that a run with none still has a ratio.
             context_switches: analysis

@@ -130,7 +130,7 @@ impl Conversations {
     pub fn of(header: &Header) -> Self {
         Self {
             connections: Vec::new(),
-            are_orderly: header.origin == Origin::Replay,
+            are_orderly: matches!(header.origin, Origin::Replay | Origin::Modelled),
             last_read: None,
         }
     }

@@ -15,6 +15,8 @@ pub enum Origin {
     Recording,
     /// Another trace was replayed.
     Replay,
+    /// Another trace was run in virtual time, against a model of a disk.
+    Modelled,
     /// Another tool's file was converted.
     Import,
     /// It was generated.
@@ -47,6 +49,9 @@ pub struct Header {
     pub probes: Vec<String>,
     /// How it was replayed, if it is the result of a replay.
     pub replay: Option<ReplaySettings>,
+    /// What it ran against, if it is [modelled](Origin::Modelled).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Modelled>,
     /// Whether the requests have an order but no times.
     pub untimed: bool,
     /// Whether it has the threads' [wake-ups](crate::WakeUp), from which its graph then comes.
@@ -63,6 +68,32 @@ pub struct Header {
     /// For a replay: the figures of the trace that was replayed, if that had times.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recorded: Option<Recorded>,
+}
+
+/// What stood in for a machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Modelled {
+    /// The disk's name, and its caps.
+    pub disk: String,
+    /// The size of the page cache, if it was not as recorded.
+    pub memory_bytes: Option<u64>,
+    /// If the disk's latency is a guess: the run's length at the least that it is likely to be, and at the most.
+    pub duration_bounds_ns: Option<[u64; 2]>,
+    /// Likewise, the queries' p99.
+    pub query_p99_bounds_ns: Option<[u64; 2]>,
+}
+
+impl Modelled {
+    /// `gp3 (3,000 IOPS, 125 MiB/s) with 4 GiB of page cache`.
+    pub fn text(&self) -> String {
+        let disk = crate::text::shortened(&self.disk, 100);
+        match self.memory_bytes {
+            Some(bytes) => format!("{disk} with {} of page cache", crate::text::bytes(bytes)),
+            None => disk,
+        }
+    }
 }
 
 /// What a replay is set beside.
@@ -99,6 +130,16 @@ pub struct RecordedQueries {
     pub p99_ns: u64,
     /// The mean time from an answer to the next query on its connection.
     pub pause_ns: u64,
+}
+
+impl RecordedQueries {
+    /// Whether a run that was given them at `load` times their rate kept up, if its own lasted `span_ns`
+    /// and had this median.
+    pub fn are_kept_up_with(&self, load: f64, warmup_ns: u64, span_ns: u64, p50_ns: u64) -> bool {
+        let due_ns = self.span_ns as f64 / load - warmup_ns as f64;
+        // The last query still has to be answered.
+        span_ns as f64 <= 1.05 * due_ns + 2.0 * p50_ns as f64
+    }
 }
 
 /// One operation's latencies in a trace that was replayed.

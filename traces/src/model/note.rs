@@ -205,6 +205,30 @@ kinds! {
         => "the hypervisor took {} during the run, so the soaker's figure is rough", text::duration(*steal_ns);
     Stuck { request: String } [warning, private] => "{request}";
 
+    // Models.
+    Unmeasured { disk: String, dated: String }
+        => "{disk} is a preset of {dated}: its caps are the provider's, but its latency is unmeasured, and the range allows for that; to measure yours, run `iotape calibrate` on it";
+    LatencyGuessed => "the model's latency is a guess, which the range allows for";
+    NotOffered { key: String, offered: String } [warning] => "the provider offered this volume only with `{key}` from {offered}";
+    CountsAgree { modelled: u64, counted: u64 }
+        => "on the recorded disk the model makes {}, and that disk counted {}", text::plural(*modelled, "request"), text::count(*counted);
+    CountsDiffer { modelled: u64, counted: u64, is_bytes: bool }
+        => "{}, so the prediction is rougher; other processes' use of that disk may be why", match is_bytes {
+            true => format!("on the recorded disk the model moves {}, but that disk counted {}", text::bytes(*modelled), text::bytes(*counted)),
+            false => format!("on the recorded disk the model makes {}, but that disk counted {}", text::plural(*modelled, "request"), text::count(*counted)),
+        };
+    NoCounts => "the trace has no counters of its own disk to check the model against";
+    BurstLasts { lasts_ns: u64, meanwhile: String }
+        => "this is the steady state, with the burst credits spent; from full they would last {}, and meanwhile {meanwhile}", text::duration(*lasts_ns);
+    NotSustained { iops: u64, throughput: u64 } [warning]
+        => "the trace is too short to show it, but kept up this load needs {} IOPS and {}/s with its write-back, which is more than the disk's caps allow", text::count(*iops), text::bytes(*throughput);
+    StartedWarm => "the trace shows its whole working set, so the cache starts as it would be after a long run";
+    BurstHolds => "on average this load stays under the baseline, so the volume keeps its burst credits";
+    CacheInApplication { bytes: u64, percent: u64, then: String }
+        => "direct reads bypass the page cache, but a cache of {} in the application would save {percent}% of them, and then {then}", text::bytes(*bytes);
+    TooShortForMemory { percent: u64 }
+        => "the trace is too short to tell all that memory would save, as {percent}% of its last reads were of pages that it had not touched before";
+
     // Imports.
     Units { units: String } => "{units}";
     TakenAsDirect => "files are taken to be opened for direct I/O, unless a replay is told otherwise";

@@ -5,7 +5,8 @@ use rustc_hash::FxHashMap;
 use super::totals::CachedReads;
 use super::{
     Amplification, Class, CriticalPath, DeviceUse, Distribution, Explanation, Faults, Finding,
-    Footprint, Layers, OtherWaits, Percentiles, Queries, Reasons, TimeSpent, Timeline, Totals,
+    Footprint, Layers, MissCurve, OtherWaits, Percentiles, Queries, Reasons, TimeSpent, Timeline,
+    Totals,
 };
 use crate::{
     Catalog, Caveats, Cost, FileId, Header, Identity, IoCounts, Neighbour, Note, NoteKind, Op,
@@ -122,6 +123,8 @@ pub struct Analysis {
     pub timeline: Timeline,
     /// Where in their files the requests fell.
     pub footprint: Footprint,
+    /// How many of its reads a cache of each size would miss.
+    pub miss_curve: MissCurve,
     /// The ten slowest requests, each after its latency, the slowest first.
     pub slowest: Vec<(u64, Request)>,
     /// What the run as a whole waited for, if the trace has wake-ups.
@@ -313,6 +316,7 @@ impl Analysis {
         let origin = match self.header.origin {
             Origin::Recording => "recording",
             Origin::Replay => "replay",
+            Origin::Modelled => "modelled",
             Origin::Import => "imported",
             Origin::Synthetic => "synthetic",
             Origin::Unknown => "trace",
@@ -324,16 +328,18 @@ impl Analysis {
             Some(kernel) => format!("{origin} on Linux {kernel}"),
             None => origin.into(),
         }];
+        if let Some(model) = &self.header.model {
+            phrases[0] += &format!(" on {}", model.text());
+        }
         phrases.extend(self.storage().into_iter().take(2));
         if let Some(replay) = &self.header.replay {
             let speed =
                 if replay.speed == 1.0 { String::new() } else { format!(" ×{}", replay.speed) };
             let (submit, reap, pace) = (&replay.submit_batch, &replay.reap_batch, &replay.pace);
-            phrases.extend([
-                replay.mechanism.clone(),
-                format!("submit {submit}, reap {reap}"),
-                format!("pace {pace}{speed}"),
-            ]);
+            if self.header.model.is_none() {
+                phrases.extend([replay.mechanism.clone(), format!("submit {submit}, reap {reap}")]);
+            }
+            phrases.push(format!("pace {pace}{speed}"));
             phrases.extend(replay.clients.iter().map(|clients| format!("{clients} clients")));
             phrases.extend(
                 replay.load.filter(|&load| load != 1.0).map(|load| format!("load ×{load}")),

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Class;
+use super::{Class, scramble};
 use crate::{FileId, Request};
 
 const PAGE_BITS: u32 = 12;
@@ -55,14 +55,6 @@ pub(super) struct Builder {
     touches: Vec<(u64, FileId, Touch)>,
     touch_zeros: u32,
     seen: u64,
-}
-
-/// The finalizer of SplitMix64.
-#[inline]
-fn scramble(value: u64) -> u64 {
-    let value = (value ^ value >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let value = (value ^ value >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-    value ^ value >> 31
 }
 
 impl Builder {

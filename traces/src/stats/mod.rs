@@ -19,6 +19,7 @@ mod groups;
 mod in_flight;
 mod json;
 mod layers;
+mod miss_curve;
 mod parties;
 mod prediction;
 mod queries;
@@ -45,6 +46,7 @@ pub use findings::{Cause, Finding, FindingKind, Slowdown};
 pub use footprint::{Footprint, Touch};
 pub use groups::Group;
 pub use layers::{Layers, Place, TimeSpent};
+pub use miss_curve::{Miss, MissCurve};
 pub use prediction::{Prediction, Survey};
 pub use queries::{OtherWaits, Queries};
 pub use query_time::QueryTime;
@@ -58,4 +60,12 @@ pub use totals::{Class, Totals};
 #[inline]
 fn float(value: u64) -> f64 {
     value as i64 as f64
+}
+
+/// The finalizer of SplitMix64.
+#[inline]
+fn scramble(value: u64) -> u64 {
+    let value = (value ^ value >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let value = (value ^ value >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    value ^ value >> 31
 }

@@ -6,7 +6,7 @@ use super::by_file::ByFile;
 use super::reasons::Attribution;
 use super::scope::Scope;
 use super::totals::Groups;
-use super::{Analysis, Timeline, amplification, devices, footprint};
+use super::{Analysis, Timeline, amplification, devices, footprint, miss_curve};
 use crate::reader::Rows;
 use crate::{Chunk, File, Header, ThreadId, limits};
 
@@ -36,6 +36,7 @@ pub(super) struct Parties {
     cpu_times: FxHashMap<ThreadId, u64>,
     devices: devices::Builder,
     footprint: footprint::Builder,
+    misses: miss_curve::Builder,
     amplification: amplification::Builder,
     reasons: Option<Attribution>,
     /// By file.
@@ -51,6 +52,7 @@ impl Parties {
             cpu_times: FxHashMap::default(),
             devices: devices::Builder::new(scope.origin, scope.drawn.clone(), slice_ns),
             footprint: footprint::Builder::new(start_ns, slice_ns, slices.len()),
+            misses: miss_curve::Builder::default(),
             amplification: amplification::Builder::default(),
             reasons: Attribution::new(header, scope),
             modes: Vec::new(),
@@ -83,6 +85,7 @@ impl Parties {
                 self.devices.request(request);
                 let inode = self.files.inode_of(request.file);
                 self.footprint.add(request, inode);
+                self.misses.add(request, inode);
                 self.amplification.add(request, inode, mode);
             }
         }
@@ -104,6 +107,7 @@ impl Parties {
     pub fn finish(self, analysis: &mut Analysis) {
         (analysis.devices, analysis.neighbours) = self.devices.finish();
         analysis.footprint = self.footprint.finish(|id| self.files.namesake(id));
+        analysis.miss_curve = self.misses.finish();
         analysis.by_file = self.files.ranked();
         analysis.by_thread = self.threads.ranked(ThreadId);
         analysis.cpu_times = self.cpu_times;

@@ -7,7 +7,7 @@ use super::range::Basis;
 use super::totals::CachedReads;
 use super::{Analysis, Distribution, Queries};
 use crate::graph::Profile;
-use crate::{NoteKind, Op, Recorded, RecordedOp, RecordedQueries, Request, text};
+use crate::{Note, NoteKind, Op, Recorded, RecordedOp, RecordedQueries, Request, text};
 
 /// Gathers what a replay will be set beside, from the requests that it is to make.
 #[derive(Clone, Debug, Default)]
@@ -74,21 +74,14 @@ pub struct Prediction {
     pub lacks: Vec<String>,
 }
 
-impl Analysis {
-    /// Only a whole causal replay at the recorded speed makes one, and only if it did the recorded work.
-    pub fn prediction(&self) -> Option<Prediction> {
-        if self.why_no_prediction().is_some() { None } else { self.unchecked_prediction() }
-    }
-
-    /// Why a run that was meant to predict does not.
+impl Note {
+    /// Why a run that has this note predicts nothing, if that is so.
     pub fn why_no_prediction(&self) -> Option<String> {
-        self.unchecked_prediction()?;
-        self.caveats.notes.iter().find_map(|note| {
-            let fell_short = |how: &str| {
-                let requests = text::plural(note.count.unwrap_or(0), "request");
-                format!("{requests} {how}, so this run did less than the recorded work")
-            };
-            Some(match note.kind.as_ref()? {
+        let fell_short = |how: &str| {
+            let requests = text::plural(self.count.unwrap_or(0), "request");
+            format!("{requests} {how}, so this run did less than the recorded work")
+        };
+        Some(match self.kind.as_ref()? {
                 NoteKind::NewErrors => fell_short("failed that had not in the trace"),
                 NoteKind::NewShortTransfers => fell_short("moved fewer bytes than in the trace"),
                 NoteKind::OwnCache { filesystem } => format!(
@@ -109,7 +102,19 @@ impl Analysis {
                 }
                 _ => return None,
             })
-        })
+    }
+}
+
+impl Analysis {
+    /// Only a whole causal replay at the recorded speed makes one, and only if it did the recorded work.
+    pub fn prediction(&self) -> Option<Prediction> {
+        if self.why_no_prediction().is_some() { None } else { self.unchecked_prediction() }
+    }
+
+    /// Why a run that was meant to predict does not.
+    pub fn why_no_prediction(&self) -> Option<String> {
+        self.unchecked_prediction()?;
+        self.caveats.notes.iter().find_map(Note::why_no_prediction)
     }
 
     fn unchecked_prediction(&self) -> Option<Prediction> {
@@ -140,8 +145,9 @@ impl Analysis {
         };
         let [ratio_low, ratio_high] = basis.of_ratio(ratio);
         let roughly = if lacks.is_empty() { "" } else { "very roughly " };
+        let here = if self.header.model.is_some() { "" } else { " here" };
         let length = format!(
-            "this work would take {roughly}{} as long here ({} to {}): {} against the recorded {}",
+            "this work would take {roughly}{} as long{here} ({} to {}): {} against the recorded {}",
             times(ratio),
             factor(ratio_low),
             factor(ratio_high),
@@ -168,6 +174,22 @@ impl Analysis {
                 }
             }
         };
+        if let Some(model) = &self.header.model {
+            text = format!("on {}, {text}", model.text());
+        }
+        for note in &self.caveats.notes {
+            match note.kind {
+                Some(NoteKind::Unmeasured { .. }) => text += "; the disk's latency is unmeasured",
+                Some(
+                    NoteKind::NotSustained { .. }
+                    | NoteKind::CacheInApplication { .. }
+                    | NoteKind::TooShortForMemory { .. },
+                ) => {
+                    text += &format!("; {note}");
+                }
+                _ => {}
+            }
+        }
         let steal_ns = self.cpu.as_ref().map_or(0, |cost| cost.steal_ns);
         if steal_ns > (self.duration_ns / 20).max(NOTABLE_NS) {
             text += &format!(
@@ -196,12 +218,10 @@ impl Analysis {
     /// For a replay with paced clients: whether their queries were over about when they were due to be.
     pub fn keeps_up(&self) -> Option<bool> {
         let replay = self.header.replay.as_ref().filter(|replay| replay.has_paced_clients())?;
-        let span_ns = self.header.recorded.as_ref()?.queries?.span_ns as f64 / self.load();
-        let due_ns = span_ns - replay.warmup_ns as f64;
+        let recorded = self.header.recorded.as_ref()?.queries?;
         let here = self.queries.as_ref()?;
-        // The last query still has to be answered.
-        let slack_ns = 0.05 * due_ns + 2.0 * here.latency.quantile(0.5)? as f64;
-        Some(here.span_ns as f64 <= due_ns + slack_ns)
+        let p50_ns = here.latency.quantile(0.5)?;
+        Some(recorded.are_kept_up_with(self.load(), replay.warmup_ns, here.span_ns, p50_ns))
     }
 
     /// A table, with its heading, of this replay's length and latencies beside the recording's.
@@ -210,7 +230,8 @@ impl Analysis {
             let ratio = times(here as f64 / before.max(1) as f64);
             vec![what, text::duration(before), text::duration(here), ratio]
         };
-        let mut table = vec![["", "recorded", "here", "ratio"].map(String::from).into()];
+        let here = if self.header.model.is_some() { "modelled" } else { "here" };
+        let mut table = vec![["", "recorded", here, "ratio"].map(String::from).into()];
         let Some(recorded) = &self.header.recorded else { return table };
         table.push(row("length".into(), recorded.duration_ns, self.duration_ns));
         let queries = self.queries.as_ref().and_then(|queries| queries.latency.percentiles());

@@ -17,6 +17,11 @@ const LINGERING: f64 = 1.5;
 /// For each thing that the trace lacks.
 const LACK: f64 = 1.25;
 
+/// For what a model leaves out of a real kernel and disk.
+const MODEL: f64 = 1.04;
+/// The most that a gap between a model's counts and the disk's can stand for.
+const WIDEST_GAP: f64 = 2.0;
+
 /// The least and the most.
 pub type Range = [f64; 2];
 
@@ -42,6 +47,24 @@ impl Basis<'_> {
         usual * LACK.powi(self.lacks as i32)
     }
 
+    /// Allows for a model: for its guesses, whose `bounds` these are, and for work that it has missed or made up.
+    fn with_model(&self, range: Range, figure: f64, bounds: Option<Range>) -> Range {
+        if self.analysis.header.model.is_none() {
+            return range;
+        }
+        let [least, most] =
+            bounds.map_or([figure; 2], |ends| ends.into_iter().fold([figure; 2], including));
+        let [low, high] = around([range[0] * least / figure, range[1] * most / figure], MODEL);
+        let gap = self.notes().find_map(|kind| match *kind {
+            NoteKind::CountsDiffer { modelled, counted, .. } => {
+                Some(counted as f64 / modelled.max(1) as f64)
+            }
+            _ => None,
+        });
+        let gap = gap.unwrap_or(1.0).clamp(1.0 / WIDEST_GAP, WIDEST_GAP);
+        [low * gap.min(1.0), high * gap.max(1.0)]
+    }
+
     fn notes(&self) -> impl Iterator<Item = &NoteKind> {
         self.analysis.caveats.notes.iter().filter_map(|note| note.kind.as_ref())
     }
@@ -65,7 +88,13 @@ impl Basis<'_> {
             _ => SEVERAL_THREADS,
         };
         let range = including([ratio; 2], self.under_other_reading().unwrap_or(ratio));
-        around(range, self.allowance(usual))
+        let range = around(range, self.allowance(usual));
+        if self.keeps_pace {
+            return range;
+        }
+        let bounds = self.analysis.header.model.as_ref().and_then(|own| own.duration_bounds_ns);
+        let as_ratio = |length: u64| length as f64 / self.recorded.duration_ns as f64;
+        self.with_model(range, ratio.max(f64::MIN_POSITIVE), bounds.map(|ends| ends.map(as_ratio)))
     }
 
     /// On a quicker disk: the p99, had it fallen as the p50 has. A recorded stall that the graph does not
@@ -95,6 +124,11 @@ impl Basis<'_> {
                 _ => {}
             }
         }
-        Some([low, high])
+        let bounds = self.analysis.header.model.as_ref().and_then(|own| own.query_p99_bounds_ns);
+        Some(self.with_model(
+            [low, high],
+            p99.max(1.0),
+            bounds.map(|ends| ends.map(|end| end as f64)),
+        ))
     }
 }

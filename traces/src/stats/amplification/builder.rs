@@ -113,6 +113,8 @@ impl Builder {
                 })
             };
             // An anonymized trace has no neighbours to show for it.
+            let by_others =
+                by_others.max(sum(&|disk| disk.shares.map_or(0, |own| own.others.bytes_written)));
             let is_own = by_others <= pages_written / 10 && beyond(sum(&shared), most_written) == 0;
             is_own.then(|| sum(&shared))
         } else {
