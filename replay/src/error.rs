@@ -21,6 +21,17 @@ pub enum Error {
     /// An option is out of range, or contradicts another.
     #[error(transparent)]
     Options(#[from] OptionsFlaw),
+    /// A model of a disk cannot be used.
+    #[error(transparent)]
+    Model(#[from] ModelFlaw),
+    /// There is no disk to measure under a folder.
+    #[error("{0:?} is in memory, so there is no disk to measure; choose another folder")]
+    NoDisk(PathBuf),
+    /// A folder's file system refuses direct I/O, or may serve it from a cache of its own.
+    #[error(
+        "direct I/O in {0:?} is refused or may be cached, so the disk cannot be measured; choose a folder on another file system"
+    )]
+    Cached(PathBuf),
     /// A word is none of an option's values, which are these.
     #[error("expected {0}")]
     UnknownWord(&'static str),
@@ -130,6 +141,14 @@ pub enum Error {
     /// One of the replay's threads panicked, in a mechanism or a policy of yours or by a fault of ours.
     #[error("a replay thread panicked")]
     Panicked,
+    /// The trace does not have what a prediction needs, for this reason.
+    #[error("no prediction can be made: {0}")]
+    NoPrediction(String),
+    /// A modelled run came to a halt.
+    #[error(
+        "the trace's requests wait for each other in a circle, which is a fault of iotape's; please report it"
+    )]
+    Deadlock,
     /// The options are about queries, and the trace has none that can be replayed.
     #[error(
         "the trace has no queries that take turns, so it has no clients to pace; record the server while it serves, or change the speed instead"
@@ -145,8 +164,8 @@ pub enum Error {
         "the trace does not say how much CPU the application used; record it again, or leave the number of CPUs out"
     )]
     NoCpuTimes,
-    /// The stop flag was raised before the run began.
-    #[error("stopped before the replay began")]
+    /// The stop flag was raised before a replay began, or during a prediction or a calibration.
+    #[error("stopped before it was done")]
     Stopped,
     /// The operating system refused something else.
     #[error("cannot {doing}: {cause}")]
@@ -172,6 +191,9 @@ pub enum OptionsFlaw {
     /// The number of CPUs is 0.
     #[error("the application needs at least one CPU")]
     NoCpus,
+    /// The page cache is too small to be one.
+    #[error("the page cache needs at least 1 MiB")]
+    Memory,
     /// Something is set that only a prediction has.
     #[error("clients, load and CPUs need the causal pace, at the recorded speed")]
     NotCausal,
@@ -185,6 +207,33 @@ pub enum OptionsFlaw {
     SubmitAll,
     #[error("the timeout must be longer than zero")]
     ZeroTimeout,
+}
+
+/// What is wrong with a [`DiskModel`](crate::DiskModel), or with the text that was to give one.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each has its message")]
+pub enum ModelFlaw {
+    #[error("{name:?} is neither a file nor the name of a disk; the names are {known}")]
+    UnknownDisk { name: String, known: String },
+    #[error("cannot read the model {path:?}: {cause}")]
+    Unreadable { path: PathBuf, cause: String },
+    #[error("in the model {path:?}, {flaw}")]
+    InFile { path: PathBuf, flaw: Box<ModelFlaw> },
+    #[error("the text is not one JSON object of settings: {0}; `iotape calibrate` writes one")]
+    NotJson(String),
+    #[error("{text:?} is no setting{after}; write KEY=VALUE, with commas only between settings")]
+    NotSetting { text: String, after: String },
+    #[error("there is no key {key:?}; the keys are {known}")]
+    UnknownKey { key: String, known: String },
+    #[error("the key {0:?} is given twice; keep one")]
+    Twice(String),
+    #[error("the key {key:?} cannot be {value:?}; it takes {expected}")]
+    Value { key: String, value: String, expected: &'static str },
+    #[error("the key {key:?} is missing; give it, as in {example}")]
+    Missing { key: &'static str, example: String },
+    #[error("the key {key:?} cannot be less than {other:?}; change one of them")]
+    Below { key: String, other: String },
 }
 
 /// Says what was being done when a system call failed.

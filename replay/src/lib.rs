@@ -1,5 +1,5 @@
 //! Replays a trace through a chosen completion mechanism, batching and pacing. The result is a
-//! trace too.
+//! trace too. A [`Predictor`] does the same in virtual time, against a [model](DiskModel) of a disk.
 //!
 //! A replay works on scratch files, and never opens the paths in the trace. It needs no
 //! privileges, and never prints or exits.
@@ -25,9 +25,11 @@
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
 mod buffers;
+mod calibration;
 mod clock;
 mod error;
 mod mechanism;
+mod model;
 mod options;
 mod plan;
 mod policy;
@@ -42,7 +44,9 @@ mod stand_ins;
 #[cfg(feature = "unstable")]
 pub mod unstable;
 
-pub use error::{Error, OptionsFlaw};
+pub use calibration::Calibration;
+pub use error::{Error, ModelFlaw, OptionsFlaw};
+pub use model::{DiskModel, Figures, Offer, Predictor, Scenario, Volume};
 pub use options::{
     Batch, Cache, Clients, IoMode, Mechanism, Options, Pace, Placement, Setting, Timer,
 };

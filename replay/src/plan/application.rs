@@ -1,7 +1,7 @@
 //! What a causal replay stands in for beside the requests: a server's clients and logs, and the CPUs.
 
 use iotape_traces::graph::Profile;
-use iotape_traces::{Note, NoteKind};
+use iotape_traces::{Note, NoteKind, ReplaySettings};
 
 use super::usage::Usage;
 use crate::{Clients, Error, Options, Pace};
@@ -61,6 +61,15 @@ impl Application {
     /// The threads that it adds to the workers.
     pub fn stations(&self) -> usize {
         self.lanes + self.burners + 1
+    }
+
+    pub fn describe(&self, settings: &mut ReplaySettings) {
+        settings.cpus = self.cpus;
+        if let Some(clients) = self.profile.clients {
+            let manner = if clients.are_paced { Clients::Paced } else { Clients::Waiting };
+            settings.clients = Some(manner.to_string());
+            settings.load = clients.are_paced.then_some(self.load);
+        }
     }
 
     pub fn notes(&self) -> Option<Note> {

@@ -2,6 +2,7 @@
 
 pub mod application;
 pub mod assignment;
+pub mod counters;
 pub mod namespace;
 pub mod reach;
 mod reaping;

@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use iotape_traces::graph::{Profile, Surveyor};
 use iotape_traces::stats::Survey;
 use iotape_traces::{
-    Api, Catalog, Caveats, Extents, FileId, Flags, NoteKind, Op, Origin, QueueId, Recorded,
+    Api, Catalog, Caveats, Extents, FileId, Flags, Note, NoteKind, Op, Origin, QueueId, Recorded,
     Request, ThreadId, Trace,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::counters::Counters;
 use crate::options::MOST_DEPTH;
 use crate::{Error, Options, Pace};
 
@@ -49,6 +50,7 @@ pub struct Usage {
     pub extents: FxHashMap<FileId, Extents>,
     pub recorded: Option<Recorded>,
     pub profile: Profile,
+    pub counters: Counters,
     /// Whether it is a recording that did not look for queries.
     pub lacks_turns: bool,
     /// What the recorder added to each call.
@@ -169,6 +171,7 @@ impl Usage {
                 usage.add(run);
             }
             surveyor.take(&chunk);
+            usage.counters.take(chunk.loads);
             usage.has_dependencies |= chunk.steps.have_dependencies();
             for extents in chunk.extents {
                 ranges += extents.count();
@@ -218,6 +221,16 @@ impl Usage {
     /// Whether it is a copy of a paced server's trace that could not keep the queries.
     pub fn has_lost_queries(&self) -> bool {
         self.caveats.notes.iter().any(|note| note.kind == Some(NoteKind::QueriesDropped))
+    }
+
+    /// What a result must still say of it.
+    pub fn inherited_notes(&self) -> impl Iterator<Item = Note> {
+        let is_variation = |note: &&Note| {
+            matches!(note.kind, Some(NoteKind::Tenants { .. } | NoteKind::CallsConverted))
+        };
+        let losses = self.caveats.losses().into_iter();
+        let losses = losses.map(|loss| NoteKind::InputLoss { loss }.into());
+        losses.chain(self.caveats.notes.iter().filter(is_variation).cloned())
     }
 
     /// When the first of its rows or queries was.

@@ -10,7 +10,7 @@ use crate::plan::schedule::LEAD_NS;
 use crate::run::feeder::Feeder;
 use crate::run::shared::Run;
 use crate::scratch::{Facts, Scratch};
-use crate::{Batch, Clients, Error, IoMode, Mechanism};
+use crate::{Batch, Error, IoMode, Mechanism};
 
 pub fn settings(feeder: &Feeder, io: IoMode) -> ReplaySettings {
     let options = feeder.options;
@@ -35,12 +35,7 @@ pub fn settings(feeder: &Feeder, io: IoMode) -> ReplaySettings {
     settings.cache = options.cache.to_string();
     settings.io = io.to_string();
     if let Some(application) = &feeder.assignment.application {
-        settings.cpus = application.cpus;
-        if let Some(clients) = application.profile.clients {
-            let manner = if clients.are_paced { Clients::Paced } else { Clients::Waiting };
-            settings.clients = Some(manner.to_string());
-            settings.load = clients.are_paced.then_some(application.load);
-        }
+        application.describe(&mut settings);
     }
     if !options.warmup.is_zero() {
         settings.warmup_ns = LEAD_NS + nanoseconds(options.warmup);
@@ -52,12 +47,7 @@ pub fn settings(feeder: &Feeder, io: IoMode) -> ReplaySettings {
 pub fn notes(feeder: &Feeder) -> Vec<Note> {
     let Feeder { usage, assignment, layout, .. } = feeder;
     let mut notes = assignment.notes.clone();
-    notes
-        .extend(usage.caveats.losses().into_iter().map(|loss| NoteKind::InputLoss { loss }.into()));
-    let is_variation = |note: &&Note| {
-        matches!(note.kind, Some(NoteKind::Tenants { .. } | NoteKind::CallsConverted))
-    };
-    notes.extend(usage.caveats.notes.iter().filter(is_variation).cloned());
+    notes.extend(usage.inherited_notes());
     if feeder.lowers_real_time {
         let has_priorities =
             |mechanism: Mechanism| matches!(mechanism.api(), Api::Aio | Api::Uring);

@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use iotape_traces::stats::Distribution;
 use iotape_traces::{
     Api, Disk, DiskMeter, Event, Header, Note, NoteKind, Request, Sink, Summary, Writer, text,
 };
@@ -251,27 +250,7 @@ impl Recorder<'_> {
         ];
         let stuck =
             outcome.stuck.iter().map(|request| NoteKind::Stuck { request: request.clone() }.into());
-        notes.into_iter().flatten().chain(self.notes_on_logs(tally)).chain(stuck).collect()
-    }
-
-    fn notes_on_logs(&self, tally: Tally) -> Vec<Note> {
-        let mut made = 0;
-        let mut delays = Distribution::default();
-        self.run.with_points(|points| {
-            for lane in &points.lanes {
-                made += lane.syncs;
-                delays.merge(&lane.ungrouped_delays);
-            }
-        });
-        let mut notes = Vec::new();
-        if made > 0 {
-            notes.push(NoteKind::Regrouped { recorded: tally.log_syncs, made }.into());
-        }
-        if self.feeder.usage.profile.guesses_groups()
-            && let Some(further_ns @ 1..) = delays.quantile(0.99)
-        {
-            notes.push(NoteKind::GroupsGuessed { further_ns }.into());
-        }
-        notes
+        let on_logs = self.run.with_points(|points| points.notes(&self.feeder.usage.profile));
+        notes.into_iter().flatten().chain(on_logs.unwrap_or_default()).chain(stuck).collect()
     }
 }

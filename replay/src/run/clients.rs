@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use iotape_traces::graph::{self, Kind, Vertex};
-use iotape_traces::{ConnectionId, Milestone, RequestId, limits};
+use iotape_traces::{ConnectionId, Milestone, Request, RequestId, limits};
 use rustc_hash::FxHashMap;
 
 use super::cue::{Awaited, Cue, Marks};
 use super::lane::Commit;
 use super::points::{Action, Obstacle, Point};
-use super::router::Router;
 use crate::plan::schedule::{LEAD_NS, Schedule};
 
 /// A connection's latest query.
@@ -36,13 +35,13 @@ impl Clients {
         Self { queries: FxHashMap::default(), origin_ns, load }
     }
 
-    /// `None` for a row.
-    pub fn point(
+    /// `None` for a row. `call` is for the writes and syncs of logs.
+    pub fn point<C>(
         &mut self,
         vertex: &Vertex,
         schedule: &mut Schedule,
-        router: &mut Router,
-    ) -> Option<Point> {
+        call: impl FnMut(&Request) -> C,
+    ) -> Option<Point<C>> {
         if let Kind::Row(_) = vertex.kind {
             return None;
         }
@@ -79,9 +78,7 @@ impl Clients {
                 cue.awaited.push(after(&before, 0));
                 Action::Answer(if counts { vertex.connection } else { None })
             }
-            Kind::Commit(commit) => {
-                Action::Commit(Box::new(self::commit(commit, &cue.own, router)?))
-            }
+            Kind::Commit(commit) => Action::Commit(Box::new(self::commit(commit, &cue.own, call)?)),
             &Kind::Group { commits } => Action::Group { commits },
             &Kind::Vacancy { lane } => Action::Vacancy { lane },
         };
@@ -97,16 +94,19 @@ impl Clients {
     }
 }
 
-fn commit(recorded: &graph::Commit, marks: &Arc<Marks>, router: &mut Router) -> Option<Commit> {
-    router.tally.log_syncs += u64::from(recorded.replaces > 0);
+fn commit<C>(
+    recorded: &graph::Commit,
+    marks: &Arc<Marks>,
+    mut call: impl FnMut(&Request) -> C,
+) -> Option<Commit<C>> {
     Some(Commit {
         lane: recorded.lane,
         file: recorded.sync.or(recorded.write)?.file,
         is_shared: recorded.is_shared,
         patience_ns: recorded.patience_ns,
         group: recorded.group.map(|group| group.0),
-        write: recorded.write.map(|write| router.log_job(&write)),
-        sync: recorded.sync.map(|sync| router.log_job(&sync)),
+        write: recorded.write.as_ref().map(&mut call),
+        sync: recorded.sync.as_ref().map(&mut call),
         replaces: recorded.replaces,
         marks: Arc::clone(marks),
     })

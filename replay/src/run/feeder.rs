@@ -69,7 +69,9 @@ impl Feeder<'_> {
                 for _ in 0..PARCEL {
                     let Some(vertex) = vertices.next() else { break };
                     let Some(step) = vertex.step() else {
-                        if let Some(point) = clients.point(&vertex, schedule, router) {
+                        if let Some(point) =
+                            clients.point(&vertex, schedule, |row| router.log_job(row))
+                        {
                             run.state.fed.fetch_add(1, Ordering::Relaxed);
                             run.with_points(|points| points.add(point));
                         }

@@ -7,6 +7,7 @@ use iotape_traces::{Flags, Op, Request};
 use super::cue::Cue;
 use super::descriptors::Descriptor;
 use super::expected::Expected;
+use super::lane::Call;
 use crate::buffers::Vectors;
 use crate::mechanism::Io;
 use crate::plan::schedule::Timing;
@@ -23,6 +24,7 @@ pub struct Job {
     pub descriptor: Descriptor,
     /// Added to the row's offset.
     pub base: u64,
+    pub appends: bool,
     pub block_device: bool,
     pub registered_file: Option<u32>,
     /// Whether the recording had it cancelled, as the request that it was linked behind had failed.
@@ -45,6 +47,21 @@ pub enum Transfer {
     CopiedTo(Job),
     /// It goes through a mapping: the offset that it touches, if any, and the bytes that it is taken to move.
     Mapped { touched: Option<u64>, bytes: u64 },
+}
+
+impl Call for Job {
+    fn row(&self) -> &Request {
+        &self.row
+    }
+
+    fn appends(&self) -> bool {
+        self.appends
+    }
+
+    fn lengthen(&mut self, length: u64) {
+        self.row.length = length;
+        self.expected = Expected::Bytes(length as u32);
+    }
 }
 
 impl Job {

@@ -6,43 +6,106 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use iotape_traces::FileId;
+use iotape_traces::graph::Vertices;
 use iotape_traces::stats::Distribution;
+use iotape_traces::{FileId, Request};
 
 use super::cue::Marks;
-use super::job::Job;
 use crate::clock::NEVER;
 
+/// A write or a sync of a log, in the form that its maker needs.
+pub trait Call {
+    fn row(&self) -> &Request;
+
+    /// Whether it goes to its file's end, whatever its offset.
+    fn appends(&self) -> bool;
+
+    /// It has taken in the writes after it.
+    fn lengthen(&mut self, length: u64);
+}
+
+impl Call for Request {
+    fn row(&self) -> &Request {
+        self
+    }
+
+    fn appends(&self) -> bool {
+        self.op_flags & libc::RWF_APPEND as u32 != 0
+    }
+
+    fn lengthen(&mut self, length: u64) {
+        self.length = length;
+        self.result = Some(length as i64);
+    }
+}
+
 /// See [`iotape_traces::graph::Commit`].
-pub struct Commit {
+pub struct Commit<C> {
     pub lane: usize,
     pub file: FileId,
     pub is_shared: bool,
     pub patience_ns: u64,
     pub group: Option<u64>,
-    pub write: Option<Job>,
-    pub sync: Option<Job>,
+    pub write: Option<C>,
+    pub sync: Option<C>,
     pub replaces: u32,
     pub marks: Arc<Marks>,
 }
 
-#[derive(Default)]
-pub struct Lane {
+/// What a sync for these commits takes: their writes, with those that touch or overlap made one, and then the sync.
+pub fn calls_for<C: Call>(commits: &mut [Commit<C>]) -> Vec<C> {
+    let mut calls = Vec::from_iter(commits.iter_mut().filter_map(|commit| commit.write.take()));
+    calls.sort_by_key(|write| write.row().offset);
+    calls.dedup_by(|next, so_far| {
+        let (next, run) = (next.row(), so_far.row());
+        // Parts of one recorded write may have gone with another sync, and a log has no holes.
+        let is_near = so_far.appends() || next.offset <= run.offset + run.length + (64 << 10);
+        let length = match so_far.appends() {
+            true => run.length + next.length,
+            false => (next.offset + next.length - run.offset).max(run.length),
+        };
+        let joins = is_near && length <= Vertices::LONGEST_WRITE;
+        if joins {
+            so_far.lengthen(length);
+        }
+        joins
+    });
+    calls.extend(commits.iter_mut().find_map(|commit| commit.sync.take()));
+    calls
+}
+
+pub struct Lane<C> {
     /// By when each is ready, and then by id.
-    commits: BTreeMap<(u64, u64), Box<Commit>>,
+    commits: BTreeMap<(u64, u64), Box<Commit<C>>>,
     vacancies: BTreeMap<(u64, u64), Arc<Marks>>,
     last_sync: Range<u64>,
     /// Its station needs no waking for anything that is ready from then on.
     looks_at: Option<u64>,
+    /// How many it has made, and how many recorded ones those stand for.
     pub syncs: u64,
+    pub recorded_syncs: u64,
     /// When the log would be free had each commit a sync of its own, and how much longer each would have waited.
     ungrouped_free_at: u64,
     pub ungrouped_delays: Distribution,
 }
 
-impl Lane {
+impl<C> Lane<C> {
+    pub fn new() -> Self {
+        Self {
+            commits: BTreeMap::new(),
+            vacancies: BTreeMap::new(),
+            last_sync: 0..0,
+            looks_at: None,
+            syncs: 0,
+            recorded_syncs: 0,
+            ungrouped_free_at: 0,
+            ungrouped_delays: Distribution::default(),
+        }
+    }
+
     /// Returns whether its station must be woken.
-    pub fn enqueue(&mut self, ready: u64, id: u64, commit: Box<Commit>) -> bool {
+    pub fn enqueue(&mut self, ready: u64, id: u64, commit: Box<Commit<C>>) -> bool {
+        self.recorded_syncs += u64::from(commit.replaces > 0);
         self.commits.insert((ready, id), commit);
         self.looks_at.is_none_or(|time| ready < time)
     }
@@ -79,7 +142,7 @@ impl Lane {
     }
 
     /// A sync begins. Gives those that it serves.
-    pub fn begin(&mut self, now: u64) -> Vec<Commit> {
+    pub fn begin(&mut self, now: u64) -> Vec<Commit<C>> {
         self.looks_at = Some(0);
         self.syncs += 1;
         let Some(first) = self.commits.values().next() else { return Vec::new() };
@@ -104,7 +167,7 @@ mod tests {
 
     /// The size of each group, when a sync takes this long and commits are ready every 10.
     fn groups(sync: u64, is_shared: bool) -> Vec<usize> {
-        let mut lane = Lane::default();
+        let mut lane = Lane::<Request>::new();
         for id in 0..6 {
             let commit = Commit {
                 lane: 0,

@@ -5,24 +5,27 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
+use std::ops::Range;
 use std::sync::Arc;
 
-use iotape_traces::graph::Work;
-use iotape_traces::{ConnectionId, Milestone, ThreadId, Turn, TurnKind};
+use iotape_traces::graph::{Profile, Work};
+use iotape_traces::stats::Distribution;
+use iotape_traces::{ConnectionId, Milestone, Note, NoteKind, ThreadId, Turn, TurnKind};
 use rustc_hash::FxHashMap;
 
 use super::cue::{Awaited, Cue, Marks, Waiter};
 use super::lane::{Commit, Lane};
 use super::processors::Processors;
+use crate::clock::NEVER;
 
-pub struct Point {
+pub struct Point<C> {
     pub id: u64,
     pub cue: Cue,
     pub obstacle: Option<Box<Obstacle>>,
     pub not_before: u64,
     pub thread: ThreadId,
     pub work: Work,
-    pub action: Action,
+    pub action: Action<C>,
 }
 
 /// See [`iotape_traces::graph::Obstacle`].
@@ -31,11 +34,11 @@ pub struct Obstacle {
     pub ends: Vec<Awaited>,
 }
 
-pub enum Action {
+pub enum Action<C> {
     /// `None` if the query is not to be in the result.
     Arrive(Option<ConnectionId>),
     Answer(Option<ConnectionId>),
-    Commit(Box<Commit>),
+    Commit(Box<Commit<C>>),
     Group {
         commits: u32,
     },
@@ -55,7 +58,7 @@ struct Group {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Passed {
     pub time: u64,
-    id: u64,
+    pub id: u64,
     thread: ThreadId,
     cpu_ns: u64,
     /// Its connection, and whether it is an answer.
@@ -75,14 +78,14 @@ impl Passed {
     }
 }
 
-pub struct Points {
-    parked: FxHashMap<u64, Point>,
+pub struct Points<C> {
+    parked: FxHashMap<u64, Point<C>>,
     groups: FxHashMap<u64, Group>,
-    pub lanes: Vec<Lane>,
+    pub lanes: Vec<Lane<C>>,
     /// For each thread that spends work: its points, by when each can begin.
-    pub burners: Vec<BTreeMap<(u64, u64), Point>>,
+    burners: Vec<BTreeMap<(u64, u64), Point<C>>>,
     /// Those that have obstacles, by when each is ready.
-    approaching: BTreeMap<(u64, u64), Point>,
+    approaching: BTreeMap<(u64, u64), Point<C>>,
     processors: Option<Arc<Processors>>,
     /// The lanes' posts are numbered from here. The burners' come after them, and then the lookout's.
     first_post: usize,
@@ -94,7 +97,7 @@ pub struct Points {
     pub have_all_come: bool,
 }
 
-impl Points {
+impl<C> Points<C> {
     pub fn new(
         first_post: usize,
         lanes: usize,
@@ -104,7 +107,7 @@ impl Points {
         Self {
             parked: FxHashMap::default(),
             groups: FxHashMap::default(),
-            lanes: (0..lanes).map(|_| Lane::default()).collect(),
+            lanes: (0..lanes).map(|_| Lane::new()).collect(),
             burners: (0..burners).map(|_| BTreeMap::new()).collect(),
             approaching: BTreeMap::new(),
             processors,
@@ -118,10 +121,14 @@ impl Points {
     }
 
     pub fn are_done(&self) -> bool {
-        self.have_all_come && self.unfinished == 0
+        self.have_all_come && !self.has_unfinished()
     }
 
-    pub fn add(&mut self, point: Point) {
+    pub fn has_unfinished(&self) -> bool {
+        self.unfinished > 0
+    }
+
+    pub fn add(&mut self, point: Point<C>) {
         self.unfinished += 1;
         self.look_at(point);
         self.settle();
@@ -176,7 +183,7 @@ impl Points {
         (thread.0 as usize).checked_rem(self.burners.len())
     }
 
-    fn look_at(&mut self, point: Point) {
+    fn look_at(&mut self, point: Point<C>) {
         let spared_ns = self.processors.as_ref().map_or(0, |own| own.spared(point.work));
         let Ok(ready) = point.cue.ready_less(spared_ns, Waiter::Point(point.id)) else {
             self.parked.insert(point.id, point);
@@ -201,7 +208,7 @@ impl Points {
     }
 
     /// A point is ready, and its work is done.
-    pub fn act(&mut self, point: Point, time: u64) {
+    pub fn act(&mut self, point: Point<C>, time: u64) {
         let Point { id, cue, thread, work, action, .. } = point;
         let mut passed = Passed { time, id, thread, cpu_ns: work.cpu_ns, turn: None };
         match action {
@@ -234,14 +241,62 @@ impl Points {
         self.passed.push(Reverse(passed));
     }
 
-    pub fn finish(&mut self, marks: &Marks, began: u64, ended: u64) {
+    /// A burner's next point, if its work can begin by `now`; or else when that can.
+    pub fn next_work(&mut self, burner: usize, now: u64) -> Result<Point<C>, u64> {
+        match self.burners[burner].first_entry() {
+            Some(first) if first.key().0 <= now => Ok(first.remove()),
+            first => Err(first.map_or(NEVER, |first| first.key().0)),
+        }
+    }
+
+    /// For a log that is between syncs: when the next was due and whom it serves, or else when to look again.
+    pub fn next_sync(&mut self, lane: usize, now: u64) -> Result<(u64, Vec<Commit<C>>), u64> {
+        while let Some((marks, time)) = self.lanes[lane].next_vacancy(now) {
+            self.finish(&marks, time, time);
+            self.settle();
+        }
+        let lane = &mut self.lanes[lane];
+        match lane.sync_is_due_at() {
+            due if due <= now => Ok((due, lane.begin(now))),
+            _ => Err(lane.rest()),
+        }
+    }
+
+    pub fn end_sync(&mut self, lane: usize, commits: &[Commit<C>], times: Range<u64>) {
+        self.lanes[lane].end(times.clone(), commits.len());
+        for commit in commits {
+            self.finish_commit(commit, times.start, times.end);
+        }
+    }
+
+    /// What became of the logs' syncs.
+    pub fn notes(&self, profile: &Profile) -> Vec<Note> {
+        let made = self.lanes.iter().map(|lane| lane.syncs).sum();
+        let recorded = self.lanes.iter().map(|lane| lane.recorded_syncs).sum();
+        let mut delays = Distribution::default();
+        for lane in &self.lanes {
+            delays.merge(&lane.ungrouped_delays);
+        }
+        let mut notes = Vec::new();
+        if made > 0 {
+            notes.push(NoteKind::Regrouped { recorded, made }.into());
+        }
+        if profile.guesses_groups()
+            && let Some(further_ns @ 1..) = delays.quantile(0.99)
+        {
+            notes.push(NoteKind::GroupsGuessed { further_ns }.into());
+        }
+        notes
+    }
+
+    fn finish(&mut self, marks: &Marks, began: u64, ended: u64) {
         self.unfinished -= 1;
         for (milestone, time) in Milestone::ALL.into_iter().zip([began, ended, ended]) {
             self.roused.extend(marks.reach(milestone, time));
         }
     }
 
-    pub fn finish_commit(&mut self, commit: &Commit, began: u64, ended: u64) {
+    fn finish_commit(&mut self, commit: &Commit<C>, began: u64, ended: u64) {
         self.finish(&commit.marks, began, ended);
         let Some(id) = commit.group else { return };
         let Some(group) = self.groups.get_mut(&id) else { return };

@@ -7,6 +7,7 @@ use iotape_traces::graph::{Cpus, Work};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::clock::Clock;
+use crate::plan::application::Application;
 
 /// CPUs are short from this share of them in use, until it falls below the second.
 const SHORT: f64 = 0.85;
@@ -35,8 +36,14 @@ pub struct Processors {
 }
 
 impl Processors {
+    /// `None` unless the trace knows its CPUs.
+    pub fn of(application: &Application) -> Option<Self> {
+        let &Application { cpus, load, burners, .. } = application;
+        Some(Self::new(cpus?, application.profile.cpus?, load, burners))
+    }
+
     /// `recorded` is what the application had and used, and `load` how much more it is to do.
-    pub fn new(count: u32, recorded: Cpus, load: f64, burners: usize) -> Self {
+    fn new(count: u32, recorded: Cpus, load: f64, burners: usize) -> Self {
         let allowed = sched_getaffinity(None).ok();
         let is_allowed = |cpu: &usize| allowed.is_some_and(|set| set.is_set(*cpu));
         let mut set = CpuSet::new();

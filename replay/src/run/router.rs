@@ -48,8 +48,6 @@ pub struct Tally {
     pub syncs_narrowed: u64,
     pub links_dropped: u64,
     pub registrations_dropped: u64,
-    /// The recorded syncs of logs.
-    pub log_syncs: u64,
 }
 
 pub struct Router<'a> {
@@ -229,6 +227,7 @@ impl<'a> Router<'a> {
             slot: route.slot.map(|slot| slot as u16),
             descriptor: route.descriptor,
             base: route.place.map_or(0, |target| target.base),
+            appends: Target::appends(request, route.open_flags),
             block_device: route.place.is_some_and(|target| target.is_device),
             registered_file: route
                 .registered_file

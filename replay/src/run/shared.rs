@@ -13,6 +13,7 @@ use super::bell::Bell;
 use super::cue::{Marks, Waiter};
 use super::descriptors::{Descriptors, Hold};
 use super::expected::{Expected, Shortfalls};
+use super::job::Job;
 use super::journal::{Counters, Journal};
 use super::pacer::Pacer;
 use super::points::Points;
@@ -116,7 +117,7 @@ pub struct Run {
     pub posts: Vec<Post>,
     pub workers: usize,
     /// If it is of a server.
-    points: Option<Mutex<Points>>,
+    points: Option<Mutex<Points<Job>>>,
     /// If the application could run short of them.
     pub processors: Option<Arc<Processors>>,
     pub policy: Arc<dyn Policy>,
@@ -200,9 +201,7 @@ impl Run {
         let sync_read = usage.longest_read + slack;
         let write_spread = if usage.longest_write > 0 { SPREAD_BYTES } else { 0 };
         let application = assignment.application.as_ref();
-        let processors = application.and_then(|own| {
-            Some(Arc::new(Processors::new(own.cpus?, own.profile.cpus?, own.load, own.burners)))
-        });
+        let processors = application.and_then(Processors::of).map(Arc::new);
         let server = application.filter(|own| own.profile.clients.is_some());
         let points = server
             .map(|own| Points::new(assignment.workers, own.lanes, own.burners, processors.clone()));
@@ -269,7 +268,7 @@ impl Run {
     }
 
     /// Changes the points, if there are any, and wakes whoever that lets go on.
-    pub fn with_points<T>(&self, change: impl FnOnce(&mut Points) -> T) -> Option<T> {
+    pub fn with_points<T>(&self, change: impl FnOnce(&mut Points<Job>) -> T) -> Option<T> {
         let mut points = self.points.as_ref()?.lock();
         let outcome = change(&mut points);
         points.settle();

@@ -3,12 +3,9 @@
 
 use std::sync::atomic::Ordering;
 
-use iotape_traces::graph::Vertices;
-
 use super::descriptors::Descriptor;
-use super::expected::Expected;
 use super::job::Job;
-use super::lane::Commit;
+use super::lane::{Commit, calls_for};
 use super::pacer::Pacer;
 use super::points::Points;
 use super::shared::Run;
@@ -23,25 +20,6 @@ pub struct Station<'a, C> {
     /// Only for how early to wake.
     pacer: Pacer,
     submitter: Submitter<'a>,
-}
-
-/// The commits' writes, with those that touch or overlap made one.
-fn merged_writes(commits: &mut [Commit]) -> Vec<Job> {
-    let mut writes = Vec::from_iter(commits.iter_mut().filter_map(|commit| commit.write.take()));
-    writes.sort_by_key(|write| write.row.offset);
-    writes.dedup_by(|next, so_far| {
-        let (next, run) = (&next.row, &mut so_far.row);
-        let length = (next.offset + next.length - run.offset).max(run.length);
-        // Parts of one recorded write may have gone with another sync, and a log has no holes.
-        let is_near = next.offset <= run.offset + run.length + (64 << 10);
-        let joins = is_near && length <= Vertices::LONGEST_WRITE;
-        if joins {
-            run.length = length;
-            so_far.expected = Expected::Bytes(length as u32);
-        }
-        joins
-    });
-    writes
 }
 
 impl<'a, C: Clock> Station<'a, C> {
@@ -72,17 +50,7 @@ impl<'a, C: Clock> Station<'a, C> {
 
     fn attend_to_log(&mut self, lane: usize) -> Result<(), Error> {
         let now = self.clock.now();
-        let next = |points: &mut Points| {
-            while let Some((marks, time)) = points.lanes[lane].next_vacancy(now) {
-                points.finish(&marks, time, time);
-                points.settle();
-            }
-            let lane = &mut points.lanes[lane];
-            match lane.sync_is_due_at() {
-                due if due <= now => Ok((due, lane.begin(now))),
-                _ => Err(lane.rest()),
-            }
-        };
+        let next = |points: &mut Points<Job>| points.next_sync(lane, now);
         match self.run.with_points(next).unwrap_or(Err(NEVER)) {
             Ok((due, commits)) => return self.sync(lane, commits, due, now),
             Err(deadline) if self.pacer.wake_for(deadline) > now => {
@@ -104,12 +72,11 @@ impl<'a, C: Clock> Station<'a, C> {
     fn sync(
         &mut self,
         lane: usize,
-        mut commits: Vec<Commit>,
+        mut commits: Vec<Commit<Job>>,
         due: u64,
         began: u64,
     ) -> Result<(), Error> {
-        let mut jobs = merged_writes(&mut commits);
-        jobs.extend(commits.iter_mut().find_map(|commit| commit.sync.take()));
+        let mut jobs = calls_for(&mut commits);
         if let Some(Descriptor::InTurn(view)) = jobs.first().map(|job| job.descriptor) {
             let replaced = commits.iter().map(|commit| u64::from(commit.replaces)).sum();
             self.run.descriptors.lives.replace_uses(view, replaced, jobs.len() as u64);
@@ -120,12 +87,7 @@ impl<'a, C: Clock> Station<'a, C> {
             now = self.submitter.call(job, &self.clock)?;
         }
         let ended = now.max(began);
-        self.run.with_points(|points| {
-            points.lanes[lane].end(began..ended, commits.len());
-            for commit in &commits {
-                points.finish_commit(commit, began, ended);
-            }
-        });
+        self.run.with_points(|points| points.end_sync(lane, &commits, began..ended));
         Ok(())
     }
 
@@ -148,10 +110,7 @@ impl<'a, C: Clock> Station<'a, C> {
 
     fn attend_to_work(&mut self, burner: usize) {
         let now = self.clock.now();
-        let next = |points: &mut Points| match points.burners[burner].first_entry() {
-            Some(first) if first.key().0 <= now => Ok(first.remove()),
-            first => Err(first.map_or(NEVER, |first| first.key().0)),
-        };
+        let next = |points: &mut Points<Job>| points.next_work(burner, now);
         match self.run.with_points(next).unwrap_or(Err(NEVER)) {
             Ok(point) => {
                 self.submitter.spend(point.work.cpu_ns, &self.clock);

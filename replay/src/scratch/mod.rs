@@ -12,7 +12,9 @@ mod storage;
 mod temporary;
 
 pub use self::files::{Scratch, Source};
+pub use self::gaps::Content;
 pub use self::layout::{Layout, Target};
 pub use self::page_cache::{is_resident, map_inertly};
-pub use self::storage::{DirectIo, Facts};
+pub use self::ranges::words;
+pub use self::storage::{DirectIo, Facts, has_own_cache};
 pub use self::temporary::TemporaryFolder;

@@ -1,0 +1,8 @@
+//! Measures a real disk into a model. The [probe] makes the loads, and [fit] says what their figures mean.
+
+mod fit;
+mod flood;
+mod probe;
+mod session;
+
+pub use self::session::Calibration;
