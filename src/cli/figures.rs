@@ -109,6 +109,7 @@ pub fn say_summary(analysis: &Analysis) -> Result<()> {
     if analysis.footprint.working_set_bytes > 0 {
         say(format!("the working set is {}", bytes(analysis.footprint.working_set_bytes)))?;
     }
+    analysis.miss_curve.text().iter().try_for_each(say)?;
     analysis.surroundings().iter().try_for_each(say)?;
     analysis.cpu.iter().try_for_each(|cost| say_cost(cost, totals.requests))?;
     if analysis.cqe_timed > 0 {

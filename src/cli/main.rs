@@ -1,6 +1,7 @@
 //! The `iotape` command: flags, printing, progress and exit codes.
 
 mod baseline;
+mod calibrate;
 mod captures;
 mod compare;
 mod console;
@@ -19,12 +20,15 @@ mod invoker;
 mod kernels;
 mod manual;
 mod picture;
+mod predict;
 mod record;
 mod record_cost;
 mod record_flags;
 mod replay;
 mod replay_flags;
 mod report;
+mod scenario_flags;
+mod size;
 mod stats;
 mod study;
 mod sweep;
@@ -63,6 +67,12 @@ enum Command {
     Baseline(baseline::Args),
     #[command(before_help = examples(headroom::EXAMPLES))]
     Headroom(headroom::Args),
+    #[command(before_help = examples(predict::EXAMPLES))]
+    Predict(predict::Args),
+    #[command(before_help = examples(size::EXAMPLES))]
+    Size(size::Args),
+    #[command(before_help = examples(calibrate::EXAMPLES))]
+    Calibrate(calibrate::Args),
     #[command(before_help = examples(sweep::EXAMPLES))]
     Sweep(sweep::Args),
     #[command(before_help = examples(kernels::EXAMPLES))]
@@ -101,6 +111,9 @@ fn main() -> ExitCode {
         Command::Compare(args) => compare::run(args),
         Command::Baseline(args) => baseline::run(args),
         Command::Headroom(args) => headroom::run(args),
+        Command::Predict(args) => predict::run(args),
+        Command::Size(args) => size::run(args),
+        Command::Calibrate(args) => calibrate::run(args),
         Command::Sweep(args) => sweep::run(args),
         Command::Kernels(args) => {
             kernels::run(*args, matches.subcommand().map_or(&matches, |(_, own)| own))

@@ -4,15 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use iotape_traces::Trace;
+use iotape_traces::{Trace, text};
 
 /// A date may lie this far outside its trace. No time zone is so near to UTC.
 const NEAR: Duration = Duration::from_secs(600);
 
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = humantime::parse_duration(&text.replace(['µ', 'μ'], "u")).ok();
-    parsed
-        .filter(|duration| duration.as_secs() < 1 << 30)
+    text::parse_duration(text)
         .ok_or_else(|| "expected a duration with its unit, such as 50us, 1.5ms, 30s or 10m".into())
 }
 
@@ -66,23 +64,8 @@ impl std::fmt::Display for Moment {
     }
 }
 
-/// `K`, `M`, `G` and `T` are binary, as in fio, unless spelled `kB`, `MB`, `GB` or `TB`.
 pub fn size(text: &str) -> Result<u64, String> {
-    let lower = text.trim().to_ascii_lowercase();
-    let (number, unit) =
-        lower.split_at(lower.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(lower.len()));
-    let power = |prefix: &str| {
-        ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix).map(|power| power as i32)
-    };
-    let multiple = match unit.strip_suffix("ib").or(power(unit).map(|_| unit)) {
-        Some(prefix) => power(prefix).map(|power| 1024_f64.powi(power)),
-        None => unit.strip_suffix('b').and_then(power).map(|power| 1000_f64.powi(power)),
-    };
-    let bytes =
-        number.trim().parse::<f64>().ok().zip(multiple).map(|(number, multiple)| number * multiple);
-    bytes
-        .filter(|bytes| (1.0..9e18).contains(bytes))
-        .map(|bytes| bytes as u64)
+    text::parse_bytes(text)
         .ok_or_else(|| "expected a size such as 512, 4KiB, 64MiB or 1.5GiB".into())
 }
 

@@ -30,6 +30,19 @@ pub enum Error {
     /// A search for headroom cannot be made.
     #[error(transparent)]
     Headroom(#[from] HeadroomFlaw),
+    /// A limit was set on queries, and the trace has none.
+    #[error(
+        "the trace has no queries that take turns; set the limit on its requests or on its length"
+    )]
+    NoQueries,
+    /// A limit was set against the recording, and that has no figures.
+    #[error(
+        "the trace has no latencies, so there is nothing to stay close to; set a limit on its requests' p99"
+    )]
+    NothingRecorded,
+    /// A limit is zero.
+    #[error("the limit must be longer than zero")]
+    ZeroLimit,
     /// An output would replace an input.
     #[error("the output {0:?} is also an input; choose another")]
     OutputIsInput(PathBuf),

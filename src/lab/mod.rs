@@ -1,5 +1,5 @@
 //! Repeated replays: [sweeps](sweep), [headroom], [studies](study), and [candidate kernels](kernels) in
-//! [guests](guest) or on other hosts.
+//! [guests](guest) or on other hosts; and repeated predictions, for [sizing] a volume.
 
 pub mod agent;
 pub mod doctor;
@@ -16,6 +16,7 @@ mod output;
 mod protocol;
 mod runner;
 mod runs;
+pub mod sizing;
 pub mod study;
 pub mod sweep;
 mod turns;
@@ -25,5 +26,5 @@ use error::cannot;
 pub use error::{CountingFlaw, Error, HeadroomFlaw, Result};
 pub use experiment::{Candidate, Experiment};
 pub use output::Output;
-pub use runs::{RunFolder, replay_into};
+pub use runs::{RunFolder, predict_into, replay_into};
 pub use watcher::{Step, Watcher};

@@ -4,8 +4,8 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use iotape_replay::{Options, Outcome, Replayer};
-use iotape_traces::Trace;
+use iotape_replay::{Options, Outcome, Predictor, Replayer, Scenario};
+use iotape_traces::{Privacy, Trace};
 
 use super::output::{temporary, to_temporary};
 use super::{Error, Output, Result, cannot, observe};
@@ -21,11 +21,28 @@ pub fn replay_into(
     path: Option<&Path>,
 ) -> Result<(Outcome, Trace)> {
     let privacy = replayer.trace().privacy();
-    let output = path.map(|path| Output::create(path, privacy)).transpose()?;
-    let mut run = |out: &mut dyn Write| match observe {
+    write_result(path, privacy, |out| match observe {
         Some(devices) => observe::replay(replayer, options, devices, out),
         None => Ok(replayer.run(options, out)?),
-    };
+    })
+}
+
+/// The same for a prediction.
+pub fn predict_into(
+    predictor: &Predictor,
+    scenario: &Scenario,
+    path: Option<&Path>,
+) -> Result<Trace> {
+    let privacy = predictor.trace().privacy();
+    Ok(write_result(path, privacy, |out| Ok(predictor.run(scenario, out)?))?.1)
+}
+
+fn write_result<T>(
+    path: Option<&Path>,
+    privacy: Privacy,
+    run: impl FnOnce(&mut dyn Write) -> Result<T>,
+) -> Result<(T, Trace)> {
+    let output = path.map(|path| Output::create(path, privacy)).transpose()?;
     // A pipe cannot be read back.
     let is_file = |output: &Output| {
         !output.is_standard_output() && output.file().metadata().is_ok_and(|found| found.is_file())

@@ -58,10 +58,22 @@ fn compare_exits_by_its_verdict_and_a_rerun_replaces_old_runs() {
         (&verdict["verdict"], &verdict["decided_by"][0]),
         (&"regression".into(), &"p50".into())
     );
-    assert!(
-        bench.run("iotape compare slow fast").out.contains("improvement:")
-            && bench.text("c.svg").contains("regression: slow against fast")
-    );
+    assert!(bench.text("c.svg").contains("regression: slow against fast"));
+    // An improvement needs every figure to be clear. One preemption is most of a null replay's tail, so these
+    // runs have their times written out.
+    for (side, latency_ns) in [("before", 900_000), ("after", 300_000)] {
+        std::fs::create_dir(bench.path(side)).unwrap();
+        for run in 0..5 {
+            let row = |turn: u64| {
+                let each = latency_ns + 5000 * run;
+                format!("{},{},sync,read,f,0,4096\n", turn * each, (turn + 1) * each)
+            };
+            let rows = String::from_iter((0..100).map(row));
+            bench.write("run.csv", format!("submit_ns,reap_ns,api,op,path,offset,length\n{rows}"));
+            bench.run(&format!("iotape import run.csv -o {side}/run-0{run}.iotape"));
+        }
+    }
+    assert!(bench.run("iotape compare before after").out.contains("improvement:"));
     bench.attempt("iotape compare slow/run-01.iotape slow/run-01.iotape").exits(125);
 }
 

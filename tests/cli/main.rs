@@ -4,6 +4,7 @@ mod bad_input;
 mod contract;
 mod faithful;
 mod importing;
+mod predicting;
 mod privacy;
 mod questions;
 mod released;

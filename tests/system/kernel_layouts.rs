@@ -134,7 +134,10 @@ fn what_is_no_kernel_or_several_exits_2_before_anything_boots() {
         ("9.9.9-none", "No such file"),
         ("tree --modules t.iotape", "holds no modules"),
     ] {
-        bench.attempt(&format!("iotape {ONCE} --kernel tree --kernel {wrong}")).refuses(complaint);
+        // `tree` has no null_blk, which the counted clock would complain of first.
+        bench
+            .attempt(&format!("iotape {ONCE} --clock real --kernel tree --kernel {wrong}"))
+            .refuses(complaint);
         assert!(!bench.path("out/tree").exists() && bench.leftovers().is_empty());
     }
 }

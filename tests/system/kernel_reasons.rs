@@ -15,10 +15,10 @@ crate::tests! {
 const DISK: &str = "/sys/block/nullb0";
 
 /// A command line that runs `work` in a new cgroup, where `setting` has been made.
-fn confined(bench: &Bench, name: &str, setting: &str, work: &str) -> String {
+pub fn confined(bench: &Bench, name: &str, setting: &str, work: &str) -> String {
     let made = format!(
         "cd /sys/fs/cgroup && {{ [ -e cgroup.procs ] || mount -t cgroup2 none .; }} && cd $PWD && \
-         echo +io +memory > cgroup.subtree_control && mkdir {name} && cd {name} && read disk < {DISK}/dev && {setting}"
+         echo +io +memory > cgroup.subtree_control && mkdir -p {name} && cd {name} && read disk < {DISK}/dev && {setting}"
     );
     bench.shell(&made).exits(0);
     format!("sh -c 'echo $$ > /sys/fs/cgroup/{name}/cgroup.procs && {work}'")

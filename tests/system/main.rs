@@ -16,10 +16,12 @@ mod hosts;
 mod in_guest;
 mod instructions;
 mod kernel_layouts;
+mod kernel_limits;
 mod kernel_reasons;
 mod kernels;
 #[path = "../../xtask/src/bench/model_disk.rs"]
 mod model_disk;
+mod models;
 mod old_kernel;
 mod page_cache;
 mod paranoid;
@@ -74,6 +76,7 @@ fn main() {
         replayer::TESTS,
         prediction::TESTS,
         servers::TESTS,
+        models::TESTS,
         whole_path::TESTS,
         questions::TESTS,
         reasons::TESTS,
@@ -94,6 +97,7 @@ fn main() {
             hardware::TESTS,
             in_guest::TESTS,
             instructions::TESTS,
+            kernel_limits::TESTS,
             kernel_reasons::TESTS,
             page_cache::TESTS,
             paranoid::TESTS,

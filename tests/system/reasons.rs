@@ -27,11 +27,6 @@ pub fn recorded(bench: &Bench, flags: &str, command: &str) -> Value {
     bench.run(&format!(
         "iotape record --no-posix --probes {probes} -o t.iotape {flags} -- {command}"
     ));
-    // For looking at them.
-    if let Ok(folder) = std::env::var("IOTAPE_KEEP") {
-        let line = std::panic::Location::caller().line();
-        std::fs::copy(bench.path("t.iotape"), format!("{folder}/{line}.iotape")).unwrap();
-    }
     let stats = bench.run("iotape stats t.iotape --json").json();
     assert!(stats["reasons"].is_array(), "{}", stats["notes"]);
     stats

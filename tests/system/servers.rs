@@ -153,6 +153,15 @@ fn a_paced_server_keeps_its_length_and_its_queries_follow_the_disk() {
         let more_syncs = replay["syncs"].as_f64().unwrap() / recorded["syncs"].as_f64().unwrap();
         assert!(if name == "fast" { more_syncs < 0.75 } else { more_syncs > 1.33 }, "{more_syncs}");
         assert!(!replay["notes"].to_string().contains("cpu_spent"), "{replay}");
+
+        let [transfer, flush] = [model.transfer, model.flush].map(|time| time.as_micros());
+        let modelled = server.json(
+            model,
+            &format!("predict {name}.iotape --disk custom:read={transfer}us,flush={flush}us"),
+        );
+        assert_eq!(modelled["queries"]["count"], CLIENTS * EACH);
+        assert_near(&modelled, "/duration_ns", other.length, 0.05);
+        assert_near(&modelled, P50, other.p50, 0.2);
     }
 }
 
@@ -180,6 +189,11 @@ fn more_load_is_predicted_until_the_queries_suffer() {
 
     let swamped = server.json(SLOW, "replay t.iotape --dir disk --load 10");
     assert_eq!(swamped["prediction"]["keeps_up"], false, "{swamped}");
+    // Under a cap the groups grow, until each sync's one write is allowed.
+    let capped = server.load(FAST.capped(50, u64::MAX), SPAN);
+    let modelled =
+        server.json(FAST, "predict t.iotape --disk custom:read=2ms,flush=4ms,iops=50,slack=0s");
+    assert_near(&modelled, P50, capped.p50, 0.2);
     // Twelve clients, each of which waits for a sync of 6 ms or more, cannot ask 2,000 times a second.
     let found = server.json(FAST, "headroom t.iotape --dir disk --query-p99 100ms --runs 1");
     assert!((3.0..20.0).contains(&found["factor"].as_f64().unwrap()), "{found}");

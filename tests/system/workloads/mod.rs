@@ -59,6 +59,7 @@ pub fn run(name: &str) {
         "links" => implied::links(),
         "long_records" => long_records::capture(),
         "names" => lives::names(),
+        "skewed_reads" => skewed_reads(),
         "cache" => lives::cache(),
         "maildir" => lives::maildir(),
         "impatient" => lives::impatient(),
@@ -80,6 +81,17 @@ pub fn run(name: &str) {
         "populate" => moving::populate(),
         "sync_everything" => moving::sync_everything(),
         _ => panic!("no workload {name}"),
+    }
+}
+
+/// Reads `data` at random, and its start far more often than its end.
+fn skewed_reads() {
+    let (file, mut rng) = (File::open("data").unwrap(), fastrand::Rng::with_seed(1));
+    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random).unwrap();
+    let pages = file.metadata().unwrap().len() / 16384;
+    for _ in 0..12_000 {
+        let page = (rng.f64().powi(2) * pages as f64) as u64;
+        file.read_exact_at(&mut [0; 16384], page * 16384).unwrap();
     }
 }
 
