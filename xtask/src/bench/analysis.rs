@@ -1,11 +1,13 @@
-//! Reading: statistics and reports.
+//! Reading: statistics, reports and predictions.
 
 use std::fs::File;
 
 use anyhow::Result;
 use iotape_traces::{Api, Header, Op, Queue, Request, Summary, Thread, Writer};
 
-use super::harness::{Bench, interleaved};
+use super::applications;
+use super::harness::{Bench, at, interleaved};
+use crate::setup;
 
 /// Writes `t.iotape`: reads and writes at random, with about 32 in flight.
 pub fn write_trace(bench: &Bench, count: u64) -> Result<()> {
@@ -53,4 +55,35 @@ pub fn stats(bench: &Bench) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// A prediction's speed and memory, beside those of reading the same trace.
+pub fn predict(bench: &Bench) -> Result<()> {
+    let measure = |what: &str, disk: &str| -> Result<()> {
+        let stats = bench.run("iotape stats t.iotape --json")?;
+        let requests = at(&stats.json()?, "/requests");
+        let run = bench.run(&format!("iotape predict t.iotape --disk {disk} --json"))?;
+        println!(
+            "{requests} requests of {what} on {disk}: {:.2} million a second, {:.1}× the time of stats, and {:.0} MB",
+            requests / run.seconds / 1e6,
+            run.seconds / stats.seconds,
+            run.resident_mb
+        );
+        Ok(())
+    };
+    const PLAIN: &str = "custom:read=200us,parallel=32,iops=100000";
+    for count in [3_000_000, 30_000_000] {
+        write_trace(bench, count)?;
+        measure("a trace with no wake-ups", PLAIN)?;
+    }
+    bench.run("dd if=/dev/zero of=data bs=1M count=64")?;
+    bench.run("iotape record -o t.iotape -- fio --name=j --filename=data --rw=randread --direct=1 --ioengine=io_uring --iodepth=32 --iodepth_batch=8 --time_based --runtime=10")?;
+    measure("fio", PLAIN)?;
+    measure("fio", "gp3")?;
+    setup::packages(applications::PACKAGES)?;
+    let mut job = applications::mariadb(bench, bench.folder.path())?;
+    job.command = job.command.replace("--events=250 --time=0", "--time=15");
+    job.record(bench, &bench.iotape, "t.iotape")?;
+    drop(job);
+    measure("MariaDB", PLAIN)
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::harness::Bench;
@@ -230,6 +230,13 @@ fn mariadb_with(bench: &Bench, folder: &Path, flags: &str) -> Result<Job> {
     let command = format!("{sysbench} --threads=4 --events=250 --time=0 run");
     bench.run(&command)?;
     Ok(Job { command, server: Some(server), ..Job::default() })
+}
+
+/// From what sysbench printed.
+pub fn transactions_a_second(report: &str) -> Result<f64> {
+    let rest = report.split("transactions:").nth(1).unwrap_or_default();
+    let rate = rest.split(['(', ' ']).filter(|word| !word.is_empty()).nth(1);
+    Ok(rate.context("sysbench gave no rate")?.parse()?)
 }
 
 /// Makes an empty one. Gives what to put before a program's name, and the data's folder.

@@ -1,4 +1,4 @@
-//! Sets what a replay predicts beside what the application does, as its disk is changed.
+//! Sets what a replay and a model predict beside what the application does, as its disk is changed.
 
 use std::collections::HashMap;
 use std::os::unix::fs::PermissionsExt;
@@ -10,7 +10,7 @@ use iotape_traces::Host;
 use serde_json::{Value, json};
 
 use super::applications::{self, Application, Job};
-use super::harness::{Bench, at};
+use super::harness::{Bench, at, median};
 use super::model_disk::{Model, ModelDisk};
 use super::scores::Scores;
 use super::servers::{self, FLAT_OUT, PACED};
@@ -18,15 +18,20 @@ use crate::setup;
 use crate::shell::quoted;
 
 const RUNS: usize = 3;
+const REPLAY_TARGETS: [f64; 3] = [0.10, 0.10, 0.25];
+const MODEL_TARGETS: [f64; 3] = [0.15, 0.15, 0.30];
 
 /// With no model, it is this machine's own.
 type Disk = (&'static str, Option<Model>);
 
-const FAST: Disk = ("fast", Some(Model::new(1, 2, 32)));
+const FAST_MODEL: Model = Model::new(1, 2, 32);
+const FAST: Disk = ("fast", Some(FAST_MODEL));
 const SLOW: Disk = ("slow", Some(Model::new(3, 6, 32)));
 const SLOW_FLUSH: Disk = ("slow-flush", Some(Model::new(1, 10, 32)));
 const NARROW: Disk = ("narrow", Some(Model::new(1, 2, 1)));
-const QUICK: Disk = ("quick", Some(Model { transfer: BRIEFLY, flush: BRIEFLY, channels: 32 }));
+const QUICK: Disk = ("quick", Some(Model { transfer: BRIEFLY, flush: BRIEFLY, ..FAST_MODEL }));
+const FEW_REQUESTS: Disk = ("few-requests", Some(FAST_MODEL.capped(600, u64::MAX)));
+const FEW_BYTES: Disk = ("few-bytes", Some(FAST_MODEL.capped(u64::MAX, 6 << 20)));
 const OWN: Disk = ("own", None);
 const BRIEFLY: Duration = Duration::from_micros(200);
 
@@ -35,6 +40,9 @@ const CHANGES: [(Disk, Disk); 5] =
     [(FAST, FAST), (FAST, SLOW), (FAST, SLOW_FLUSH), (FAST, NARROW), (SLOW, FAST)];
 /// On these the recorder's own cost would show, so the truth is an untraced run.
 const QUICK_CHANGES: [(Disk, Disk); 3] = [(FAST, QUICK), (QUICK, OWN), (OWN, OWN)];
+
+/// Only a model is tried on these.
+const CAPPED_CHANGES: [(Disk, Disk); 2] = [(FAST, FEW_REQUESTS), (FAST, FEW_BYTES)];
 
 /// Those that are moved to the quick disks too come first.
 const WITH_QUICK_CHANGES: usize = 7;
@@ -84,6 +92,7 @@ struct Trial<'a> {
     bench: &'a Bench,
     model_disk: ModelDisk,
     own_folder: &'a Path,
+    runs: usize,
     /// The runs on each disk.
     traced: HashMap<&'static str, Vec<Value>>,
     untraced: HashMap<&'static str, Vec<Value>>,
@@ -127,17 +136,17 @@ impl Trial<'_> {
     }
 
     /// Runs the application on disks that share a folder.
-    fn observe(&mut self, application: Application, disks: &[Disk]) -> Result<()> {
+    fn observe(&mut self, application: Application, disks: &[Disk]) -> Result<Job> {
         let mut job = application(self.bench, self.folder(disks[0]))?;
         if job.server.is_none() {
             // A last write makes its trace as long as its process, which is all that an untraced run shows.
             job.command = format!(r#"sh -ec '"$@"; echo > ended' - {}"#, job.command);
         }
-        for run in 0..RUNS {
+        for run in 0..self.runs {
             for &disk in disks {
                 let prepare = || self.prepare(disk, job.reset.as_deref());
                 let figures = undisturbed(prepare, || self.record(&job, &trace_name(disk, run)))?;
-                if QUICK_CHANGES.iter().any(|(_, to)| *to == disk) {
+                if [QUICK, OWN].contains(&disk) {
                     let figures = undisturbed(prepare, || self.run_untraced(&job))?;
                     self.untraced.entry(disk.0).or_default().push(figures);
                 }
@@ -145,7 +154,7 @@ impl Trial<'_> {
             }
         }
         self.model_disk.set(Model::INSTANT);
-        Ok(())
+        Ok(job)
     }
 
     fn replay(&self, from: Disk, to: Disk) -> Result<Vec<Value>> {
@@ -154,7 +163,63 @@ impl Trial<'_> {
             let line = format!("iotape replay {} --dir {folder} --json", trace_name(from, run));
             undisturbed(|| self.prepare(to, None), || self.bench.run(&line)?.json())
         };
-        (0..RUNS).map(replay).collect()
+        (0..self.runs).map(replay).collect()
+    }
+
+    /// The name of a disk's model, which is measured only once.
+    fn calibrated(&self, disk: Disk) -> Result<String> {
+        let name = format!("{}.json", disk.0);
+        if !self.bench.path(&name).exists() {
+            self.prepare(disk, None)?;
+            let line = format!("iotape calibrate --dir {} -o {name}", quoted(self.folder(disk)));
+            println!("{} is calibrated in {:.0} s", disk.0, self.bench.run(&line)?.seconds);
+            self.model_disk.set(Model::INSTANT);
+        }
+        Ok(name)
+    }
+
+    fn predict(&self, from: Disk, to: Disk) -> Result<Vec<Value>> {
+        let model = self.calibrated(to)?;
+        let line = |run| format!("iotape predict {} --disk {model} --json", trace_name(from, run));
+        (0..self.runs).map(|run| self.bench.run(&line(run))?.json()).collect()
+    }
+
+    /// Runs the application at the size that keeps it within twice its figure, and at two thirds of that.
+    fn try_size(&self, job: &Job) -> Result<String> {
+        let is_paced = self.predict(FAST, FAST)?[0]["replay"]["clients"] == "paced";
+        let path = if is_paced { "/queries/latency_ns/p99" } else { "/duration_ns" };
+        let line = format!(
+            "iotape size {} --disk {} --within 100% --json",
+            trace_name(FAST, 0),
+            self.calibrated(FAST)?
+        );
+        let size = self.bench.run(&line)?.json()?;
+        let [iops, throughput, limit] =
+            ["/iops", "/throughput_bytes", "/limit_ns"].map(|key| at(&size, key));
+        let mut figures = Vec::new();
+        for share in [1.0, 2.0 / 3.0] {
+            let disk = (
+                "sized",
+                Some(FAST_MODEL.capped((share * iops) as u64, (share * throughput) as u64)),
+            );
+            let run = |_| {
+                Ok(at(
+                    &undisturbed(
+                        || self.prepare(disk, job.reset.as_deref()),
+                        || self.record(job, "sized.iotape"),
+                    )?,
+                    path,
+                ))
+            };
+            figures.push(median((0..self.runs).map(run).collect::<Result<_>>()?));
+        }
+        self.model_disk.set(Model::INSTANT);
+        let verdict = if figures[0] <= limit && limit < figures[1] { "holds" } else { "MISSES" };
+        let [limit, at_size, at_less] = [limit, figures[0], figures[1]].map(|time| time / 1e6);
+        Ok(format!(
+            "{iops} IOPS and {} MiB/s for {limit:.1} ms: {at_size:.1} ms at that, and {at_less:.1} ms at two thirds; {verdict}",
+            throughput / f64::from(1 << 20)
+        ))
     }
 }
 
@@ -162,7 +227,11 @@ fn trace_name((disk, _): Disk, run: usize) -> String {
     format!("{disk}-{run}.iotape")
 }
 
-/// `IOTAPE_APPLICATIONS` may name some of them.
+/// Those for which a size is tried.
+const SIZED: [&str; 6] =
+    ["postgres-paced", "mariadb-paced", "redis-paced", "fio", "sysbench", "rocksdb"];
+
+/// `IOTAPE_APPLICATIONS` may name some of them, `IOTAPE_BY` may be `replay` or `model`, and `IOTAPE_RUNS` sets the runs.
 pub fn predictions(bench: &Bench) -> Result<()> {
     setup::packages(&format!("{} {}", applications::PACKAGES, servers::PACKAGES))?;
     let wanted = std::env::var("IOTAPE_APPLICATIONS").ok();
@@ -170,8 +239,11 @@ pub fn predictions(bench: &Bench) -> Result<()> {
         Some(wanted) => wanted.split([',', ' ']).any(|own| own == name),
         None => name != CONTROL.0,
     };
-    let mut scores = Scores::default();
-    let mut quick_scores = Scores::default();
+    let by = std::env::var("IOTAPE_BY").ok();
+    let [by_replay, by_model] =
+        ["replay", "model"].map(|way| by.as_ref().is_none_or(|own| own == way));
+    let runs = std::env::var("IOTAPE_RUNS").map_or(Ok(RUNS), |runs| runs.parse())?;
+    let [mut replayed, mut quick, mut modelled, mut capped]: [Scores; 4] = Default::default();
     for (place, (name, application)) in APPLICATIONS.into_iter().chain([CONTROL]).enumerate() {
         if !is_wanted(name) {
             continue;
@@ -183,25 +255,47 @@ pub fn predictions(bench: &Bench) -> Result<()> {
             bench,
             model_disk: ModelDisk::start(aside.path(), 3 << 30)?,
             own_folder: aside.path(),
+            runs,
             traced: HashMap::new(),
             untraced: HashMap::new(),
         };
-        let has_quick_changes = place < WITH_QUICK_CHANGES;
-        let models = [FAST, SLOW, SLOW_FLUSH, NARROW, QUICK];
-        trial.observe(application, &models[..if has_quick_changes { 5 } else { 4 }])?;
-        for (from, to) in CHANGES {
-            let cell = scores.add(&trial.traced[to.0], &trial.replay(from, to)?);
-            println!("{name}, {} to {}: {cell}", from.0, to.0);
+        let has_quick_changes = by_replay && place < WITH_QUICK_CHANGES;
+        let mut disks = vec![FAST, SLOW, SLOW_FLUSH, NARROW];
+        disks.extend(has_quick_changes.then_some(QUICK));
+        if by_model {
+            disks.extend([FEW_REQUESTS, FEW_BYTES]);
+        }
+        let job = trial.observe(application, &disks)?;
+        if by_model && SIZED.contains(&name) {
+            println!("{name} needs {}", trial.try_size(&job)?);
+        }
+        drop(job);
+        if by_model {
+            for (scores, changes) in [(&mut modelled, &CHANGES[..]), (&mut capped, &CAPPED_CHANGES)]
+            {
+                for &(from, to) in changes {
+                    let cell = scores.add(&trial.traced[to.0], &trial.predict(from, to)?);
+                    println!("{name}, {} to a model of {}: {cell}", from.0, to.0);
+                }
+            }
+        }
+        if by_replay {
+            for (from, to) in CHANGES {
+                let cell = replayed.add(&trial.traced[to.0], &trial.replay(from, to)?);
+                println!("{name}, {} to {}: {cell}", from.0, to.0);
+            }
         }
         if has_quick_changes {
             trial.observe(application, &[OWN])?;
             for (from, to) in QUICK_CHANGES {
-                let cell = quick_scores.add(&trial.untraced[to.0], &trial.replay(from, to)?);
+                let cell = quick.add(&trial.untraced[to.0], &trial.replay(from, to)?);
                 println!("{name}, {} to {}: {cell}", from.0, to.0);
             }
         }
     }
-    scores.print("on the slower models");
-    quick_scores.print("on the quick disks, against untraced runs");
+    replayed.print("replayed on the slower disks", REPLAY_TARGETS);
+    quick.print("replayed on the quick disks, against untraced runs", REPLAY_TARGETS);
+    modelled.print("modelled", MODEL_TARGETS);
+    capped.print("modelled, with caps", MODEL_TARGETS);
     Ok(())
 }

@@ -16,6 +16,8 @@ mod kernel_verdicts;
 mod model_disk;
 mod network;
 mod protocols;
+#[cfg(feature = "guests")]
+mod reasons;
 mod recording;
 mod release;
 mod replaying;
@@ -49,10 +51,13 @@ const GROUPS: &[(&str, Group)] = &[
     ("saturation", saturation::model),
     ("device", recording::device_cost),
     ("database", release::database),
+    #[cfg(feature = "guests")]
+    ("reasons", reasons::cost),
     ("endurance", recording::endurance),
     ("flight", flight::half_an_hour),
     ("pace", replaying::pace),
     ("rate", replaying::rate),
+    ("predict", analysis::predict),
     ("stats", analysis::stats),
     ("reading", release::reading),
     ("import", importing::import),

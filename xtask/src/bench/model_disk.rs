@@ -19,6 +19,9 @@ pub struct Model {
     pub flush: Duration,
     /// How many requests it serves at once.
     pub channels: usize,
+    /// The most reads and writes that it begins a second, and the most bytes.
+    pub iops: u64,
+    pub throughput: u64,
 }
 
 impl Model {
@@ -29,7 +32,13 @@ impl Model {
             transfer: Duration::from_millis(transfer_ms),
             flush: Duration::from_millis(flush_ms),
             channels,
+            iops: u64::MAX,
+            throughput: u64::MAX,
         }
+    }
+
+    pub const fn capped(self, iops: u64, throughput: u64) -> Self {
+        Self { iops, throughput, ..self }
     }
 }
 
@@ -39,6 +48,8 @@ struct Schedule {
     model: Model,
     /// When each channel will be free.
     channels: Vec<Instant>,
+    /// When each cap will let the next begin.
+    gates: [Instant; 2],
     /// By when each is due, and then by its turn.
     pending: BTreeMap<(Instant, u64), Answer>,
     turns: u64,
@@ -60,12 +71,22 @@ fn lock<T>(part: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Server {
-    fn serve(&self, takes: fn(Model) -> Duration, answer: impl FnOnce(&[u8]) + Send + 'static) {
+    /// With no bytes it is a flush, which no cap counts.
+    fn serve(&self, bytes: u32, answer: impl FnOnce(&[u8]) + Send + 'static) {
         let mut schedule = lock(&self.medium.schedule);
         schedule.turns += 1;
-        let (length, turn) = (takes(schedule.model), schedule.turns);
+        let (model, turn) = (schedule.model, schedule.turns);
+        let now = Instant::now();
+        let mut allowed = now;
+        if bytes > 0 {
+            let seconds = [1.0 / model.iops as f64, f64::from(bytes) / model.throughput as f64];
+            for (gate, seconds) in schedule.gates.iter_mut().zip(seconds) {
+                allowed = allowed.max(*gate);
+                *gate = now.max(*gate) + Duration::from_secs_f64(seconds);
+            }
+        }
         let Some(free_at) = schedule.channels.iter_mut().min() else { return };
-        *free_at = Instant::now().max(*free_at) + length;
+        *free_at = allowed.max(*free_at) + if bytes > 0 { model.transfer } else { model.flush };
         let place = (*free_at, turn);
         schedule.pending.insert(place, Box::new(answer));
         let is_next = schedule.pending.keys().next() == Some(&place);
@@ -142,10 +163,7 @@ impl fuser::Filesystem for Server {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        self.serve(
-            |model| model.transfer,
-            move |bytes| reply.data(&bytes[offset as usize..][..size as usize]),
-        );
+        self.serve(size, move |bytes| reply.data(&bytes[offset as usize..][..size as usize]));
     }
 
     fn write(
@@ -162,11 +180,11 @@ impl fuser::Filesystem for Server {
     ) {
         lock(&self.medium.bytes)[offset as usize..][..data.len()].copy_from_slice(data);
         let size = data.len() as u32;
-        self.serve(|model| model.transfer, move |_| reply.written(size));
+        self.serve(size, move |_| reply.written(size));
     }
 
     fn fsync(&self, _: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.serve(|model| model.flush, move |_| reply.ok());
+        self.serve(0, move |_| reply.ok());
     }
 }
 
@@ -194,6 +212,7 @@ impl ModelDisk {
         let schedule = Mutex::new(Schedule {
             model: Model::INSTANT,
             channels: vec![Instant::now()],
+            gates: [Instant::now(); 2],
             pending: BTreeMap::new(),
             turns: 0,
         });
@@ -231,6 +250,7 @@ impl ModelDisk {
     pub fn set(&self, model: Model) {
         let mut schedule = lock(&self.medium.schedule);
         schedule.model = model;
+        schedule.gates = [Instant::now(); 2];
         schedule.channels = vec![Instant::now(); model.channels];
     }
 

@@ -91,11 +91,7 @@ pub fn database(bench: &Bench) -> Result<()> {
             Some(recorder) => job.record(bench, recorder, "t.iotape")?,
             None => bench.run(&job.command)?.out,
         };
-        let count = report
-            .split("transactions:")
-            .nth(1)
-            .and_then(|rest| rest.split(['(', ' ']).filter(|word| !word.is_empty()).nth(1));
-        rates[index].push(count.context("sysbench gave no rate")?.parse::<f64>()?);
+        rates[index].push(applications::transactions_a_second(&report)?);
         if recorders[index].is_some() {
             let requests = at(&bench.run("iotape stats --json t.iotape")?.json()?, "/requests");
             sizes[index].push(bench.path("t.iotape").metadata()?.len() as f64 / requests);

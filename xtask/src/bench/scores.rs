@@ -4,11 +4,10 @@ use serde_json::Value;
 
 use super::harness::{at, median};
 
-/// Each with its target.
-const FIGURES: [(&str, &str, f64); 3] = [
-    ("run time", "/duration_ns", 0.10),
-    ("query p50", "/queries/latency_ns/p50", 0.10),
-    ("query p99", "/queries/latency_ns/p99", 0.25),
+const FIGURES: [(&str, &str); 3] = [
+    ("run time", "/duration_ns"),
+    ("query p50", "/queries/latency_ns/p50"),
+    ("query p99", "/queries/latency_ns/p99"),
 ];
 
 fn middle(runs: &[Value], path: &str) -> f64 {
@@ -26,7 +25,7 @@ impl Scores {
     /// Takes one application's runs on a disk, and the replays that were to predict them. Gives that in words.
     pub fn add(&mut self, real: &[Value], replays: &[Value]) -> String {
         let mut words = Vec::new();
-        for ((name, path, _), errors) in FIGURES.into_iter().zip(&mut self.errors) {
+        for ((name, path), errors) in FIGURES.into_iter().zip(&mut self.errors) {
             let truth = middle(real, path);
             if truth.is_nan() {
                 continue;
@@ -53,9 +52,13 @@ impl Scores {
         words.join("; ")
     }
 
-    pub fn print(&self, heading: &str) {
+    /// Each figure has a target.
+    pub fn print(&self, heading: &str, targets: [f64; 3]) {
+        if self.ranges.is_empty() {
+            return;
+        }
         println!("{heading}:");
-        for ((name, _, target), errors) in FIGURES.into_iter().zip(&self.errors) {
+        for (((name, _), target), errors) in FIGURES.into_iter().zip(targets).zip(&self.errors) {
             let Some(worst) = errors.iter().copied().reduce(f64::max) else { continue };
             println!(
                 "  {name} is within {:.0}% in {} cells of {}; the median error is {:.1}%, and the worst {:.0}%",
@@ -66,13 +69,11 @@ impl Scores {
                 100.0 * worst
             );
         }
-        if !self.ranges.is_empty() {
-            println!(
-                "  the range holds the truth in {} of {}, and its median width is {:.0}%",
-                self.ranges.iter().filter(|(holds, _)| *holds).count(),
-                self.ranges.len(),
-                100.0 * median(self.ranges.iter().map(|(_, width)| *width).collect())
-            );
-        }
+        println!(
+            "  the range holds the truth in {} of {}, and its median width is {:.0}%",
+            self.ranges.iter().filter(|(holds, _)| *holds).count(),
+            self.ranges.len(),
+            100.0 * median(self.ranges.iter().map(|(_, width)| *width).collect())
+        );
     }
 }
