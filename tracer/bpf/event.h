@@ -378,10 +378,11 @@ struct cursor {
 	shared_u64 counted_written;
 	shared_u64 claimed;
 	shared_u64 tail;
-	shared_u64 era;	/* these two are the first CPU's alone; see tasks.h */
+	shared_u64 era;	/* these three are the first CPU's alone; see tasks.h */
 	shared_u64 calibrator;
+	shared_u64 cgroup;
 	shared_u64 hotplug_steps;
-	shared_u64 more_padding[4];
+	shared_u64 more_padding[3];
 	shared_u64 other_opcodes[URING_OPCODES];
 };
 
@@ -415,7 +416,7 @@ struct neighbour_slot {
 enum target { TARGET_CHILDREN, TARGET_PROCESS, TARGET_CGROUP, TARGET_ALL };
 
 struct config {
-	__u64 target_id;		/* the spawning thread, or the cgroup */
+	__u64 spawner;		/* the thread whose children are traced */
 	__u64 pid_namespace;	/* the recorder's, by inode number */
 	__u64 mount_namespace;
 	__u32 target;

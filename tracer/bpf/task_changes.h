@@ -9,7 +9,7 @@ static __always_inline int task_begins(u32 child, u64 clone_flags)
 	bool traced = parent & THREAD_TRACED;
 
 	if (config.target == TARGET_CHILDREN && is_process && !traced)
-		traced = own_id(bpf_get_current_task()) == config.target_id;
+		traced = own_id(bpf_get_current_task()) == config.spawner;
 
 	if (config.predicts && traced_thread())
 		emit_wake(WOKEN_NEWBORN, child, 0);

@@ -93,17 +93,19 @@ __noinline bool is_target(u64 address)
 /* Tasks move between cgroups, so this is asked every time. */
 __noinline bool in_target_cgroup(u64 task)
 {
-	if (!bpf_core_field_exists(struct task_struct, cgroups))
+	struct cursor *cursor = cursor_of(0);
+
+	if (!cursor || !bpf_core_field_exists(struct task_struct, cgroups))
 		return false;
 
 	struct cgroup_subsys_state *css = &BPF_CORE_READ((struct task_struct *)task, cgroups, dfl_cgrp)->self;
 
 	for (int depth = 0; depth < 32 && css; depth++) {
-		if (BPF_CORE_READ(css, cgroup, kn, id) == config.target_id)
+		if (BPF_CORE_READ(css, cgroup, kn, id) == cursor->cgroup)
 			return true;
 		css = BPF_CORE_READ(css, parent);
 	}
-	return !era();
+	return !cursor->era;
 }
 
 /* The bits that the current thread's state lacks until it has been judged. */

@@ -61,7 +61,11 @@ impl IoLimits {
     /// Adds a process's cgroup, and those above it.
     pub fn follow(&mut self, pid: u32) {
         let groups = procfs::process::Process::new(pid as i32).and_then(|own| own.cgroups());
-        for group in groups.into_iter().flatten().filter(|group| group.hierarchy == 0) {
+        // One outside the recorder's cgroup namespace has a path that climbs out of it.
+        let is_in_view = |group: &procfs::ProcessCGroup| {
+            group.hierarchy == 0 && !group.pathname.starts_with("/..")
+        };
+        for group in groups.into_iter().flatten().filter(is_in_view) {
             let path = Path::new(ROOT).join(group.pathname.trim_start_matches('/'));
             for folder in path.ancestors().take_while(|folder| folder.starts_with(ROOT)) {
                 if self.groups.len() < MOST_GROUPS {

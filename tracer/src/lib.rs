@@ -21,6 +21,7 @@
 
 mod background;
 mod clock;
+mod containers;
 mod error;
 mod extents;
 mod folders;

@@ -9,7 +9,8 @@ pub enum Target {
     Children,
     /// A running process and its descendants. It may be this one.
     Process(u32),
-    /// Whatever runs in a cgroup v2 folder or below it, this process aside.
+    /// Whatever runs in a cgroup v2 folder or below it, this process aside. If the folder is removed and
+    /// made again, as when a service restarts, the new one is followed.
     Cgroup(PathBuf),
     /// Every process but this one.
     All,
@@ -37,6 +38,8 @@ pub struct Options {
     pub target: Target,
     /// Other running processes, beside that of a [`Target::Process`].
     pub further_processes: Vec<u32>,
+    /// Whether a [`Target::Cgroup`] may be yet to come.
+    pub awaits_cgroup: bool,
     /// Whether to leave synchronous calls out.
     pub async_only: bool,
     /// Which hooks.
@@ -64,6 +67,7 @@ impl Options {
         Self {
             target,
             further_processes: Vec::new(),
+            awaits_cgroup: false,
             async_only: false,
             probes: ProbeSet::Auto,
             posix: true,

@@ -23,6 +23,8 @@ pub struct Status {
     pub p99: Option<Duration>,
     /// The longest that a request took, of those that ended since the last poll.
     pub slowest: Duration,
+    /// The longest that a query waited for its answer to begin, likewise.
+    pub slowest_query: Duration,
     /// How long the oldest request in flight has been so.
     pub oldest_in_flight: Duration,
     /// Events that the probes have sent. A request takes two or more.
@@ -36,6 +38,7 @@ pub(crate) struct Meter {
     status: Status,
     next_id: u64,
     slowest_ns: u64,
+    slowest_query_ns: u64,
     latencies: Distribution,
     /// When the current second began, and the count of requests then.
     second: (u64, u64),
@@ -69,6 +72,10 @@ impl Meter {
         self.latencies.record(latency_ns);
     }
 
+    pub fn answered(&mut self, latency_ns: u64) {
+        self.slowest_query_ns = self.slowest_query_ns.max(latency_ns);
+    }
+
     pub fn lost(&mut self, gap: Gap) -> Event {
         self.status.lost_events += gap.events;
         Event::Gap(gap)
@@ -86,6 +93,7 @@ impl Meter {
         Status {
             elapsed: Duration::from_nanos(now_ns),
             slowest: Duration::from_nanos(std::mem::take(&mut self.slowest_ns)),
+            slowest_query: Duration::from_nanos(std::mem::take(&mut self.slowest_query_ns)),
             oldest_in_flight: Duration::from_nanos(
                 oldest_submit.map_or(0, |submit| now_ns.saturating_sub(submit)),
             ),

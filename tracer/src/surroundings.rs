@@ -4,6 +4,7 @@ use iotape_traces::{
     CpuSample, Disk, DiskMeter, Event, Host, IoCounts, NoteKind, Result, Sink, Unseen,
 };
 
+use crate::containers::Containers;
 use crate::io_limits::IoLimits;
 use crate::kernel::{Probes, opcodes};
 use crate::pairing::Pairing;
@@ -17,6 +18,7 @@ pub struct Surroundings {
     disks: Vec<(u32, u32)>,
     /// If reasons are recorded.
     limits: Option<IoLimits>,
+    containers: Containers,
     /// The bytes read and written at the last sample, if there has been one.
     counted: Option<[u64; 2]>,
     /// The likeliest cause of unseen I/O that shows no other.
@@ -44,6 +46,7 @@ impl Surroundings {
             devices: Vec::new(),
             disks: Vec::new(),
             limits: probes.hooks.capabilities.reasons.then(IoLimits::default),
+            containers: Containers::default(),
             counted: None,
             usual_cause,
             records_uring: probes.hooks.capabilities.io_uring,
@@ -80,6 +83,9 @@ impl Surroundings {
         }
         let [earlier, mut latest] = self.meter.sample(now_ns);
         probes.tallies.complete(&mut latest, &probes.watch.disks);
+        for neighbour in &mut latest.neighbours {
+            neighbour.container = neighbour.pid.and_then(|pid| self.containers.of(pid));
+        }
         if probes.hooks.capabilities.wake_ups {
             latest.counts = self.counts(probes.rings.counted(), pairing);
         }

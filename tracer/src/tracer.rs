@@ -6,6 +6,7 @@ use std::time::Duration;
 use iotape_traces::{Event, Gap, Header, Note, NoteKind, Origin, Sink};
 
 use crate::clock::{self, kernel_now};
+use crate::containers::Containers;
 use crate::error::{Error, describe};
 use crate::extents::Surveyor;
 use crate::folders;
@@ -78,6 +79,7 @@ impl Tracer {
             locator: capabilities.block_layer.then(|| probes.watch.locator()),
             resolver: Some(folders::resolve),
             stacks,
+            containers: Some(Containers::default()),
         });
         let mut tracer = Self {
             uprobes: options.posix.then(|| Uprobes::new(probes.dialect)),
@@ -154,6 +156,9 @@ impl Tracer {
 
     fn step(&mut self, last: bool, sink: &mut impl Sink) -> Result<Status, Error> {
         self.pairing.leave_out(rustix::thread::gettid().as_raw_nonzero().get() as u32);
+        if let Some(cgroup) = &self.probes.cgroup {
+            cgroup.follow(&self.probes.rings);
+        }
         let now = kernel_now();
         let until = if last {
             // What helpers have ready is from before this moment.

@@ -29,12 +29,12 @@ impl Aliases {
     }
 
     pub fn file(&mut self, file: &File) -> File {
+        let container = file.container.clone().map(|name| self.container(name));
         let identity = |own: Identity| Identity {
             device: own.device,
             inode: alias(&mut self.inodes, (own.inode, own.generation)).into(),
             generation: 0,
         };
-        let container = |name: String| format!("container{}", alias(&mut self.containers, name));
         let mut path = format!("file{}", alias(&mut self.paths, file.path.clone()));
         if self.keeps_suffixes {
             path.extend(patterns::suffix(&file.path));
@@ -45,10 +45,14 @@ impl Aliases {
             open_flags: file.open_flags,
             size: file.size,
             filesystem: file.filesystem.clone(),
-            container: file.container.clone().map(container),
+            container,
             block_device: file.block_device,
             deleted: file.deleted,
         }
+    }
+
+    fn container(&mut self, name: String) -> String {
+        format!("container{}", alias(&mut self.containers, name))
     }
 
     pub fn thread(&mut self, thread: &Thread) -> Thread {
@@ -56,6 +60,7 @@ impl Aliases {
             pid: thread.pid.map(|pid| alias(&mut self.tasks, pid)),
             tid: thread.tid.map(|tid| alias(&mut self.tasks, tid)),
             name: if self.keeps_roles { patterns::role(&thread.name) } else { String::new() },
+            container: thread.container.clone().map(|name| self.container(name)),
         }
     }
 }

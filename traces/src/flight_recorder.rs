@@ -1,5 +1,6 @@
 use std::collections::VecDeque;
 use std::io::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::format::encoder::{Encoder, Sealed};
@@ -9,12 +10,26 @@ use crate::{Event, Header, NoteKind, Result, Sink, Summary};
 /// A sink that keeps only the latest events, compressed in memory, until asked to save them.
 pub struct FlightRecorder {
     encoder: Encoder,
-    window: VecDeque<Sealed>,
+    chunks: VecDeque<Arc<Sealed>>,
     bytes: u64,
     keep_ns: u64,
     most_bytes: u64,
     cut_by_size: bool,
     dropped_before: u64,
+    now_ns: u64,
+    hold: Option<Hold>,
+}
+
+struct Hold {
+    since_ns: u64,
+    bytes_since: u64,
+}
+
+/// What a [`FlightRecorder`] held at one moment. It shares that memory, and can be saved on another thread.
+pub struct Snapshot {
+    chunks: Vec<Arc<Sealed>>,
+    oldest_unfinished: Option<u64>,
+    extent: NoteKind,
 }
 
 impl FlightRecorder {
@@ -22,12 +37,14 @@ impl FlightRecorder {
     pub fn new(keep: Duration, most_bytes: u64) -> Self {
         Self {
             encoder: Encoder::new(),
-            window: VecDeque::new(),
+            chunks: VecDeque::new(),
             bytes: 0,
             keep_ns: u64::try_from(keep.as_nanos()).unwrap_or(u64::MAX),
             most_bytes,
             cut_by_size: false,
             dropped_before: 0,
+            now_ns: 0,
+            hold: None,
         }
     }
 
@@ -36,34 +53,53 @@ impl FlightRecorder {
         self.bytes
     }
 
-    /// Writes the window as a whole trace. Recording may go on afterwards.
-    pub fn save(&mut self, header: &Header, mut out: impl Write) -> Result<()> {
+    /// Stops the window's start from moving on, unless it needs the room, until [`release`](Self::release).
+    pub fn hold(&mut self) {
+        self.hold.get_or_insert(Hold { since_ns: self.now_ns, bytes_since: 0 });
+    }
+
+    /// Lets it move on again.
+    pub fn release(&mut self) {
+        self.hold = None;
+    }
+
+    /// Whether what has come since the [`hold`](Self::hold) is about to push out all that came before.
+    pub fn is_crowded(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.bytes_since >= self.most_bytes / 4 * 3)
+    }
+
+    /// The window as it is now. Recording may go on afterwards.
+    pub fn snapshot(&mut self) -> Result<Snapshot> {
         self.encoder.seal_all()?;
         self.take_sealed();
-        let mut header = header.clone();
-        let kept = match self.cut_by_size {
-            true => NoteKind::WindowOfBytes { kept_bytes: self.most_bytes },
-            false => NoteKind::WindowOfTime { kept_ns: self.keep_ns },
-        };
-        header.notes.push(kept.into());
-        let opening = self.encoder.opening(&header)?;
-        out.write_all(&opening)?;
-        let mut indexer = Indexer::starting_at(opening.len() as u64);
-        for chunk in &self.window {
-            out.write_all(&chunk.bytes)?;
-            indexer.add(&chunk.span, chunk.bytes.len());
-        }
-        out.write_all(&self.encoder.closing(indexer, &Summary::default())?)?;
-        Ok(out.flush()?)
+        let held_ns = self.hold.as_ref().map_or(0, |hold| self.now_ns - hold.since_ns);
+        Ok(Snapshot {
+            chunks: self.chunks.iter().cloned().collect(),
+            oldest_unfinished: self.encoder.oldest_unfinished(),
+            extent: match self.cut_by_size {
+                true => NoteKind::WindowOfBytes { kept_bytes: self.most_bytes },
+                false => NoteKind::WindowOfTime { kept_ns: self.keep_ns.saturating_add(held_ns) },
+            },
+        })
+    }
+
+    /// Writes the window as a whole trace. Recording may go on afterwards.
+    pub fn save(&mut self, header: &Header, out: impl Write) -> Result<()> {
+        self.snapshot()?.save(header, out)
     }
 
     fn take_sealed(&mut self) {
         for mut chunk in self.encoder.sealed.drain(..) {
             chunk.bytes.shrink_to_fit();
-            let horizon = chunk.span.reach_ns.saturating_sub(self.keep_ns);
+            let mut end_ns = chunk.span.reach_ns;
+            if let Some(hold) = &mut self.hold {
+                end_ns = hold.since_ns;
+                hold.bytes_since += chunk.bytes.len() as u64;
+            }
+            let horizon = end_ns.saturating_sub(self.keep_ns);
             self.bytes += chunk.bytes.len() as u64;
-            self.window.push_back(chunk);
-            while let Some(oldest) = self.window.pop_front_if(|oldest| {
+            self.chunks.push_back(Arc::new(chunk));
+            while let Some(oldest) = self.chunks.pop_front_if(|oldest| {
                 oldest.span.reach_ns < horizon || self.bytes > self.most_bytes
             }) {
                 self.bytes -= oldest.bytes.len() as u64;
@@ -77,12 +113,38 @@ impl FlightRecorder {
     }
 }
 
+impl Snapshot {
+    /// The memory that it keeps in use.
+    pub fn bytes_held(&self) -> u64 {
+        self.chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum()
+    }
+
+    /// Writes it as a whole trace.
+    pub fn save(&self, header: &Header, mut out: impl Write) -> Result<()> {
+        let mut header = header.clone();
+        header.notes.push(self.extent.clone().into());
+        let mut encoder = Encoder::new();
+        let opening = encoder.opening(&header)?;
+        out.write_all(&opening)?;
+        let mut indexer = Indexer::starting_at(opening.len() as u64);
+        for chunk in &self.chunks {
+            out.write_all(&chunk.bytes)?;
+            indexer.add(&chunk.span, chunk.bytes.len());
+        }
+        let index = indexer.finish(self.oldest_unfinished);
+        out.write_all(&encoder.closing(&index, &Summary::default())?)?;
+        Ok(out.flush()?)
+    }
+}
+
 impl Sink for FlightRecorder {
+    #[inline(always)]
     fn event(&mut self, event: Event) -> Result<()> {
         self.encoder.event(event)
     }
 
     fn advance(&mut self, now_ns: u64) -> Result<()> {
+        self.now_ns = self.now_ns.max(now_ns);
         self.encoder.advance(now_ns)?;
         self.take_sealed();
         Ok(())

@@ -49,7 +49,7 @@ mod writer;
 pub use disk_meter::DiskMeter;
 pub use disks::Disk;
 pub use error::{Error, Result, WorkloadFlaw};
-pub use flight_recorder::FlightRecorder;
+pub use flight_recorder::{FlightRecorder, Snapshot};
 pub use graph::{Dependency, Milestone, Step, Steps};
 pub use model::catalog::{Catalog, File, FileId, Identity, Queue, QueueId, Thread, ThreadId};
 pub use model::caveats::Caveats;

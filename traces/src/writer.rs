@@ -83,7 +83,8 @@ impl<W: Write> Writer<W> {
     pub fn finish(mut self, summary: &Summary) -> Result<W> {
         self.encoder.seal_all()?;
         self.write_sealed()?;
-        self.out.write_all(&self.encoder.closing(self.indexer, summary)?)?;
+        let index = self.indexer.finish(self.encoder.oldest_unfinished());
+        self.out.write_all(&self.encoder.closing(&index, summary)?)?;
         self.out.flush()?;
         Ok(self.out)
     }

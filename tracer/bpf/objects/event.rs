@@ -431,8 +431,9 @@ pub struct cursor {
     pub tail: shared_u64,
     pub era: shared_u64,
     pub calibrator: shared_u64,
+    pub cgroup: shared_u64,
     pub hotplug_steps: shared_u64,
-    pub more_padding: [shared_u64; 4usize],
+    pub more_padding: [shared_u64; 3usize],
     pub other_opcodes: [shared_u64; 128usize],
 }
 pub const OURS: party = 0;
@@ -463,7 +464,7 @@ pub type target = ::std::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct config {
-    pub target_id: __u64,
+    pub spawner: __u64,
     pub pid_namespace: __u64,
     pub mount_namespace: __u64,
     pub target: __u32,

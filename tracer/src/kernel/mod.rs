@@ -3,6 +3,7 @@
 mod calibration;
 mod calls;
 mod capabilities;
+mod cgroup;
 mod dialect;
 mod fault_events;
 mod hooks;

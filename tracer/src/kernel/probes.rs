@@ -11,6 +11,7 @@ use procfs::FromRead;
 use procfs::process::Status;
 use rustix::thread::CapabilitySet;
 
+use super::cgroup::Cgroup;
 use super::dialect::Dialect;
 use super::hooks::{Attacher, Hooks};
 use super::watch::Watch;
@@ -31,6 +32,7 @@ pub struct Probes {
     pub tallies: Tallies,
     pub hooks: Hooks,
     pub watch: Watch,
+    pub cgroup: Option<Cgroup>,
 }
 
 impl Probes {
@@ -39,6 +41,7 @@ impl Probes {
             return Err(Error::Architecture);
         }
         let cpus = aya::util::nr_cpus().map_err(|(_, cause)| cause);
+        let cgroup = Cgroup::of(options)?;
         let watch = Watch::of(&options.devices)?;
         let config = configure(options, &watch, *cpus.as_ref().unwrap_or(&1))?;
         let processes = options.processes().map(process_of).collect::<Result<Vec<_>, _>>()?;
@@ -83,7 +86,8 @@ impl Probes {
             hooks.skips.newly_missed();
             let watch =
                 if hooks.capabilities.block_layer { watch.clone() } else { Watch::default() };
-            Ok(Self { ebpf, dialect, rings, each_ring, tallies, hooks, watch })
+            let cgroup = cgroup.clone().inspect(|cgroup| cgroup.follow(&rings));
+            Ok(Self { ebpf, dialect, rings, each_ring, tallies, hooks, watch, cgroup })
         };
         if !is_preemptible || !preemption::reaches_tracepoints(&btf) {
             return load(false);
@@ -101,17 +105,12 @@ impl Probes {
 }
 
 fn configure(options: &Options, watch: &Watch, cpus: usize) -> Result<Config, Error> {
-    let (target, target_id) = match &options.target {
+    let (target, spawner) = match &options.target {
         Target::Children => {
             (wire::TARGET_CHILDREN, rustix::thread::gettid().as_raw_nonzero().get() as u64)
         }
         Target::Process(_) => (wire::TARGET_PROCESS, 0),
-        Target::Cgroup(path) => {
-            let is_cgroup = rustix::fs::statfs(path)
-                .is_ok_and(|filesystem| filesystem.f_type == libc::CGROUP2_SUPER_MAGIC);
-            let folder = fs::metadata(path).ok().filter(|folder| is_cgroup && folder.is_dir());
-            (wire::TARGET_CGROUP, folder.ok_or_else(|| Error::NotCgroup(path.clone()))?.ino())
-        }
+        Target::Cgroup(_) => (wire::TARGET_CGROUP, 0),
         Target::All => (wire::TARGET_ALL, 0),
     };
     let namespace = |kind: &str| {
@@ -121,7 +120,7 @@ fn configure(options: &Options, watch: &Watch, cpus: usize) -> Result<Config, Er
     let default_bytes = ((80 << 20) / cpus as u64).clamp(640 << 10, 10 << 20);
     let slots = options.buffer_bytes.unwrap_or(default_bytes) / size_of::<RawEvent>() as u64;
     Ok(Config {
-        target_id,
+        spawner,
         pid_namespace: namespace("pid")?,
         mount_namespace: namespace("mnt")?,
         target,

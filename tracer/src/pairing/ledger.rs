@@ -13,6 +13,7 @@ use super::ids::Ids;
 use super::offsets::{Cursor, Offsets};
 use super::threads::{OpenBatch, OpenWait, Submitted, Threads};
 use super::timeline::Timeline;
+use crate::containers::Containers;
 use crate::kernel::Capabilities;
 use crate::transport::message::{Stamp, Submission};
 use crate::transport::wire::{Fill, WaitCall};
@@ -44,10 +45,15 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(origin: u64, capabilities: &Capabilities, locator: Option<Locator>) -> Self {
+    pub fn new(
+        origin: u64,
+        capabilities: &Capabilities,
+        locator: Option<Locator>,
+        containers: Option<Containers>,
+    ) -> Self {
         Self {
             timeline: Timeline::starting_at(origin),
-            threads: Threads::new(capabilities.wake_ups),
+            threads: Threads::new(capabilities.wake_ups, containers),
             files: Files::default(),
             counts: Counts::default(),
             block: Block::new(locator),

@@ -48,6 +48,7 @@ use self::posix::Posix;
 use self::sockets::Sockets;
 use self::sync::Synchronous;
 use self::uring::Uring;
+use crate::containers::Containers;
 use crate::kernel::Capabilities;
 use crate::stacks::Stacks;
 use crate::transport::message::{BlockEvent, CallEvent, Key, Message, Stamp, ThreadEvent};
@@ -66,6 +67,7 @@ pub struct Setup {
     pub locator: Option<Locator>,
     pub resolver: Option<Resolver>,
     pub stacks: Option<Stacks>,
+    pub containers: Option<Containers>,
 }
 
 pub struct Pairing {
@@ -85,7 +87,7 @@ pub struct Pairing {
 impl Pairing {
     pub fn new(setup: Setup) -> Self {
         Self {
-            ledger: Ledger::new(setup.origin, &setup.capabilities, setup.locator),
+            ledger: Ledger::new(setup.origin, &setup.capabilities, setup.locator, setup.containers),
             descriptions: Descriptions::new(setup.host_name),
             aio: Aio::new(setup.capabilities.aio_completions),
             uring: Uring::new(setup.has_bare_cqes),

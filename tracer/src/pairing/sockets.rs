@@ -1,5 +1,6 @@
 //! Reads and sends on served connections. Which of them make a query is concluded on reading.
 
+use iotape_traces::graph::FirstAnswers;
 use iotape_traces::{ConnectionId, Event, Result, Sink, Turn, TurnKind, limits};
 use rustc_hash::FxHashMap;
 
@@ -16,6 +17,7 @@ pub struct Sockets {
     ids: FxHashMap<u64, ConnectionId>,
     owners: Vec<u64>,
     numbered: usize,
+    answers: FirstAnswers,
 }
 
 impl Sockets {
@@ -61,6 +63,9 @@ impl Sockets {
         let connection = known.unwrap_or_else(|| self.number(call.connection));
         let mut turn = Turn::new(time, connection, ledger.threads.id(at.tid), kind);
         turn.is_first = known.is_none();
+        if let Some(latency_ns) = self.answers.take(&turn) {
+            ledger.counts.meter.answered(latency_ns);
+        }
         sink.event(Event::Turn(turn))
     }
 

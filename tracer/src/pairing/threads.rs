@@ -13,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::ids::Ids;
 use super::titles::best_name;
 use super::wake_ups::WakeUps;
+use crate::containers::Containers;
 use crate::transport::message::{Key, until_zero};
 use crate::transport::wire::{Cause, CpuReading, Text, ThreadFacts, Wake};
 
@@ -108,11 +109,12 @@ pub struct Threads {
     /// Those of threads that have gone, and never had an entry.
     spare_ids: Vec<ThreadId>,
     wake_ups: WakeUps,
+    containers: Option<Containers>,
 }
 
 impl Threads {
-    pub fn new(sees_wake_ups: bool) -> Self {
-        Self { wake_ups: WakeUps::new(sees_wake_ups), ..Self::default() }
+    pub fn new(sees_wake_ups: bool, containers: Option<Containers>) -> Self {
+        Self { wake_ups: WakeUps::new(sees_wake_ups), containers, ..Self::default() }
     }
 
     /// Who finds the end of an asynchronous request, where a graph can be made of that.
@@ -154,7 +156,9 @@ impl Threads {
         let caller = self.caller(tid);
         let before = std::mem::replace(&mut caller.entry, Entry::Current);
         let former = caller.id.take_if(|_| before != Entry::Nothing);
-        let thread = caller.thread.clone();
+        let mut thread = caller.thread.clone();
+        thread.container =
+            self.containers.as_mut().zip(thread.pid).and_then(|(all, pid)| all.of(pid));
         let id = self.id(tid);
         sink.event(Event::Thread(id, thread))?;
         if let Some(former) = former {

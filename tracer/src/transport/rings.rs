@@ -61,6 +61,11 @@ impl Rings {
         self.cursor(0).calibrator.store(tid as u64, Ordering::Release);
     }
 
+    /// Its id is its folder's inode number.
+    pub fn aim_at_cgroup(&self, id: u64) {
+        self.cursor(0).cgroup.store(id, Ordering::Relaxed);
+    }
+
     /// The first era begins the recording. In each, the probes describe every file that is used.
     pub fn next_era(&self) {
         self.cursor(0).era.fetch_add(1, Ordering::AcqRel);

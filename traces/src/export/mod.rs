@@ -26,6 +26,12 @@ pub enum Format {
     Perfetto,
     /// A row for each request, with the host and kernel. Needs the `parquet` feature.
     Parquet,
+    /// Parquet, with a row for each query.
+    #[strum(serialize = "parquet-queries")]
+    ParquetQueries,
+    /// Parquet, with a row for each reason that each operation, and the queries, waited for.
+    #[strum(serialize = "parquet-reasons")]
+    ParquetReasons,
     /// The application's [stacks](crate::CallStack), folded for a flame graph.
     Folded,
 }
@@ -37,6 +43,11 @@ impl Format {
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
         self.into()
+    }
+
+    /// Whether it is no text.
+    pub fn is_binary(self) -> bool {
+        matches!(self, Self::Parquet | Self::ParquetQueries | Self::ParquetReasons)
     }
 }
 
@@ -54,8 +65,24 @@ pub fn export(trace: &Trace, format: Format, out: impl Write + Send) -> Result<C
         Format::Perfetto => perfetto::write(trace.header(), reader, out).map(|()| Vec::new()),
         #[cfg(feature = "parquet")]
         Format::Parquet => parquet::write(trace.header(), reader, out).map(|()| Vec::new()),
+        #[cfg(feature = "parquet")]
+        Format::ParquetQueries => parquet::tables::queries(trace.header(), reader, out)
+            .map_err(parquet::failed)
+            .map(|()| Vec::new()),
+        #[cfg(feature = "parquet")]
+        Format::ParquetReasons => {
+            let analysis = crate::stats::Analysis::of(trace)?;
+            parquet::tables::reasons(&analysis, out).map_err(parquet::failed)?;
+            Ok(analysis
+                .warnings()
+                .into_iter()
+                .map(|text| Note { warning: true, ..Note::new(text) })
+                .collect())
+        }
         #[cfg(not(feature = "parquet"))]
-        Format::Parquet => Err(crate::Error::NoParquet),
+        Format::Parquet | Format::ParquetQueries | Format::ParquetReasons => {
+            Err(crate::Error::NoParquet)
+        }
     })
 }
 

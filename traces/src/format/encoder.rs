@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use super::frame::{Payload, Sealer, kind};
-use super::index::{Indexer, Span, hull};
+use super::index::{Index, Span, hull};
 use super::payload::{
     Codec, Context, JSON_BYTES, Opening, Tables, check_dependency, check_ends, check_extents,
     check_load, check_request, check_wait,
@@ -121,11 +121,14 @@ impl Encoder {
     }
 
     /// The bytes that close it.
-    pub fn closing(&mut self, indexer: Indexer, summary: &Summary) -> Result<Vec<u8>> {
-        let index = indexer.finish(self.unfinished.iter().copied().min());
+    pub fn closing(&mut self, index: &Index, summary: &Summary) -> Result<Vec<u8>> {
         let payload = Payload { bytes: index.encode()?, breaks: Vec::new() };
         let index = self.sealer.seal(kind::INDEX, 0, &payload)?;
         Ok([index, self.sealer.seal_json(kind::END, summary)?].concat())
+    }
+
+    pub fn oldest_unfinished(&self) -> Option<u64> {
+        self.unfinished.iter().copied().min()
     }
 
     pub fn pending_rows(&self) -> usize {

@@ -34,6 +34,7 @@ pub use self::dependency::{Dependency, Milestone, Step, Steps};
 pub(crate) use self::derivation::{Derivation, Facts};
 pub use self::order::{Order, Place, Precondition, StreamId};
 pub use self::profile::{Clients, Cpus, Profile, Surveyor};
+pub use self::queries::FirstAnswers;
 pub use self::splice::{Link, Links, Splice};
 pub use self::vertex::{Arrival, Commit, Kind, Obstacle, Vertex, Work};
 pub use self::vertices::Vertices;

@@ -170,6 +170,26 @@ impl Conversations {
     }
 }
 
+/// Times each query of a recording that is under way, as soon as its answer begins.
+pub struct FirstAnswers(Conversations);
+
+impl Default for FirstAnswers {
+    fn default() -> Self {
+        Self(Conversations { connections: Vec::new(), are_orderly: false, last_read: None })
+    }
+}
+
+impl FirstAnswers {
+    /// How long the query has taken, if this is the first send for one that took its turn.
+    #[inline]
+    pub fn take(&mut self, turn: &Turn) -> Option<u64> {
+        match self.0.take(turn).0 {
+            Meaning::Answers { query, before: None } if !query.overlaps => query.latency(),
+            _ => None,
+        }
+    }
+}
+
 fn send(
     connection: &mut Connection,
     now: u64,

@@ -120,12 +120,19 @@ pub struct Thread {
     pub tid: Option<u32>,
     /// Its name.
     pub name: String,
+    /// The container that its cgroup belongs to, such as `container 3f2a1b9c0d4e of pod shop/db-0`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
 }
 
 impl Thread {
     /// A thread of a known process.
     pub fn new(pid: u32, tid: u32, name: impl Into<String>) -> Self {
-        Self { pid: Some(pid), tid: Some(tid), name: name.into() }
+        Self { pid: Some(pid), tid: Some(tid), name: name.into(), container: None }
+    }
+
+    fn text_bytes(&self) -> usize {
+        self.name.len() + self.container.as_ref().map_or(0, String::len)
     }
 
     /// Its name, or else its id, or else nothing.
@@ -234,7 +241,5 @@ macro_rules! entries {
 
 // Sizes are fixed, so that a trace that fitted the limit still does when these types grow.
 entries!(FileId, File, files, file, define_file, next_file, 104, File::text_bytes);
-entries!(ThreadId, Thread, threads, thread, define_thread, next_thread, 40, |thread| thread
-    .name
-    .len());
+entries!(ThreadId, Thread, threads, thread, define_thread, next_thread, 40, Thread::text_bytes);
 entries!(QueueId, Queue, queues, queue, define_queue, next_queue, 16, |_| 0);

@@ -41,7 +41,7 @@ impl LoadSample {
 
     /// About how many hundred bytes its JSON takes.
     pub(crate) fn weight(&self) -> usize {
-        1 + 4 * self.devices.len() + self.neighbours.len() + self.limits.len()
+        1 + 4 * self.devices.len() + 2 * self.neighbours.len() + self.limits.len()
     }
 }
 
@@ -162,6 +162,9 @@ pub struct Neighbour {
     pub pid: Option<u32>,
     /// Its name.
     pub name: String,
+    /// Its container, as for a [thread](crate::Thread::container).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
     /// What it read from them.
     pub bytes_read: u64,
     /// What it wrote directly, and the pages that it dirtied.
@@ -169,6 +172,18 @@ pub struct Neighbour {
 }
 
 impl Neighbour {
+    /// `backup (pid 451)`, with its container if it has one.
+    pub fn label(&self) -> String {
+        let pid = self.pid.map(|pid| format!("pid {pid}"));
+        let container =
+            self.container.as_ref().map(|name| format!("in {}", crate::text::shortened(name, 120)));
+        let name = crate::text::shortened(&self.name, 40);
+        match Vec::from_iter(pid.into_iter().chain(container)).join(", ") {
+            details if details.is_empty() => name,
+            details => format!("{name} ({details})"),
+        }
+    }
+
     /// Bytes read and written.
     pub fn bytes(&self) -> u64 {
         self.bytes_read.saturating_add(self.bytes_written)

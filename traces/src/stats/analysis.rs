@@ -310,6 +310,17 @@ impl Analysis {
         host.device(number).or(host.devices.iter().find(|device| Some(&device.name) == first))
     }
 
+    /// The container of the busiest thread that has one, and how many others there are.
+    fn containers(&self) -> Option<String> {
+        let each =
+            || self.by_thread.iter().filter_map(|(id, _)| self.catalog[*id].container.as_ref());
+        let busiest = each().next()?;
+        Some(match rustc_hash::FxHashSet::from_iter(each()).len() - 1 {
+            0 => busiest.clone(),
+            others => format!("{busiest} and {}", text::plural(others as u64, "other")),
+        })
+    }
+
     /// Phrases that say where and how the trace was made: kernel, storage, mechanism, batching, pace.
     pub fn description(&self) -> Vec<String> {
         use crate::Origin;
@@ -332,6 +343,7 @@ impl Analysis {
             phrases[0] += &format!(" on {}", model.text());
         }
         phrases.extend(self.storage().into_iter().take(2));
+        phrases.extend(self.containers());
         if let Some(replay) = &self.header.replay {
             let speed =
                 if replay.speed == 1.0 { String::new() } else { format!(" ×{}", replay.speed) };

@@ -150,17 +150,12 @@ fn fit(parts: [f64; 3], whole: f64) -> [f64; 3] {
 /// A sentence that names the busiest neighbours, if there are any.
 pub(super) fn name_neighbours(neighbours: &[Neighbour]) -> Option<String> {
     let describe = |neighbour: &Neighbour| {
-        let pid = neighbour.pid.map_or_else(String::new, |pid| format!(" (pid {pid})"));
         let sizes = [("read", neighbour.bytes_read), ("wrote", neighbour.bytes_written)];
         let sizes = sizes
             .iter()
             .filter(|size| size.1 > 0)
             .map(|(verb, size)| format!("{verb} {}", bytes(*size)));
-        format!(
-            "{}{pid} {}",
-            text::shortened(&neighbour.name, 40),
-            Vec::from_iter(sizes).join(" and ")
-        )
+        format!("{} {}", neighbour.label(), Vec::from_iter(sizes).join(" and "))
     };
     let busiest = Vec::from_iter(neighbours.iter().take(3).map(describe));
     (!busiest.is_empty()).then(|| format!("neighbours: {}", busiest.join("; ")))
@@ -258,6 +253,9 @@ impl Builder {
             let name = text::shortened(&more.name, 64);
             let known = self.neighbours.entry((more.pid, name.clone())).or_default();
             (known.pid, known.name) = (more.pid, name);
+            if known.container.is_none() {
+                known.container = more.container.as_ref().map(|name| text::shortened(name, 200));
+            }
             known.bytes_read = known.bytes_read.saturating_add(more.bytes_read);
             known.bytes_written = known.bytes_written.saturating_add(more.bytes_written);
         }

@@ -8,13 +8,13 @@ use super::{Amplification, Analysis, DeviceUse, Group, Layers, Percentiles, Tota
 /// Files and threads listed; the rest are only counted.
 const MOST_LISTED: usize = 1000;
 
-fn figures(percentiles: Option<Percentiles>) -> Value {
+pub(super) fn figures(percentiles: Option<Percentiles>) -> Value {
     let unknown = || json!({ "mean": null, "p50": null, "p99": null, "p999": null, "max": null });
     percentiles.map_or_else(unknown, |known| json!(known))
 }
 
 /// `names`, followed by the totals' keys.
-fn with_totals(mut names: Value, totals: &Totals) -> Value {
+pub(super) fn with_totals(mut names: Value, totals: &Totals) -> Value {
     let counts = json!({
         "requests": totals.requests,
         "reads": totals.reads,

@@ -1,6 +1,7 @@
 //! Parquet. Whichever thread fills a group of rows encodes it, while the others fill the next.
 
 mod columns;
+pub(super) mod tables;
 
 use std::io::Write;
 use std::sync::Arc;
@@ -25,11 +26,14 @@ const TEXTS_AT_ONCE: usize = 1024;
 
 type Encoded = (Bytes, ColumnCloseResult);
 
-fn failed(error: ParquetError) -> Error {
+pub(super) fn failed(error: ParquetError) -> Error {
     match error {
-        ParquetError::External(cause) => {
-            cause.downcast().map_or_else(std::io::Error::other, |cause| *cause).into()
-        }
+        ParquetError::External(cause) => match cause.downcast() {
+            Ok(own) => *own,
+            Err(cause) => {
+                cause.downcast().map_or_else(std::io::Error::other, |cause| *cause).into()
+            }
+        },
         other => std::io::Error::other(other).into(),
     }
 }

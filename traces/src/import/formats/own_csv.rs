@@ -68,6 +68,7 @@ pub fn request(row: &TableRow, names: &mut Names) -> Result<Request, Bad> {
         pid,
         tid,
         name: name(20),
+        container: None,
     });
     let mut request = Request::new(submit, thread, op, file).at(offset, length);
     (request.due, request.accept, request.complete, request.reap) =

@@ -206,7 +206,7 @@ impl Caller {
 
 /// An asynchronous request's time at the disk, if that is known and long.
 #[inline]
-fn at_the_disk(request: &Request, is_direct: bool, call_end: u64) -> Option<Box<Waited>> {
+pub fn at_the_disk(request: &Request, is_direct: bool, call_end: u64) -> Option<Box<Waited>> {
     let reaches_disk =
         request.op.transfers() && (is_direct || request.flags.contains(Flags::CACHE_MISS));
     let (reason, time_ns) = match request.block {

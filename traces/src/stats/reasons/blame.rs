@@ -1,7 +1,7 @@
 //! Whether somebody else's use of the disk is what made an operation wait. `docs/reasons.md` has the rules.
 
 use crate::stats::{Analysis, Class, DeviceStep, DeviceUse};
-use crate::text::{self, bytes};
+use crate::text::bytes;
 use crate::{Op, Reason};
 
 /// Less than this troubles no disk.
@@ -87,14 +87,12 @@ pub fn neighbour(analysis: &Analysis, op: Op, reason: Reason) -> Option<String> 
             } else {
                 moved.min(reached.saturating_sub(size(own[0], own[1])))
             };
-            let pid = busiest.pid.map_or_else(String::new, |pid| format!(" (pid {pid})"));
             let deed = match needs_writes || busiest.bytes_written >= busiest.bytes_read {
                 true => format!("wrote {} to", bytes(busiest.bytes_written)),
                 false => format!("read {} from", bytes(busiest.bytes_read)),
             };
-            let name = text::shortened(&busiest.name, 40);
             is_heavy(harmful, size(own[0], own[1]))
-                .then(|| format!("while {name}{pid} {deed} the same disk"))?
+                .then(|| format!("while {} {deed} the same disk", busiest.label()))?
         }
         None => {
             // Those are of all the disks.

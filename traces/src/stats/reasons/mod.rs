@@ -8,9 +8,10 @@ mod recent;
 mod sentences;
 mod tally;
 
-pub(super) use self::attribution::Attribution;
 pub use self::attribution::Reasons;
+pub(super) use self::attribution::{Attribution, at_the_disk};
 pub use self::explanation::Explanation;
+pub(super) use self::limits::Limits;
 pub(super) use self::recent::Recent;
 pub(super) use self::sentences::explain;
 pub(super) use self::tally::Tally;

@@ -2,6 +2,7 @@
 
 use super::levels::Levels;
 use super::scene::Scene;
+use crate::Neighbour;
 use crate::stats::findings::evidence::Evidence;
 use crate::stats::{Analysis, Cause, Distribution, Layers};
 use crate::text::{self, bytes, duration};
@@ -92,9 +93,10 @@ impl Inquiry<'_> {
             let known = listed.iter().find(|other| (&other.pid, &other.name) == (pid, name));
             let all = known.map_or(0, |other| [other.bytes_read, other.bytes_written][side]);
             let surplus = self.surplus(moved, all)?;
-            let pid = pid.map_or_else(String::new, |pid| format!(" (pid {pid})"));
+            let unlisted = || Neighbour { pid: *pid, name: name.clone(), ..Neighbour::default() };
+            let label = known.cloned().unwrap_or_else(unlisted).label();
             let (verb, size) = (VERBS[side], bytes(moved as u64));
-            let clause = format!("a neighbour, {name}{pid}, {verb} {size} on the same disk");
+            let clause = format!("a neighbour, {label}, {verb} {size} on the same disk");
             Some((surplus, (Cause::Neighbour, clause)))
         };
         self.scene.neighbours[side].ranked().into_iter().find_map(surge)
