@@ -49,8 +49,13 @@ pub fn tell_caveats(caveats: &Caveats) {
 pub fn say_json(value: Value) -> Result<()> {
     let mut object = json!({ "schema": iotape_traces::JSON_SCHEMA });
     value.as_object().into_iter().flatten().for_each(|(key, value)| object[key] = value.clone());
+    write_out(safe_json(&serde_json::to_string_pretty(&object)?).as_bytes())
+}
+
+/// With its line's end.
+pub fn safe_json(json: &str) -> String {
     let mut safe = String::new();
-    for character in serde_json::to_string_pretty(&object)?.chars().chain(['\n']) {
+    for character in json.chars().chain(['\n']) {
         // JSON allows these as they are, and a terminal would act on them.
         if character > ' ' && text::is_unsafe(character) {
             safe += &format!("\\u{:04x}", u32::from(character))
@@ -58,23 +63,28 @@ pub fn say_json(value: Value) -> Result<()> {
             safe.push(character)
         }
     }
-    write_out(safe.as_bytes())
+    safe
 }
 
-/// Prints rows in columns: the first to the left, and the rest to the right.
 pub fn say_table(rows: &[Vec<String>]) -> Result<()> {
+    table(rows).iter().try_for_each(say)
+}
+
+/// Rows in columns: the first to the left, and the rest to the right.
+pub fn table(rows: &[Vec<String>]) -> Vec<String> {
     let rows: Vec<Vec<_>> =
         rows.iter().map(|row| row.iter().map(|cell| text::printable(cell)).collect()).collect();
     let width = |column: usize| {
         rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.width()).max().unwrap_or(0)
     };
-    rows.iter().try_for_each(|row| {
+    let line = |row: &Vec<std::borrow::Cow<str>>| {
         let padded = row.iter().enumerate().map(|(column, cell)| {
             let padding = " ".repeat(width(column) - cell.width());
             if column == 0 { format!("{cell}{padding}") } else { format!("{padding}{cell}") }
         });
-        say(padded.collect::<Vec<_>>().join("  ").trim_end())
-    })
+        padded.collect::<Vec<_>>().join("  ").trim_end().into()
+    };
+    rows.iter().map(line).collect()
 }
 
 /// A bar that shows only on a terminal, and goes when dropped.

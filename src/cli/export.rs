@@ -82,7 +82,7 @@ pub fn run(args: Args) -> Result<u8> {
             output.commit()?;
             caveats
         }
-        None if args.format == Format::Parquet && std::io::stdout().is_terminal() => {
+        None if args.format.is_binary() && std::io::stdout().is_terminal() => {
             bail!("Parquet is binary; name a file with -o")
         }
         None => write(&mut std::io::stdout())?,

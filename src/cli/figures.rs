@@ -193,7 +193,9 @@ pub fn say_breakdown(analysis: &Analysis, top: usize) -> Result<()> {
             .pid
             .zip(thread.tid)
             .map_or(format!("#{}", id.0), |(pid, tid)| format!("{pid}/{tid}"));
-        format!("{number} {}", thread.name)
+        let container =
+            thread.container.as_ref().map_or_else(String::new, |name| format!(" in {name}"));
+        format!("{number} {}{container}", thread.name)
     };
     say_groups(
         "operation",

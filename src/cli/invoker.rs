@@ -23,6 +23,7 @@ pub fn create_private(path: &Path, invoker: Option<&Invoker>) -> anyhow::Result<
     Ok(output)
 }
 
+#[derive(Clone, Copy)]
 pub struct Invoker {
     uid: u32,
     gid: u32,

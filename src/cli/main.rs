@@ -2,7 +2,6 @@
 
 mod baseline;
 mod calibrate;
-mod captures;
 mod compare;
 mod console;
 mod demo;
@@ -22,8 +21,6 @@ mod manual;
 mod picture;
 mod predict;
 mod record;
-mod record_cost;
-mod record_flags;
 mod replay;
 mod replay_flags;
 mod report;
@@ -33,7 +30,9 @@ mod stats;
 mod study;
 mod sweep;
 mod synth;
-mod tape;
+mod top;
+mod tracing_flags;
+mod unit;
 mod units;
 
 use std::process::ExitCode;
@@ -54,7 +53,9 @@ fn examples(lines: &str) -> String {
 #[command(name = "iotape", version, max_term_width = 110, before_help = examples(EXAMPLES), after_help = format!("Exit codes: {}", exit::CODES))]
 enum Command {
     #[command(before_help = examples(record::EXAMPLES))]
-    Record(record_flags::Args),
+    Record(record::Args),
+    #[command(before_help = examples(top::EXAMPLES))]
+    Top(top::Args),
     #[command(before_help = examples(replay::EXAMPLES))]
     Replay(replay::Args),
     #[command(before_help = examples(stats::EXAMPLES))]
@@ -105,6 +106,7 @@ fn main() -> ExitCode {
     let matches = Command::command().get_matches();
     let outcome = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Command::Record(args) => record::run(args),
+        Command::Top(args) => top::run(args),
         Command::Replay(args) => replay::run(args),
         Command::Stats(args) => stats::run(args),
         Command::Report(args) => report::run(args),

@@ -34,7 +34,7 @@ fn instructions_are_counted() {
     });
 }
 
-pub const BLOCK_TOOLS: &str = "env sh dd fio blktrace blkparse btt dmsetup mdadm";
+pub const BLOCK_TOOLS: &str = "env sh dd mkdir sleep fio blktrace blkparse btt dmsetup mdadm";
 pub const DEVICES: &str =
     "nvme.poll_queues=2 null_blk.nr_devices=3 null_blk.irqmode=2 null_blk.completion_nsec=5000000";
 

@@ -9,6 +9,7 @@ use crate::workloads;
 crate::tests! {
     "" late_reaping_on_a_5_ms_device_is_told_from_the_device,
     "" the_whole_machine_and_one_cgroup_can_be_recorded,
+    "" a_cgroup_is_followed_once_it_is_made_again_and_containers_are_named,
     "" iopoll_raises_no_interrupts,
     "blktrace blkparse fio" a_real_blktrace_capture_matches_blkparse,
     "blktrace blkparse btt fio dmsetup mdadm" device_time_agrees_with_btt_and_passes_through_stacked_devices,
@@ -46,6 +47,35 @@ fn the_whole_machine_and_one_cgroup_can_be_recorded() {
         let saw = |pid: u32| recorded.catalog.threads().any(|(_, thread)| thread.pid == Some(pid));
         assert_eq!([tickers[0].pid(), tickers[1].pid(), own].map(saw), [true, sees_outside, false]);
     }
+}
+
+fn a_cgroup_is_followed_once_it_is_made_again_and_containers_are_named() {
+    let (bench, pod) = (Bench::new(), "/sys/fs/cgroup/pod1c2d3e4f-0000-4000-8000-123456789abc");
+    let [own, other] = ["a", "b"].map(|digit| format!("{pod}/{}", digit.repeat(64)));
+    bench.shell(&format!("mkdir -p {own} {other}")).exits(0);
+    let flags = format!("--cgroup {own} --device /dev/nullb0 --probes {}", crate::tracer::probes());
+    let recorder = attach(&bench, &format!("-o t.iotape {flags}"));
+    // Each lives on for a while, or there would be no cgroup to ask it for.
+    let run_in = |cgroup: &str, work: &str| {
+        bench
+            .shell(&format!(
+                "mkdir -p {cgroup}; echo 0 > {cgroup}/cgroup.procs; sleep 1; {work}; sleep 1"
+            ))
+            .exits(0);
+    };
+    run_in(&own, "echo > before");
+    std::fs::remove_dir(&own).unwrap();
+    run_in(&own, "echo > after");
+    run_in(&other, "echo > outside; dd if=/dev/nullb0 of=/dev/null iflag=direct bs=4k count=200");
+    recorder.interrupt().exits(0);
+
+    let recorded = bench.load("t.iotape");
+    let name = |digit: &str| format!("container {} of pod {}", digit.repeat(12), &pod[18..]);
+    let [before, after, outside] = ["/before", "/after", "/outside"].map(|file| recorded.on(file));
+    assert!(!before.is_empty() && outside.is_empty());
+    assert_eq!(recorded.catalog[after[0].thread].container, Some(name("a")));
+    assert!(recorded.analysis.description().contains(&name("a")));
+    assert_eq!(recorded.analysis.neighbours.unwrap()[0].container, Some(name("b")));
 }
 
 fn iopoll_raises_no_interrupts() {

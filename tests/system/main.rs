@@ -7,6 +7,7 @@ mod call_probes;
 mod captures;
 mod code;
 mod counted;
+mod fleet;
 mod formats;
 mod fuse_file;
 mod guests;
@@ -32,8 +33,10 @@ mod reasons;
 mod recorder;
 mod replayer;
 mod servers;
+mod service;
 #[path = "../support/mod.rs"]
 mod support;
+mod top;
 mod tracer;
 mod whole_path;
 mod workloads;
@@ -76,6 +79,9 @@ fn main() {
         replayer::TESTS,
         prediction::TESTS,
         servers::TESTS,
+        service::TESTS,
+        top::TESTS,
+        fleet::TESTS,
         models::TESTS,
         whole_path::TESTS,
         questions::TESTS,

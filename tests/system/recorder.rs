@@ -294,10 +294,9 @@ fn a_frozen_file_system_is_named_and_trips_the_flight_recorder() {
             bench.run("iotape stats t.iotape").out.contains(said)
                 && bench.run("iotape report t.iotape").out.contains(said)
         );
-        assert!(
-            bench.load(&format!("{engine}.iotape")).analysis.unfinished > 0
-                && !bench.path(&format!("{engine}-2.iotape")).exists()
-        );
+        let captured = bench.load(&format!("{engine}.iotape")).analysis;
+        assert!(captured.longest_stall_ns > 1_000_000_000, "{:?}", captured.findings);
+        assert!(!bench.path(&format!("{engine}-2.iotape")).exists());
         if let Ok(folder) = std::env::var("IOTAPE_KEEP_TRACES") {
             std::fs::copy(bench.path("t.iotape"), format!("{folder}/frozen-{engine}.iotape"))
                 .unwrap();

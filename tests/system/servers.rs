@@ -21,11 +21,11 @@ crate::tests! {
     "root losetup mkfs.ext4 chrt" queries_outlast_the_flight_recorder_and_a_filter,
 }
 
-const FAST: Model = Model::new(2, 4, 32);
-const SLOW: Model = Model::new(6, 12, 32);
-const CLIENTS: u64 = 12;
-const EACH: u64 = 25;
-const SPAN: Duration = Duration::from_secs(3);
+pub const FAST: Model = Model::new(2, 4, 32);
+pub const SLOW: Model = Model::new(6, 12, 32);
+pub const CLIENTS: u64 = 12;
+pub const EACH: u64 = 25;
+pub const SPAN: Duration = Duration::from_secs(3);
 
 pub fn assert_every_turn_is_seen(recorded: &Loaded) {
     let queries = recorded.analysis.queries.as_ref().unwrap();
@@ -39,20 +39,20 @@ fn queries_are_seen_through_every_usual_call() {
 }
 
 /// The workload's server, with its log on a model disk.
-struct Server {
-    process: Running,
-    disk: ModelDisk,
-    bench: Bench,
+pub struct Server {
+    pub process: Running,
+    pub disk: ModelDisk,
+    pub bench: Bench,
 }
 
 /// The clients' own account.
-struct Seen {
+pub struct Seen {
     length: Duration,
-    p50: Duration,
+    pub p50: Duration,
 }
 
 impl Server {
-    fn start() -> Self {
+    pub fn start() -> Self {
         // A socket's path must be short.
         let bench = Bench::under("/var/tmp");
         let disk = ModelDisk::start(bench.root(), 64 << 20).unwrap();
@@ -61,14 +61,14 @@ impl Server {
         Self { process, disk, bench }
     }
 
-    fn connect(&self) -> UnixStream {
+    pub fn connect(&self) -> UnixStream {
         let stream = UnixStream::connect(self.bench.path("socket")).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
         stream
     }
 
     /// Each client asks at random times within `span`, but not before it has its last answer.
-    fn load(&self, model: Model, span: Duration) -> Seen {
+    pub fn load(&self, model: Model, span: Duration) -> Seen {
         self.disk.settle(model).unwrap();
         let start = Instant::now();
         let client = |seed| {
@@ -89,27 +89,27 @@ impl Server {
         Seen { length: start.elapsed(), p50: latencies[latencies.len() / 2] }
     }
 
-    fn record<T>(&self, flags: &str, during: impl FnOnce() -> T) -> T {
+    pub fn record<T>(&self, flags: &str, during: impl FnOnce() -> T) -> T {
         let recorder = attach(&self.bench, &format!("-p {} {flags}", self.process.pid()));
         let outcome = during();
         recorder.interrupt().exits(0);
         outcome
     }
 
-    fn json(&self, model: Model, line: &str) -> Value {
+    pub fn json(&self, model: Model, line: &str) -> Value {
         self.disk.settle(model).unwrap();
         self.bench.run(&format!("iotape {line} --json")).json()
     }
 }
 
 #[track_caller]
-fn assert_near(figures: &Value, path: &str, truth: Duration, share: f64) {
+pub fn assert_near(figures: &Value, path: &str, truth: Duration, share: f64) {
     let figure = figures.pointer(path).and_then(Value::as_f64).unwrap();
     let error = figure / truth.as_nanos() as f64 - 1.0;
     assert!(error.abs() <= share, "{path} is {error:+.2} from {truth:?}: {figures}");
 }
 
-const P50: &str = "/queries/latency_ns/p50";
+pub const P50: &str = "/queries/latency_ns/p50";
 
 fn a_guest_is_judged_by_its_queries() {
     let server = Server::start();

@@ -9,7 +9,7 @@ use crate::shell::{as_root, quoted, read, run, target};
 pub const FOR_PROBES: &str = "clang libbpf-dev llvm";
 pub const FOR_BINDINGS: &str = "bindgen";
 pub const FOR_TESTS: &str = "blktrace btrfs-progs dmsetup e2fsprogs fio fonts-wqy-microhei linux-perf mariadb-client \
-    mariadb-server-core mdadm mount openssh-client openssh-server python3-venv qemu-system-x86 qemu-utils rpm strace trace-cmd \
+    mariadb-server-core mdadm mount openssh-client openssh-server python3-venv qemu-system-x86 qemu-utils rpm strace tmux trace-cmd \
     util-linux xfsprogs zstd";
 
 pub fn apt_get(arguments: &str) -> Result<()> {
@@ -61,14 +61,19 @@ pub fn packages(wanted: &str) -> Result<()> {
     Ok(())
 }
 
-/// A Python that has DuckDB.
-pub fn duckdb() -> Result<PathBuf> {
-    let folder = target("duckdb")?;
+/// A Python that has DuckDB, Prometheus's parser and Kubernetes' schemas.
+pub fn python() -> Result<PathBuf> {
+    let folder = target("python")?;
     let python = folder.join("bin/python");
-    if read(&format!("{} -c 'import duckdb'", quoted(&python))).is_err() {
+    if read(&format!(
+        "{} -c 'import duckdb, kubernetes_validate, prometheus_client'",
+        quoted(&python)
+    ))
+    .is_err()
+    {
         run(&format!("python3 -m venv {}", quoted(&folder)))?;
         run(&format!(
-            "{} -m pip install --quiet --disable-pip-version-check duckdb",
+            "{} -m pip install --quiet --disable-pip-version-check duckdb kubernetes-validate prometheus-client",
             quoted(&python)
         ))?;
     }

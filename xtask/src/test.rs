@@ -34,7 +34,7 @@ pub fn system_tests(settings: &str, filter: &str, seconds: u32) -> Result<()> {
         format!("{settings} IOTAPE_SYSTEM_TESTS={}", if in_ci() { "all" } else { "available" });
     for (variable, path) in [
         ("IOTAPE_KERNELS", optional(kernels::folder())?),
-        ("IOTAPE_PYTHON", optional(setup::duckdb())?),
+        ("IOTAPE_PYTHON", optional(setup::python())?),
     ] {
         settings.extend(path.map(|path| format!(" {variable}={}", quoted(path))));
     }
@@ -62,7 +62,7 @@ pub fn everything() -> Result<()> {
     }
     std::thread::scope(|scope| {
         // A head start for the downloads. The system tests ask for them again, and report a failure.
-        scope.spawn(|| kernels::folder().and(setup::duckdb()));
+        scope.spawn(|| kernels::folder().and(setup::python()));
         run(
             "cargo clippy --locked --quiet --workspace --all-features --all-targets -- -D warnings",
         )?;

@@ -1,3 +1,11 @@
+mod captures;
+mod cost;
+mod flags;
+mod flight;
+mod metrics;
+mod shelf;
+mod tape;
+
 use std::ffi::OsString;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
@@ -5,22 +13,23 @@ use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
 use iotape_tracer::{Status, Tracer};
 use iotape_traces::text::{self, bytes, plural, rate};
 use rustix::process::{Pid, Resource, Signal, getrlimit, setrlimit};
 
+use self::cost::Cost;
+pub use self::flags::Args;
+use self::tape::Tape;
 use crate::console::{self, span, tell, warn};
 use crate::exit;
 use crate::input::name_of;
 use crate::invoker::Invoker;
-use crate::record_cost::Cost;
-use crate::record_flags::Args;
-use crate::tape::Tape;
 
 pub const EXAMPLES: &str = "iotape record -o app.iotape -- fio job.fio
 iotape record -o db.iotape -p $(pidof mariadbd) --duration 10m --device /var/lib/mysql
-iotape record -o stall.iotape --cgroup /sys/fs/cgroup/db --keep 60s --trigger-latency 500ms";
+iotape record -o stall.iotape --unit mariadb --keep 60s --trigger-latency 500ms --metrics db.prom";
 
 fn find_program(name: &OsString) -> Result<PathBuf> {
     which::which(name).ok().with_context(|| {
@@ -29,17 +38,13 @@ fn find_program(name: &OsString) -> Result<PathBuf> {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    if args.keep.zip(args.trigger_latency).is_some_and(|(keep, trigger)| keep <= trigger) {
-        bail!(
-            "--keep must be longer than --trigger-latency, or the slow request would be gone when it is saved"
-        );
-    }
+    args.check()?;
     let program = args.command.first().map(find_program).transpose()?;
     crate::input::check_apart(&args.output, program.as_slice())?;
     let (stop, invoker) = (console::stop_flag()?, Invoker::find());
     // The tracer may raise it, and the command is to run as it would have.
     let open_files = getrlimit(Resource::Nofile);
-    let mut tracer = Tracer::attach(&args.options())?;
+    let mut tracer = Tracer::attach(&args.options()?)?;
     if let Some(program) = &program {
         tracer.expect_program(program);
     }
@@ -48,7 +53,8 @@ pub fn run(args: Args) -> Result<u8> {
     for note in &header.notes {
         tell(format!("note: {note}"));
     }
-    let mut tape = Tape::prepare(&args, header, invoker.as_ref())?;
+    let line = console::progress_bar("{wide_msg}");
+    let mut tape = Tape::prepare(&args, header, invoker, &line)?;
 
     let start = |name: &OsString| {
         let mut command = Command::new(name);
@@ -67,7 +73,7 @@ pub fn run(args: Args) -> Result<u8> {
         if child.is_none() {
             tell(format!("recording to {}; Ctrl-C ends it", name_of(&args.output)));
         }
-        record(&args, tracer, tape, child.as_mut(), &stop)
+        record(&args, tracer, tape, child.as_mut(), &stop, &line)
     });
     let Some(child) = child else { return recorded.map(|()| 0) };
     if let Err(error) = &recorded {
@@ -77,40 +83,28 @@ pub fn run(args: Args) -> Result<u8> {
     Ok(if recorded.is_ok() { status } else { exit::COULD_NOT_TELL })
 }
 
-/// Whether a process that is not ours has ended, or is only a zombie.
-fn has_ended(pid: u32) -> bool {
-    match procfs::process::Process::new(pid as i32).and_then(|process| process.stat()) {
-        // A first thread that has exited looks like a zombie while the others run on.
-        Ok(stat) => stat.state == 'Z' && stat.num_threads == 1,
-        Err(_) => true,
-    }
-}
-
 fn record(
     args: &Args,
     mut tracer: Tracer,
     mut tape: Tape,
     mut child: Option<&mut Child>,
     stop: &AtomicBool,
+    line: &ProgressBar,
 ) -> Result<()> {
-    let (line, began) = (console::progress_bar("{wide_msg}"), Instant::now());
-    let cost = Cost::start(&tracer);
+    let (began, cost) = (Instant::now(), Cost::start(&tracer));
     let (mut shown_at, mut shares_disk) = (began, false);
     let mut status = Status::default();
-    let pids = args.pids();
-    loop {
+    let error = loop {
         status = match tracer.poll(&mut tape) {
             Ok(status) => status,
-            Err(error) => return tape.abort(error).map(|()| tell(cost.sentence(&status))),
+            Err(error) => break Some(error),
         };
-        if let Some(reason) = tape.trigger(&status) {
-            line.suspend(|| tape.save(&reason))?;
-        }
+        tape.check(&status, &cost)?;
         if shown_at.elapsed() > Duration::from_millis(250) {
             shown_at = Instant::now();
             line.set_message(status_line(&status, tape.bytes()));
-            if !pids.is_empty() && pids.iter().copied().all(has_ended) {
-                break;
+            if args.tracing.has_ended() {
+                break None;
             }
         }
         if !shares_disk && tape.shares_disk_with(tracer.devices()) {
@@ -122,14 +116,12 @@ fn record(
             || stop.load(Ordering::Relaxed)
             || args.duration.is_some_and(|duration| began.elapsed() >= duration)
         {
-            break;
+            break None;
         }
-    }
+    };
     line.finish_and_clear();
-    match tracer.finish(&mut tape) {
-        Ok(status) => tape.finish(&status).map(|()| tell(cost.sentence(&status))),
-        Err(error) => tape.abort(error).map(|()| tell(cost.sentence(&status))),
-    }
+    let error = error.or_else(|| tracer.finish(&mut tape).map(|last| status = last).err());
+    tape.finish(&status, error, &cost).map(|()| tell(cost.sentence(&status)))
 }
 
 fn status_line(status: &Status, size: u64) -> String {

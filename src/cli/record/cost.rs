@@ -22,8 +22,13 @@ impl Cost {
         Self { cpu_before: own_cpu(), on_every_call: tracer.added_to_every_call() }
     }
 
+    /// The recorder's, since the probes went in.
+    pub fn cpu(&self) -> Duration {
+        own_cpu().saturating_sub(self.cpu_before)
+    }
+
     pub fn sentence(&self, status: &Status) -> String {
-        let own = own_cpu().saturating_sub(self.cpu_before);
+        let own = self.cpu();
         let mut text =
             format!("cost: {}, {} of CPU in iotape", plural(status.events, "event"), span(own));
         if let Some(probes) = status.probe_time {

@@ -1,12 +1,11 @@
-//! The flags of `record`.
+//! The flags that `record` and `top` share: whom to trace, and how.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
 
+use anyhow::Result;
 use iotape_tracer::{Options, ProbeSet, Target};
 
-use crate::units;
+use crate::{unit, units};
 
 /// One word of the command line, which may be all that `pidof` or `pgrep` printed.
 #[derive(Clone)]
@@ -25,46 +24,24 @@ fn pids(word: &str) -> Result<Pids, String> {
     Ok(Pids(ids))
 }
 
-/// Record the disk I/O of a command, a process, a cgroup or the whole machine
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
-pub struct Args {
-    /// The trace to write
-    #[arg(short, long, default_value = "trace.iotape", value_name = "FILE")]
-    pub output: PathBuf,
+pub struct Flags {
     /// Attach to these processes and their children
     #[arg(short, long, group = "target", num_args = 1.., value_parser = pids)]
     pid: Vec<Pids>,
-    /// Record this cgroup v2 folder and those below it
+    /// Trace this cgroup v2 folder and those below it, also once it is removed and made again
     #[arg(long, group = "target", value_name = "PATH")]
     cgroup: Option<PathBuf>,
-    /// Record every process
+    /// Trace this systemd unit, through its restarts
+    #[arg(long, group = "target", value_name = "NAME")]
+    unit: Option<String>,
+    /// Trace every process
     #[arg(short, long, group = "target")]
     all: bool,
-    /// Run this command, and record it and its children
-    #[arg(last = true, group = "target")]
-    pub command: Vec<OsString>,
-    /// Stop recording after this long
-    #[arg(long, value_parser = units::duration, value_name = "TIME")]
-    pub duration: Option<Duration>,
     /// Also watch this disk, or the one under this folder, to see where each request's time went and who else used it; may be repeated
     #[arg(long, value_name = "DEVICE|FOLDER")]
     device: Vec<PathBuf>,
-    /// Also keep the application's own stack in each slow call, and in a sample of the rest, for a flame graph
-    #[arg(long)]
-    stacks: bool,
-    /// Record only native AIO, io_uring and POSIX AIO, and no plain reads, writes or syncs
-    #[arg(long)]
-    async_only: bool,
-    /// Stop before the trace passes this size; with --keep, the most that the window holds [default then: 64MiB]
-    #[arg(long, value_parser = units::size, value_name = "SIZE")]
-    pub max_size: Option<u64>,
-    /// Keep only the last TIME, in memory, and save it on SIGUSR1 or when --trigger-latency is passed
-    #[arg(long, value_parser = units::duration, value_name = "TIME")]
-    pub keep: Option<Duration>,
-    /// With --keep, save when a request takes this long, or has been waiting this long
-    #[arg(long, requires = "keep", value_parser = units::duration, value_name = "TIME")]
-    pub trigger_latency: Option<Duration>,
     /// Which kernel hooks to use; `quick` starts and ends sooner, and costs other processes more
     #[arg(long, default_value = "auto", value_parser = ["auto", "quick", "tracepoints"])]
     probes: String,
@@ -79,31 +56,52 @@ pub struct Args {
     no_posix: bool,
 }
 
-impl Args {
-    pub fn pids(&self) -> Vec<u32> {
-        self.pid.iter().flat_map(|pids| &pids.0).copied().collect()
+/// Whether a process that is not ours has ended, or is only a zombie.
+fn has_ended(pid: u32) -> bool {
+    match procfs::process::Process::new(pid as i32).and_then(|process| process.stat()) {
+        // A first thread that has exited looks like a zombie while the others run on.
+        Ok(stat) => stat.state == 'Z' && stat.num_threads == 1,
+        Err(_) => true,
+    }
+}
+
+impl Flags {
+    fn pids(&self) -> impl Iterator<Item = u32> {
+        self.pid.iter().flat_map(|pids| &pids.0).copied()
     }
 
-    pub fn options(&self) -> Options {
-        let mut pids = self.pids().into_iter();
-        let mut options = Options::new(match (pids.next(), &self.cgroup) {
+    /// Whether it names processes, and none is left.
+    pub fn has_ended(&self) -> bool {
+        !self.pid.is_empty() && self.pids().all(has_ended)
+    }
+
+    /// A short name for whatever is traced, unless that is a command.
+    pub fn name(&self) -> Option<String> {
+        let cgroup = self.cgroup.as_ref().map(|path| path.display().to_string());
+        let pid = self.pids().next().map(|pid| format!("pid {pid}"));
+        self.unit.clone().or(cgroup).or(pid).or(self.all.then(|| "all".into()))
+    }
+
+    pub fn options(&self) -> Result<Options> {
+        let mut pids = self.pids();
+        let cgroup = self.unit.as_deref().map(unit::cgroup_of).transpose()?.or(self.cgroup.clone());
+        let mut options = Options::new(match (pids.next(), cgroup) {
             (Some(pid), _) => Target::Process(pid),
-            (None, Some(path)) => Target::Cgroup(path.clone()),
+            (None, Some(path)) => Target::Cgroup(path),
             (None, None) if self.all => Target::All,
             (None, None) => Target::Children,
         });
         options.further_processes = pids.collect();
+        options.awaits_cgroup = self.unit.is_some();
         options.probes = match self.probes.as_str() {
             "auto" => ProbeSet::Auto,
             "quick" => ProbeSet::Quick,
             _ => ProbeSet::Tracepoints,
         };
         options.devices.clone_from(&self.device);
-        options.async_only = self.async_only;
-        options.stacks = self.stacks;
         options.buffer_bytes = self.buffer;
         options.drain_threads = self.drain_threads;
         options.posix = !self.no_posix;
-        options
+        Ok(options)
     }
 }
