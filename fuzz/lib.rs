@@ -11,10 +11,10 @@ use iotape_traces::{Trace, filter::Filter};
 /// Does to a trace what the commands do. Errors are fine; panics and hangs are not.
 pub fn exercise(trace: &Trace) {
     let Ok(analysis) = Analysis::of(trace) else { return };
-    let _ = (analysis.description(), analysis.warnings());
+    let _ = (analysis.description(), analysis.warnings(), analysis.answer());
     // A few bytes can stand for many rows, which would only slow the search.
     if analysis.totals.requests < 100 {
-        for format in [Format::Csv, Format::Fio, Format::Perfetto] {
+        for format in [Format::Csv, Format::Fio, Format::Perfetto, Format::Folded] {
             let _ = export(trace, format, std::io::sink());
         }
         let mut filter = Filter::default();

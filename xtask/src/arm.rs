@@ -17,6 +17,7 @@ const IN_THE_GUEST: &str =
 fn kept(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let folder = target("arm")?.join(name);
     if !folder.exists() {
+        std::fs::create_dir_all(target("arm")?)?;
         let staging = tempfile::tempdir_in(target("arm")?)?;
         fill(staging.path())?;
         std::fs::rename(staging.path(), &folder)?;
@@ -25,7 +26,7 @@ fn kept(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
 }
 
 /// Settings that give cargo a Rust for Arm: this one if it has the target, or else Debian's.
-fn compiler() -> Result<String> {
+pub fn compiler() -> Result<String> {
     if Path::new(read(&format!("rustc --print target-libdir --target {TRIPLE}"))?.trim()).exists() {
         return Ok(String::new());
     }

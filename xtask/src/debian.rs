@@ -11,19 +11,22 @@ pub struct Suite {
     state: tempfile::TempDir,
 }
 
+pub fn mirror() -> Result<String> {
+    let mirrors =
+        || read("apt-get indextargets --format $(REPO_URI) 'Origin: Debian' 'Label: Debian'");
+    if mirrors()?.is_empty() {
+        crate::setup::apt_get("update")?;
+    }
+    mirrors()?.lines().next().map(Into::into).context(
+"apt knows no Debian mirror, and the guests' kernels come from one; off Debian, add one to apt's sources with a low priority")
+}
+
 impl Suite {
     pub fn open(name: &str, architecture: &str) -> Result<Self> {
-        let mirrors =
-            || read("apt-get indextargets --format $(REPO_URI) 'Origin: Debian' 'Label: Debian'");
-        if mirrors()?.is_empty() {
-            crate::setup::apt_get("update")?;
-        }
-        let mirrors = mirrors()?;
-        let mirror = mirrors.lines().next().context(
-"apt knows no Debian mirror, and the guests' kernels come from one; off Debian, add one to apt's sources with a low priority")?;
+        let mirror = mirror()?;
         let mirror = match name.ends_with("-security") {
             true => format!("{}-security", mirror.trim_end_matches('/')),
-            false => mirror.into(),
+            false => mirror,
         };
         let state = tempfile::tempdir()?;
         std::fs::create_dir_all(state.path().join("lists/partial"))?;

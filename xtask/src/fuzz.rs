@@ -1,4 +1,4 @@
-//! Fuzzes the reader and each importer, each for a given time on a CPU.
+//! Fuzzes the readers of traces and of models, and each importer, each for a given time on a CPU.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -6,23 +6,17 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use iotape_traces::import::Format;
 
-use crate::shell::{command, read, run};
+use crate::shell::{command, cpu_seconds, read, run};
 
 const READER: &str = "reader";
-
-/// libFuzzer's own limit is on the clock, which runs on while others have the CPU. `RLIMIT_CPU`
-/// samples at each tick, and so can be a fifth out on a shared CPU.
-fn cpu_seconds(process: u32) -> Result<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/stat"))?;
-    let user_and_system =
-        status.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
-    let ticks: u64 = user_and_system.map(str::parse::<u64>).sum::<Result<_, _>>()?;
-    Ok(ticks / rustix::param::clock_ticks_per_second())
-}
+const MODEL: &str = "model";
 
 fn fuzz_one(name: &str, seconds: u32) -> Result<()> {
-    let (program, seeds) =
-        if name == READER { (READER, "") } else { ("import", "traces/tests/import/cases") };
+    let (program, seeds) = match name {
+        READER => (READER, ""),
+        MODEL => (MODEL, "fuzz/models"),
+        _ => ("import", "traces/tests/import/cases"),
+    };
     std::fs::create_dir_all(format!("fuzz/corpus/{name}"))?;
     let log = tempfile::NamedTempFile::new()?;
     let mut fuzzer = command(&format!(
@@ -33,7 +27,8 @@ fn fuzz_one(name: &str, seconds: u32) -> Result<()> {
     ))?
     .stderr(log.reopen()?)
     .spawn()?;
-    while cpu_seconds(fuzzer.id())? < seconds.into() {
+    // libFuzzer's own limit is on the clock, which runs on while others have the CPU.
+    while cpu_seconds(fuzzer.id())? < f64::from(seconds) {
         std::thread::sleep(Duration::from_secs(1));
         if fuzzer.try_wait()?.is_some() {
             bail!("{name} failed:\n{}", String::from_utf8_lossy(&std::fs::read(&log)?));
@@ -48,7 +43,7 @@ fn fuzz_one(name: &str, seconds: u32) -> Result<()> {
 /// With no `names`, all of them.
 pub fn fuzz(seconds: u32, names: &[&str]) -> Result<()> {
     let formats = Format::ALL.iter().map(|format| format.name());
-    let all = Vec::from_iter([READER].into_iter().chain(formats).chain(["detected"]));
+    let all = Vec::from_iter([READER, MODEL].into_iter().chain(formats).chain(["detected"]));
     ensure!(names.iter().all(|name| all.contains(name)), "choose among {}", all.join(", "));
     if read("cargo fuzz --version").is_err() {
         run("cargo install --locked cargo-fuzz")?;

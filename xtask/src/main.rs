@@ -14,7 +14,7 @@ mod test;
 
 use anyhow::{Result, bail};
 
-const USAGE: &str = "usage: cargo xtask test [NAME] | arm [NAME] | circles | bpf | bench [GROUP]... | samples | dist | valgrind | fuzz [SECONDS [NAME]...]";
+const USAGE: &str = "usage: cargo xtask test [NAME] | arm [NAME] | circles | bpf | bench [GROUP]... | samples | dist [check|source] | valgrind | fuzz [SECONDS [NAME]...]";
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -32,7 +32,9 @@ fn main() -> Result<()> {
         ["bpf"] => bpf::rebuild(),
         ["bench", ref groups @ ..] => bench::run(groups),
         ["samples"] => bench::run(&[bench::SAMPLE]),
-        ["dist"] => dist::check(),
+        ["dist"] => dist::make(),
+        ["dist", "check"] => dist::check(),
+        ["dist", "source"] => dist::check_source(),
         ["valgrind"] => test::valgrind(),
         ["fuzz"] => fuzz::fuzz(900, &[]),
         ["fuzz", seconds, ref names @ ..] => fuzz::fuzz(seconds.parse()?, names),

@@ -51,3 +51,9 @@ pub fn as_root() -> Option<&'static str> {
 pub fn in_ci() -> bool {
     std::env::var("CI").is_ok_and(|value| !matches!(value.as_str(), "" | "false" | "0"))
 }
+
+/// A running process's time on a CPU.
+pub fn cpu_seconds(pid: u32) -> Result<f64> {
+    let stat = procfs::process::Process::new(pid as i32)?.stat()?;
+    Ok((stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
+}

@@ -89,26 +89,37 @@ impl Program {
     }
 }
 
-/// Each program's length in one boot of a kernel.
-fn truths(bench: &Bench, kernel: &str, append: &str, programs: &[&Program]) -> Result<Vec<f64>> {
+/// Runs a payload under the counted clock, and gives the folder of what it left in `/out`.
+pub fn boot(
+    bench: &Bench,
+    kernel: &str,
+    append: &str,
+    payload: &Payload,
+) -> Result<tempfile::TempDir> {
     let folder = tempfile::tempdir_in(bench.folder.path())?;
-    let scripts = programs.iter().enumerate().map(|(place, own)| own.script(&place.to_string()));
-    let script = format!("cd /scratch; cp /work.sql .\n{}", String::from_iter(scripts));
     let mut machine = Machine::default();
     machine.counts_instructions = true;
     machine.disk_bytes = 1 << 30;
     machine.append = append.into();
-    let mut payload = Payload::default();
-    payload.programs = read(&format!("which {PROGRAMS}"))?.lines().map(PathBuf::from).collect();
-    payload.files.push(("/work.sql".into(), bench.path("work.sql")));
-    payload.commands.push(vec!["bash".into(), "-ec".into(), script]);
     let kernel = Kernel::open(&package(kernel)?, &[])?;
     let mut guest =
-        Guest::prepare(&kernel, &machine, &target("release/iotape")?, &payload, folder.path())?;
+        Guest::prepare(&kernel, &machine, &target("release/iotape")?, payload, folder.path())?;
     let log = folder.path().join("console");
     if let Some(failure) = guest.run(&log, folder.path(), &Watcher::default())?.failure {
         bail!("the guest {failure}\n{}", std::fs::read_to_string(log)?);
     }
+    Ok(folder)
+}
+
+/// Each program's length in one boot of a kernel.
+fn truths(bench: &Bench, kernel: &str, append: &str, programs: &[&Program]) -> Result<Vec<f64>> {
+    let scripts = programs.iter().enumerate().map(|(place, own)| own.script(&place.to_string()));
+    let script = format!("cd /scratch; cp /work.sql .\n{}", String::from_iter(scripts));
+    let mut payload = Payload::default();
+    payload.programs = read(&format!("which {PROGRAMS}"))?.lines().map(PathBuf::from).collect();
+    payload.files.push(("/work.sql".into(), bench.path("work.sql")));
+    payload.commands.push(vec!["bash".into(), "-ec".into(), script]);
+    let folder = boot(bench, kernel, append, &payload)?;
     let length = |(place, program): (usize, &&Program)| {
         let run = |run| {
             program.length(&std::fs::read_to_string(folder.path().join(format!("{place}-{run}")))?)

@@ -1,4 +1,4 @@
-//! The flight recorder, left on a busy MariaDB whose threads and tables come and go.
+//! The flight recorder, left on MariaDB.
 
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ fn resident_mb(pid: u32) -> Result<f64> {
     Ok(kib.context("the recorder has ended")?.parse::<f64>()? * 1024.0 / 1e6)
 }
 
+/// The server is busy, and its threads and tables come and go.
 pub fn half_an_hour(bench: &Bench) -> Result<()> {
     setup::packages(applications::PACKAGES)?;
     let job = applications::mariadb(bench, bench.folder.path())?;
@@ -54,6 +55,50 @@ pub fn half_an_hour(bench: &Bench) -> Result<()> {
     println!(
         "the last window has {} requests by {} threads",
         window["requests"], window["threads"]
+    );
+    Ok(())
+}
+
+/// The CPU that the service takes, beside a server at a third of its greatest load.
+pub fn service(bench: &Bench) -> Result<()> {
+    const SECONDS: u32 = 20;
+    setup::packages(applications::PACKAGES)?;
+    let job = applications::mariadb(bench, bench.folder.path())?;
+    let server = job.server.as_ref().map_or(0, Background::pid);
+    let load = |flags: String| bench.run(&job.command.replace("--events=250 --time=0", &flags));
+    let rate = applications::transactions_a_second(&load("--time=5".into())?.out)? / 3.0;
+    let line = format!(
+        "{} record -o t.iotape -p {server} --keep 60s --trigger-latency 500ms --metrics m.prom",
+        bench.iotape
+    );
+    let mut recorder = Background::start(bench, &line, Signal::INT)?;
+    recorder.until(|| bench.path("m.prom").exists())?;
+    let reading = || -> Result<[f64; 3]> {
+        // The file is written every two seconds.
+        std::thread::sleep(Duration::from_millis(2200));
+        let page = std::fs::read_to_string(bench.path("m.prom"))?;
+        let value = |name: &str| {
+            let line = page.lines().find(|line| line.starts_with(name));
+            line.and_then(|line| line.rsplit(' ').next()?.parse().ok())
+                .context("a metric is missing")
+        };
+        Ok([
+            crate::shell::cpu_seconds(server)?,
+            value("iotape_recorder_cpu")?,
+            value("iotape_probe_cpu")?,
+        ])
+    };
+    let before = reading()?;
+    load(format!("--time={SECONDS} --rate={rate:.0}"))?;
+    let after = reading()?;
+    let [all, recorder, probes] = [0, 1, 2].map(|part| after[part] - before[part]);
+    // The probes run in the server's own time.
+    let own = all - probes;
+    println!(
+        "at {rate:.0} transactions a second the server takes {:.0}% of a CPU; the recorder takes {:.1}% of that, and the probes about {:.1}%",
+        100.0 * own / f64::from(SECONDS),
+        100.0 * recorder / own,
+        100.0 * probes / own
     );
     Ok(())
 }

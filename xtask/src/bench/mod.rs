@@ -12,6 +12,8 @@ mod fidelity;
 mod flight;
 mod harness;
 mod importing;
+#[cfg(feature = "guests")]
+mod instructions;
 mod kernel_verdicts;
 mod model_disk;
 mod network;
@@ -46,6 +48,8 @@ const GROUPS: &[(&str, Group)] = &[
     (SAMPLE, sample::record),
     ("fidelity", fidelity::predictions),
     ("record", recording::cached_cost),
+    #[cfg(feature = "guests")]
+    ("instructions", instructions::added),
     ("direct", recording::direct_cost),
     ("bystander", bystander::cost),
     ("saturation", saturation::model),
@@ -55,6 +59,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("reasons", reasons::cost),
     ("endurance", recording::endurance),
     ("flight", flight::half_an_hour),
+    ("service", flight::service),
     ("pace", replaying::pace),
     ("rate", replaying::rate),
     ("predict", analysis::predict),

@@ -60,13 +60,15 @@ pub fn cached_cost(bench: &Bench) -> Result<()> {
             ours / read
         );
         if engine == "io_uring" {
-            match bpftrace(bench, &job) {
-                Ok(peer) => println!(
-                    "  bpftrace adds {:.0} ns, {:.1}× as much",
-                    peer - plain,
-                    (peer - plain) / ours
-                ),
-                Err(error) => println!("  bpftrace did not run: {error}"),
+            for (name, tool) in PEERS {
+                match under_peer(bench, tool, &job) {
+                    Ok(peer) => println!(
+                        "  {name} adds {:.0} ns, {:.1}× as much",
+                        peer - plain,
+                        (peer - plain) / ours
+                    ),
+                    Err(error) => println!("  {name} did not run: {error}"),
+                }
             }
         }
         let said = bench.run(&format!("{RECORD} -- fio --name=j {job}"))?.err;
@@ -78,17 +80,26 @@ pub fn cached_cost(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// The nanoseconds that a request takes while bpftrace prints its submit and its completion.
-fn bpftrace(bench: &Bench, job: &str) -> Result<f64> {
-    // It gets a mount namespace of its own for tracefs, and prints only what fio does.
-    let script = r#"tracepoint:io_uring:io_uring_submit_req, tracepoint:io_uring:io_uring_complete
-        /comm == "fio"/ { printf("%llu %p\n", nsecs, args->req); }"#;
-    std::fs::write(bench.path("each.bt"), script)?;
-    std::fs::write(
-        bench.path("bpftrace.sh"),
-        "mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug\nbpftrace -o /dev/null each.bt -c \"/usr/bin/$*\"",
-    )?;
-    let [iops] = interleaved(3, ["unshare -m sh bpftrace.sh"], |wrapper| bench.fio(wrapper, job))?;
+/// Each prints the submits and completions of the command `$*`, and of nothing else.
+const PEERS: [(&str, &str); 2] = [
+    (
+        "bpftrace",
+        r#"bpftrace -o /dev/null -c "/usr/bin/$*" -e 'tracepoint:io_uring:io_uring_submit_req, tracepoint:io_uring:io_uring_complete
+            /comm == "fio"/ { printf("%llu %p\n", nsecs, args->req); }'"#,
+    ),
+    (
+        "perf trace",
+        r#"perf trace -o /dev/null --no-syscalls -e io_uring:io_uring_submit_req,io_uring:io_uring_complete -- "$@""#,
+    ),
+];
+
+/// The nanoseconds that a request takes under one of those.
+fn under_peer(bench: &Bench, tool: &str, job: &str) -> Result<f64> {
+    // It gets a mount namespace of its own for tracefs.
+    let mounts =
+        "mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug";
+    std::fs::write(bench.path("peer.sh"), format!("{mounts}\n{tool}"))?;
+    let [iops] = interleaved(3, ["unshare -m sh peer.sh"], |wrapper| bench.fio(wrapper, job))?;
     Ok(1e9 / iops)
 }
 
@@ -108,7 +119,7 @@ pub fn direct_cost(bench: &Bench) -> Result<()> {
                 "direct {engine}, batches of {batch}: {plain:.0} IOPS untraced; {lost:.1}% lost under iotape"
             );
             if engine == "io_uring"
-                && let Ok(peer) = bpftrace(bench, &job)
+                && let Ok(peer) = under_peer(bench, PEERS[0].1, &job)
             {
                 println!("  {:.1}% lost under bpftrace", 100.0 * (1.0 - 1e9 / peer / plain));
             }

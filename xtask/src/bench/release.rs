@@ -11,7 +11,7 @@ use crate::shell::{quoted, read, run, target};
 
 const LAST_RELEASE: &str = "4acb792";
 
-fn build_release() -> Result<String> {
+pub fn build_release() -> Result<String> {
     let source = target("releases")?.join(LAST_RELEASE);
     std::fs::create_dir_all(&source)?;
     let archive = quoted(source.with_extension("tar"));

@@ -1,4 +1,4 @@
-//! Checks each way of installing: from git, from the packaged crates, and as a static binary.
+//! Checks installing from the source: from git, and from the packaged crates.
 
 use std::path::Path;
 
@@ -7,10 +7,9 @@ use anyhow::{Result, ensure};
 use crate::shell::{quoted, read, run, target};
 
 const CRATES: [&str; 4] = ["iotape-traces", "iotape-tracer", "iotape-replay", "iotape-plot"];
-const STATIC_TARGET: &str = "x86_64-unknown-linux-gnu";
 
 /// Runs the demo outside the checkout, with no programs on the path and, as root, no fonts.
-fn demo(binary: &Path) -> Result<()> {
+pub fn demo(binary: &Path) -> Result<()> {
     let folder = tempfile::tempdir_in("/var/tmp")?;
     let can_hide_fonts =
         rustix::process::geteuid().is_root() && Path::new("/usr/share/fonts").exists();
@@ -29,7 +28,7 @@ fn demo(binary: &Path) -> Result<()> {
 }
 
 pub fn check() -> Result<()> {
-    let (work, build) = (tempfile::tempdir()?, quoted(target("dist")?));
+    let (work, build) = (tempfile::tempdir()?, quoted(target("source")?));
     // A clang that fails shows that installing never calls one.
     std::os::unix::fs::symlink("/bin/false", work.path().join("clang"))?;
     let cargo = format!(
@@ -62,20 +61,5 @@ pub fn check() -> Result<()> {
         })
         .concat();
     run(&format!("{install} --path {}{patches}", quoted(unpacked("iotape"))))?;
-    demo(&work.path().join("bin/iotape"))?;
-
-    run(&format!(
-        "env RUSTFLAGS=-Ctarget-feature=+crt-static cargo build --quiet --locked --release --target {STATIC_TARGET}"
-    ))?;
-    let binary = target(&format!("{STATIC_TARGET}/release/iotape"))?;
-    ensure!(
-        !read(&format!("ldd {}", quoted(&binary))).unwrap_or_default().contains("libc.so"),
-        "the static build needs a libc"
-    );
-    let report = read(&format!("{} doctor --dir {}", quoted(&binary), quoted(target("dist")?)))?;
-    ensure!(
-        report.matches("yes  replay through posix-").count() == 4,
-        "POSIX AIO fails in the static build:\n{report}"
-    );
-    demo(&binary)
+    demo(&work.path().join("bin/iotape"))
 }
