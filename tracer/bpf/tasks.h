@@ -90,22 +90,44 @@ __noinline bool is_target(u64 address)
 	return false;
 }
 
-/* Tasks move between cgroups, so this is asked every time. */
-__noinline bool in_target_cgroup(u64 task)
+/* Tasks move between cgroups, so this is asked every time. `GET` reads a field. */
+#define IN_TARGET_CGROUP(task, GET) do {					\
+	struct cursor *cursor = cursor_of(0);					\
+										\
+	if (!cursor || !bpf_core_field_exists(struct task_struct, cgroups))	\
+		return false;							\
+										\
+	struct css_set *set = GET(task, cgroups);				\
+	struct cgroup *cgroup = GET(set, dfl_cgrp);				\
+										\
+	for (int depth = 0; depth < 32; depth++) {				\
+		struct kernfs_node *folder = GET(cgroup, kn);			\
+										\
+		if (GET(folder, id) == cursor->cgroup)				\
+			return true;						\
+										\
+		struct cgroup_subsys_state *above = GET(cgroup, self.parent);	\
+										\
+		if (!above)							\
+			break;							\
+		cgroup = GET(above, cgroup);					\
+	}									\
+	return !cursor->era;							\
+} while (0)
+
+__noinline bool in_target_cgroup(u64 address)
 {
-	struct cursor *cursor = cursor_of(0);
+	struct task_struct *task = (void *)address;
 
-	if (!cursor || !bpf_core_field_exists(struct task_struct, cgroups))
-		return false;
+	IN_TARGET_CGROUP(task, BPF_CORE_READ);
+}
 
-	struct cgroup_subsys_state *css = &BPF_CORE_READ((struct task_struct *)task, cgroups, dfl_cgrp)->self;
+/* Every process of the machine comes here, and its own fields need no helper to read. */
+__noinline bool current_in_target_cgroup(void)
+{
+	struct task_struct *task = current_task();
 
-	for (int depth = 0; depth < 32 && css; depth++) {
-		if (BPF_CORE_READ(css, cgroup, kn, id) == cursor->cgroup)
-			return true;
-		css = BPF_CORE_READ(css, parent);
-	}
-	return !cursor->era;
+	IN_TARGET_CGROUP(task, READ);
 }
 
 /* The bits that the current thread's state lacks until it has been judged. */
@@ -145,7 +167,7 @@ static __always_inline u8 *traced_thread(void)
 {
 	u8 *state = judged_state();
 
-	if (!(*state & THREAD_TRACED) || (config.target == TARGET_CGROUP && !in_target_cgroup(bpf_get_current_task())))
+	if (!(*state & THREAD_TRACED) || (config.target == TARGET_CGROUP && !current_in_target_cgroup()))
 		return NULL;
 	return state;
 }

@@ -59,6 +59,9 @@ pub struct Options {
     pub devices: Vec<PathBuf>,
     /// Threads that empty the buffers beside the recording one. By default one for each 16 CPUs.
     pub drain_threads: Option<usize>,
+    /// Whether to look at the buffers up to three times less often, where they are large enough. That suits a recorder
+    /// that is left on, which then comes later to new files and processes.
+    pub is_patient: bool,
 }
 
 impl Options {
@@ -77,6 +80,7 @@ impl Options {
             buffer_bytes: None,
             devices: Vec::new(),
             drain_threads: None,
+            is_patient: false,
         }
     }
 

@@ -68,7 +68,7 @@ impl Tracer {
         header.probe_cost_ns = cost.map(|cost| cost.to_an_event as u64);
         let origin = kernel_now();
         header.started_monotonic_ns = Some(clock::as_monotonic(origin));
-        let intake = Intake::start(rings, options.drain_threads, origin);
+        let intake = Intake::start(rings, options, origin);
         let capabilities = &probes.hooks.capabilities;
         let pairing = Pairing::new(Setup {
             origin,
@@ -141,7 +141,12 @@ impl Tracer {
         self.surroundings.devices()
     }
 
-    /// Sleeps for up to 10 ms, less when the buffers fill quickly, and gives `sink` what is new.
+    /// Whether [helpers](Options::drain_threads) empty the buffers. A machine that large is worth a [`Relay`](crate::Relay).
+    pub fn is_helped(&self) -> bool {
+        self.intake.is_helped()
+    }
+
+    /// Sleeps for up to 10 ms, or 30 if it is [patient](Options::is_patient), less when the buffers fill quickly, and gives `sink` what is new.
     pub fn poll(&mut self, sink: &mut impl Sink) -> Result<Status, Error> {
         std::thread::sleep(self.intake.pause());
         self.step(false, sink)

@@ -89,6 +89,7 @@ impl Args {
         let mut options = self.tracing.options()?;
         options.async_only = self.async_only;
         options.stacks = self.stacks;
+        options.is_patient = self.keep.is_some();
         Ok(options)
     }
 

@@ -4,6 +4,7 @@ mod flags;
 mod flight;
 mod metrics;
 mod shelf;
+mod source;
 mod tape;
 
 use std::ffi::OsString;
@@ -21,6 +22,7 @@ use rustix::process::{Pid, Resource, Signal, getrlimit, setrlimit};
 
 use self::cost::Cost;
 pub use self::flags::Args;
+use self::source::Source;
 use self::tape::Tape;
 use crate::console::{self, span, tell, warn};
 use crate::exit;
@@ -85,17 +87,18 @@ pub fn run(args: Args) -> Result<u8> {
 
 fn record(
     args: &Args,
-    mut tracer: Tracer,
+    tracer: Tracer,
     mut tape: Tape,
     mut child: Option<&mut Child>,
     stop: &AtomicBool,
     line: &ProgressBar,
 ) -> Result<()> {
     let (began, cost) = (Instant::now(), Cost::start(&tracer));
+    let mut source = Source::new(tracer)?;
     let (mut shown_at, mut shares_disk) = (began, false);
     let mut status = Status::default();
     let error = loop {
-        status = match tracer.poll(&mut tape) {
+        status = match source.poll(&mut tape) {
             Ok(status) => status,
             Err(error) => break Some(error),
         };
@@ -107,7 +110,7 @@ fn record(
                 break None;
             }
         }
-        if !shares_disk && tape.shares_disk_with(tracer.devices()) {
+        if !shares_disk && tape.shares_disk_with(source.devices()) {
             shares_disk = true;
             line.suspend(|| warn("the trace is written to a disk that is being traced, and may disturb it; -o can name another"));
         }
@@ -120,7 +123,7 @@ fn record(
         }
     };
     line.finish_and_clear();
-    let error = error.or_else(|| tracer.finish(&mut tape).map(|last| status = last).err());
+    let error = error.or_else(|| source.finish(&mut tape).map(|last| status = last).err());
     tape.finish(&status, error, &cost).map(|()| tell(cost.sentence(&status)))
 }
 

@@ -178,7 +178,7 @@ impl Answer {
         });
         let marks = [
             ("needed", curve.need),
-            ("enough", Some(curve.enough).filter(|&own| Some(own) > curve.need)),
+            ("no gain beyond", Some(curve.enough).filter(|&own| Some(own) > curve.need)),
         ];
         let marks =
             marks.into_iter().filter_map(|(name, value)| Some((name.into(), value? as f64)));

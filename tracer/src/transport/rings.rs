@@ -96,6 +96,10 @@ impl Ring {
         self.cpu
     }
 
+    pub fn capacity(&self) -> usize {
+        self.rings.capacity()
+    }
+
     pub fn has_news(&self) -> bool {
         let Cursor { head, tail, lost, .. } = self.rings.cursor(self.cpu);
         let [head, tail, lost] = [head, tail, lost].map(|count| count.load(Ordering::Relaxed));

@@ -45,42 +45,43 @@ fn merge_cost(sources: usize) -> f64 {
     began.elapsed().as_nanos() as f64 / EVENTS as f64
 }
 
-/// For each request: its events, and the nanoseconds of the recording thread and of its helper.
-fn measure(bench: &Bench, engine: &str) -> Result<[f64; 3]> {
-    let times = "for name in $(cat /proc/$PPID/comm) iotape-drain; do for task in /proc/$PPID/task/*; do \
+/// For each request: its events, and the nanoseconds of the encoding thread, the pairing one and a helper.
+fn measure(bench: &Bench, engine: &str) -> Result<[f64; 4]> {
+    let times = "for name in $(cat /proc/$PPID/comm) iotape-pair iotape-drain; do for task in /proc/$PPID/task/*; do \
         grep -qx $name $task/comm && cut -d \" \" -f 1 $task/schedstat; done; done";
     let job = format!("fio --name=j --output=/dev/null {CACHED} --ioengine={engine} --runtime=2");
-    let line =
-        format!("{RECORD} --drain-threads 1 -- sh -c '{times}; {job}; sleep 0.1; {times}; true'");
+    let line = format!(
+        "{RECORD} --drain-threads 1 -- sh -c 'sleep 0.1; {times}; {job}; sleep 0.1; {times}; true'"
+    );
     let ended = bench.run(&line)?;
     let times = ended.out.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
-    let [own_before, helper_before, own, helper] = times.try_into().ok().context("no CPU times")?;
+    let times: [f64; 6] = times.try_into().ok().context("no CPU times")?;
+    let [encoder, pairer, helper] = [0, 1, 2].map(|thread| times[3 + thread] - times[thread]);
     let events = ended.err.split("cost: ").nth(1).and_then(|rest| rest.split(' ').next());
     let events: f64 = events.context("no count of events")?.replace(',', "").parse()?;
     let requests = at(&bench.run("iotape stats --json t.iotape")?.json()?, "/requests");
-    Ok([events, own - own_before, helper - helper_before].map(|total| total / requests))
+    Ok([events, encoder, pairer, helper].map(|total| total / requests))
 }
 
 pub fn model(bench: &Bench) -> Result<()> {
     prepare(bench)?;
-    let [of_one, of_helpers, of_share, of_all] =
-        interleaved(21, [1, HELPERS, CPUS / HELPERS, CPUS], |&sources| Ok(merge_cost(sources)))?;
+    let [of_one, of_helpers, of_share] =
+        interleaved(21, [1, HELPERS, CPUS / HELPERS], |&sources| Ok(merge_cost(sources)))?;
     println!(
-        "merging an event: {of_one:.0} ns from one source, {of_helpers:.0} from {HELPERS}, {of_share:.0} from {}, {of_all:.0} from {CPUS}",
+        "merging an event: {of_one:.0} ns from one source, {of_helpers:.0} from {HELPERS}, {of_share:.0} from {}",
         CPUS / HELPERS
     );
     for engine in ["io_uring", "libaio", "psync"] {
         let runs = (0..5).map(|_| measure(bench, engine)).collect::<Result<Vec<_>>>()?;
-        let [events, own, helper] =
-            [0, 1, 2].map(|figure| median(runs.iter().map(|run| run[figure]).collect()));
+        let [events, encoder, pairer, helper] =
+            [0, 1, 2, 3].map(|figure| median(runs.iter().map(|run| run[figure]).collect()));
         let more = |cost: f64| events * (cost - of_one);
-        let alone = 1e3 / (own + helper + more(of_all));
-        let recording_thread = 1e3 / (own + more(of_helpers));
+        let pairing = 1e3 / (pairer + more(of_helpers));
         let helpers = HELPERS as f64 * 1e3 / (helper + more(of_share));
         println!(
-            "{engine}: {events:.1} events a request; {helper:.0} ns to drain them, and {own:.0} ns to pair and write\n  \
-             millions of requests a second on {CPUS} CPUs: {alone:.2} on one thread; \
-             with {HELPERS} helpers {recording_thread:.2}, and those could drain {helpers:.1}"
+            "{engine}: {events:.1} events a request; {helper:.0} ns to drain them, {pairer:.0} ns to pair and {encoder:.0} ns to encode\n  \
+             millions of requests a second on {CPUS} CPUs: {HELPERS} helpers drain {helpers:.1}, one thread pairs {pairing:.2}, and one encodes {:.2}",
+            1e3 / encoder
         );
     }
     Ok(())
