@@ -13,6 +13,10 @@ spec:
         app: iotape
     spec:
       hostPID: true
+      # So that a capture has the node's name. It listens on nothing.
+      hostNetwork: true
+      tolerations:
+        - operator: Exists
       automountServiceAccountToken: false
       containers:
         - name: iotape

@@ -49,11 +49,6 @@ fn names_standard_output(path: &Path) -> bool {
 }
 
 impl Output {
-    /// Whether writing to `path` would replace a file.
-    pub fn would_replace(path: &Path) -> bool {
-        path.is_file() && !names_standard_output(path)
-    }
-
     /// Whether it is standard output, which `-` and `/dev/stdout` both name.
     pub fn is_standard_output(&self) -> bool {
         names_standard_output(&self.path)

@@ -15,6 +15,7 @@ crate::tests! {
     "root losetup mkfs.ext4 chrt" a_long_slowdown_is_one_capture_with_its_recovery_and_its_answer,
     "root losetup mkfs.ext4 chrt" slow_queries_trigger_and_old_captures_make_room_for_theirs,
     "root losetup mkfs.ext4 chrt $IOTAPE_PYTHON" the_metrics_agree_with_the_trace,
+    "root losetup mkfs.ext4 chrt" a_capture_says_if_its_query_began_before_the_window,
     "root mount fsfreeze mkfs.ext4" a_frozen_output_holds_up_no_recording,
 }
 
@@ -64,7 +65,11 @@ fn slow_queries_trigger_and_old_captures_make_room_for_theirs() {
     ask_for(&server, Model::INSTANT, Duration::from_millis(100));
     recorder.signal(libc::SIGUSR1);
     recorder.until_it_says("saved t.iotape because SIGUSR1");
-    bench.write("t-2.iotape", vec![0; 100 << 10]);
+    bench.run(&format!(
+        "iotape record --no-posix {} -p {} --duration 1ms",
+        flags.replace("t.iotape", "t-2.iotape"),
+        server.process.pid()
+    ));
     let mut removed = String::new();
     for number in 3..=12 {
         if number == 7 {
@@ -85,13 +90,28 @@ fn slow_queries_trigger_and_old_captures_make_room_for_theirs() {
     removed += &recorder.interrupt().exits(0).err;
     assert!(removed.contains("removed t-3.iotape"), "{removed}");
     let mut left = captures(bench);
-    // One that the user asked for, a stranger, a copy, the worst and the latest.
+    // One that the user asked for, another recorder's, a copy, the worst and the latest.
     for name in ["t.iotape", "t-2.iotape", "t-99.iotape", "t-4.iotape", "t-12.iotape"] {
         assert!(left.contains(&name.into()), "{name} in {left:?}");
     }
     left.retain(|name| !["t.iotape", "t-2.iotape", "t-99.iotape"].contains(&&name[..]));
     let size: usize = left.iter().map(|name| bench.read(name).len()).sum();
     assert!(size <= 64 << 10, "{size} in {left:?}");
+}
+
+fn a_capture_says_if_its_query_began_before_the_window() {
+    let server = Server::start();
+    let flags = format!("--keep 600ms --trigger-query 200ms -p {}", server.process.pid());
+    server.bench.attempt(&format!("iotape record -o /dev/null {flags}")).refuses("a file's name");
+    let mut recorder = attach(&server.bench, &format!("-o t.iotape {flags}"));
+    server.bench.run("mkdir t-2.iotape");
+    for (flush_ms, said) in [(300, "saved t.iotape"), (2000, "saved t-3.iotape")] {
+        ask_for(&server, Model::new(0, flush_ms, 32), Duration::from_millis(1));
+        recorder.until_it_says(said);
+    }
+    let said = recorder.interrupt().exits(0).err;
+    let (first, second) = said.split_once("saved t-3").unwrap();
+    assert!(!first.contains("raise --keep") && second.contains("raise --keep"), "{said}");
 }
 
 /// As Prometheus's own parser reads them: each sample's name, labels and value.
@@ -149,7 +169,7 @@ fn the_metrics_agree_with_the_trace() {
     bench
         .attempt(&format!("{again} -o u.iotape --metrics t.iotape"))
         .refuses("not a file of iotape's metrics");
-    bench.attempt(&format!("{again} -o new --metrics new")).refuses("name one file");
+    bench.attempt(&format!("{again} -o new --metrics disk/../new")).refuses("name one file");
 }
 
 fn a_frozen_output_holds_up_no_recording() {

@@ -23,8 +23,15 @@ impl Containers {
             self.0.clear();
         }
         groups.into_iter().find_map(|group| {
-            let named = |path: &String| name(path, Path::new(KUBELET_LINKS));
-            self.0.entry(group.pathname).or_insert_with_key(named).clone()
+            if let Some(known) = self.0.get(&group.pathname) {
+                return known.clone();
+            }
+            let found = name(&group.pathname, Path::new(KUBELET_LINKS));
+            // The kubelet may be yet to make its link, and with it the name has a namespace.
+            if found.as_ref().is_none_or(|name| !name.contains(" of pod ") || name.contains('/')) {
+                self.0.insert(group.pathname, found.clone());
+            }
+            found
         })
     }
 }

@@ -17,6 +17,8 @@ pub struct FlightRecorder {
     cut_by_size: bool,
     dropped_before: u64,
     now_ns: u64,
+    /// How many requests have been sealed.
+    sealed_requests: u64,
     hold: Option<Hold>,
 }
 
@@ -44,6 +46,7 @@ impl FlightRecorder {
             cut_by_size: false,
             dropped_before: 0,
             now_ns: 0,
+            sealed_requests: 0,
             hold: None,
         }
     }
@@ -98,9 +101,18 @@ impl FlightRecorder {
             }
             let horizon = end_ns.saturating_sub(self.keep_ns);
             self.bytes += chunk.bytes.len() as u64;
+            self.sealed_requests = chunk.span.requests.end.max(self.sealed_requests);
             self.chunks.push_back(Arc::new(chunk));
             while let Some(oldest) = self.chunks.pop_front_if(|oldest| {
-                oldest.span.reach_ns < horizon || self.bytes > self.most_bytes
+                let ids = &oldest.span.requests;
+                // A window that is smaller than a chunk would otherwise hold no request.
+                let is_newest = !ids.is_empty() && ids.end == self.sealed_requests;
+                let counted = self.bytes.saturating_sub(if is_newest {
+                    oldest.bytes.len() as u64
+                } else {
+                    0
+                });
+                oldest.span.reach_ns < horizon || counted > self.most_bytes
             }) {
                 self.bytes -= oldest.bytes.len() as u64;
                 self.cut_by_size = oldest.span.reach_ns >= horizon;

@@ -23,6 +23,7 @@ pub struct Capture {
     pub reason: String,
     /// Its longest latency, unless the user asked for it.
     pub worst: Option<Duration>,
+    pub is_of_query: bool,
 }
 
 #[derive(Default)]
@@ -89,6 +90,13 @@ impl Captures {
     }
 }
 
+/// A query may be slow while the requests are not, and then their figures say nothing.
+fn answer(analysis: &Analysis, is_of_query: bool) -> Option<String> {
+    let time = analysis.queries.as_ref().and_then(|queries| queries.time);
+    let time = time.filter(|_| is_of_query && analysis.findings.is_empty());
+    time.map(|time| time.text()).or_else(|| analysis.answer())
+}
+
 struct Saver {
     shelf: Shelf,
     progress: Arc<Progress>,
@@ -124,14 +132,13 @@ impl Saver {
         }
     }
 
-    fn save(&mut self, Capture { window, reason, worst }: &Capture) -> Result<()> {
+    fn save(&mut self, Capture { window, reason, worst, is_of_query }: &Capture) -> Result<()> {
         let log = |text: String| self.line.suspend(|| tell(text));
         let (path, trace) = self.shelf.save(window, reason, *worst, log)?;
         self.progress.saved.fetch_add(1, Ordering::Relaxed);
         let answer = match Trace::from_bytes(trace).and_then(|trace| Analysis::of(&trace)) {
-            Ok(analysis) => {
-                analysis.answer().map_or_else(String::new, |answer| format!(": {answer}"))
-            }
+            Ok(analysis) => answer(&analysis, *is_of_query)
+                .map_or_else(String::new, |answer| format!(": {answer}")),
             Err(error) => format!(", but cannot read it: {error}"),
         };
         log(format!("saved {} because {reason}{answer}", name_of(&path)));

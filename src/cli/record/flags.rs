@@ -80,7 +80,7 @@ impl Args {
         );
         ensure!(
             self.budget_bytes() >= 64 << 10,
-            "--budget is too small for any capture; give it 64KiB or more"
+            "--budget is too small for any capture; give it some MiB, or leave it out"
         );
         Ok(())
     }
@@ -106,6 +106,7 @@ impl Args {
     pub fn trigger(&self) -> Option<Trigger> {
         let mut trigger = Trigger::on_latency(self.trigger_query.or(self.trigger_latency)?);
         trigger.request_limit = self.trigger_latency;
+        trigger.query_limit = trigger.query_limit.filter(|&limit| Some(limit) < self.keep);
         trigger.after = self.after.unwrap_or(AFTER.min(self.keep? / 2));
         Some(trigger)
     }

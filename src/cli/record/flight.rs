@@ -20,6 +20,11 @@ pub struct Flight {
     pub captures: Captures,
     asked: Arc<AtomicBool>,
     trigger: Option<Trigger>,
+    keep: Duration,
+    /// When the episode was noticed.
+    held_at: Duration,
+    /// Whether one of its queries began before the window. A query is seen only once it is answered.
+    lacks_query: bool,
     line: ProgressBar,
 }
 
@@ -48,6 +53,9 @@ impl Flight {
             captures: Captures::start(shelf, args.window_bytes(), line.clone())?,
             asked,
             trigger: args.trigger(),
+            keep,
+            held_at: Duration::ZERO,
+            lacks_query: false,
             line: line.clone(),
         })
     }
@@ -55,18 +63,20 @@ impl Flight {
     /// Give it every status.
     pub fn check(&mut self, status: &Status) -> Result<()> {
         if self.asked.swap(false, Ordering::Relaxed) {
-            self.save("SIGUSR1 arrived".into(), None)?;
+            self.save("SIGUSR1 arrived".into(), None, false)?;
         }
         let Some(trigger) = &mut self.trigger else { return Ok(()) };
         let was_calm = trigger.episode().is_none();
         let fired = trigger.check(status);
         if let Some(first) = trigger.episode().filter(|_| was_calm) {
             self.recorder.hold();
+            (self.held_at, self.lacks_query) = (status.elapsed, false);
             self.line.suspend(|| tell(format!("an episode has begun: {}", clause(first))));
         }
+        self.lacks_query |= status.slowest_query > self.keep + (status.elapsed - self.held_at);
         let fired = fired.or_else(|| self.recorder.is_crowded().then(|| trigger.fire(status))?);
         if let Some(worst) = fired {
-            self.save(clause(worst), Some(worst.latency()))?;
+            self.save_episode(worst)?;
             self.recorder.release();
         }
         Ok(())
@@ -75,15 +85,33 @@ impl Flight {
     /// Saves the episode that is under way, or else the window if `is_wanted`. Fails unless every capture is saved by then.
     pub fn finish(&mut self, why: &str, is_wanted: bool) -> Result<()> {
         match self.trigger.as_ref().map(Trigger::episode) {
-            Some(Some(worst)) => self.save(clause(worst), Some(worst.latency()))?,
-            trigger if is_wanted => self.save(why.into(), trigger.map(|_| Duration::ZERO))?,
+            Some(Some(worst)) => self.save_episode(worst)?,
+            trigger if is_wanted => {
+                self.save(why.into(), trigger.map(|_| Duration::ZERO), false)?
+            }
             _ => {}
         }
         self.captures.finish()
     }
 
-    fn save(&mut self, reason: String, worst: Option<Duration>) -> Result<()> {
-        self.captures.add(Capture { window: self.recorder.snapshot()?, reason, worst });
+    fn save_episode(&mut self, worst: Firing) -> Result<()> {
+        let is_of_query = matches!(worst, Firing::SlowQuery(_));
+        if is_of_query && self.lacks_query {
+            // It cannot show that query, and so must not outrank the captures that show theirs.
+            let reason =
+                format!("{} (its start is not in the capture; raise --keep)", clause(worst));
+            return self.save(reason, Some(Duration::ZERO), true);
+        }
+        self.save(clause(worst), Some(worst.latency()), is_of_query)
+    }
+
+    fn save(&mut self, reason: String, worst: Option<Duration>, is_of_query: bool) -> Result<()> {
+        self.captures.add(Capture {
+            window: self.recorder.snapshot()?,
+            reason,
+            worst,
+            is_of_query,
+        });
         Ok(())
     }
 }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use iotape::lab::Output;
 use iotape_traces::text::{self, bytes};
 use iotape_traces::{Header, NoteKind, Snapshot, Trace};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::input::name_of;
 use crate::invoker::{Invoker, create_private};
@@ -70,14 +70,20 @@ impl Shelf {
     ) -> Result<(PathBuf, Vec<u8>)> {
         let old = self.removables();
         self.number = old.iter().map(|own| own.number + 1).fold(self.number, u64::max);
-        while Output::would_replace(&self.path(self.number)) {
+        while self.path(self.number).symlink_metadata().is_ok() {
             self.number += 1;
         }
         let path = self.path(self.number);
+        self.refresh_header();
         let mut header = self.header.clone();
         header.notes.push(NoteKind::Saved { reason: reason.into() }.into());
         header.notes.extend(worst.map(|worst| {
-            NoteKind::Removable { name: file_name(&path), worst_ns: worst.as_nanos() as u64 }.into()
+            NoteKind::Removable {
+                name: file_name(&path),
+                output: file_name(&self.output),
+                worst_ns: worst.as_nanos() as u64,
+            }
+            .into()
         }));
         let mut trace = Vec::new();
         window.save(&header, &mut trace)?;
@@ -98,9 +104,7 @@ impl Shelf {
         let space = rustix::fs::fstatvfs(output.file())?;
         let free = space.f_bfree.saturating_mul(space.f_frsize);
         ensure!(
-            space.f_blocks == 0
-                || !output.file().metadata()?.is_file()
-                || free >= trace.len() as u64,
+            space.f_blocks == 0 || free >= trace.len() as u64,
             "no space for {}, which needs {}",
             name_of(&path),
             bytes(trace.len() as u64)
@@ -109,6 +113,20 @@ impl Shelf {
         output.commit_as_new()?;
         self.number += 1;
         Ok((path, trace))
+    }
+
+    /// Over weeks disks are attached, and the wall clock is set.
+    fn refresh_header(&mut self) {
+        let now = Header::here(self.header.origin);
+        let monotonic = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+        if let Some((unix_ns, start_ns)) = now.started_unix_ns.zip(self.header.started_monotonic_ns)
+        {
+            self.header.started_unix_ns =
+                (unix_ns + start_ns).checked_sub(monotonic.as_nanos() as u64);
+        }
+        let devices = &mut self.header.host.devices;
+        devices.retain(|old| now.host.device(old.number).is_none());
+        devices.extend(now.host.devices);
     }
 
     fn path(&self, number: u64) -> PathBuf {
@@ -130,7 +148,9 @@ impl Shelf {
             let bytes = entry.metadata().ok().filter(|found| found.is_file())?.len();
             Trace::open(entry.path()).ok()?.header().notes.iter().find_map(|note| {
                 match &note.kind {
-                    Some(NoteKind::Removable { name, worst_ns }) if *name == own_name => {
+                    Some(NoteKind::Removable { name, output, worst_ns })
+                        if *name == own_name && *output == file_name(&self.output) =>
+                    {
                         Some(Removable { number, bytes, worst_ns: *worst_ns })
                     }
                     _ => None,

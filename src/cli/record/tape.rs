@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::ProgressBar;
@@ -56,6 +56,10 @@ impl<'a> Tape<'a> {
         let output = create_private(&args.output, invoker.as_ref())?;
         let device = output.file().metadata()?.dev();
         let medium = if let Some(keep) = args.keep {
+            ensure!(
+                !output.is_standard_output() && output.file().metadata()?.is_file(),
+                "--keep saves each capture as a file of its own; give -o a file's name"
+            );
             Medium::Window(Box::new(Flight::start(args, keep, &header, invoker, line)?))
         } else {
             let mut writer = Writer::new(output.file().try_clone()?, &header)
@@ -65,7 +69,7 @@ impl<'a> Tape<'a> {
         };
         let start_metrics = |path: &Path| {
             ensure!(
-                std::path::absolute(path)? != std::path::absolute(&args.output)?,
+                place_of(path) != place_of(&args.output),
                 "-o and --metrics name one file; give each its own"
             );
             Metrics::start(path, args.tracing.name().as_deref().unwrap_or("command"), &header)
@@ -167,6 +171,12 @@ impl<'a> Tape<'a> {
             warn("no file I/O was seen");
         }
     }
+}
+
+/// The same for all the names of one file, even if that is yet to be made.
+fn place_of(path: &Path) -> PathBuf {
+    let in_folder = || Some(path.with_file_name(".").canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(in_folder).unwrap_or(path.into())
 }
 
 fn close(writer: Writer<File>, path: &Path) -> Result<u64> {

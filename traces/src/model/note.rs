@@ -117,8 +117,8 @@ kinds! {
     WindowOfBytes { kept_bytes: u64 }
         => "a flight recorder kept only the last {}, which is less than the time asked for", text::bytes(*kept_bytes);
     Saved { reason: String } => "saved because {reason}";
-    Removable { name: String, worst_ns: u64 } [private]
-        => "while it is named {name}, the flight recorder may remove it to make room, if others are worse than its {}", text::duration(*worst_ns);
+    Removable { name: String, output: String, worst_ns: u64 } [private]
+        => "while it is named {name}, a flight recorder that writes {output} may remove it to make room, if others are worse than its {}", text::duration(*worst_ns);
     TooManyNames [warning] => "renames, and unlinks of files that were not otherwise used, left out once their names had taken 32 MiB";
     SlowNaming => "creates, renames and unlinks with no latency, as they took over 300 ms to show which file they were on";
     FaultsRefused { cause: String } [warning] => "I/O through mapped files was not recorded, as this kernel refused a probe for page faults ({cause})";

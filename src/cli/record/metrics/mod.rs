@@ -34,9 +34,8 @@ pub struct Metrics {
 /// With no sync, which would disturb the disk. It holds no names but the target's, and so is for anyone to read.
 fn replace(path: &Path, page: &str) -> Result<()> {
     let write = || {
-        let mut staged = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o644))
-            .tempfile_in(path.with_file_name("."))?;
+        let mut staged = tempfile::NamedTempFile::new_in(path.with_file_name("."))?;
+        staged.as_file().set_permissions(Permissions::from_mode(0o644))?;
         staged.write_all(page.as_bytes())?;
         staged.persist(path).map(drop).map_err(std::io::Error::from)
     };
