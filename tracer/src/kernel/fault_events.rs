@@ -81,7 +81,7 @@ pub fn explain(error: &ProgramError) -> String {
     match setting.trim().parse::<i32>() {
         Ok(level @ 3..) if is_forbidden(error) => format!(
             "kernel.perf_event_paranoid is {level}, which forbids perf events without CAP_SYS_ADMIN; \
-             run as root, or set it to 2"
+             give it that, or set it to 2"
         ),
         _ => describe(error),
     }

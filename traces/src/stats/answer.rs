@@ -1,6 +1,6 @@
 //! What to tell first of a trace.
 
-use super::{Analysis, Class, FindingKind};
+use super::{Analysis, Class, Finding, FindingKind};
 use crate::Op;
 use crate::text::duration;
 
@@ -28,9 +28,15 @@ impl Analysis {
         Some((op, latency))
     }
 
+    fn longest(&self, kind: FindingKind) -> Option<&Finding> {
+        let found = self.findings.iter().filter(|finding| finding.kind == kind);
+        found.rev().max_by_key(|finding| finding.duration_ns)
+    }
+
     /// The class of the operation that its answer is about.
     pub fn leading_class(&self) -> Option<Class> {
-        let slowed = self.findings.iter().find_map(|finding| Some(finding.slowdown.as_ref()?.op));
+        let slowed =
+            self.longest(FindingKind::Slowdown).and_then(|own| Some(own.slowdown.as_ref()?.op));
         Class::timing(slowed.or(self.leading_op().map(|own| own.0))?)
     }
 
@@ -39,11 +45,7 @@ impl Analysis {
         if let Some(prediction) = self.prediction() {
             return Some(prediction.text);
         }
-        let of_kind = |kind| {
-            let found = self.findings.iter().filter(|finding| finding.kind == kind);
-            found.rev().max_by_key(|finding| finding.duration_ns)
-        };
-        if let Some(finding) = TELLING.into_iter().find_map(of_kind) {
+        if let Some(finding) = TELLING.into_iter().find_map(|kind| self.longest(kind)) {
             return Some(finding.text.clone());
         }
         let (op, latency) = self.leading_op()?;

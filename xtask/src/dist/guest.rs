@@ -62,7 +62,7 @@ fn bundle(processor: &Processor, folder: &Path) -> Result<()> {
     for (step, arguments) in [
         (
             "record",
-            "-o image.iotape --cgroup /host/cgroup/system.slice/system-postgresql.slice --probes quick --duration 3s",
+            "-o image.iotape --cgroup /host/cgroup/system.slice/system-postgresql.slice --duration 3s",
         ),
         ("replay", "image.iotape -o image-replay.iotape"),
         ("report", "image.iotape image-replay.iotape -o image.png"),
@@ -113,8 +113,9 @@ fn judge(results: &Path) -> Result<()> {
         [serde_json::from_str(&text("stall.json")?)?, serde_json::from_str(&text("image.json")?)?];
     let answer = stall["answer"].as_str().context("the capture has no answer")?;
     ensure!(
-        answer.contains("slower") && answer.contains("waiting for"),
-        "no cause is named in: {answer}"
+        answer.starts_with("fdatasync ran")
+            && answer.contains("because the disk, dm-0, was slower"),
+        "the cause is not named in: {answer}"
     );
     ensure!(text("journal.txt")?.contains(answer), "the answer was not logged");
     ensure!(
