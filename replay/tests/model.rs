@@ -351,3 +351,10 @@ fn a_model_reads_back_as_it_was_written() {
     );
     assert_eq!(DiskModel::from_json(model.to_json().to_string().as_bytes()), Ok(model));
 }
+
+#[test]
+fn a_spread_that_is_scaled_past_the_limit_can_be_read_back() {
+    let model = "gp3:read=40s".parse::<Volume>().unwrap().model().unwrap();
+    let back = DiskModel::from_json(model.to_json().to_string().as_bytes()).unwrap();
+    assert_eq!(back.to_json()["read_p99"], model.to_json()["read_p99"]);
+}

@@ -128,6 +128,7 @@ fn a_bad_model_is_refused_by_its_key() {
         ("gp4", "the names are gp3"),
         ("gp2", r#""size" is missing"#),
         ("gp2:size=100", r#""size" cannot be"#),
+        ("'gp3:read=1 5ms'", r#""read" cannot be"#),
         ("gp3:iops=0", r#""iops" cannot be"#),
         ("gp3:iops=6,000", r#"after "iops""#),
         ("gp3:throughput=250", r#""throughput" cannot be"#),

@@ -51,6 +51,13 @@ pub fn bytes(bytes: u64) -> String {
 
 /// Reads a duration with its unit, such as `1.5ms` or `84.2 µs`.
 pub fn parse_duration(text: &str) -> Option<std::time::Duration> {
+    // humantime would join `1 5ms` into 15 ms.
+    let words = Vec::from_iter(text.split_whitespace());
+    let is_numeral = |own: char| own.is_ascii_digit() || own == '.';
+    if words.windows(2).any(|pair| pair[0].ends_with(is_numeral) && pair[1].starts_with(is_numeral))
+    {
+        return None;
+    }
     let parsed = humantime::parse_duration(&text.replace(['µ', 'μ'], "u")).ok();
     parsed.filter(|duration| duration.as_secs() < 1 << 30)
 }

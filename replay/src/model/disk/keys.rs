@@ -58,7 +58,9 @@ impl Field<'_> {
                 // Its spread goes with it.
                 let p50_ns = within(value, LONGEST_NS)?;
                 let scaled = own.times(p50_ns as f64 / own.p50_ns.max(1) as f64);
-                **own = Latency { p50_ns, per_mib_ns: own.per_mib_ns, ..scaled };
+                let [p90_ns, p99_ns] =
+                    [scaled.p90_ns, scaled.p99_ns].map(|time| time.min(LONGEST_NS));
+                **own = Latency { p50_ns, p90_ns, p99_ns, ..**own };
             }
             Self::Time(own) => **own = within(value, LONGEST_NS)?,
             Self::Span(own) => **own = within(value, 1 << 56)?,
