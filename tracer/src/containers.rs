@@ -59,7 +59,8 @@ fn container_id(folder: &str) -> Option<&str> {
 
 /// In `podUID`, or in `kubepods-burstable-podUID.slice`, where it has underscores.
 fn pod_uid(folder: &str) -> Option<String> {
-    let (_, uid) = folder.split('.').next()?.rsplit_once("pod")?;
+    let name = folder.split('.').next()?;
+    let uid = name.strip_prefix("pod").or_else(|| Some(name.rsplit_once("-pod")?.1))?;
     let is_uid =
         uid.len() >= 32 && uid.chars().all(|own| own.is_ascii_hexdigit() || "-_".contains(own));
     is_uid.then(|| uid.replace('_', "-"))
