@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use iotape_traces::{Api, BlockTime, Flags, Op, Request, RequestId};
+use iotape_traces::{Api, BlockTime, Delay, Flags, Op, Request, RequestId};
 use rustc_hash::FxHashMap;
 
 use super::files::Entry;
@@ -294,8 +294,12 @@ impl Block {
         let tie = self.ties.remove(&id)?;
         self.syncs.retain(|&sync| sync != id);
         let in_block = tie.in_block.length();
-        let is_expected =
-            result > 0 && (tie.is_direct || tie.is_read && flags.contains(Flags::CACHE_MISS));
+        // Where the cache is not watched, a read that queued a bio and then took long has missed it.
+        let has_missed = flags.contains(Flags::CACHE_MISS)
+            || !flags.contains(Flags::CACHE_HIT)
+                && tie.pending > 0
+                && now >= tie.began + Delay::LEAST_NS;
+        let is_expected = result > 0 && (tie.is_direct || tie.is_read && has_missed);
         let is_unsure = tie.is_unsure
             || tie.awaits_all && tie.pending > 0
             || in_block > 0

@@ -72,6 +72,15 @@ fn a_sync_with_a_bio_whose_end_was_missed_gets_no_times_and_is_counted() {
 }
 
 #[test]
+fn a_slow_read_whose_bios_end_was_missed_is_counted_and_a_quick_one_that_read_ahead_is_not() {
+    for (micros, untied) in [(3000, 1), (20, 0)] {
+        let mut script = Script::probed();
+        script.call(Op::Read).queued(7, 0, 0).at(micros).returns(4096);
+        assert_eq!(script.pairing.ledger.block.untied, untied);
+    }
+}
+
+#[test]
 fn a_stacked_device_is_seen_through_only_if_it_passes_everything_on() {
     for (is_passed_on, expected) in [(true, (30, 60)), (false, (0, 90))] {
         let mut script = Script::probed();
