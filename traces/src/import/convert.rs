@@ -1,14 +1,12 @@
 //! Opens the inputs, merges them, and writes the trace.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::io::Write;
 
 use super::backdate::Backdated;
 use super::block::Matcher;
 use super::coarse::CoarseEnds;
 use super::formats::latency_log;
+use super::merge::Merge;
 use super::order::Ordered;
 use super::output::{Between, Output};
 use super::parser::Stage;
@@ -16,9 +14,6 @@ use super::per_cpu::{Absent, absent};
 use super::source::Source;
 use super::{Events, Format, Input, Options};
 use crate::{Error, Event, Header, Note, NoteKind, Origin, Result, Sink, Summary, Writer};
-
-/// Items held back to be put in order, over all the inputs.
-const WINDOW: usize = 1 << 16;
 
 /// What an import read, assumed and skipped. The trace keeps the same notes.
 #[derive(Clone, Debug)]
@@ -122,34 +117,27 @@ pub fn import(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<
         ..Header::new(Origin::Import)
     };
     header.notes = assumptions(format, untimed, options);
-    let mut output = Output::new(Writer::new(out, &header)?);
-
-    let (window, mut fronts) = ((WINDOW / sources.len()).max(64), BinaryHeap::new());
-    for (index, source) in sources.iter_mut().enumerate() {
-        source.window = window;
-        fronts.extend(output.fill(source)?.map(|time| Reverse((time, index))));
-    }
+    let mut writer = Writer::new(out, &header)?;
+    let mut merge = Merge::start(sources, &mut writer)?;
     // Our own CSV comes back unchanged; other traces start at zero.
-    output.origin = fronts.peek().filter(|_| format != Format::Csv).map_or(0, |first| first.0.0);
+    let origin = if format == Format::Csv { 0 } else { merge.first_time().unwrap_or(0) };
+    let mut output = Output::new(writer, origin);
     if format.has_events() {
-        let mut matcher = Matcher::new(basis(&sources, options.events));
+        let mut matcher = Matcher::new(basis(&merge.sources, options.events), &mut merge.names);
         matcher.evidence.lacks_cpu = !absent.missing.is_empty();
         output.between = Between::Matcher(Box::new(matcher));
     } else if format.is_dated_at_end() {
         output.between = Between::Backdated(Backdated::new()?);
         output.coarse = (format == Format::FioLatency).then(CoarseEnds::default);
     }
-    while let Some(mut front) = fronts.peek_mut() {
-        let source = &mut sources[front.0.1];
-        source.take().into_iter().try_for_each(|item| output.item(item))?;
-        match output.fill(source)? {
-            Some(time) => front.0.0 = time,
-            None => drop(PeekMut::pop(front)),
-        }
-    }
+    merge.run(|batch| output.take(batch))?;
     let matcher = output.flush()?;
 
-    let Output { names, mut written, coarse, .. } = output;
+    let Output { mut written, coarse, .. } = output;
+    let Merge { sources, mut names, .. } = merge;
+    for (kind, count) in matcher.iter().flat_map(|own| own.counted()) {
+        *names.counted.entry(kind).or_default() += count;
+    }
     let mut notes: Vec<_> =
         names.counted.into_iter().filter_map(|(kind, count)| kind.times(count)).collect();
     notes.extend(

@@ -19,6 +19,7 @@ mod detect;
 mod formats;
 mod input;
 mod lines;
+mod merge;
 mod names;
 mod open;
 mod options;

@@ -5,8 +5,7 @@ use std::io::Write;
 use super::backdate::Backdated;
 use super::block::{Matcher, Settled};
 use super::coarse::CoarseEnds;
-use super::names::Names;
-use super::order::Ordered;
+use super::merge::Batch;
 use super::parser::{Item, OWN_BATCH};
 use crate::{Flags, Request, Result, Sink, Writer};
 
@@ -49,57 +48,39 @@ impl<W: Write> Written<W> {
 
 pub struct Output<W: Write> {
     pub written: Written<W>,
-    pub names: Names,
     pub between: Between,
     pub coarse: Option<CoarseEnds>,
-    pub origin: u64,
+    origin: u64,
 }
 
 impl<W: Write> Output<W> {
-    pub fn new(writer: Writer<W>) -> Self {
+    /// `origin` is the time, as the input has it, at which the trace begins.
+    pub fn new(writer: Writer<W>, origin: u64) -> Self {
         let written = Written { writer, requests: 0, ended: 0, batches: 0 };
-        Self {
-            written,
-            names: Names::default(),
-            between: Between::Nothing,
-            coarse: None,
-            origin: 0,
+        Self { written, between: Between::Nothing, coarse: None, origin }
+    }
+
+    pub fn take(&mut self, batch: &mut Batch) -> Result<()> {
+        for name in batch.defined.drain(..) {
+            self.written.writer.event(name)?;
         }
-    }
-
-    /// Names go to the writer as they appear, so that their limits hold from the start.
-    #[inline]
-    fn define(&mut self) -> Result<()> {
-        self.names.defined.drain(..).try_for_each(|event| self.written.writer.event(event))
-    }
-
-    /// Reads ahead in `source`, and returns the time of its next item.
-    #[inline]
-    pub fn fill(&mut self, source: &mut Ordered) -> Result<Option<u64>> {
-        while source.read_ahead(&mut self.names)? {
-            self.define()?;
-        }
-        Ok(source.next_time())
+        batch.items.iter_mut().try_for_each(|item| self.item(item))
     }
 
     #[inline]
-    pub fn item(&mut self, Item { mut request, block }: Item) -> Result<()> {
+    fn item(&mut self, Item { request, block }: &mut Item) -> Result<()> {
         request.submit -= self.origin;
         request.complete = request.complete.map(|time| time - self.origin);
         match (&mut self.between, block) {
             (Between::Matcher(matcher), Some(marks)) => {
-                matcher.event(request, marks, &mut self.names);
-                self.names
-                    .defined
-                    .drain(..)
-                    .try_for_each(|name| self.written.writer.event(name))?;
+                matcher.event(request, *marks);
                 self.written.settled(matcher, false)
             }
             (Between::Backdated(backdated), _) => match &mut self.coarse {
-                Some(coarse) => coarse.push(request, |request| backdated.push(request)),
-                None => backdated.push(&request),
+                Some(coarse) => coarse.push(*request, |request| backdated.push(request)),
+                None => backdated.push(request),
             },
-            _ => self.written.request(request),
+            _ => self.written.request(*request),
         }
     }
 

@@ -64,14 +64,14 @@ impl<E: Into<Error>> From<E> for Trouble {
 }
 
 /// A file that gives items, one by one.
-pub trait Records {
+pub trait Records: Send {
     fn next(&mut self, names: &mut Names) -> Result<Option<Item>, Trouble>;
     /// Where the latest record is.
     fn place(&self) -> String;
 }
 
 /// A text format.
-pub trait LineParser {
+pub trait LineParser: Send {
     /// `None` for a line that is in order but is no request.
     fn parse(&mut self, line: &[u8], names: &mut Names) -> Result<Option<Item>, Bad>;
     /// Whether a line has this format's shape, even if a value in it is damaged.

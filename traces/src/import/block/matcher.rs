@@ -11,7 +11,7 @@ use super::rows::{HELD, Matched, Rivals, Rows, Settled, Tie};
 use super::stretches::{Piece, Place, Stretch, Stretches};
 use crate::import::names::Names;
 use crate::import::parser::{Marks, Stage};
-use crate::{FileId, Flags, NoteKind, Op, Request, RequestId, Update};
+use crate::{FileId, Flags, NoteKind, Op, Request, RequestId, ThreadId, Update};
 
 /// Past this many unanswered pieces, the capture is taken to lack their completions.
 const MOST_PENDING: usize = 1 << 17;
@@ -40,6 +40,10 @@ pub struct Matcher {
     pub tied: u64,
     pub unsure: u64,
     given_up: u64,
+    other_commands: u64,
+    flushing_writes: u64,
+    /// The thread of every request, if they are known only from their completions.
+    only_thread: Option<ThreadId>,
     pending: FxHashMap<u64, Pending>,
     serials: u64,
     ids: u64,
@@ -59,7 +63,7 @@ fn as_flush(event: &Request) -> Request {
 }
 
 impl Matcher {
-    pub fn new(basis: Stage) -> Self {
+    pub fn new(basis: Stage, names: &mut Names) -> Self {
         let (evidence, pending, unanswered, unissued, issuing, rows, places, echoes) =
             Default::default();
         Self {
@@ -69,6 +73,9 @@ impl Matcher {
             tied: 0,
             unsure: 0,
             given_up: 0,
+            other_commands: 0,
+            flushing_writes: 0,
+            only_thread: (basis == Stage::Complete).then(|| names.only_thread()),
             pending,
             serials: 0,
             ids: 0,
@@ -82,7 +89,7 @@ impl Matcher {
         }
     }
 
-    pub fn event(&mut self, event: Request, mut marks: Marks, names: &mut Names) {
+    pub fn event(&mut self, event: &Request, mut marks: Marks) {
         if marks.stage == Stage::Insert && self.inserts_are_issues {
             marks.stage = Stage::Issue;
         }
@@ -93,16 +100,16 @@ impl Matcher {
             *self.issuing.entry(event.file).or_default() += 1;
         }
         match (marks.stage, self.basis) {
-            (stage, basis) if stage == basis => self.start(event, marks, names),
+            (stage, basis) if stage == basis => self.start(*event, marks),
             (_, Stage::Complete) => {}
-            (Stage::Complete, _) if event.length == 0 => self.end_without_length(&event, marks),
-            (Stage::Complete, _) => self.complete(&event, Stretch::of(&event)),
-            (Stage::Requeue, Stage::Issue) => self.withdraw(&event, marks),
+            (Stage::Complete, _) if event.length == 0 => self.end_without_length(event, marks),
+            (Stage::Complete, _) => self.complete(event, Stretch::of(event)),
+            (Stage::Requeue, Stage::Issue) => self.withdraw(event, marks),
             (Stage::Requeue, _) if event.length > 0 => {
-                self.unissued.insert(Stretch::of(&event), self.serials);
+                self.unissued.insert(Stretch::of(event), self.serials);
                 self.serials += 1;
             }
-            (Stage::Issue, _) if event.length > 0 => self.issue(&event),
+            (Stage::Issue, _) if event.length > 0 => self.issue(event),
             _ => {}
         }
         if self.unanswered.len().max(self.unissued.len()).max(self.pending.len()) > MOST_PENDING {
@@ -148,6 +155,13 @@ impl Matcher {
         self.searched = self.searched.max(end);
     }
 
+    pub fn counted(&self) -> [(NoteKind, u64); 2] {
+        [
+            (NoteKind::OtherCommands, self.other_commands),
+            (NoteKind::FlushingWrites, self.flushing_writes),
+        ]
+    }
+
     /// How many issue events were of devices that gave no requests, for want of queue events.
     pub fn unqueued(&self) -> u64 {
         let lacking = self.issuing.iter().filter(|(file, _)| !self.evidence.has_requests(**file));
@@ -165,19 +179,18 @@ impl Matcher {
             + self.pending.values().filter(is_overdue).count() as u64
     }
 
-    fn start(&mut self, mut event: Request, marks: Marks, names: &mut Names) {
+    fn start(&mut self, mut event: Request, marks: Marks) {
         let is_ended = self.basis == Stage::Complete;
-        if is_ended {
-            event.thread = names.only_thread();
-        } else {
-            event.result = None;
+        match self.only_thread {
+            Some(thread) => event.thread = thread,
+            None => event.result = None,
         }
         match (marks.preflush, event.length) {
             (false, 0) if is_ended && event.op == Op::Write => return,
-            (false, 0) => return names.count(NoteKind::OtherCommands),
+            (false, 0) => return self.other_commands += 1,
             (true, 0) => event = as_flush(&event),
             (true, _) if self.basis == Stage::Queue => {
-                names.count(NoteKind::FlushingWrites);
+                self.flushing_writes += 1;
                 self.add_row(Matched::new(as_flush(&event), u64::MAX));
             }
             _ => {}

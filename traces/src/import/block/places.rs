@@ -1,6 +1,7 @@
 //! Remembers what last happened at each place of a device that was used lately.
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 
 use super::rows::HELD;
 use super::stretches::Place;
@@ -17,7 +18,8 @@ pub struct Visit {
 
 #[derive(Default)]
 pub struct Places {
-    visits: FxHashMap<Place, Visit>,
+    /// In the order of their coming, so that those in use lie together in the cache.
+    visits: IndexMap<Place, Visit, FxBuildHasher>,
     turns: u64,
 }
 
