@@ -67,7 +67,7 @@ impl<W: Write> Writer<W> {
     }
 
     /// Adds the next request.
-    #[inline]
+    #[inline(always)]
     pub fn request(&mut self, request: &Request) -> Result<RequestId> {
         self.check_size()?;
         let id = self.encoder.request(request)?;
@@ -75,8 +75,10 @@ impl<W: Write> Writer<W> {
     }
 
     /// Adds later news of a request, however long ago that was added.
+    #[inline(always)]
     pub fn update(&mut self, update: Update) -> Result<()> {
-        self.event(Event::Update(update))
+        self.encoder.update(update)?;
+        self.write_sealed()
     }
 
     /// Writes what is left, marks the trace as whole, and gives the output back.
@@ -95,15 +97,16 @@ impl<W: Write> Writer<W> {
         self.write_sealed()
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_size(&mut self) -> Result<()> {
+        if self.size_cap == u64::MAX { Ok(()) } else { self.check_cap() }
+    }
+
+    fn check_cap(&mut self) -> Result<()> {
         /// More than a row takes, even uncompressed and with nothing in common with the others.
         const ROW_BYTES: u64 = 128;
         /// Room for definitions and the closing chunk.
         const MARGIN: u64 = 8192;
-        if self.size_cap == u64::MAX {
-            return Ok(());
-        }
         let owed = self.encoder.pending_rows() as u64 * ROW_BYTES + self.indexer.bytes();
         if self.bytes_written() + owed + MARGIN <= self.size_cap {
             return Ok(());
@@ -114,11 +117,13 @@ impl<W: Write> Writer<W> {
         if is_full { Err(Error::SizeCap) } else { Ok(()) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_sealed(&mut self) -> Result<()> {
-        if self.encoder.sealed.is_empty() {
-            return Ok(());
-        }
+        if self.encoder.sealed.is_empty() { Ok(()) } else { self.write_chunks() }
+    }
+
+    #[cold]
+    fn write_chunks(&mut self) -> Result<()> {
         for chunk in self.encoder.sealed.drain(..) {
             self.out.write_all(&chunk.bytes)?;
             self.indexer.add(&chunk.span, chunk.bytes.len());
@@ -128,7 +133,6 @@ impl<W: Write> Writer<W> {
 }
 
 impl<W: Write> Sink for Writer<W> {
-    #[inline(always)]
     fn event(&mut self, event: Event) -> Result<()> {
         if matches!(
             event,
@@ -143,6 +147,16 @@ impl<W: Write> Sink for Writer<W> {
         }
         self.encoder.event(event)?;
         self.write_sealed()
+    }
+
+    #[inline(always)]
+    fn take_request(&mut self, request: &Request) -> Result<()> {
+        self.request(request).map(drop)
+    }
+
+    #[inline(always)]
+    fn take_update(&mut self, update: Update) -> Result<()> {
+        self.update(update)
     }
 
     fn advance(&mut self, now_ns: u64) -> Result<()> {

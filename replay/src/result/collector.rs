@@ -91,7 +91,7 @@ impl Collector {
                 if !is_over(&row) {
                     inflow.open.insert(inflow.first, (RequestId(self.rows), row));
                 }
-                sink.event(Event::Request(row))?;
+                sink.take_request(&row)?;
                 inflow.first += 1;
                 self.rows += 1;
                 self.written += u64::from(row.counts());
@@ -131,6 +131,6 @@ impl Inflow {
         if is_over(row) {
             self.open.remove(&sequence);
         }
-        sink.event(Event::Update(update))
+        sink.take_update(update)
     }
 }

@@ -1,10 +1,11 @@
 //! Native AIO: submitted, perhaps seen to finish, and then reaped by a call or from the ring.
 
-use iotape_traces::{Event, FileId, Flags, NoteKind, QueueId, RequestId, Result, Sink};
+use iotape_traces::{FileId, Flags, NoteKind, QueueId, RequestId, Result, Sink};
 use rustc_hash::FxHashMap;
 
 use super::in_flight::{Flying, InFlight};
 use super::ledger::Ledger;
+use super::memo_map::MemoMap;
 use crate::transport::message::{AioEvent, Key, Outcome, Stamp, Submission};
 
 #[derive(Default)]
@@ -18,7 +19,7 @@ struct Context {
 pub struct Aio {
     /// Whether a probe sees the kernel finish every request.
     sees_all: bool,
-    contexts: FxHashMap<u64, Context>,
+    contexts: MemoMap<u64, Context>,
     in_flight: InFlight,
     /// By thread: the first place in its batch that the probe could not read.
     unreadable_from: FxHashMap<u32, u64>,
@@ -47,7 +48,7 @@ impl Aio {
             AioEvent::RingReaped(key, outcome) => self.reap(at, key, outcome, false, ledger, sink),
             AioEvent::Wait(call) => {
                 ledger.begin_wait(at, call);
-                self.contexts.entry(call.queue).or_default().is_waited_on = true;
+                self.contexts.of(call.queue).is_waited_on = true;
                 Ok(())
             }
             AioEvent::Unreadable(submission) if submission.key.request == 0 => {
@@ -59,7 +60,7 @@ impl Aio {
                 ledger.unreadable(at, 1, sink)?;
                 self.in_flight.forget(submission.key, ledger, sink)
             }
-            AioEvent::QueueGone { queue } => match self.contexts.remove(&queue) {
+            AioEvent::QueueGone { queue } => match self.contexts.swap_remove(&queue) {
                 Some(_) => self.in_flight.forget_queue(queue, ledger, sink),
                 None => Ok(()),
             },
@@ -74,7 +75,7 @@ impl Aio {
         sink: &mut impl Sink,
     ) -> Result<()> {
         let Some(mut request) = ledger.describe(at, submission, sink)? else { return Ok(()) };
-        let context = self.contexts.entry(submission.key.queue).or_default();
+        let context = self.contexts.of(submission.key.queue);
         request.queue = Some(ledger.queue_id(&mut context.id, submission, sink)?);
         let cursor = ledger.place(at, &mut request, submission);
         // The kernel copies an iocb, so one can be in flight twice. Then neither can be paired.
@@ -122,7 +123,7 @@ impl Aio {
                 }
             }
         })?;
-        ledger.end_wait(at, |queue| self.contexts.get(&queue)?.id, Some(taken as u32), sink)
+        ledger.end_wait(at, |queue| self.contexts.find(queue)?.id, Some(taken as u32), sink)
     }
 
     fn finished(
@@ -140,7 +141,7 @@ impl Aio {
             if !is_waited_on(&self.contexts, key.queue) {
                 flying.deliver(at, flying.submitter, &mut update, ledger);
             }
-            sink.event(Event::Update(update))?;
+            sink.take_update(update)?;
         }
         Ok(())
     }
@@ -181,7 +182,7 @@ impl Aio {
             flying.is_over = true;
             update.flags.set(Flags::RING_REAPED, !is_waited_on(&self.contexts, key.queue));
         }
-        sink.event(Event::Update(update))
+        sink.take_update(update)
     }
 
     pub fn take_unhooked(&mut self) -> FxHashMap<FileId, u64> {
@@ -210,7 +211,7 @@ impl Aio {
     }
 }
 
-fn is_waited_on(contexts: &FxHashMap<u64, Context>, queue: u64) -> bool {
+fn is_waited_on(contexts: &MemoMap<u64, Context>, queue: u64) -> bool {
     contexts.get(&queue).is_some_and(|context| context.is_waited_on)
 }
 

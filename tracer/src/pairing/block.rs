@@ -288,9 +288,13 @@ impl Block {
     }
 
     /// A request has ended with `result`, and with these flags of the page cache's.
-    #[inline]
+    #[inline(always)]
     pub fn end(&mut self, id: RequestId, now: u64, result: i64, flags: Flags) -> Option<BlockTime> {
         self.locator.as_ref()?;
+        self.divide(id, now, result, flags)
+    }
+
+    fn divide(&mut self, id: RequestId, now: u64, result: i64, flags: Flags) -> Option<BlockTime> {
         let tie = self.ties.remove(&id)?;
         self.syncs.retain(|&sync| sync != id);
         let in_block = tie.in_block.length();

@@ -53,8 +53,12 @@ impl Cache {
     }
 
     /// Whether any of them had been brought in and not yet used.
-    #[inline]
-    fn take(&mut self, Pages { inode, first, count }: Pages) -> bool {
+    #[inline(always)]
+    fn take(&mut self, pages: Pages) -> bool {
+        self.unread.iter().any(|generation| !generation.is_empty()) && self.take_unread(pages)
+    }
+
+    fn take_unread(&mut self, Pages { inode, first, count }: Pages) -> bool {
         let mut found = false;
         for generation in self.unread.iter_mut().filter(|generation| !generation.is_empty()) {
             for (word, bits) in words(first..first + u64::from(count)) {
@@ -102,7 +106,7 @@ impl Cache {
     }
 
     /// `has_missed` says that the probes saw it wait for a device, or write to a page that was not there.
-    #[inline]
+    #[inline(always)]
     pub fn end(&mut self, pages: Option<Pages>, result: i64, has_missed: bool) -> Flags {
         match pages {
             Some(pages) if result > 0 && (self.take(pages) || has_missed) => Flags::CACHE_MISS,

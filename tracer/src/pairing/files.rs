@@ -4,6 +4,7 @@ use iotape_traces::{Event, File, FileId, Identity, Op, Result, Sink, limits};
 use rustc_hash::FxHashMap;
 
 use super::ids::{Ids, put};
+use super::memo_map::MemoMap;
 
 /// File systems whose reads do not, or need not, go through the page cache.
 const OWN_CACHES: [&str; 3] = ["zfs", "fuse", "virtiofs"];
@@ -67,7 +68,7 @@ pub struct Files {
     /// By fingerprint.
     described: FxHashMap<u64, Described>,
     /// By fingerprint: the entry, and the inode.
-    ids: FxHashMap<u64, (FileId, Option<usize>)>,
+    ids: MemoMap<u64, (FileId, Option<usize>)>,
     /// One inode may have several fingerprints in turn, as the kernel drops and rereads it.
     by_description: FxHashMap<(Option<Identity>, Option<u32>, String), FileId>,
     entries: Vec<Entry>,
@@ -96,8 +97,8 @@ impl Files {
     /// The id of a file, which is defined in `sink` on first use.
     #[inline]
     pub fn id(&mut self, fingerprint: u64, sink: &mut impl Sink) -> Result<FileId> {
-        match self.ids.get(&fingerprint) {
-            Some(&(id, _)) => Ok(id),
+        match self.ids.find(fingerprint) {
+            Some(&mut (id, _)) => Ok(id),
             None => self.first_use(fingerprint, sink),
         }
     }
@@ -114,6 +115,7 @@ impl Files {
         self.define(File::opened("(metadata)", true), None, sink)
     }
 
+    #[cold]
     fn first_use(&mut self, fingerprint: u64, sink: &mut impl Sink) -> Result<FileId> {
         let Some(Described { file, .. }) = self.described.remove(&fingerprint) else {
             return self.define(File::new("(path lost)"), None, sink);
@@ -207,7 +209,7 @@ impl Files {
                 file.size = Some(0);
                 file.deleted = false;
                 self.by_identity.extend(file.identity.map(|identity| (identity, inode)));
-                self.ids.remove(&fingerprint);
+                self.ids.swap_remove(&fingerprint);
                 self.described.insert(fingerprint, file.into());
             }
         }
@@ -286,7 +288,7 @@ impl Files {
         for (fingerprint, file) in &self.inodes[inode].views {
             let mut moved = file.clone();
             (moved.path, moved.container) = path.clone();
-            self.ids.remove(fingerprint);
+            self.ids.swap_remove(fingerprint);
             self.described.insert(*fingerprint, moved.into());
         }
     }

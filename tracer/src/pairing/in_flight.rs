@@ -65,7 +65,7 @@ impl Flying {
     }
 
     /// Starts the news of its end, and times it if this is the first.
-    #[inline]
+    #[inline(always)]
     pub fn ends(&mut self, at: Stamp, result: i64, ledger: &mut Ledger) -> Update {
         if self.finished.is_none() && !self.is_over {
             ledger.counts.meter.ended(ledger.timeline.time_of(at) - self.submit);
@@ -74,7 +74,7 @@ impl Flying {
     }
 
     /// Its end is now there for a thread to find. `update` has its other times already.
-    #[inline]
+    #[inline(always)]
     pub fn deliver(&self, at: Stamp, to: u32, update: &mut Update, ledger: &mut Ledger) {
         let Some(receiver) = ledger.threads.receiver(to) else { return };
         let end = update.reap.or(update.complete).or(self.finished_at).unwrap_or(self.submit);
@@ -83,7 +83,7 @@ impl Flying {
     }
 
     /// Takes its true offset from the file position that the kernel left, where that was read.
-    #[inline]
+    #[inline(always)]
     pub fn settle_offset(&mut self, outcome: Outcome, update: &mut Update, ledger: &mut Ledger) {
         if self.has_implied_offset {
             let moved = u64::try_from(outcome.result).ok();
@@ -94,7 +94,7 @@ impl Flying {
     }
 
     /// The kernel has finished it. A repeat, from a second probe on the same hook, is no news.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, at: Stamp, outcome: Outcome, ledger: &mut Ledger) -> Option<Update> {
         if self.is_over || self.finished == Some(outcome.result) {
             return None;
@@ -135,6 +135,7 @@ pub struct InFlight {
 
 impl InFlight {
     /// Starts following a request. One that had its key must have ended unseen.
+    #[inline(always)]
     pub fn insert(
         &mut self,
         key: Key,
@@ -143,11 +144,16 @@ impl InFlight {
         sink: &mut impl Sink,
     ) -> Result<()> {
         if self.requests.len() > self.sweep_at {
-            self.requests
-                .retain(|_, old| !old.is_over && (!old.may_end_unseen || old.namesakes.is_some()));
-            self.sweep_at = 2 * self.requests.len() + (1 << 16);
+            self.sweep();
         }
         self.requests.insert(key, new).map_or(Ok(()), |old| old.abandon(ledger, sink))
+    }
+
+    #[cold]
+    fn sweep(&mut self) {
+        self.requests
+            .retain(|_, old| !old.is_over && (!old.may_end_unseen || old.namesakes.is_some()));
+        self.sweep_at = 2 * self.requests.len() + (1 << 16);
     }
 
     /// The request that has a key, unless it is over or shares it.

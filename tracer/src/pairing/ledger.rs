@@ -79,12 +79,13 @@ impl Ledger {
     }
 
     /// The id of an event's thread, which is defined in `sink` on first use. `None` for the recorder's own.
-    #[inline]
+    #[inline(always)]
     pub fn thread_id(&mut self, at: Stamp, sink: &mut impl Sink) -> Result<Option<ThreadId>> {
         self.threads.defined_id(at.tid, self.timeline.time_of(at), sink)
     }
 
     /// A queue's id, likewise.
+    #[inline]
     pub fn queue_id(
         &mut self,
         known: &mut Option<QueueId>,
@@ -180,7 +181,7 @@ impl Ledger {
     }
 
     /// Takes a request off its cursor, and flags it if its offset is still a guess.
-    #[inline]
+    #[inline(always)]
     pub fn unplace(&mut self, cursor: Option<Cursor>, update: &mut Update) {
         if !self.leave(cursor) && update.offset.is_none() {
             update.flags |= Flags::OFFSET_INFERRED;
@@ -254,6 +255,7 @@ impl Ledger {
         sink: &mut impl Sink,
     ) -> Result<Opened> {
         if self.timeline.is_late(at) {
+            std::hint::cold_path();
             self.counts.add(NoteKind::DelayedSubmits);
         }
         request.submit = self.timeline.submit(at);
@@ -280,12 +282,12 @@ impl Ledger {
         } else if !request.flags.contains(Flags::STAND_IN) {
             self.block.opened(at, opened.id, request, file, begins_call);
         }
-        sink.event(Event::Request(*request))?;
+        sink.take_request(request)?;
         Ok(opened)
     }
 
     /// Starts the news of a request's end, with what the page cache and the block layer did for it.
-    #[inline]
+    #[inline(always)]
     pub fn close(
         &mut self,
         at: Stamp,
@@ -329,7 +331,7 @@ impl Ledger {
             let mut update = Update::new(request.id);
             update.accept = time;
             amend(self, request, &mut update);
-            sink.event(Event::Update(update))?;
+            sink.take_update(update)?;
         }
         self.threads.caller(tid).submitted = submitted;
         Ok(())

@@ -15,6 +15,7 @@ mod files;
 mod ids;
 mod in_flight;
 mod ledger;
+mod memo_map;
 mod naming;
 mod offsets;
 mod posix;
@@ -215,6 +216,7 @@ impl Pairing {
             ThreadEvent::Gone => {
                 self.faults.abandon(at.tid, sink)?;
                 self.posix.end_suspension(at.tid, None, ledger, sink)?;
+                self.sync.thread_gone(at.tid);
                 ledger.block.thread_gone(at.tid);
                 if let Some(process) = ledger.threads.exit(at.tid) {
                     self.posix.process_exits(process, ledger, sink)?;

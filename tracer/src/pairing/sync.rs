@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::cache::Pages;
 use super::descriptions::Descriptions;
 use super::ledger::{Ledger, Opened};
+use super::memo_map::MemoMap;
 use super::naming::{Naming, Resolver};
 use super::offsets::Cursor;
 use super::posix::Posix;
@@ -34,8 +35,8 @@ pub struct Synchronous {
     /// Whether only POSIX AIO's workers are of interest.
     async_only: bool,
     naming: Naming,
-    /// By thread.
-    calls: FxHashMap<u32, Call>,
+    /// By thread. One keeps its place between calls.
+    calls: MemoMap<u32, Option<Call>>,
     /// By thread: when it began a call that names a file, and has been too slow to show which.
     slow_namings: FxHashMap<u32, u64>,
 }
@@ -45,7 +46,7 @@ impl Synchronous {
         Self {
             async_only,
             naming: Naming::new(resolver),
-            calls: FxHashMap::default(),
+            calls: MemoMap::default(),
             slow_namings: FxHashMap::default(),
         }
     }
@@ -65,7 +66,8 @@ impl Synchronous {
             }
             let append = call.appends.then(|| ledger.place_append(at, call, sink)).transpose()?;
             let (cursor, offset) = append.unzip();
-            self.calls.insert(at.tid, Call { purpose: Purpose::ForPosix { key, offset }, cursor });
+            *self.calls.of(at.tid) =
+                Some(Call { purpose: Purpose::ForPosix { key, offset }, cursor });
         } else if !self.async_only
             && let Some(mut request) = ledger.describe(at, call, sink)?
         {
@@ -79,7 +81,8 @@ impl Synchronous {
     fn follow(&mut self, tid: u32, opened: &Opened, cursor: Option<Cursor>) {
         let &Opened { id, submit, pages, is_blind } = opened;
         if !is_blind {
-            self.calls.insert(tid, Call { purpose: Purpose::Own { id, submit, pages }, cursor });
+            *self.calls.of(tid) =
+                Some(Call { purpose: Purpose::Own { id, submit, pages }, cursor });
         }
     }
 
@@ -137,7 +140,7 @@ impl Synchronous {
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let Some(Call { purpose, cursor }) = self.calls.remove(&at.tid) else { return Ok(()) };
+        let Some(Call { purpose, cursor }) = self.calls.of(at.tid).take() else { return Ok(()) };
         let mut likeliest_offset = None;
         let mut update = match purpose {
             Purpose::Own { id, submit, pages } => {
@@ -160,13 +163,19 @@ impl Synchronous {
         update.offset = cursor.and(outcome.position);
         ledger.unplace(cursor, &mut update);
         update.offset = update.offset.or(likeliest_offset);
-        sink.event(Event::Update(update))
+        sink.take_update(update)
+    }
+
+    pub fn thread_gone(&mut self, tid: u32) {
+        if self.calls.of(tid).is_none() {
+            self.calls.swap_remove(&tid);
+        }
     }
 
     pub fn give_up(&mut self, sink: &mut impl Sink) -> Result<()> {
         self.slow_namings.clear();
-        for (_, call) in self.calls.drain() {
-            if let Purpose::Own { id, .. } = call.purpose {
+        for (_, call) in self.calls.drain(..) {
+            if let Some(Call { purpose: Purpose::Own { id, .. }, .. }) = call {
                 sink.event(Event::Update(Update::flagged(id, Flags::END_UNSEEN)))?;
             }
         }
@@ -174,7 +183,7 @@ impl Synchronous {
     }
 
     pub fn oldest(&self) -> Option<u64> {
-        let own = self.calls.values().filter_map(|call| match call.purpose {
+        let own = self.calls.values().flatten().filter_map(|call| match call.purpose {
             Purpose::Own { submit, .. } => Some(submit),
             Purpose::ForPosix { .. } => None,
         });

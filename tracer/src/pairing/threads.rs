@@ -11,6 +11,7 @@ use iotape_traces::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ids::Ids;
+use super::memo_map::MemoMap;
 use super::titles::best_name;
 use super::wake_ups::WakeUps;
 use crate::containers::Containers;
@@ -101,7 +102,7 @@ pub struct Threads {
     /// Processes first heard of, or renamed, since this was last emptied.
     pub new_processes: FxHashSet<u32>,
     /// By the kernel's number, as are the next two.
-    callers: FxHashMap<u32, Caller>,
+    callers: MemoMap<u32, Caller>,
     /// Until the thread is named.
     titles: FxHashMap<u32, Text>,
     gone: VecDeque<u32>,
@@ -125,20 +126,20 @@ impl Threads {
 
     #[inline]
     pub fn caller(&mut self, tid: u32) -> &mut Caller {
-        self.callers.entry(tid).or_default()
+        self.callers.of(tid)
     }
 
     /// An id that may have no entry.
     #[inline]
     pub fn id(&mut self, tid: u32) -> ThreadId {
-        let caller = self.callers.entry(tid).or_default();
+        let caller = self.callers.of(tid);
         let id = *caller.id.get_or_insert_with(|| ThreadId(self.ids.take()));
         self.ids.touch(id.0);
         id
     }
 
     /// An id with an entry, for what the thread does at `now`. `None` for the recorder's own.
-    #[inline]
+    #[inline(always)]
     pub fn defined_id(
         &mut self,
         tid: u32,
@@ -152,6 +153,7 @@ impl Threads {
         }
     }
 
+    #[cold]
     fn define(&mut self, tid: u32, now: u64, sink: &mut impl Sink) -> Result<ThreadId> {
         let caller = self.caller(tid);
         let before = std::mem::replace(&mut caller.entry, Entry::Current);
@@ -210,7 +212,7 @@ impl Threads {
 
     fn remove(&mut self, tid: u32) {
         if let Some(Caller { id: Some(id), entry: Entry::Nothing | Entry::Shared, .. }) =
-            self.callers.remove(&tid)
+            self.callers.swap_remove(&tid)
         {
             self.spare_ids.push(id);
         }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::in_flight::{Flying, InFlight};
 use super::ledger::Ledger;
+use super::memo_map::MemoMap;
 use super::user_data::{Holders, Match};
 use crate::transport::message::{Key, Outcome, Stamp, Submission, UringEvent};
 use crate::transport::wire::{BareCqe, Link};
@@ -54,7 +55,7 @@ impl Ring {
 pub struct Uring {
     /// Whether a CQE comes with its `user_data` alone.
     has_bare_cqes: bool,
-    rings: FxHashMap<u64, Ring>,
+    rings: MemoMap<u64, Ring>,
     in_flight: InFlight,
     held: FxHashMap<Key, Held>,
     /// For a request that has a held one behind it, that one.
@@ -93,7 +94,7 @@ impl Uring {
                 self.reuse_key(key, ledger, sink)
             }
             UringEvent::Linked(link) => {
-                self.rings.entry(link.queue).or_default().link = Some(link);
+                self.rings.of(link.queue).link = Some(link);
                 Ok(())
             }
             UringEvent::LinkEnds(key) => self.release_follower(at, key, ledger, sink),
@@ -106,9 +107,9 @@ impl Uring {
                 self.end(at, key, outcome, None, ledger, sink)
             }
             UringEvent::Finished(key, outcome) => {
-                let flying = self.in_flight.requests.get_mut(&key);
-                let news = flying.and_then(|flying| flying.finish(at, outcome, ledger));
-                news.map_or(Ok(()), |update| sink.event(Event::Update(update)))
+                let Some(flying) = self.in_flight.requests.get_mut(&key) else { return Ok(()) };
+                let Some(update) = flying.finish(at, outcome, ledger) else { return Ok(()) };
+                sink.take_update(update)
             }
             UringEvent::Cqe(key, outcome, length) => {
                 self.end(at, key, outcome, length, ledger, sink)
@@ -117,7 +118,7 @@ impl Uring {
             UringEvent::Overflow(cqe) => self.overflow(at, &cqe, ledger, sink),
             UringEvent::Wait(call) => {
                 if let minimum @ 1.. = ledger.begin_wait(at, call) {
-                    let ring = self.rings.entry(call.queue).or_default();
+                    let ring = self.rings.of(call.queue);
                     ring.minimum = minimum;
                     ring.waiter = Some(at.tid);
                 }
@@ -128,7 +129,7 @@ impl Uring {
             }
             UringEvent::Return => self.call_returns(at, ledger, sink),
             UringEvent::QueueGone { queue } => {
-                if self.rings.remove(&queue).is_none() {
+                if self.rings.swap_remove(&queue).is_none() {
                     return Ok(());
                 }
                 self.held.retain(|key, _| key.queue != queue);
@@ -140,7 +141,7 @@ impl Uring {
 
     /// A key now belongs to something that is not recorded.
     fn reuse_key(&mut self, key: Key, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
-        if let Some(ring) = self.rings.get_mut(&key.queue) {
+        if let Some(ring) = self.rings.find(key.queue) {
             ring.link = None;
         }
         self.in_flight.forget(key, ledger, sink)
@@ -155,7 +156,7 @@ impl Uring {
     ) -> Result<()> {
         let Some(mut request) = ledger.describe(at, submission, sink)? else { return Ok(()) };
         let key = submission.key;
-        let ring = self.rings.entry(key.queue).or_default();
+        let ring = self.rings.of(key.queue);
         ring.setup_flags = submission.setup_flags;
         request.queue = Some(ledger.queue_id(&mut ring.id, submission, sink)?);
         request.flags.set(Flags::END_UNSEEN, request.flags.contains(Flags::SKIP_CQE));
@@ -228,7 +229,7 @@ impl Uring {
         ledger: &mut Ledger,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        if let Some(ring) = self.rings.get_mut(&key.queue) {
+        if let Some(ring) = self.rings.find(key.queue) {
             ring.draining.take_if(|address| *address == key.request);
         }
         while let Some(Held { at, mut request, submission }) = self.held.remove(&key) {
@@ -298,11 +299,11 @@ impl Uring {
             let used = outcome.position.and(length).or(u64::try_from(outcome.result).ok());
             update.length = used.map(|length| length.min(limits::TRANSFER_BYTES));
         }
-        if let Some(ring) = self.rings.get(&key.queue) {
+        if let Some(ring) = self.rings.find(key.queue) {
             update.reap_minimum = ring.minimum;
             flying.deliver(at, ring.receiver(flying.submitter, ledger), &mut update, ledger);
         }
-        sink.event(Event::Update(update))
+        sink.take_update(update)
     }
 
     #[inline]
@@ -317,7 +318,7 @@ impl Uring {
             return Ok(());
         }
         let key = submission.key;
-        let ring = self.rings.entry(key.queue).or_default();
+        let ring = self.rings.of(key.queue);
         let mut orphans = ring.holders.submit(submission.tag, key.request, submission.is_alone);
         // Most of Linux 5 fills a polled ring's CQEs without passing the tracepoint.
         if ring.setup_flags & SETUP_IOPOLL != 0 && !ring.holders.has_posted {
@@ -337,7 +338,7 @@ impl Uring {
         sink: &mut impl Sink,
     ) -> Result<()> {
         let queue = cqe.queue;
-        match self.rings.get_mut(&queue).and_then(|ring| ring.holders.post(cqe.user_data)) {
+        match self.rings.find(queue).and_then(|ring| ring.holders.post(cqe.user_data)) {
             Some(Match::Sure(request)) => {
                 let outcome = Outcome { result: cqe.result, position: None };
                 self.end(at, Key { queue, request }, outcome, None, ledger, sink)
@@ -431,11 +432,11 @@ impl Uring {
     fn call_returns(&mut self, at: Stamp, ledger: &mut Ledger, sink: &mut impl Sink) -> Result<()> {
         // A polled ring waits without a tracepoint, so the end of its submitting is not seen.
         let waited_on =
-            ledger.threads.caller(at.tid).wait.and_then(|wait| self.rings.get(&wait.queue));
+            ledger.threads.caller(at.tid).wait.and_then(|wait| self.rings.find(wait.queue));
         let has_polled = waited_on.is_some_and(|ring| ring.setup_flags & SETUP_IOPOLL != 0);
         let accept = (!has_polled).then(|| ledger.timeline.time_of(at));
         self.accept(at.tid, accept, ledger, sink)?;
-        ledger.end_wait(at, |queue| self.rings.get(&queue)?.id, None, sink)
+        ledger.end_wait(at, |queue| self.rings.find(queue)?.id, None, sink)
     }
 
     pub fn id_of(&self, key: Key) -> Option<RequestId> {

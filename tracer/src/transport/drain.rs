@@ -56,17 +56,14 @@ impl Pass {
         for ring in rings.iter_mut().filter(|ring| ring.has_news()) {
             let cpu = ring.cpu();
             let mut run = merge.empty_run();
+            let mut latest = 0;
             let drained = ring.drain(|event| {
-                if event.kind == Kind::EV_NAMING {
-                    pass.urgent.push((cpu, *event));
-                }
-                if event.is_piece() {
-                    pass.urgent.push((cpu, *event));
-                } else if run.last().is_none_or(|last| last.time <= event.time) {
-                    run.push(*event);
+                if event.kind == Kind::EV_NAMING || event.is_piece() || event.time < latest {
+                    pass.take_odd(cpu, event, &mut run);
+                    latest = run.last().map_or(0, Timed::time);
                 } else {
-                    // An interrupt's event got in between this one's reading of the clock and its sending.
-                    run.insert(run.partition_point(|earlier| earlier.time <= event.time), *event);
+                    latest = event.time;
+                    run.push(*event);
                 }
             });
             if drained.blocked {
@@ -81,6 +78,17 @@ impl Pass {
             merge.add(run);
         }
         pass
+    }
+
+    /// An urgent event, or one that an interrupt's overtook between its reading of the clock and its sending.
+    #[cold]
+    fn take_odd(&mut self, cpu: usize, event: &RawEvent, run: &mut Vec<RawEvent>) {
+        if event.kind == Kind::EV_NAMING || event.is_piece() {
+            self.urgent.push((cpu, *event));
+        }
+        if !event.is_piece() {
+            run.insert(run.partition_point(|earlier| earlier.time <= event.time), *event);
+        }
     }
 
     fn add(&mut self, other: Self) {

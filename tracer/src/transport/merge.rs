@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 
 pub trait Timed {
     fn time(&self) -> u64;
@@ -40,20 +39,25 @@ impl<T: Timed> Merge<T> {
         horizon: u64,
         mut take: impl FnMut(&T) -> Result<(), E>,
     ) -> Result<(), E> {
-        let due = |run: &Run<T>| run.events.get(run.given).map(T::time).filter(|&at| at <= horizon);
-        let key = |time: u64, index: usize| Reverse(u128::from(time) << 64 | index as u128);
+        // The oldest has the greatest.
+        let rank =
+            |event: &T, index: usize| Reverse(u128::from(event.time()) << 64 | index as u128);
+        let due = |run: &Run<T>, index: usize| {
+            let next = run.events.get(run.given)?;
+            (next.time() <= horizon).then(|| rank(next, index))
+        };
         let fronts = self.runs.iter().enumerate();
-        let mut fronts: BinaryHeap<_> =
-            fronts.filter_map(|(index, run)| Some(key(due(run)?, index))).collect();
-        while let Some(mut oldest) = fronts.peek_mut() {
+        let mut fronts: BinaryHeap<_> = fronts.filter_map(|(index, run)| due(run, index)).collect();
+        let last = Reverse(u128::from(horizon) << 64 | u128::from(u64::MAX));
+        while let Some(oldest) = fronts.pop() {
             let index = oldest.0 as u64 as usize;
+            let rival = fronts.peek().copied().unwrap_or(last);
             let run = &mut self.runs[index];
-            take(&run.events[run.given])?;
-            run.given += 1;
-            match due(run) {
-                Some(time) => *oldest = key(time, index),
-                None => drop(PeekMut::pop(oldest)),
+            for event in run.events[run.given..].iter().take_while(|own| rank(own, index) > rival) {
+                take(event)?;
+                run.given += 1;
             }
+            fronts.extend(due(run, index));
         }
         for mut run in self.runs.extract_if(.., |run| run.given == run.events.len()) {
             run.events.clear();

@@ -169,7 +169,7 @@ impl Outcome {
 }
 
 impl Submission {
-    #[inline]
+    #[inline(always)]
     fn new(api: Api, op: Op, request: &wire::request) -> Self {
         let flags = u32::from(request.flags);
         let own = wire::F_APPENDS | wire::F_CHOSEN_BUFFER | wire::F_ALONE;
@@ -206,7 +206,8 @@ impl RawEvent {
         self.kind as u8 >= Kind::EV_PATH as u8
     }
 
-    #[inline(always)]
+    /// Not inlined: the compiler would then carry the pieces of every kind through each arm.
+    #[inline(never)]
     pub fn decode(&self) -> Message {
         use Message::{Aio, Block, Call, Posix, Thread, Uring};
 

@@ -106,18 +106,20 @@ impl Ring {
         head != tail || lost > 0
     }
 
+    #[inline]
     pub fn drain(&mut self, mut take: impl FnMut(&RawEvent)) -> Drained {
         let Self { ref rings, cpu } = *self;
         let cursor = rings.cursor(cpu);
         let head = cursor.head.load(Ordering::Acquire);
         let first = cursor.tail.load(Ordering::Relaxed);
         let mut tail = first;
+        let (shift, mask) = (rings.shift, rings.capacity() - 1);
+        let slots = rings.events.at((cpu << shift) + mask).wrapping_sub(mask);
         while tail < head {
-            let slot =
-                rings.events.at((cpu << rings.shift) + (tail as usize & (rings.capacity() - 1)));
+            let slot = slots.wrapping_add(tail as usize & mask);
             // SAFETY: the slot is inside the mapping, and a probe writes this byte in one store.
             let lap = unsafe { AtomicU8::from_ptr(&raw mut (*slot).lap) };
-            if lap.load(Ordering::Acquire) != ((tail >> rings.shift) + 1) as u8 {
+            if lap.load(Ordering::Acquire) != ((tail >> shift) + 1) as u8 {
                 break;
             }
             // SAFETY: the lap shows that the probe has finished with the slot, and none reuses it

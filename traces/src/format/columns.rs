@@ -49,14 +49,18 @@ impl Table {
         // An odd number of cache lines, or all the cells of a row would compete for one cache set.
         let stride = (count.div_ceil(8) | 1) * 8;
         self.cells.resize(self.cells.len().max(stride * N), 0);
-        for (index, row) in rows.enumerate() {
-            for (column, cell) in row.pack().into_iter().enumerate() {
-                self.cells[column * stride + index] = cell;
+        let mut columns = self.cells.chunks_exact_mut(stride);
+        // All of one known length, so that no cell needs a check of its bounds.
+        let mut columns: [_; N] =
+            std::array::from_fn(|_| &mut columns.next().expect("there is room for N")[..count]);
+        for (index, row) in (0..count).zip(rows) {
+            for (column, cell) in columns.iter_mut().zip(row.pack()) {
+                column[index] = cell;
             }
         }
         out.bytes.extend((count as u32).to_le_bytes());
-        for (id, column) in (0..).zip(self.cells.chunks_exact_mut(stride).take(N)) {
-            write_column(id, &mut column[..count], out);
+        for (id, column) in (0..).zip(columns) {
+            write_column(id, column, out);
         }
     }
 }
@@ -109,30 +113,35 @@ fn write_column(id: u8, values: &mut [u64], out: &mut Payload) {
         return;
     }
     let shift = varying.trailing_zeros();
-    let least = values.iter().copied().min().unwrap_or(first);
-    let offset = |value: u64| (value - least) >> shift;
+    let offset = |least: u64, value: u64| (value - least) >> shift;
     let delta = |before: u64, value: u64| zigzag(value.wrapping_sub(before) as i64 >> shift);
 
     let bits = |value: u64| u64::from(u64::BITS - value.leading_zeros());
     // The step is odd, so that it does not keep hitting the same place in a batch.
     let sample = || values.windows(2).step_by((values.len() / 128) | 1);
-    let as_offsets: u64 = sample().map(|pair| bits(offset(pair[1]))).sum();
+    let least = sample().fold(first, |least, pair| least.min(pair[1]));
+    let as_offsets: u64 = sample().map(|pair| bits(offset(least, pair[1]))).sum();
     let as_deltas: u64 = sample().map(|pair| bits(delta(pair[0], pair[1]))).sum();
-    let (coding, base) = if as_deltas < as_offsets { (DELTAS, first) } else { (OFFSETS, least) };
-    if coding == DELTAS {
-        let mut before = first;
-        for value in values.iter_mut() {
-            *value = delta(std::mem::replace(&mut before, *value), *value);
-        }
-    } else {
-        values.iter_mut().for_each(|value| *value = offset(*value));
+    let coding = if as_deltas < as_offsets { DELTAS } else { OFFSETS };
+    let base = match coding {
+        DELTAS => first,
+        _ if least == 0 => 0,
+        _ => values.iter().copied().fold(least, u64::min),
+    };
+    let (mut before, mut all) = (first, 0);
+    for value in values.iter_mut() {
+        *value = match coding {
+            DELTAS => delta(std::mem::replace(&mut before, *value), *value),
+            _ => offset(base, *value),
+        };
+        all |= *value;
     }
 
-    let width = bits(values.iter().fold(0, |all, value| all | value)).div_ceil(8);
+    let width = bits(all).div_ceil(8);
     out.bytes.extend([id, coding, shift as u8, width as u8]);
     out.bytes.extend(base.to_le_bytes());
     for plane in 0..width {
-        out.bytes.extend(values.iter().map(|value| (value >> (8 * plane)) as u8));
+        out.bytes.extend(values.iter().map(|value| value.to_le_bytes()[plane as usize % 8]));
         if values.len() >= 128 {
             out.breaks.push(out.bytes.len());
         }

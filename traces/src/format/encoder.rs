@@ -82,6 +82,7 @@ impl Survey {
     }
 }
 
+#[cold]
 fn invalid(cause: &str) -> Error {
     Error::BadEvent(cause.to_string())
 }
@@ -147,7 +148,7 @@ impl Encoder {
             + self.context.extents.iter().map(|extents| extents.count() / 2).sum::<usize>()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn request(&mut self, request: &Request) -> Result<RequestId> {
         check_request(request, self.last_submit, &self.catalog).map_err(invalid)?;
         let id = RequestId(self.first_id + self.requests.len() as u64);
@@ -159,25 +160,31 @@ impl Encoder {
         Ok(id)
     }
 
-    #[inline]
-    fn update(&mut self, update: &Update) -> Result<()> {
+    /// Inlined, so that what its maker left unset costs nothing.
+    #[inline(always)]
+    pub fn update(&mut self, update: Update) -> Result<()> {
         if update.offset > Some(i64::MAX as u64) || update.length > Some(limits::TRANSFER_BYTES) {
             return Err(invalid("an offset or a length is beyond what a read or write can have"));
         }
         let Some(index) = update.id.0.checked_sub(self.first_id) else {
-            check_ends(update.ends(), update.result, 0).map_err(invalid)?;
-            // A full set has stopped counting, so its oldest must stay.
-            if update.finishes() && self.unfinished.len() < MOST_UNFINISHED {
-                self.unfinished.remove(&update.id.0);
-            }
-            self.late.push(*update);
-            return if self.late.len() >= ROWS { self.seal(0) } else { Ok(()) };
+            return self.late_update(update);
         };
         let request = self.requests.get_mut(index as usize);
         let request = request.ok_or_else(|| invalid("an update comes before its request"))?;
         check_ends(update.ends(), update.result, request.submit).map_err(invalid)?;
-        request.apply(update);
+        request.apply(&update);
         Ok(())
+    }
+
+    #[cold]
+    fn late_update(&mut self, update: Update) -> Result<()> {
+        check_ends(update.ends(), update.result, 0).map_err(invalid)?;
+        // A full set has stopped counting, so its oldest must stay.
+        if update.finishes() && self.unfinished.len() < MOST_UNFINISHED {
+            self.unfinished.remove(&update.id.0);
+        }
+        self.late.push(update);
+        if self.late.len() >= ROWS { self.seal(0) } else { Ok(()) }
     }
 
     #[inline]
@@ -217,12 +224,10 @@ impl Encoder {
         self.seal(self.requests.partition_point(|request| request.submit <= time))
     }
 
-    /// Inlined, so that the common kinds go from their maker to their row without a copy.
-    #[inline(always)]
     pub fn event(&mut self, event: Event) -> Result<()> {
         match event {
             Event::Request(request) => return self.request(&request).map(drop),
-            Event::Update(update) => return self.update(&update),
+            Event::Update(update) => return self.update(update),
             Event::Dependency(dependency) => return self.dependency(dependency),
             Event::WakeUp(wake_up) => return self.wake_up(wake_up),
             Event::Turn(turn) => return self.turn(turn),

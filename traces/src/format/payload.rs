@@ -208,7 +208,7 @@ pub fn read_json<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Malf
 const TOO_LATE: Malformed = "a time is beyond the limit of 36 years";
 
 /// The part of [`check_request`] that an update can change.
-#[inline]
+#[inline(always)]
 pub fn check_ends(
     ends: [Option<u64>; 3],
     result: Option<i64>,

@@ -55,6 +55,18 @@ pub trait Sink {
     /// Takes the next event.
     fn event(&mut self, event: Event) -> Result<()>;
 
+    /// The same as an [`Event::Request`]. A sink may have a quicker way for these than through the enum.
+    #[inline]
+    fn take_request(&mut self, request: &Request) -> Result<()> {
+        self.event(Event::Request(*request))
+    }
+
+    /// Likewise an [`Event::Update`].
+    #[inline]
+    fn take_update(&mut self, update: Update) -> Result<()> {
+        self.event(Event::Update(update))
+    }
+
     /// Says that every request submitted before `now_ns` has been given. A live producer calls
     /// this several times a second, even when nothing happens.
     fn advance(&mut self, now_ns: u64) -> Result<()> {

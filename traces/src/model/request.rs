@@ -277,7 +277,7 @@ impl Request {
     }
 
     /// Adds what `update` knows. The update's id is not checked.
-    #[inline]
+    #[inline(always)]
     pub fn apply(&mut self, update: &Update) {
         self.accept = update.accept.or(self.accept);
         self.complete = update.complete.or(self.complete);
