@@ -133,7 +133,7 @@ fn link(
         }
         _ => return Err(ProgramError::UnexpectedProgramType),
     };
-    skips.watch_in_turn(program.fd()?.as_fd().try_clone_to_owned()?);
+    skips.watch_in_turn(program.fd()?.as_fd())?;
     match program {
         Program::FEntry(probe) => probe.unload(),
         Program::FExit(probe) => probe.unload(),

@@ -262,7 +262,10 @@ impl Attacher<'_> {
             for &tracepoint in SOCKETS {
                 let program = self.tracepoint(tracepoint).map_err(|error| describe(&error))?;
                 if let Some(Ok(program)) = self.ebpf.program(&program).map(Program::fd) {
-                    self.hooks.socket_skips.watch(program.as_fd());
+                    self.hooks
+                        .socket_skips
+                        .watch(program.as_fd())
+                        .map_err(|error| describe(&error))?;
                 }
             }
             return Ok(());
@@ -311,15 +314,16 @@ impl Attacher<'_> {
     }
 
     fn block_hook(&mut self, tracepoint: Tracepoint) -> bool {
-        if let Err(error) = self.directly(tracepoint) {
+        let watched = self.directly(tracepoint).and_then(|()| {
+            let program = self.ebpf.program(tracepoint.0).ok_or(ProgramError::NotLoaded)?;
+            Ok(self.hooks.block_skips.watch(program.fd()?.as_fd())?)
+        });
+        if let Err(error) = watched {
             self.hooks.absent.push(NoteKind::BlockHookRefused {
                 hook: tracepoint.2.into(),
                 cause: describe(&error),
             });
             return false;
-        }
-        if let Some(Ok(program)) = self.ebpf.program(tracepoint.0).map(Program::fd) {
-            self.hooks.block_skips.watch(program.as_fd());
         }
         true
     }
@@ -390,7 +394,8 @@ impl Attacher<'_> {
         let refused = |error: ProgramError| refusal(tracepoint.2, &error);
         let program = self.tracepoint(tracepoint).map_err(refused)?;
         if let Some(loaded) = self.ebpf.program(&program) {
-            self.hooks.skips.watch(loaded.fd().map_err(refused)?.as_fd());
+            let watched = self.hooks.skips.watch(loaded.fd().map_err(refused)?.as_fd());
+            watched.map_err(Error::while_trying_to("keep hold of a probe"))?;
         }
         Ok(())
     }

@@ -82,8 +82,10 @@ impl Probes {
                 hooks: Hooks::default(),
             };
             let mut hooks = attacher.attach_all(options, &watch)?;
-            // Earlier skips lost nothing. These reads also show the basic dialect where registers are.
+            // Earlier skips lost nothing.
             hooks.skips.newly_missed();
+            // A read's return shows the basic dialect where a task's registers are.
+            _ = std::fs::read("/dev/null");
             let watch =
                 if hooks.capabilities.block_layer { watch.clone() } else { Watch::default() };
             let cgroup = cgroup.clone().inspect(|cgroup| cgroup.follow(&rings));

@@ -1,49 +1,60 @@
 //! Counts the runs that the kernel skipped because the program was already under way on that CPU.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileExt;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
-/// Each program is kept with the count that was last reported of it.
+use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_prog_info};
+
+struct Watched {
+    program: OwnedFd,
+    reported: u64,
+}
+
+impl Watched {
+    fn new(program: BorrowedFd) -> io::Result<Self> {
+        Ok(Self { program: program.try_clone_to_owned()?, reported: 0 })
+    }
+
+    /// aya keeps this field to itself, and `fdinfo` would have to be printed and parsed. Before Linux 5.12 it stays zero.
+    fn newly_missed(&mut self) -> u64 {
+        // SAFETY: both are plain integers, for which zero is a value.
+        let (mut info, mut attr): (bpf_prog_info, bpf_attr) = unsafe { std::mem::zeroed() };
+        attr.info.bpf_fd = self.program.as_raw_fd() as u32;
+        attr.info.info_len = size_of_val(&info) as u32;
+        attr.info.info = (&raw mut info).expose_provenance() as u64;
+        let command = bpf_cmd::BPF_OBJ_GET_INFO_BY_FD as libc::c_long;
+        // SAFETY: the kernel writes at most `info_len` bytes to `info`, and its zeros ask for no lists.
+        let outcome =
+            unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut attr, size_of_val(&attr)) };
+        debug_assert_eq!(outcome, 0, "{}", io::Error::last_os_error());
+        let missed = info.recursion_misses.saturating_sub(self.reported);
+        self.reported += missed;
+        missed
+    }
+}
+
 #[derive(Default)]
 pub struct Skips {
-    always: Vec<(File, u64)>,
-    in_turn: VecDeque<(OwnedFd, u64)>,
-}
-
-/// The kernel shows a program's count only there.
-fn fdinfo(program: BorrowedFd) -> Option<File> {
-    File::open(format!("/proc/self/fdinfo/{}", program.as_raw_fd())).ok()
-}
-
-fn gain(fdinfo: &File, reported: &mut u64) -> Option<u64> {
-    let mut text = [0; 512];
-    let length = fdinfo.read_at(&mut text, 0).ok()?;
-    let text = String::from_utf8_lossy(&text[..length]);
-    let total: u64 = text
-        .lines()
-        .find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse().ok())?;
-    Some(total.saturating_sub(std::mem::replace(reported, total)))
+    always: Vec<Watched>,
+    in_turn: VecDeque<Watched>,
 }
 
 impl Skips {
-    pub fn watch(&mut self, program: BorrowedFd) {
-        self.always.extend(fdinfo(program).map(|fdinfo| (fdinfo, 0)));
+    pub fn watch(&mut self, program: BorrowedFd) -> io::Result<()> {
+        self.always.push(Watched::new(program)?);
+        Ok(())
     }
 
     /// For the many programs that can be skipped only if preemption is turned on meanwhile.
-    pub fn watch_in_turn(&mut self, program: OwnedFd) {
-        self.in_turn.push_back((program, 0));
+    pub fn watch_in_turn(&mut self, program: BorrowedFd) -> io::Result<()> {
+        self.in_turn.push_back(Watched::new(program)?);
+        Ok(())
     }
 
     /// The runs skipped since the last call.
     pub fn newly_missed(&mut self) -> u64 {
         self.in_turn.rotate_left(self.in_turn.len().min(1));
-        let next = self.in_turn.front_mut();
-        let of_next =
-            next.and_then(|(program, reported)| gain(&fdinfo(program.as_fd())?, reported));
-        let always = self.always.iter_mut().filter_map(|(fdinfo, reported)| gain(fdinfo, reported));
-        always.chain(of_next).sum()
+        self.always.iter_mut().chain(self.in_turn.front_mut()).map(Watched::newly_missed).sum()
     }
 }
