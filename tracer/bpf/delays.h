@@ -89,21 +89,16 @@ static __noinline void delay_ends(struct task_struct *task)
 	emit(&event);
 }
 
-static __always_inline void delays_at_switch(u64 *args)
+/* These two stand in for those of wake_ups.h, where that is not wanted. */
+SEC("tp_btf/sched_switch")
+int on_switch_alone(u64 *args)
 {
 	struct task_struct *next = (void *)args[2];
 
 	if (*state_of(next->pid) & THREAD_TRACED)
 		delay_ends(next);
-	if (*judged_state() & THREAD_TRACED)
+	if (traced_thread())
 		delay_may_begin(args[0]);
-}
-
-/* These two stand in for those of wake_ups.h, where that is not wanted. */
-SEC("tp_btf/sched_switch")
-int on_switch_alone(u64 *args)
-{
-	delays_at_switch(args);
 	return 0;
 }
 

@@ -65,10 +65,8 @@ static __always_inline u64 take_time_of_send(void)
 }
 
 /* An accepted socket has its listener's backlog under TCP, and shares its name under Unix. */
-static __always_inline bool is_accepted(struct sock *socket)
+static __always_inline bool is_accepted(struct sock *socket, u16 family)
 {
-	u16 family = BPF_CORE_READ(socket, __sk_common.skc_family);
-
 	if (BPF_CORE_READ(socket, sk_type) != SOCK_STREAM)
 		return false;
 	if (family == AF_INET || family == AF_INET6)
@@ -83,9 +81,9 @@ static __always_inline bool is_accepted(struct sock *socket)
 }
 
 /* The same from either end of a connection. It stays in the kernel. */
-static __always_inline u64 pair_of(struct sock *socket)
+static __always_inline u64 pair_of(struct sock *socket, u16 family)
 {
-	if (BPF_CORE_READ(socket, __sk_common.skc_family) == AF_UNIX)
+	if (family == AF_UNIX)
 		return bpf_core_type_exists(struct unix_sock) ?
 			       mix((u64)socket) + mix((u64)BPF_CORE_READ((struct unix_sock *)socket, peer)) : 0;
 
@@ -109,10 +107,12 @@ static __always_inline u32 *own_server(void)
 /* Whether a client is at the other end. If the current process is the client, and serves too, that is noted. */
 __noinline bool serves_client(u64 address)
 {
-	u64 pair = pair_of((void *)address);
+	struct sock *socket = (void *)address;
+	u16 family = BPF_CORE_READ(socket, __sk_common.skc_family);
+	u64 pair = pair_of(socket, family);
 	bool is_server = *own_server() == current_pid();
 
-	if (!is_accepted((void *)address)) {
+	if (!is_accepted(socket, family)) {
 		if (is_server && *inner_connection(pair) != pair)
 			*inner_connection(pair) = pair;
 		return false;
@@ -143,12 +143,12 @@ __noinline int data_is_read(u64 socket, int bytes, int flags)
 {
 	struct arrival *arrival = arrival_of(socket);
 
-	if (bytes <= 0 || flags & MSG_ERRQUEUE || !traced_thread() || !serves_client(socket))
+	if (bytes <= 0 || flags & MSG_ERRQUEUE || (arrival->socket == socket && arrival->is_reported))
+		return 0;
+	if (!traced_thread() || !serves_client(socket))
 		return 0;
 	if (arrival->socket != socket)
 		*arrival = (struct arrival){ socket };
-	if (arrival->is_reported)
-		return 0;
 	arrival->is_reported = true;
 
 	u64 arrived = arrival->time;

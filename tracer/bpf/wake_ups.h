@@ -19,6 +19,16 @@ __noinline int thread_gets_cpu(u32 tid)
 	return 0;
 }
 
+/* Any thread may join the target cgroup. Until then, or once it has left with nothing under way, it needs no account. */
+static __always_inline bool is_outside_cgroup(u32 tid, u8 state)
+{
+	if (config.target != TARGET_CGROUP || state & THREAD_IN_CALL || current_in_target_cgroup() || fault_of(tid))
+		return false;
+	if (account_of(tid)->tid == tid)
+		close_account();
+	return true;
+}
+
 SEC("tp_btf/sched_switch")
 int on_switch(u64 *args)
 {
@@ -28,10 +38,12 @@ int on_switch(u64 *args)
 
 	if (*state_of(next) & THREAD_TRACED)
 		thread_gets_cpu(next);
-	if (config.reasons)
-		delays_at_switch(args);
-	if (!(*state & THREAD_TRACED))
+	if (config.reasons && *state_of(next) & THREAD_TRACED)
+		delay_ends((void *)args[2]);
+	if (!(*state & THREAD_TRACED) || is_outside_cgroup(tid, *state))
 		return 0;
+	if (config.reasons)
+		delay_may_begin(args[0]);
 
 	/* Only now does its time on a CPU have its last stretch in it, and the undoing of its memory. */
 	if (run_state(task) & TASK_DEAD) {
