@@ -4,5 +4,6 @@ mod fit;
 mod flood;
 mod probe;
 mod session;
+mod steal;
 
 pub use self::session::Calibration;

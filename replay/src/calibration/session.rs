@@ -10,6 +10,7 @@ use iotape_traces::{Disk, Host, text};
 use super::fit::{Floods, Observed};
 use super::flood::Mix;
 use super::probe::{LARGE, MEDIUM, Probe, SMALL};
+use super::steal::StealWatch;
 use crate::model::Latency;
 use crate::scratch::{Facts, TemporaryFolder, has_own_cache};
 use crate::{DiskModel, Error};
@@ -17,6 +18,9 @@ use crate::{DiskModel, Error};
 /// Each kind of call is timed in several rounds, so that a bad moment spoils only one.
 const ROUNDS: usize = 5;
 const LONGEST_TIMING: Duration = Duration::from_secs(13);
+/// From the start: until when a disturbed flood is made again, and a disturbed round. All must fit a minute.
+const FLOODS_AGAIN_UNTIL: Duration = Duration::from_secs(25);
+const ROUNDS_AGAIN_UNTIL: Duration = Duration::from_secs(45);
 
 /// The median of each percentile.
 fn typical(rounds: impl Iterator<Item = Latency> + Clone) -> Latency {
@@ -62,18 +66,22 @@ impl Calibration {
             _ => {}
         }
         report("writing a scratch file");
+        let mut watch = StealWatch::start(Host::steal_ns);
         let mut probe = Probe::new(&self.dir, folder.path(), &self.stop)?;
         report("finding the most requests a second");
+        let mut flood = |mix| watch.calmest(FLOODS_AGAIN_UNTIL, || probe.flood(mix, SMALL));
         let small = Floods {
-            reads: probe.flood(Mix::Reads, SMALL)?,
-            writes: probe.flood(Mix::Writes, SMALL)?,
-            both: probe.flood(Mix::Both, SMALL)?,
+            reads: flood(Mix::Reads)?,
+            writes: flood(Mix::Writes)?,
+            both: flood(Mix::Both)?,
         };
         report("finding the most bytes a second");
+        let mut flood =
+            |mix, small| watch.calmest(FLOODS_AGAIN_UNTIL, || probe.flood_with_bytes(mix, small));
         let large = Floods {
-            reads: probe.flood_with_bytes(Mix::Reads, small.reads)?,
-            writes: probe.flood_with_bytes(Mix::Writes, small.writes)?,
-            both: probe.flood_with_bytes(Mix::Both, small.both)?,
+            reads: flood(Mix::Reads, small.reads)?,
+            writes: flood(Mix::Writes, small.writes)?,
+            both: flood(Mix::Both, small.both)?,
         };
 
         report("timing reads, writes and syncs");
@@ -99,9 +107,9 @@ impl Calibration {
             ])
         };
         let began = Instant::now();
-        let mut rounds = vec![round()?];
-        while rounds.len() < ROUNDS && began.elapsed() < LONGEST_TIMING {
-            rounds.push(round()?);
+        let mut rounds = Vec::new();
+        while rounds.is_empty() || rounds.len() < ROUNDS && began.elapsed() < LONGEST_TIMING {
+            rounds.push(watch.calmest(ROUNDS_AGAIN_UNTIL, &mut round)?);
         }
         let [
             read,
@@ -128,6 +136,7 @@ impl Calibration {
             at_once,
         };
         let mut model = observed.model();
+        model.notes.extend(watch.note());
         self.describe(&mut model, &facts, probe.size());
         Ok(model)
     }

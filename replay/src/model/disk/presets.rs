@@ -110,7 +110,14 @@ impl Preset {
         keys::apply(&mut model, &self.settings.settings)?;
         model.dated = Some(self.dated.clone());
         model.notes.push(format!("the caps are from {}", self.source));
-        let Some(largest) = self.tiers.last() else { return Ok(model) };
+        let Some(largest) = self.tiers.last() else {
+            if size.is_some() {
+                model.notes.push(
+                    "`size` changes nothing in this model; set `iops` and `throughput`".into(),
+                );
+            }
+            return Ok(model);
+        };
         let missing =
             || ModelFlaw::Missing { key: "size", example: format!("{}:size=100GiB", self.name) };
         let gib = size.ok_or_else(missing)?.div_ceil(GIB);
