@@ -1,5 +1,6 @@
 //! Pairs events on a thread of its own, and hands them to the thread that has the sink.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -109,9 +110,11 @@ impl Relay {
         &self.devices
     }
 
-    /// As [`Tracer::poll`].
+    /// As [`Tracer::poll`]. An error ends the recording, and later calls fail too.
     pub fn poll(&mut self, sink: &mut impl Sink) -> Result<Status, Error> {
-        self.next(sink).map(Option::unwrap_or_default)
+        let has_failed =
+            || Error::while_trying_to("go on recording")(io::Error::other("it has failed"));
+        self.next(sink)?.ok_or_else(has_failed)
     }
 
     /// As [`Tracer::finish`].

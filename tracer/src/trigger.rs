@@ -76,7 +76,7 @@ impl Trigger {
         let limit = self.request_limit.or(self.query_limit).unwrap_or_default();
         let calm = self.after.max(limit + LEAST_CALM);
         let is_due = now - episode.last_slow >= calm || now - episode.began >= LONGEST_PART;
-        is_due.then(|| self.fire(status))?
+        if is_due { self.fire(status) } else { None }
     }
 
     /// The worst so far of the episode that is under way. Meanwhile [hold](iotape_traces::FlightRecorder::hold) the window.
@@ -93,8 +93,9 @@ impl Trigger {
 
     fn slowest_in(&self, status: &Status) -> Option<Firing> {
         let is_new = status.elapsed.saturating_sub(status.oldest_in_flight) >= self.fired_at;
+        let stuck = if is_new { status.oldest_in_flight } else { Duration::ZERO };
         let each = [
-            (Firing::Stuck(status.oldest_in_flight), self.request_limit.filter(|_| is_new)),
+            (Firing::Stuck(stuck), self.request_limit),
             (Firing::Slow(status.slowest), self.request_limit),
             (Firing::SlowQuery(status.slowest_query), self.query_limit),
         ];

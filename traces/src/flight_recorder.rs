@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::format::encoder::{Encoder, Sealed};
 use crate::format::index::Indexer;
-use crate::{Event, Header, NoteKind, Result, Sink, Summary};
+use crate::{Event, Header, NoteKind, Request, Result, Sink, Summary, Update};
 
 /// A sink that keeps only the latest events, compressed in memory, until asked to save them.
 pub struct FlightRecorder {
@@ -66,6 +66,16 @@ impl FlightRecorder {
         self.hold = None;
     }
 
+    /// How far back the window is to go: what it keeps, and the time since the [`hold`](Self::hold).
+    pub fn reach(&self) -> Duration {
+        Duration::from_nanos(self.reach_ns())
+    }
+
+    fn reach_ns(&self) -> u64 {
+        let held_ns = self.hold.as_ref().map_or(0, |hold| self.now_ns - hold.since_ns);
+        self.keep_ns.saturating_add(held_ns)
+    }
+
     /// Whether what has come since the [`hold`](Self::hold) is about to push out all that came before.
     pub fn is_crowded(&self) -> bool {
         self.hold.as_ref().is_some_and(|hold| hold.bytes_since >= self.most_bytes / 4 * 3)
@@ -75,13 +85,12 @@ impl FlightRecorder {
     pub fn snapshot(&mut self) -> Result<Snapshot> {
         self.encoder.seal_all()?;
         self.take_sealed();
-        let held_ns = self.hold.as_ref().map_or(0, |hold| self.now_ns - hold.since_ns);
         Ok(Snapshot {
             chunks: self.chunks.iter().cloned().collect(),
             oldest_unfinished: self.encoder.oldest_unfinished(),
             extent: match self.cut_by_size {
                 true => NoteKind::WindowOfBytes { kept_bytes: self.most_bytes },
-                false => NoteKind::WindowOfTime { kept_ns: self.keep_ns.saturating_add(held_ns) },
+                false => NoteKind::WindowOfTime { kept_ns: self.reach_ns() },
             },
         })
     }
@@ -150,9 +159,19 @@ impl Snapshot {
 }
 
 impl Sink for FlightRecorder {
-    #[inline(always)]
+    #[inline]
     fn event(&mut self, event: Event) -> Result<()> {
         self.encoder.event(event)
+    }
+
+    #[inline(always)]
+    fn take_request(&mut self, request: &Request) -> Result<()> {
+        self.encoder.request(request).map(drop)
+    }
+
+    #[inline(always)]
+    fn take_update(&mut self, update: Update) -> Result<()> {
+        self.encoder.update(update)
     }
 
     fn advance(&mut self, now_ns: u64) -> Result<()> {

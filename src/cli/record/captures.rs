@@ -21,9 +21,25 @@ const RETRY_EVERY: Duration = Duration::from_secs(1);
 pub struct Capture {
     pub window: Snapshot,
     pub reason: String,
-    /// Its longest latency, unless the user asked for it.
-    pub worst: Option<Duration>,
-    pub is_of_query: bool,
+    pub occasion: Occasion,
+}
+
+/// What a capture is of. Its longest latency ranks it within the budget.
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    /// The user asked for it, so it is outside the budget.
+    Asked,
+    Requests(Duration),
+    Query(Duration),
+}
+
+impl Occasion {
+    fn worst(self) -> Option<Duration> {
+        match self {
+            Self::Asked => None,
+            Self::Requests(worst) | Self::Query(worst) => Some(worst),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -91,10 +107,14 @@ impl Captures {
 }
 
 /// A query may be slow while the requests are not, and then their figures say nothing.
-fn answer(analysis: &Analysis, is_of_query: bool) -> Option<String> {
-    let time = analysis.queries.as_ref().and_then(|queries| queries.time);
-    let time = time.filter(|_| is_of_query && analysis.findings.is_empty());
-    time.map(|time| time.text()).or_else(|| analysis.answer())
+fn answer(analysis: &Analysis, occasion: Occasion) -> Option<String> {
+    if let Occasion::Query(_) = occasion
+        && analysis.findings.is_empty()
+        && let Some(time) = analysis.queries.as_ref().and_then(|queries| queries.time)
+    {
+        return Some(time.text());
+    }
+    analysis.answer()
 }
 
 struct Saver {
@@ -132,12 +152,12 @@ impl Saver {
         }
     }
 
-    fn save(&mut self, Capture { window, reason, worst, is_of_query }: &Capture) -> Result<()> {
+    fn save(&mut self, Capture { window, reason, occasion }: &Capture) -> Result<()> {
         let log = |text: String| self.line.suspend(|| tell(text));
-        let (path, trace) = self.shelf.save(window, reason, *worst, log)?;
+        let (path, trace) = self.shelf.save(window, reason, occasion.worst(), log)?;
         self.progress.saved.fetch_add(1, Ordering::Relaxed);
         let answer = match Trace::from_bytes(trace).and_then(|trace| Analysis::of(&trace)) {
-            Ok(analysis) => answer(&analysis, *is_of_query)
+            Ok(analysis) => answer(&analysis, *occasion)
                 .map_or_else(String::new, |answer| format!(": {answer}")),
             Err(error) => format!(", but cannot read it: {error}"),
         };

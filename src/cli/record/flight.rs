@@ -9,7 +9,7 @@ use indicatif::ProgressBar;
 use iotape_tracer::{Firing, Status, Trigger};
 use iotape_traces::{FlightRecorder, Header};
 
-use super::captures::{Capture, Captures};
+use super::captures::{Capture, Captures, Occasion};
 use super::flags::Args;
 use super::shelf::Shelf;
 use crate::console::{span, tell};
@@ -20,10 +20,7 @@ pub struct Flight {
     pub captures: Captures,
     asked: Arc<AtomicBool>,
     trigger: Option<Trigger>,
-    keep: Duration,
-    /// When the episode was noticed.
-    held_at: Duration,
-    /// Whether one of its queries began before the window. A query is seen only once it is answered.
+    /// Whether one of the episode's queries began before the window. A query is seen only once it is answered.
     lacks_query: bool,
     line: ProgressBar,
 }
@@ -53,8 +50,6 @@ impl Flight {
             captures: Captures::start(shelf, args.window_bytes(), line.clone())?,
             asked,
             trigger: args.trigger(),
-            keep,
-            held_at: Duration::ZERO,
             lacks_query: false,
             line: line.clone(),
         })
@@ -63,18 +58,20 @@ impl Flight {
     /// Give it every status.
     pub fn check(&mut self, status: &Status) -> Result<()> {
         if self.asked.swap(false, Ordering::Relaxed) {
-            self.save("SIGUSR1 arrived".into(), None, false)?;
+            self.save("SIGUSR1 arrived".into(), Occasion::Asked)?;
         }
         let Some(trigger) = &mut self.trigger else { return Ok(()) };
         let was_calm = trigger.episode().is_none();
-        let fired = trigger.check(status);
-        if let Some(first) = trigger.episode().filter(|_| was_calm) {
+        let mut fired = trigger.check(status);
+        if was_calm && let Some(first) = trigger.episode() {
             self.recorder.hold();
-            (self.held_at, self.lacks_query) = (status.elapsed, false);
+            self.lacks_query = false;
             self.line.suspend(|| tell(format!("an episode has begun: {}", clause(first))));
         }
-        self.lacks_query |= status.slowest_query > self.keep + (status.elapsed - self.held_at);
-        let fired = fired.or_else(|| self.recorder.is_crowded().then(|| trigger.fire(status))?);
+        self.lacks_query |= status.slowest_query > self.recorder.reach();
+        if fired.is_none() && self.recorder.is_crowded() {
+            fired = trigger.fire(status);
+        }
         if let Some(worst) = fired {
             self.save_episode(worst)?;
             self.recorder.release();
@@ -86,32 +83,28 @@ impl Flight {
     pub fn finish(&mut self, why: &str, is_wanted: bool) -> Result<()> {
         match self.trigger.as_ref().map(Trigger::episode) {
             Some(Some(worst)) => self.save_episode(worst)?,
-            trigger if is_wanted => {
-                self.save(why.into(), trigger.map(|_| Duration::ZERO), false)?
-            }
+            Some(None) if is_wanted => self.save(why.into(), Occasion::Requests(Duration::ZERO))?,
+            None if is_wanted => self.save(why.into(), Occasion::Asked)?,
             _ => {}
         }
         self.captures.finish()
     }
 
     fn save_episode(&mut self, worst: Firing) -> Result<()> {
-        let is_of_query = matches!(worst, Firing::SlowQuery(_));
-        if is_of_query && self.lacks_query {
+        let reason = clause(worst);
+        match worst {
             // It cannot show that query, and so must not outrank the captures that show theirs.
-            let reason =
-                format!("{} (its start is not in the capture; raise --keep)", clause(worst));
-            return self.save(reason, Some(Duration::ZERO), true);
+            Firing::SlowQuery(_) if self.lacks_query => self.save(
+                format!("{reason} (its start is not in the capture; raise --keep)"),
+                Occasion::Query(Duration::ZERO),
+            ),
+            Firing::SlowQuery(latency) => self.save(reason, Occasion::Query(latency)),
+            _ => self.save(reason, Occasion::Requests(worst.latency())),
         }
-        self.save(clause(worst), Some(worst.latency()), is_of_query)
     }
 
-    fn save(&mut self, reason: String, worst: Option<Duration>, is_of_query: bool) -> Result<()> {
-        self.captures.add(Capture {
-            window: self.recorder.snapshot()?,
-            reason,
-            worst,
-            is_of_query,
-        });
+    fn save(&mut self, reason: String, occasion: Occasion) -> Result<()> {
+        self.captures.add(Capture { window: self.recorder.snapshot()?, reason, occasion });
         Ok(())
     }
 }

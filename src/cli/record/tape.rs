@@ -9,7 +9,7 @@ use indicatif::ProgressBar;
 use iotape::lab::Output;
 use iotape_tracer::{Error, Status};
 use iotape_traces::text::{bytes, plural};
-use iotape_traces::{Event, Header, IoCounts, NoteKind, Sink, Summary, Writer};
+use iotape_traces::{Event, Header, IoCounts, NoteKind, Request, Sink, Summary, Update, Writer};
 
 use super::cost::Cost;
 use super::flags::Args;
@@ -87,7 +87,10 @@ impl<'a> Tape<'a> {
 
     /// Puts the file in its place now, so that it survives a crash.
     pub fn start(&mut self) -> Result<()> {
-        Ok(self.pending.take().map_or(Ok(()), |output| output.commit().map(drop))?)
+        if let Some(output) = self.pending.take() {
+            output.commit()?;
+        }
+        Ok(())
     }
 
     pub fn bytes(&self) -> u64 {
@@ -146,8 +149,8 @@ impl<'a> Tape<'a> {
                         .finish("the recording failed", true)
                         .and(Err(anyhow!("the recording stopped: {error}"))),
                 };
-                (own.captures, own.saved_captures) =
-                    (flight.captures.taken, flight.captures.saved());
+                own.captures = flight.captures.taken;
+                own.saved_captures = flight.captures.saved();
                 outcome
             }
         };
@@ -166,7 +169,9 @@ impl<'a> Tape<'a> {
                 plural(status.lost_events, "event")
             ));
         }
-        self.counts.shortfall().into_iter().for_each(warn);
+        if let Some(shortfall) = self.counts.shortfall() {
+            warn(shortfall);
+        }
         if status.requests == 0 {
             warn("no file I/O was seen");
         }
@@ -187,10 +192,11 @@ fn close(writer: Writer<File>, path: &Path) -> Result<u64> {
 }
 
 impl Sink for Tape<'_> {
-    #[inline(always)]
     fn event(&mut self, event: Event) -> iotape_traces::Result<()> {
-        if let Event::Load(sample) = &event {
-            sample.counts.iter().for_each(|counts| self.counts.add(counts));
+        if let Event::Load(sample) = &event
+            && let Some(counts) = &sample.counts
+        {
+            self.counts.add(counts);
         }
         if let Some(metrics) = &mut self.metrics {
             metrics.monitor.watch(&event);
@@ -198,6 +204,28 @@ impl Sink for Tape<'_> {
         match &mut self.medium {
             Medium::File(writer) => writer.event(event),
             Medium::Window(flight) => flight.recorder.event(event),
+        }
+    }
+
+    #[inline(always)]
+    fn take_request(&mut self, request: &Request) -> iotape_traces::Result<()> {
+        if let Some(metrics) = &mut self.metrics {
+            metrics.monitor.take_request(request)?;
+        }
+        match &mut self.medium {
+            Medium::File(writer) => writer.take_request(request),
+            Medium::Window(flight) => flight.recorder.take_request(request),
+        }
+    }
+
+    #[inline(always)]
+    fn take_update(&mut self, update: Update) -> iotape_traces::Result<()> {
+        if let Some(metrics) = &mut self.metrics {
+            metrics.monitor.take_update(update)?;
+        }
+        match &mut self.medium {
+            Medium::File(writer) => writer.take_update(update),
+            Medium::Window(flight) => flight.recorder.take_update(update),
         }
     }
 

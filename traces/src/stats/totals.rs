@@ -74,7 +74,8 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub(super) fn timed() -> Self {
+    /// Empty, and ready to keep latencies.
+    pub fn timed() -> Self {
         Self { latency: Some(Box::default()), ..Self::default() }
     }
 
@@ -106,7 +107,8 @@ impl Totals {
         }
     }
 
-    pub(super) fn merge(&mut self, other: &Self) {
+    /// Adds all of another's. Latencies are kept only if both have them.
+    pub fn merge(&mut self, other: &Self) {
         self.requests += other.requests;
         self.reads += other.reads;
         self.writes += other.writes;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use iotape_tracer::Status;
 use iotape_traces::Reason;
-use iotape_traces::stats::{Distribution, Interval};
+use iotape_traces::stats::{Distribution, Interval, Totals, Waited};
 
 /// How every page begins.
 pub const START: &str = "# HELP iotape_";
@@ -25,19 +25,12 @@ pub struct Own {
 }
 
 #[derive(Default)]
-struct Operation {
-    latency: Distribution,
-    bytes: u64,
-    errors: u64,
-}
-
-#[derive(Default)]
 pub struct Figures {
     target: String,
     queries: Distribution,
     overlapped_queries: u64,
-    by_op: BTreeMap<&'static str, Operation>,
-    waited_ns: BTreeMap<Reason, u64>,
+    by_op: BTreeMap<&'static str, Totals>,
+    waited: Waited,
     pub longest_in_flight: Duration,
     pub has_ended: bool,
 }
@@ -71,27 +64,22 @@ impl Figures {
         self.queries.merge(&interval.queries);
         self.overlapped_queries += interval.overlapped_queries;
         for (op, totals) in &interval.by_op {
-            let own = self.by_op.entry(op.name()).or_default();
-            totals.latency.iter().for_each(|latency| own.latency.merge(latency));
-            own.bytes += totals.bytes_read + totals.bytes_written;
-            own.errors += totals.errors;
+            self.by_op.entry(op.name()).or_insert_with(Totals::timed).merge(totals);
         }
-        for &reason in Reason::ALL {
-            *self.waited_ns.entry(reason).or_default() += interval.waited.of(reason);
-        }
+        self.waited.merge(&interval.waited);
     }
 
     pub fn page(&self, status: &Status, own: &Own) -> String {
         let one = |value: f64| vec![("", String::new(), value)];
         let label = |name: &str, value: &str| format!(",{name}=\"{value}\"");
-        let by_op = |of: fn(&Operation) -> u64| {
+        let by_op = |of: fn(&Totals) -> u64| {
             self.by_op.iter().map(|(op, own)| ("", label("op", op), of(own) as f64)).collect()
         };
-        let requests =
-            self.by_op.iter().flat_map(|(op, own)| histogram(&own.latency, label("op", op)));
-        let reasons = self.waited_ns.iter();
-        let reasons =
-            reasons.map(|(&reason, &ns)| ("", label("reason", reason.into()), ns as f64 / 1e9));
+        let timed = self.by_op.iter().filter_map(|(op, own)| Some((op, own.latency.as_ref()?)));
+        let requests = timed.flat_map(|(op, latency)| histogram(latency, label("op", op)));
+        let reasons = Reason::ALL.iter().map(|&reason| {
+            ("", label("reason", reason.into()), self.waited.of(reason) as f64 / 1e9)
+        });
         let memory = procfs::process::Process::myself().and_then(|own| own.statm());
         let memory = memory.map(|own| (own.resident * procfs::page_size()) as f64);
         #[rustfmt::skip]
@@ -100,7 +88,7 @@ impl Figures {
             ("query_duration_seconds", "histogram", "Queries, from arrival to answer", histogram(&self.queries, String::new())),
             ("overlapped_queries_total", "counter", "Queries with no latency, as under pipelining", one(self.overlapped_queries as f64)),
             ("request_duration_seconds", "histogram", "Requests, from submit until the kernel finished them", requests.collect()),
-            ("request_bytes_total", "counter", "Bytes that requests moved", by_op(|own| own.bytes)),
+            ("request_bytes_total", "counter", "Bytes that requests moved", by_op(|own| own.bytes_read + own.bytes_written)),
             ("request_errors_total", "counter", "Requests that failed", by_op(|own| own.errors)),
             ("longest_in_flight_seconds", "gauge", "The age of the oldest request in flight, at its most since the last update", one(self.longest_in_flight.as_secs_f64())),
             ("wait_seconds_total", "counter", "Long waits by the kernel's reason, over all threads", reasons.collect()),

@@ -67,7 +67,7 @@ impl Metrics {
             let mut has_failed = false;
             for page in inbox {
                 let outcome = replace(&path, &page);
-                if let Some(error) = outcome.as_ref().err().filter(|_| !has_failed) {
+                if !has_failed && let Err(error) = &outcome {
                     warn(format!("{error:#}; the recording goes on"));
                 }
                 has_failed = outcome.is_err();
@@ -75,7 +75,7 @@ impl Metrics {
         };
         let writer = std::thread::Builder::new().spawn(keep_up).context("cannot start a thread")?;
         Ok(Self {
-            monitor: Monitor::new(header),
+            monitor: Monitor::without_files(header),
             figures,
             written_at: Duration::ZERO,
             pages,

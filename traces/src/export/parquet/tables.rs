@@ -130,14 +130,18 @@ pub fn queries(header: &Header, reader: &mut Reader, out: impl Write + Send) -> 
 
 pub fn reasons(analysis: &Analysis, out: impl Write + Send) -> Result<()> {
     let mut table = Table::new(&analysis.header, REASONS, out)?;
-    let queries = analysis.queries.iter().map(|own| ("query", &own.reasons));
-    let operations = analysis.reasons.iter().flat_map(|reasons| {
-        let by_op = reasons.by_op.iter().map(|(op, shares)| (op.name(), shares));
-        by_op.chain([("other", &reasons.other_calls)])
-    });
-    let rows = queries
-        .chain(operations)
-        .flat_map(|(op, shares)| shares.iter().map(move |own| (op, own.clone())));
-    table.append(&Vec::from_iter(rows))?;
+    let mut rows = Vec::new();
+    let mut add =
+        |op, shares: &[ReasonShare]| rows.extend(shares.iter().map(|own| (op, own.clone())));
+    if let Some(queries) = &analysis.queries {
+        add("query", &queries.reasons);
+    }
+    if let Some(reasons) = &analysis.reasons {
+        for (op, shares) in &reasons.by_op {
+            add(op.name(), shares);
+        }
+        add("other", &reasons.other_calls);
+    }
+    table.append(&rows)?;
     table.file.close().map(drop)
 }

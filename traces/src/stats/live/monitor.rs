@@ -33,7 +33,7 @@ pub struct Monitor {
     began_ns: u64,
     now_ns: u64,
     by_op: Vec<Totals>,
-    by_file: FxHashMap<FileId, (String, Totals)>,
+    by_file: Option<FxHashMap<FileId, (String, Totals)>>,
     interval: Interval,
 }
 
@@ -52,9 +52,14 @@ impl Monitor {
             began_ns: 0,
             now_ns: 0,
             by_op: vec![Totals::timed(); Op::ALL.len()],
-            by_file: FxHashMap::default(),
+            by_file: Some(FxHashMap::default()),
             interval: Interval::default(),
         }
+    }
+
+    /// The same, but it leaves [`Interval::by_file`] empty, and costs less.
+    pub fn without_files(header: &Header) -> Self {
+        Self { by_file: None, ..Self::new(header) }
     }
 
     /// Looks at an event that is on its way to another sink.
@@ -89,7 +94,7 @@ impl Monitor {
             interval.by_op.push((op, std::mem::replace(totals, Totals::timed())));
         }
         let mut by_path = BTreeMap::new();
-        for (_, (path, totals)) in self.by_file.drain() {
+        for (_, (path, totals)) in self.by_file.iter_mut().flat_map(FxHashMap::drain) {
             by_path.entry(path).or_insert_with(Totals::timed).merge(&totals);
         }
         interval.by_file = by_path.into_iter().collect();
@@ -126,14 +131,19 @@ impl Monitor {
     }
 
     fn count(&mut self, request: &Request) {
-        let Some(file) = self.files.get(&request.file).filter(|_| request.counts()) else { return };
+        if !request.counts() {
+            return;
+        }
+        let Some(file) = self.files.get(&request.file) else { return };
         let latency = request.latency();
         self.by_op[request.op as usize].add(request, latency);
-        let is_timed = self.by_file.len() < MOST_TIMED;
-        let entry = self.by_file.entry(request.file).or_insert_with(|| {
-            (file.path.clone(), if is_timed { Totals::timed() } else { Totals::default() })
-        });
-        entry.1.add(request, latency);
+        if let Some(by_file) = &mut self.by_file {
+            let is_timed = by_file.len() < MOST_TIMED;
+            let (_, totals) = by_file.entry(request.file).or_insert_with(|| {
+                (file.path.clone(), if is_timed { Totals::timed() } else { Totals::default() })
+            });
+            totals.add(request, latency);
+        }
         // No thread sleeps for these, and so no delay tells of them.
         if !request.api.is_synchronous()
             && !request.flags.contains(Flags::IO_WQ)
@@ -158,7 +168,7 @@ impl Monitor {
         if op.is_some_and(|op| self.limits.hold(op, times)) {
             Limits::blame(&mut waited);
         }
-        self.interval.waited.add_part(&waited, 1.0);
+        self.interval.waited.merge(&waited);
     }
 
     fn turn(&mut self, turn: &Turn) {
@@ -198,6 +208,16 @@ impl Sink for Monitor {
     #[inline]
     fn event(&mut self, event: Event) -> Result<()> {
         self.watch(&event);
+        Ok(())
+    }
+
+    fn take_request(&mut self, request: &Request) -> Result<()> {
+        self.begin(request);
+        Ok(())
+    }
+
+    fn take_update(&mut self, update: Update) -> Result<()> {
+        self.update(&update);
         Ok(())
     }
 

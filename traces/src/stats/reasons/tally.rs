@@ -34,6 +34,13 @@ impl Waited {
         self.0[reason as usize] = self.of(reason).saturating_add(time_ns);
     }
 
+    /// Adds all of another's times.
+    pub fn merge(&mut self, other: &Self) {
+        for &reason in Reason::ALL {
+            self.add(reason, other.of(reason));
+        }
+    }
+
     pub(crate) fn add_part(&mut self, other: &Self, share: f64) {
         for &reason in Reason::ALL {
             self.add(reason, (other.of(reason) as f64 * share) as u64);
