@@ -27,7 +27,10 @@ fn serve(bench: &Bench, line: &str, stop: Signal, protocol: &str, load: Load) ->
     let mut server = Background::start(bench, &format!("{} {line}", network.on_server()), stop)?;
     let clients = format!("{} {} bench peer clients {protocol}", network.on_client(), bench.this);
     server.until(|| read(&format!("{clients} 1 1 0")).is_ok())?;
-    bench.run(&format!("{clients} {FLAT_OUT}"))?;
+    // The first fills its caches, and the second outlasts the work that this leaves over.
+    for warm_up in [FLAT_OUT, PACED] {
+        bench.run(&format!("{clients} {warm_up}"))?;
+    }
     Ok(Job {
         command: format!("{clients} {load}"),
         server: Some(server),
