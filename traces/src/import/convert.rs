@@ -130,11 +130,10 @@ pub fn import(inputs: Vec<Input>, options: &Options, out: impl Write) -> Result<
         output.between = Between::Backdated(Backdated::new()?);
         output.coarse = (format == Format::FioLatency).then(CoarseEnds::default);
     }
-    merge.run(|batch| output.take(batch))?;
+    let Merge { sources, mut names, .. } = merge.run(|batch| output.take(batch))?;
     let matcher = output.flush()?;
 
     let Output { mut written, coarse, .. } = output;
-    let Merge { sources, mut names, .. } = merge;
     for (kind, count) in matcher.iter().flat_map(|own| own.counted()) {
         *names.counted.entry(kind).or_default() += count;
     }

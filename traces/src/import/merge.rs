@@ -8,17 +8,19 @@ use std::sync::mpsc;
 use super::names::Names;
 use super::order::Ordered;
 use super::parser::Item;
-use crate::{Event, Result, Sink};
+use crate::{Error, Event, Result, Sink};
 
 /// Items held back to be put in order, over all the inputs.
 const WINDOW: usize = 1 << 16;
 /// A batch fits a second-level cache.
 const BATCH_ITEMS: usize = 1024;
+/// Names can be long, and are held to their limits only once they are taken.
+const BATCH_NAMES: usize = 64;
 const MOST_BATCHES: usize = 8;
 
 #[derive(Default)]
 pub struct Batch {
-    /// What its items are the first to name.
+    /// What has been named since the last batch.
     pub defined: Vec<Event>,
     pub items: Vec<Item>,
 }
@@ -51,46 +53,46 @@ impl Merge {
         self.fronts.peek().map(|first| first.0.0)
     }
 
-    fn fill(&mut self, batch: &mut Batch) -> Result<()> {
-        while batch.items.len() < BATCH_ITEMS
-            && let Some(mut front) = self.fronts.peek_mut()
-        {
+    /// `post` takes each batch, and gives an empty one back.
+    fn parse(&mut self, mut post: impl FnMut(Batch) -> Result<Batch>) -> Result<()> {
+        let mut batch = Batch::default();
+        while let Some(mut front) = self.fronts.peek_mut() {
             let source = &mut self.sources[front.0.1];
             batch.items.extend(source.take());
-            while source.read_ahead(&mut self.names)? {}
+            loop {
+                if batch.items.len() >= BATCH_ITEMS || self.names.defined.len() >= BATCH_NAMES {
+                    batch.defined.append(&mut self.names.defined);
+                    batch = post(batch)?;
+                }
+                if !source.read_ahead(&mut self.names)? {
+                    break;
+                }
+            }
             match source.next_time() {
                 Some(time) => front.0.0 = time,
                 None => drop(PeekMut::pop(front)),
             }
         }
         batch.defined.append(&mut self.names.defined);
-        Ok(())
+        post(batch).map(drop)
     }
 
-    /// Gives `take` every item, a batch at a time.
-    pub fn run(&mut self, mut take: impl FnMut(&mut Batch) -> Result<()>) -> Result<()> {
-        std::thread::scope(|scope| {
-            let (spend, spent) = mpsc::channel();
-            let (send, filled) = mpsc::sync_channel(MOST_BATCHES);
-            let parse = move || {
-                while !self.fronts.is_empty() {
-                    let mut batch = spent.try_recv().unwrap_or_default();
-                    self.fill(&mut batch)?;
-                    if send.send(batch).is_err() {
-                        break;
-                    }
-                }
-                Ok(())
-            };
-            let parser = std::thread::Builder::new().name("iotape-parse".into());
-            let parser = parser.spawn_scoped(scope, parse)?;
-            for mut batch in filled {
-                take(&mut batch)?;
-                batch.defined.clear();
-                batch.items.clear();
-                _ = spend.send(batch);
-            }
-            parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
+    /// Gives `take` every item, a batch at a time. If that fails the parser is not waited for, as it may be reading a quiet pipe.
+    pub fn run(mut self, mut take: impl FnMut(&mut Batch) -> Result<()>) -> Result<Self> {
+        let (spend, spent) = mpsc::channel();
+        let (send, filled) = mpsc::sync_channel(MOST_BATCHES);
+        let post = move |batch| {
+            send.send(batch).map_err(|_| Error::Stopped)?;
+            Ok(spent.try_recv().unwrap_or_default())
+        };
+        let parser = std::thread::Builder::new().name("iotape-parse".into());
+        let parser = parser.spawn(move || self.parse(post).map(|()| self))?;
+        for mut batch in filled {
+            take(&mut batch)?;
+            batch.defined.clear();
+            batch.items.clear();
+            _ = spend.send(batch);
+        }
+        parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }

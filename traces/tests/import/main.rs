@@ -5,7 +5,7 @@ mod cases;
 mod losses;
 mod text;
 
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 
 use iotape_traces::import::{Input, Options, Report, import};
 use iotape_traces::{Error, Op, Request, Trace};
@@ -53,4 +53,17 @@ fn latencies(requests: &[Request]) -> Vec<Option<u64>> {
 
 fn warns(report: &Report, text: &str) -> bool {
     report.notes.iter().any(|note| note.warning && note.text.contains(text))
+}
+
+#[test]
+fn a_full_disk_is_told_at_once_though_the_pipe_is_quiet() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let line = |time: u64| format!("1,R,{},4096,{}\n", rng.u64(..1 << 30) << 12, (1 << 50) + time);
+    let lines = String::from_iter((0..80_000).map(line));
+    let (quiet, _still_open) = std::io::pipe().unwrap();
+    let mut options = Options::default();
+    options.format = Some(iotape_traces::import::Format::Alibaba);
+    let input = Input::new("pipe", Cursor::new(lines).chain(quiet));
+    let error = import(vec![input], &options, &mut [0; 4096][..]).unwrap_err();
+    assert!(error.to_string().contains("write"), "{error}");
 }
