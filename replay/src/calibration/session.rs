@@ -18,9 +18,6 @@ use crate::{DiskModel, Error};
 /// Each kind of call is timed in several rounds, so that a bad moment spoils only one.
 const ROUNDS: usize = 5;
 const LONGEST_TIMING: Duration = Duration::from_secs(13);
-/// From the start: until when a disturbed flood is made again, and a disturbed round. All must fit a minute.
-const FLOODS_AGAIN_UNTIL: Duration = Duration::from_secs(25);
-const ROUNDS_AGAIN_UNTIL: Duration = Duration::from_secs(45);
 
 /// The median of each percentile.
 fn typical(rounds: impl Iterator<Item = Latency> + Clone) -> Latency {
@@ -66,18 +63,18 @@ impl Calibration {
             _ => {}
         }
         report("writing a scratch file");
-        let mut watch = StealWatch::start(Host::steal_ns);
+        let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u64);
+        let mut watch = StealWatch::new(|| Host::steal_ns() / cpus);
         let mut probe = Probe::new(&self.dir, folder.path(), &self.stop)?;
         report("finding the most requests a second");
-        let mut flood = |mix| watch.calmest(FLOODS_AGAIN_UNTIL, || probe.flood(mix, SMALL));
+        let mut flood = |mix| watch.calmer(|| probe.flood(mix, SMALL));
         let small = Floods {
             reads: flood(Mix::Reads)?,
             writes: flood(Mix::Writes)?,
             both: flood(Mix::Both)?,
         };
         report("finding the most bytes a second");
-        let mut flood =
-            |mix, small| watch.calmest(FLOODS_AGAIN_UNTIL, || probe.flood_with_bytes(mix, small));
+        let mut flood = |mix, small| watch.calmer(|| probe.flood_with_bytes(mix, small));
         let large = Floods {
             reads: flood(Mix::Reads, small.reads)?,
             writes: flood(Mix::Writes, small.writes)?,
@@ -109,7 +106,7 @@ impl Calibration {
         let began = Instant::now();
         let mut rounds = Vec::new();
         while rounds.is_empty() || rounds.len() < ROUNDS && began.elapsed() < LONGEST_TIMING {
-            rounds.push(watch.calmest(ROUNDS_AGAIN_UNTIL, &mut round)?);
+            rounds.push(watch.calmer(&mut round)?);
         }
         let [
             read,

@@ -4,49 +4,57 @@ use std::time::{Duration, Instant};
 
 use crate::Error;
 
-/// Of one CPU. Less moves no median.
-const MOST_STOLEN: f64 = 0.1;
+const MOST_STOLEN: f64 = 0.05;
+/// For all repeats together, since the whole must fit a minute.
+const SPARE: Duration = Duration::from_secs(7);
+/// A longer flood has drained a volume's credits, and a repeat would not see them.
+const LONGEST_REPEATED: Duration = Duration::from_secs(4);
 
 pub struct StealWatch<C> {
     steal_ns: C,
-    began: Instant,
+    spare: Duration,
     /// The greatest share that was stolen from a measurement that was kept.
     worst: f64,
 }
 
+struct Attempt<T> {
+    figure: T,
+    took: Duration,
+    stolen: f64,
+}
+
 impl<C: Fn() -> u64> StealWatch<C> {
-    /// `steal_ns` reads the machine's total.
-    pub fn start(steal_ns: C) -> Self {
-        Self { steal_ns, began: Instant::now(), worst: 0.0 }
+    /// `steal_ns` reads the average CPU's total.
+    pub fn new(steal_ns: C) -> Self {
+        Self { steal_ns, spare: SPARE, worst: 0.0 }
     }
 
-    /// The first that was left in peace; or, once `until` has passed since the start, the least disturbed.
-    pub fn calmest<T>(
-        &mut self,
-        until: Duration,
-        mut measure: impl FnMut() -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let mut attempt = || -> Result<(f64, T), Error> {
-            let (began, before) = (Instant::now(), (self.steal_ns)());
-            let figure = measure()?;
-            let stolen = Duration::from_nanos((self.steal_ns)().saturating_sub(before));
-            Ok((stolen.div_duration_f64(began.elapsed()), figure))
-        };
-        let mut best = attempt()?;
-        while best.0 > MOST_STOLEN && self.began.elapsed() < until {
-            let next = attempt()?;
-            if next.0 < best.0 {
-                best = next;
+    fn attempt<T>(&self, measure: impl FnOnce() -> Result<T, Error>) -> Result<Attempt<T>, Error> {
+        let (began, before) = (Instant::now(), (self.steal_ns)());
+        let figure = measure()?;
+        let took = began.elapsed();
+        let stolen = Duration::from_nanos((self.steal_ns)().saturating_sub(before));
+        Ok(Attempt { figure, took, stolen: stolen.div_duration_f64(took) })
+    }
+
+    /// The first, or if that was disturbed and there is time, the calmer of two.
+    pub fn calmer<T>(&mut self, mut measure: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+        let mut kept = self.attempt(&mut measure)?;
+        if kept.stolen > MOST_STOLEN && kept.took < self.spare.min(LONGEST_REPEATED) {
+            let again = self.attempt(measure)?;
+            self.spare = self.spare.saturating_sub(again.took);
+            if again.stolen < kept.stolen {
+                kept = again;
             }
         }
-        self.worst = self.worst.max(best.0);
-        Ok(best.1)
+        self.worst = self.worst.max(kept.stolen);
+        Ok(kept.figure)
     }
 
     pub fn note(&self) -> Option<String> {
         (self.worst > MOST_STOLEN).then(|| {
             format!(
-                "a hypervisor kept taking up to {:.0}% of a CPU, which is in these figures; unless that is usual here, run it again",
+                "a hypervisor took up to {:.0}% of the CPUs' time, which is in these figures; unless that is usual here, run it again",
                 100.0 * self.worst
             )
         })
@@ -62,23 +70,23 @@ mod tests {
     const HOUR_NS: u64 = 3_600_000_000_000;
 
     /// Each measurement gives its number, and loses an hour if it is among the first `disturbed`.
-    fn kept(disturbed: u32, until: Duration) -> (u32, Option<String>) {
-        let (stolen, mut number) = (Cell::new(0), 0);
-        let mut watch = StealWatch::start(|| stolen.get());
+    /// Gives the one that was kept, how many were made, and whether there is a note.
+    fn kept(disturbed: u32, spare: Duration) -> (u32, u32, bool) {
+        let (stolen, mut made) = (Cell::new(0), 0);
+        let mut watch = StealWatch { spare, ..StealWatch::new(|| stolen.get()) };
         let measure = || {
-            number += 1;
-            stolen.update(|total| total + if number <= disturbed { HOUR_NS } else { 0 });
-            Ok(number)
+            made += 1;
+            stolen.update(|total| total + if made <= disturbed { HOUR_NS } else { 0 });
+            Ok(made)
         };
-        (watch.calmest(until, measure).unwrap(), watch.note())
+        (watch.calmer(measure).unwrap(), made, watch.note().is_some())
     }
 
     #[test]
-    fn a_disturbed_measurement_is_made_again_while_there_is_time() {
-        assert_eq!(kept(0, Duration::MAX), (1, None));
-        assert_eq!(kept(2, Duration::MAX), (3, None));
-        let (number, note) = kept(2, Duration::ZERO);
-        assert_eq!(number, 1);
-        assert!(note.unwrap().contains("hypervisor"));
+    fn a_disturbed_measurement_is_made_once_more_if_there_is_time() {
+        assert_eq!(kept(0, SPARE), (1, 1, false));
+        assert_eq!(kept(1, SPARE), (2, 2, false));
+        assert!(matches!(kept(9, SPARE), (_, 2, true)));
+        assert_eq!(kept(1, Duration::ZERO), (1, 1, true));
     }
 }
