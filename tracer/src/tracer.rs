@@ -263,6 +263,7 @@ impl Tracer {
     fn housekeep(&mut self, sink: &mut impl Sink) -> Result<(), Error> {
         let now_ns = kernel_now() - self.origin;
         self.surroundings.sample(now_ns, &self.probes, &mut self.pairing, sink)?;
+        self.pairing.tidy();
         let skipped = self.probes.hooks.socket_skips.newly_missed();
         self.pairing.counts().add_many(NoteKind::TurnsSkipped, skipped);
         for note in self.pairing.take_notes() {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::mem::offset_of;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_prog_info};
@@ -21,7 +22,8 @@ impl Watched {
         // SAFETY: both are plain integers, for which zero is a value.
         let (mut info, mut attr): (bpf_prog_info, bpf_attr) = unsafe { std::mem::zeroed() };
         attr.info.bpf_fd = self.program.as_raw_fd() as u32;
-        attr.info.info_len = size_of_val(&info) as u32;
+        attr.info.info_len =
+            (offset_of!(bpf_prog_info, recursion_misses) + size_of::<u64>()) as u32;
         attr.info.info = (&raw mut info).expose_provenance() as u64;
         let command = bpf_cmd::BPF_OBJ_GET_INFO_BY_FD as libc::c_long;
         // SAFETY: the kernel writes at most `info_len` bytes to `info`, and its zeros ask for no lists.

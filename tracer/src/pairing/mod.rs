@@ -216,7 +216,6 @@ impl Pairing {
             ThreadEvent::Gone => {
                 self.faults.abandon(at.tid, sink)?;
                 self.posix.end_suspension(at.tid, None, ledger, sink)?;
-                self.sync.thread_gone(at.tid);
                 ledger.block.thread_gone(at.tid);
                 if let Some(process) = ledger.threads.exit(at.tid) {
                     self.posix.process_exits(process, ledger, sink)?;
@@ -252,6 +251,11 @@ impl Pairing {
         }
         let ids = self.aio.queue_ids().chain(self.uring.queue_ids()).chain(self.posix.queue_ids());
         self.ledger.forget_idle(ids);
+    }
+
+    /// Call it now and then.
+    pub fn tidy(&mut self) {
+        self.sync.tidy();
     }
 
     /// When the oldest request that is known to be in flight was submitted.

@@ -35,7 +35,7 @@ pub struct Synchronous {
     /// Whether only POSIX AIO's workers are of interest.
     async_only: bool,
     naming: Naming,
-    /// By thread. One keeps its place between calls.
+    /// By thread. One keeps its place between calls, until the next [`tidy`](Self::tidy).
     calls: MemoMap<u32, Option<Call>>,
     /// By thread: when it began a call that names a file, and has been too slow to show which.
     slow_namings: FxHashMap<u32, u64>,
@@ -166,10 +166,9 @@ impl Synchronous {
         sink.take_update(update)
     }
 
-    pub fn thread_gone(&mut self, tid: u32) {
-        if self.calls.of(tid).is_none() {
-            self.calls.swap_remove(&tid);
-        }
+    /// Frees the places of the threads that are in no call.
+    pub fn tidy(&mut self) {
+        self.calls.retain(|_, call| call.is_some());
     }
 
     pub fn give_up(&mut self, sink: &mut impl Sink) -> Result<()> {
