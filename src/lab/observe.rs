@@ -96,6 +96,8 @@ fn bears_on_result(note: &&Note) -> bool {
         note.kind,
         Some(
             NoteKind::BlockHookRefused { .. }
+                | NoteKind::NoCompletionHook { .. }
+                | NoteKind::CompletionProbeSkipped
                 | NoteKind::Untied
                 | NoteKind::Undivided
                 | NoteKind::ReasonsRefused { .. }

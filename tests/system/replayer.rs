@@ -202,15 +202,21 @@ fn observing_adds_the_kernels_completion_times() {
     ));
     for mechanism in ["aio-getevents", "uring-wait", "posix-suspend"] {
         bench.run(&format!("iotape replay t.iotape --observe --mechanism {mechanism} -o r.iotape"));
-        let requests = bench.load("r.iotape").requests;
-        assert_eq!(
-            requests
-                .iter()
-                .filter(|request| request.complete > Some(request.submit)
-                    && request.complete <= request.reap)
-                .count(),
-            2000,
-            "{mechanism}"
+        let result = bench.load("r.iotape");
+        let is_timed = |request: &&iotape_traces::Request| {
+            request.complete > Some(request.submit) && request.complete <= request.reap
+        };
+        let timed = result.requests.iter().filter(is_timed).count() as u64;
+        // Some kernels leave the tracepoint out for milliseconds on end. Only native AIO has nothing to fall back on.
+        let notes = result.analysis.caveats.notes.iter();
+        let is_of_hook = |note: &&iotape_traces::Note| {
+            matches!(note.kind, Some(iotape_traces::NoteKind::NoCompletionHook { .. }))
+        };
+        let counted: u64 = notes.filter(is_of_hook).filter_map(|note| note.count).sum();
+        assert_eq!(timed + counted, 2000, "{mechanism}");
+        assert!(
+            counted == 0 || mechanism == "aio-getevents" && counted < timed,
+            "{mechanism}: {counted}"
         );
     }
     assert_eq!(
