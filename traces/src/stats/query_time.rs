@@ -241,7 +241,7 @@ impl Facts<'_> {
             if let Some(recent) = &paths.recent
                 && start < times.end
             {
-                waited.add_part(&stretch.waited(start..times.end, recent), 1.0);
+                waited.merge(&stretch.waited(start..times.end, recent));
             }
             let spent = &mut paths.spent;
             let share = match stretch.doing {

@@ -53,7 +53,7 @@ impl Reasons {
         let slices = timeline.locate(times.start).0..timeline.locate(times.end).0 + 1;
         let mut waited = Waited::default();
         for slice in self.over_time.iter().take(slices.end).skip(slices.start) {
-            waited.add_part(&slice[slot(op)], 1.0);
+            waited.merge(&slice[slot(op)]);
         }
         waited
     }
@@ -322,7 +322,7 @@ impl Attribution {
                 let waited = open.waited.get_or_insert_default();
                 // What was taken for the disk's time had the worker's in it.
                 waited.remove(Reason::Device, mix.total());
-                waited.add_part(&mix, 1.0);
+                waited.merge(&mix);
             }
             self.totals.close(open);
         }

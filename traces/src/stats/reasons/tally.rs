@@ -125,7 +125,7 @@ impl Tally {
         bucket.count += 1;
         bucket.time_ns += latency_ns as f64;
         if let Some(waited) = waited {
-            bucket.waited.add_part(waited, 1.0);
+            bucket.waited.merge(waited);
         }
     }
 
@@ -146,7 +146,7 @@ impl Tally {
         for (bucket, more) in self.buckets.iter_mut().zip(&other.buckets) {
             bucket.count += more.count;
             bucket.time_ns += more.time_ns;
-            bucket.waited.add_part(&more.waited, 1.0);
+            bucket.waited.merge(&more.waited);
         }
         self.vote(&other.other.0, other.other.1);
     }
